@@ -1,0 +1,125 @@
+//! What the settings resolve to. A [`Config`] has passed every start-up check.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use regex::Regex;
+
+use super::Secret;
+use crate::event::Shape;
+use crate::rules::backoff::Backoff;
+use crate::rules::verdict::StatusRules;
+
+/// The most partitions that one process is built to hold.
+pub const MAX_PARTITIONS: usize = 4_000;
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub cluster: Cluster,
+    pub source: Source,
+    pub from: Start,
+    pub topic_refresh: Duration,
+    pub exit_at_end: bool,
+    pub destination: Destination,
+    pub shape: Shape,
+    pub on_poison: OnPoison,
+    pub backoff: Backoff,
+    pub stall_warning: Duration,
+    pub commit_interval: Duration,
+    pub commit_records: u64,
+    pub shutdown_timeout: Duration,
+    pub log_payloads: bool,
+}
+
+/// How to reach Kafka.
+#[derive(Clone, Debug)]
+pub struct Cluster {
+    pub brokers: Vec<String>,
+    /// The user's librdkafka properties for each client, under their canonical names.
+    pub consumer: BTreeMap<String, Secret>,
+    pub producer: BTreeMap<String, Secret>,
+}
+
+/// Which partitions are read.
+#[derive(Clone, Debug)]
+pub enum Source {
+    Group {
+        group: String,
+        topics: Subscription,
+    },
+    /// Topic to partitions, where an empty set means all of them. No group, and no commits.
+    Assign(BTreeMap<String, BTreeSet<i32>>),
+}
+
+#[derive(Clone, Debug)]
+pub struct Subscription {
+    pub listed: BTreeSet<String>,
+    pub pattern: Option<Pattern>,
+    /// Names that the pattern does not take.
+    pub excluded: BTreeSet<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Pattern {
+    /// As the user typed it.
+    pub text: String,
+    /// Anchored at both ends.
+    pub whole_name: Regex,
+}
+
+impl Subscription {
+    /// Whether the pattern takes this topic.
+    pub fn matches(&self, topic: &str) -> bool {
+        self.pattern.as_ref().is_some_and(|pattern| {
+            !topic.starts_with("__")
+                && !self.excluded.contains(topic)
+                && pattern.whole_name.is_match(topic)
+        })
+    }
+}
+
+/// Where reading begins when nothing is committed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Start {
+    Earliest,
+    Latest,
+    /// Epoch milliseconds, not negative.
+    Time(i64),
+    /// Only with [`Source::Assign`].
+    Offset(i64),
+}
+
+/// How to reach Duraton, and how to read its answers.
+#[derive(Clone, Debug)]
+pub struct Destination {
+    pub url: EventsUrl,
+    pub api_key: Option<ApiKey>,
+    pub request_timeout: Duration,
+    pub statuses: StatusRules,
+}
+
+/// The URL of `POST /events`, taken apart so that its secrets stay out of messages.
+#[derive(Clone, Debug)]
+pub struct EventsUrl {
+    /// Scheme, host, port and the path that ends in `/events`. Safe to print.
+    pub address: String,
+    /// What followed `?`, as typed.
+    pub query: Option<Secret>,
+    /// `user:password`, percent-decoded, for Basic authentication.
+    pub login: Option<Secret>,
+}
+
+#[derive(Clone, Debug)]
+pub enum ApiKey {
+    Given(Secret),
+    /// Read at start-up, and again when it changes.
+    File(PathBuf),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum OnPoison {
+    Log,
+    Produce { topic: String },
+    Halt,
+}

@@ -1,0 +1,10 @@
+//! Reads Kafka topics and sends each record to Duraton as an event. `docs/architecture.md` is the map.
+//!
+//! The library exists for the binary and its tests. It is not a stable interface.
+
+#![deny(unsafe_code)]
+
+pub mod config;
+pub mod event;
+pub mod record;
+pub mod rules;

@@ -1,0 +1,67 @@
+//! A record and the coordinates that name it.
+
+use std::fmt;
+use std::sync::Arc;
+
+/// One partition of one topic. Prints as `topic:partition`.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Partition {
+    pub topic: Arc<str>,
+    pub index: i32,
+}
+
+impl Partition {
+    pub fn new(topic: impl Into<Arc<str>>, index: i32) -> Self {
+        Self { topic: topic.into(), index }
+    }
+}
+
+impl fmt::Display for Partition {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.topic, self.index)
+    }
+}
+
+/// Where one record stands in its partition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Offset(pub i64);
+
+/// The next offset to read, which is what a group commits. It is a type of its own so that
+/// committing a record's offset in place of the one after it does not compile.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Position(pub i64);
+
+impl Offset {
+    /// The position from which this record is read again.
+    pub fn at(self) -> Position {
+        Position(self.0)
+    }
+
+    /// The position that leaves this record behind.
+    pub fn after(self) -> Position {
+        Position(self.0.saturating_add(1))
+    }
+}
+
+impl fmt::Display for Offset {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl fmt::Display for Position {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// A Kafka record. It owns its bytes, so holding one through a stall pins no fetch buffer.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Record {
+    pub partition: Partition,
+    pub offset: Offset,
+    /// Epoch milliseconds, or -1 where the record has none.
+    pub timestamp: i64,
+    pub key: Option<Vec<u8>>,
+    pub value: Option<Vec<u8>>,
+}

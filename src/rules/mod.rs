@@ -1,0 +1,5 @@
+//! The connector's decisions, as pure code: nothing here reads a clock, draws from a global random
+//! source or does I/O, so a seeded test drives the same code that production runs.
+
+pub mod backoff;
+pub mod verdict;
