@@ -1,0 +1,124 @@
+# shellcheck shell=bash
+# Finds out what a machine lacks for building or testing, and installs it where apt can.
+# Sourced by the other scripts.
+
+# Debian's names. `present` has a probe for each.
+build_packages=(build-essential pkg-config libssl-dev zlib1g-dev)
+test_packages=(default-jre-headless maven python3 python3-venv runit mandoc shellcheck kcat git)
+
+# rustup's directory is missing from PATH under sudo, and in the shell that installed it.
+PATH=$PATH:${CARGO_HOME:-$HOME/.cargo}/bin
+
+die() {
+    echo "${0##*/}: $*" >&2
+    exit 1
+}
+
+have() {
+    local program
+    for program; do
+        command -v "$program" >/dev/null || return 1
+    done
+}
+
+java_is_recent() {
+    [[ $(java -version 2>&1) =~ version\ \"([0-9]+) ]] && ((BASH_REMATCH[1] >= 17))
+}
+
+# Probes for the thing itself and not for its package, so that one from another source counts.
+present() {
+    case $1 in
+    build-essential) have cc c++ make ;;
+    libssl-dev) pkg-config --exists openssl ;;
+    zlib1g-dev) pkg-config --exists zlib ;;
+    default-jre-headless) java_is_recent ;;
+    maven) have mvn ;;
+    python3) python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))' ;;
+    python3-venv) python3 -c 'import ensurepip, venv' ;;
+    runit) have runsv sv chpst svlogd ;;
+    *) have "$1" ;;
+    esac >/dev/null 2>&1
+}
+
+describe() {
+    case $1 in
+    build-essential) echo "a C compiler, a C++ compiler and make" ;;
+    libssl-dev) echo "OpenSSL's headers, where pkg-config finds them" ;;
+    zlib1g-dev) echo "zlib's headers, where pkg-config finds them" ;;
+    default-jre-headless) echo "Java 17 or later, as the first java on PATH" ;;
+    python3) echo "Python 3.11 or later, which Duraton's SDK needs" ;;
+    python3-venv) echo "Python's venv and ensurepip modules" ;;
+    *) echo "$1" ;;
+    esac
+}
+
+apt_install() {
+    local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=120)
+    if ((EUID != 0)); then
+        have sudo || die "as root, run: apt-get install $*"
+        apt=(sudo "${apt[@]}")
+    fi
+    echo "Installing $*" >&2
+    # One dead third-party source fails the update, though the lists that matter have arrived.
+    "${apt[@]}" update >&2 || true
+    "${apt[@]}" install -y --no-install-recommends "$@" >&2
+}
+
+# Returns once every named package is present, or ends the script with a list of what to install.
+need() {
+    local package missing=() still_missing=()
+    for package; do
+        present "$package" || missing+=("$package")
+    done
+    ((${#missing[@]})) || return 0
+
+    if have apt-get; then
+        apt_install "${missing[@]}" || echo "apt-get could not install them all." >&2
+        hash -r
+    fi
+    for package in "${missing[@]}"; do
+        present "$package" || still_missing+=($'\n'"  $(describe "$package")")
+    done
+    ((${#still_missing[@]} == 0)) || die "install these, then run it again:" "${still_missing[@]}"
+}
+
+need_build_tools() {
+    need "${build_packages[@]}"
+}
+
+need_test_tools() {
+    need "${build_packages[@]}" "${test_packages[@]}"
+}
+
+under_sudo() {
+    ((EUID == 0)) && [[ ${SUDO_USER:-root} != root ]] && have sudo
+}
+
+# Under sudo, Rust belongs to the user who called it, and so should all that a build writes.
+as_caller() {
+    if under_sudo; then
+        # shellcheck disable=SC2016 # HOME is the caller's, so the inner shell expands it.
+        sudo -u "$SUDO_USER" -H sh -c 'PATH=$HOME/.cargo/bin:$PATH exec "$@"' sh "$@"
+    else
+        "$@"
+    fi
+}
+
+# Starts the script again, with these arguments, as the user who called sudo. Does nothing otherwise.
+leave_sudo() {
+    if under_sudo; then
+        as_caller "$@"
+        exit
+    fi
+}
+
+need_cargo() {
+    as_caller cargo --version >/dev/null 2>&1 || die "Rust is missing: https://rustup.rs installs it"
+}
+
+need_rust_linters() {
+    if ! { cargo fmt --version && cargo clippy --version; } >/dev/null 2>&1; then
+        have rustup || die "install rustfmt and clippy for your Rust, then run it again"
+        rustup component add rustfmt clippy
+    fi
+}
