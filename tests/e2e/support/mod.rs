@@ -1,0 +1,26 @@
+//! What the tests are built from. Most begin with a [`Scene`].
+//!
+//! Nothing here sleeps for an outcome. To show that something does not happen, wait for a later event
+//! that can be seen, such as three more attempts, and look then.
+
+mod broker;
+mod cluster;
+mod connector;
+mod duraton;
+mod http;
+mod record;
+mod scene;
+mod tls;
+mod topic;
+mod wait;
+
+pub use broker::{Broker, BrokerSpec, KAFKA_3, KAFKA_4, free_port, shared};
+pub use cluster::{Cluster, Group, unique};
+pub use connector::{Connector, Launch, signal, spawn_tied};
+pub use duraton::Duraton;
+pub use http::{Answer, Request};
+pub use record::Record;
+pub use scene::Scene;
+pub use tls::Authority;
+pub use topic::{Topic, Writer};
+pub use wait::{Gate, PATIENCE, wait_for, wait_until};
