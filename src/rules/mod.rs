@@ -1,5 +1,6 @@
 //! The connector's decisions, as pure code: nothing here reads a clock, draws from a global random
 //! source or does I/O, so a seeded test drives the same code that production runs.
 
+pub mod answer;
 pub mod backoff;
 pub mod verdict;

@@ -1,7 +1,12 @@
 //! What an answer from Duraton means for the record that drew it.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
+
+use super::answer::Answer;
+
+/// The longest reason, which is also the longest `duraton.error` header.
+pub const MAX_REASON_BYTES: usize = 1024;
 
 /// The 4xx codes that the user has moved between the two verdicts. The sets share no code.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -38,3 +43,87 @@ pub struct Refusal {
     /// Free of secrets, and at most 1 KiB.
     pub reason: String,
 }
+
+const CHECK_KEY: &str = "check the API key: DURATON_API_KEY, or duraton.apiKeyFile (--api-key-file)";
+const CHECK_URL: &str = "check that duraton.url (--url) is the address of Duraton's API";
+
+impl StatusRules {
+    /// Judges an answer. Whatever the server wrote reaches the verdict only through `quote`, which
+    /// is where the caller takes out secrets.
+    pub fn judge(
+        &self,
+        answer: &Answer,
+        now: SystemTime,
+        quote: impl Fn(&[u8]) -> String,
+    ) -> Verdict {
+        let status = answer.status;
+        let described = |what: &str, quoted: &[u8]| {
+            let mut text = match quote(quoted) {
+                quoted if quoted.is_empty() => format!("HTTP {status}{what}"),
+                quoted => format!("HTTP {status}{what}: {quoted}"),
+            };
+            text.truncate(text.floor_char_boundary(MAX_REASON_BYTES));
+            text
+        };
+        let retry = |cause: String, remedy: &str| {
+            Verdict::Retry(Failure {
+                status: Some(status),
+                cause,
+                remedy: Some(remedy.to_owned()),
+                retry_after: answer.asked_wait(now),
+            })
+        };
+        match status {
+            200..=299 if status != 202 && answer.is_html_page() => {
+                retry(described(" with a web page, not Duraton's answer", answer.gist()), CHECK_URL)
+            }
+            200..=299 => Verdict::Accepted,
+            300..=399 => retry(
+                match answer.redirect_target() {
+                    Some(target) => described(" redirects to", target.as_bytes()),
+                    None => described(", a redirect with no target", b""),
+                },
+                "redirects are never followed: set duraton.url (--url) to the final address of \
+                 Duraton's API",
+            ),
+            400 if answer.says_plain_http_on_tls_port() => retry(
+                described(", plain HTTP reached a TLS port", answer.gist()),
+                "start duraton.url (--url) with https://",
+            ),
+            _ if self.is_poison(status) => Verdict::Poison(Refusal {
+                status: Some(status),
+                reason: described("", answer.gist()),
+            }),
+            _ => retry(described("", answer.gist()), remedy(status)),
+        }
+    }
+
+    /// Whether this status, taken alone, says that the record itself was refused.
+    pub fn is_poison(&self, status: u16) -> bool {
+        let by_default = !matches!(status, 401..=405 | 407 | 408 | 417 | 421 | 425 | 426 | 429 | 431);
+        (400..=499).contains(&status)
+            && !self.retry.contains(&status)
+            && (by_default || self.poison.contains(&status))
+    }
+}
+
+fn remedy(status: u16) -> &'static str {
+    match status {
+        401 | 403 => CHECK_KEY,
+        402 => "check the plan and the billing of the project that the API key belongs to",
+        404 | 405 | 421 => CHECK_URL,
+        407 => "check the login in http_proxy or https_proxy, or list the host in no_proxy",
+        408 | 425 => "check the network and any proxy between here and Duraton",
+        417 => "something between here and Duraton refuses the request's headers: check any proxy",
+        426 => "the server wants another protocol: try https:// in duraton.url (--url)",
+        429 => "Duraton is limiting the rate: wait, or raise the project's limit",
+        431 => "check that the API key holds the key alone, and that duraton.url (--url) is short",
+        400..=499 => "duraton.retry.statuses (--retry-statuses) keeps this status from being poison",
+        502..=504 => "check that Duraton is up, and any load balancer in front of it",
+        500..=599 => "check Duraton's health and its logs",
+        _ => CHECK_URL,
+    }
+}
+
+#[cfg(test)]
+mod tests;

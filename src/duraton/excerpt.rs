@@ -1,0 +1,177 @@
+//! Quotes what a server said, without the secrets or the record that it may have echoed.
+
+use std::collections::HashMap;
+
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use super::credentials::basic_token;
+use crate::config::{EventsUrl, Secret};
+
+const QUOTED_BYTES: usize = 600;
+/// How far past the cut the search looks, so that what straddles it is still recognised.
+const LOOK_AHEAD: usize = 256;
+/// A run this long in common with a secret is hidden: servers often echo just a key's start.
+const SECRET_RUN: usize = 6;
+/// Longer than most field names, which a useful refusal has to mention.
+const PAYLOAD_RUN: usize = 16;
+/// Bounds the work that one refusal of a huge record costs.
+const PAYLOAD_SEARCHED: usize = 1024 * 1024;
+const URL_ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
+
+pub(super) struct Excerpts {
+    /// Those that never change: what the URL and the proxy's address hold.
+    secrets: Vec<Secret>,
+    log_payloads: bool,
+}
+
+impl Excerpts {
+    pub(super) fn new(url: &EventsUrl, proxy_login: Option<&Secret>, log_payloads: bool) -> Self {
+        let mut secrets = Vec::new();
+        for login in url.login.iter().chain(proxy_login) {
+            // With no password, the user name is the token.
+            let (user, password) = login.expose().split_once(':').unwrap_or((login.expose(), ""));
+            secrets.push(Secret::new(if password.is_empty() { user } else { password }));
+            secrets.push(Secret::new(basic_token(login)));
+        }
+        for pair in url.query.iter().flat_map(|query| query.expose().split('&')) {
+            let value = pair.split_once('=').map_or(pair, |(_, value)| value);
+            let decoded = |text: &str| Secret::new(percent_decode_str(text).decode_utf8_lossy());
+            secrets.extend([Secret::new(value), decoded(value), decoded(&value.replace('+', " "))]);
+        }
+        Self { secrets, log_payloads }
+    }
+
+    /// The start of `said`, fit for a log. `request` is the body that it answers.
+    pub(super) fn quote(&self, said: &[u8], keys: &[Secret], request: &[u8]) -> String {
+        let text = String::from_utf8_lossy(&said[..said.len().min(QUOTED_BYTES + LOOK_AHEAD)]);
+        if text.is_empty() {
+            return String::new();
+        }
+        let mut page = Page { text: &text, hidden: vec![None; text.len()] };
+        if !self.log_payloads {
+            page.hide_payload(request);
+        }
+        for form in self.secrets.iter().chain(keys).flat_map(|secret| forms(secret.expose())) {
+            if form.len() < 4 {
+                page.hide_word(&form, SECRET);
+            } else {
+                page.hide_runs(form.as_bytes(), form.len().min(SECRET_RUN), SECRET);
+            }
+        }
+        page.render()
+    }
+}
+
+const SECRET: &str = "[hidden]";
+const PAYLOAD: &str = "[payload]";
+
+/// The ways in which a server may write `text` back: as it is, and escaped for JSON, a URL or HTML.
+fn forms(text: &str) -> Vec<String> {
+    let json = json_escaped(text);
+    let html = text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
+    let mut forms = vec![
+        text.to_owned(),
+        json.replace('/', "\\/"),
+        json.replace('&', "\\u0026").replace('<', "\\u003c").replace('>', "\\u003e"),
+        json,
+        utf8_percent_encode(text, URL_ESCAPED).to_string(),
+        html.replace('"', "&quot;"),
+    ];
+    forms.sort_unstable();
+    forms.dedup();
+    forms
+}
+
+fn json_escaped(text: &str) -> String {
+    let quoted = Value::from(text).to_string();
+    quoted[1..quoted.len() - 1].to_owned()
+}
+
+/// A text, and for each of its bytes the mark that is printed in its place.
+struct Page<'a> {
+    text: &'a str,
+    hidden: Vec<Option<&'static str>>,
+}
+
+impl Page<'_> {
+    /// Hides every run of `length` bytes that `source` has too.
+    fn hide_runs(&mut self, source: &[u8], length: usize, mark: &'static str) {
+        let mut starts: HashMap<&[u8], Vec<usize>> = HashMap::new();
+        for (start, run) in self.text.as_bytes().windows(length).enumerate() {
+            starts.entry(run).or_default().push(start);
+        }
+        for run in source.windows(length) {
+            for start in starts.remove(run).unwrap_or_default() {
+                self.hidden[start..start + length].fill(Some(mark));
+            }
+        }
+    }
+
+    /// Hides `word` where it is not part of a longer one.
+    fn hide_word(&mut self, word: &str, mark: &'static str) {
+        for (start, _) in self.text.match_indices(word) {
+            let end = start + word.len();
+            if !self.text[..start].ends_with(char::is_alphanumeric)
+                && !self.text[end..].starts_with(char::is_alphanumeric)
+            {
+                self.hidden[start..end].fill(Some(mark));
+            }
+        }
+    }
+
+    /// Catches the data echoed whole or in part, and single values of it. A server that rewords
+    /// the data gets past this.
+    fn hide_payload(&mut self, request: &[u8]) {
+        #[derive(serde::Deserialize)]
+        struct Event<'a> {
+            #[serde(borrow)]
+            data: &'a RawValue,
+        }
+        let Ok(Event { data }) = serde_json::from_slice(request) else { return };
+        let data = &data.get()[..data.get().floor_char_boundary(PAYLOAD_SEARCHED)];
+        for form in [data, &json_escaped(data)] {
+            self.hide_runs(form.as_bytes(), PAYLOAD_RUN, PAYLOAD);
+            self.hide_word(form, PAYLOAD);
+        }
+        let mut values: Vec<Value> = serde_json::from_str(data).into_iter().collect();
+        while let Some(value) = values.pop() {
+            let word = match value {
+                Value::Array(items) => {
+                    values.extend(items);
+                    continue;
+                }
+                Value::Object(fields) => {
+                    values.extend(fields.into_values());
+                    continue;
+                }
+                Value::String(text) => text,
+                Value::Number(number) => number.to_string(),
+                Value::Null | Value::Bool(_) => continue,
+            };
+            if word.len() >= 3 {
+                self.hide_word(&word, PAYLOAD);
+            }
+        }
+    }
+
+    fn render(&self) -> String {
+        let mut quoted = String::new();
+        let mut previous = None;
+        for (at, character) in self.text.char_indices() {
+            if at >= QUOTED_BYTES {
+                quoted.push('…');
+                break;
+            }
+            let mark = self.hidden[at..at + character.len_utf8()].iter().find_map(|mark| *mark);
+            match mark {
+                None => quoted.push(character),
+                Some(text) if mark != previous => quoted.push_str(text),
+                Some(_) => {}
+            }
+            previous = mark;
+        }
+        quoted
+    }
+}

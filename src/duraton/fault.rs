@@ -1,0 +1,121 @@
+//! Says in plain words why a request got no answer, and what to check.
+
+use std::io::ErrorKind;
+
+use rustls::CertificateError;
+use ureq::Error;
+
+use super::proxy::TunnelRefused;
+use super::resolver::LookupFailed;
+use super::route::Route;
+use crate::rules::verdict::Failure;
+
+pub(super) fn aborted() -> Failure {
+    Failure { cause: "the request was aborted".into(), ..Failure::default() }
+}
+
+pub(super) fn expectation_refused() -> Failure {
+    Failure {
+        status: Some(417),
+        cause: "HTTP 417: `Expect: 100-continue` was refused, and is left out from now on".into(),
+        ..Failure::default()
+    }
+}
+
+/// Whether a connection was made, and the other side then ended it.
+pub(super) fn is_hang_up(error: &Error) -> bool {
+    use ErrorKind::{BrokenPipe, ConnectionAborted, ConnectionReset, UnexpectedEof};
+    matches!(error, Error::Io(error)
+        if matches!(error.kind(), BrokenPipe | ConnectionAborted | ConnectionReset | UnexpectedEof))
+}
+
+pub(super) fn explain(error: &Error, route: &Route) -> Failure {
+    let (cause, remedy) = cause_and_remedy(error, route);
+    Failure { cause, remedy: Some(remedy), ..Failure::default() }
+}
+
+fn cause_and_remedy(error: &Error, route: &Route) -> (String, String) {
+    let host = route.resolver.name();
+    let (peer, setting) = match &route.proxy {
+        Some(proxy) => (format!("the proxy {host}"), proxy.variable),
+        None => (host.to_owned(), "duraton.url (--url)"),
+    };
+    if let Some(error) = source::<rustls::Error>(error) {
+        return tls(error);
+    }
+    if let Some(LookupFailed(why)) = source(error) {
+        return (
+            format!("the DNS lookup of {peer} failed: {why}"),
+            format!("check the host name in {setting}, and this machine's DNS"),
+        );
+    }
+    if let Some(TunnelRefused(status)) = source(error) {
+        return (
+            format!("{peer} refused a tunnel to Duraton with HTTP {status}"),
+            match status {
+                401 | 407 => format!("check the login in {setting}"),
+                _ => "check that the proxy may reach Duraton, or list the host in no_proxy".into(),
+            },
+        );
+    }
+    let reachable = format!("check the address in {setting}, the network and any firewall");
+    match error {
+        Error::Timeout(_) => (
+            format!("timed out: no answer from {peer} within {:?}", route.timeout),
+            format!("{reachable}; if Duraton is only slow, raise duraton.requestTimeout (--request-timeout)"),
+        ),
+        Error::Io(error) if error.kind() == ErrorKind::ConnectionRefused => (
+            format!("connection refused by {peer}"),
+            format!("check that it is running, and the host and port in {setting}"),
+        ),
+        _ if is_hang_up(error) => (
+            format!("{peer} closed the connection without an answer"),
+            format!("it may be restarting; if this lasts, check the scheme (http or https) and the port in {setting}"),
+        ),
+        Error::Io(error) => (format!("cannot reach {peer}: {error}"), reachable),
+        Error::Protocol(_) | Error::LargeResponseHeader(..) => (
+            format!("the exchange with {peer} is not usable HTTP/1.1 ({error})"),
+            format!("check the scheme (http or https) and the port in {setting}"),
+        ),
+        // Its text may hold the whole URL.
+        Error::BadUri(_) => ("the URL cannot be used".into(), format!("check {setting}")),
+        _ => (format!("the request to {peer} failed: {error}"), reachable),
+    }
+}
+
+fn tls(error: &rustls::Error) -> (String, String) {
+    use CertificateError as Certificate;
+    use rustls::Error::{InvalidCertificate, InvalidMessage};
+    let remedy = match error {
+        InvalidMessage(_) => {
+            return (
+                "the server does not speak TLS on this port".into(),
+                "start duraton.url (--url) with http://, or give it the TLS port".into(),
+            );
+        }
+        InvalidCertificate(
+            Certificate::NotValidForName | Certificate::NotValidForNameContext { .. },
+        ) => "use a host name in duraton.url (--url) that the certificate lists",
+        InvalidCertificate(
+            Certificate::Expired
+            | Certificate::ExpiredContext { .. }
+            | Certificate::NotValidYet
+            | Certificate::NotValidYetContext { .. },
+        ) => "renew the server's certificate, or correct this machine's clock",
+        InvalidCertificate(_) => {
+            "add the authority that signed the server's certificate to the system's store, or \
+             name its PEM file in SSL_CERT_FILE, and restart"
+        }
+        _ => "check that the server takes TLS 1.2 or 1.3 and needs no client certificate",
+    };
+    (format!("TLS failed: {error}"), remedy.into())
+}
+
+/// The error that ureq has wrapped, if it is a `T`.
+fn source<T: std::error::Error + 'static>(error: &Error) -> Option<&T> {
+    match error {
+        Error::Io(error) => error.get_ref()?.downcast_ref(),
+        Error::Other(error) => error.downcast_ref(),
+        _ => None,
+    }
+}

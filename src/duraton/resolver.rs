@@ -1,0 +1,139 @@
+//! A DNS cache for the one host that the connector talks to.
+//!
+//! ureq resolves before every request, even over a live connection, and to bound a lookup it
+//! starts a thread for each. Here a lookup runs behind the requests, which use the last good
+//! addresses meanwhile and for as long as DNS is down.
+
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+use std::{fmt, io, thread};
+
+use ureq::Error;
+use ureq::config::Config;
+use ureq::http::Uri;
+use ureq::unversioned::resolver::{ResolvedSocketAddrs, Resolver};
+use ureq::unversioned::transport::NextTimeout;
+
+const FRESH_FOR: Duration = Duration::from_secs(30);
+/// How long an attempt that follows a failure waits for new addresses before it tries the old ones.
+const PATIENCE: Duration = Duration::from_millis(250);
+/// The capacity of ureq's list.
+const MAX_ADDRESSES: usize = 16;
+
+type Lookup = dyn Fn(&str) -> io::Result<Vec<SocketAddr>> + Send + Sync;
+
+#[derive(Clone)]
+pub(super) struct CachingResolver(Arc<Cache>);
+
+struct Cache {
+    /// `host:port`.
+    name: String,
+    lookup: Box<Lookup>,
+    entry: Mutex<Entry>,
+    looked_up: Condvar,
+}
+
+#[derive(Default)]
+struct Entry {
+    addresses: Vec<SocketAddr>,
+    /// When the last lookup ended, well or not. `None` asks for another.
+    checked: Option<Instant>,
+    looking: bool,
+    error: String,
+}
+
+#[derive(Debug)]
+pub(super) struct LookupFailed(pub(super) String);
+
+impl fmt::Display for LookupFailed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for LookupFailed {}
+
+impl CachingResolver {
+    pub(super) fn new(name: String) -> Self {
+        Self::with_lookup(name, Box::new(|name| Ok(name.to_socket_addrs()?.collect())))
+    }
+
+    fn with_lookup(name: String, lookup: Box<Lookup>) -> Self {
+        Self(Arc::new(Cache { name, lookup, entry: Mutex::default(), looked_up: Condvar::new() }))
+    }
+
+    pub(super) fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    /// A request failed, perhaps because the host has moved: the next one looks it up again.
+    pub(super) fn doubt(&self) {
+        self.0.entry().checked = None;
+    }
+
+    fn addresses(&self, limit: Duration) -> Result<ResolvedSocketAddrs, LookupFailed> {
+        let mut addresses = self.empty();
+        if let Ok(literal) = self.0.name.parse() {
+            addresses.push(literal);
+            return Ok(addresses);
+        }
+        let mut entry = self.0.entry();
+        let known = !entry.addresses.is_empty();
+        let doubted = entry.checked.is_none();
+        let due = !known || entry.checked.is_none_or(|at| at.elapsed() >= FRESH_FOR);
+        let started = due && !entry.looking && self.start_lookup(&mut entry);
+        if !known || (doubted && started) {
+            let wait = if known { PATIENCE.min(limit / 2) } else { limit };
+            (entry, _) = (self.0.looked_up.wait_timeout_while(entry, wait, |entry| entry.looking))
+                .unwrap_or_else(PoisonError::into_inner);
+        }
+        if entry.addresses.is_empty() {
+            let why = if entry.looking { "it timed out" } else { &entry.error };
+            return Err(LookupFailed(why.to_owned()));
+        }
+        entry.addresses.iter().take(MAX_ADDRESSES).for_each(|address| addresses.push(*address));
+        Ok(addresses)
+    }
+
+    fn start_lookup(&self, entry: &mut Entry) -> bool {
+        let cache = Arc::clone(&self.0);
+        match thread::Builder::new().name("dns".into()).spawn(move || cache.refresh()) {
+            Ok(_) => entry.looking = true,
+            Err(error) => entry.error = format!("no thread could be started for it: {error}"),
+        }
+        entry.looking
+    }
+}
+
+impl Cache {
+    fn entry(&self) -> MutexGuard<'_, Entry> {
+        self.entry.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn refresh(&self) {
+        let found = (self.lookup)(&self.name);
+        let mut entry = self.entry();
+        match found {
+            Ok(addresses) if !addresses.is_empty() => entry.addresses = addresses,
+            Ok(_) => entry.error = "the name has no address".into(),
+            Err(error) => entry.error = error.to_string(),
+        }
+        entry.checked = Some(Instant::now());
+        entry.looking = false;
+        self.looked_up.notify_all();
+    }
+}
+
+impl Resolver for CachingResolver {
+    /// The URL is not consulted: behind a proxy, the proxy is the host to connect to.
+    fn resolve(&self, _: &Uri, _: &Config, timeout: NextTimeout) -> Result<ResolvedSocketAddrs, Error> {
+        self.addresses(*timeout.after).map_err(|failed| Error::Other(failed.into()))
+    }
+}
+
+impl fmt::Debug for CachingResolver {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("CachingResolver").field(&self.0.name).finish()
+    }
+}

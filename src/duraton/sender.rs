@@ -1,0 +1,172 @@
+//! One partition's connection to Duraton, and one attempt over it.
+
+use std::io::Read;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::SystemTime;
+
+use ureq::http::{HeaderValue, Response, header};
+use ureq::{Agent, Body};
+
+use super::credentials::Held;
+use super::{Shared, fault};
+use crate::rules::answer::Answer;
+use crate::rules::verdict::{Failure, Verdict};
+
+const MAX_ANSWER_BYTES: u64 = 64 * 1024;
+
+/// From this size a request asks before it uploads, so that a refusal is not lost to a broken pipe.
+/// Asking costs a round trip, and a whole wait where the server ignores the question.
+const ASK_FIRST_BYTES: usize = 512 * 1024;
+
+pub struct Sender {
+    shared: Arc<Shared>,
+    abort: Abort,
+    /// Set by the connection when the server hangs up on a request that is still being written.
+    upload_cut: Arc<AtomicBool>,
+    authorization: Held,
+    last_attempt_failed: bool,
+    ask_first: AskFirst,
+    answer: Vec<u8>,
+}
+
+/// When to send `Expect: 100-continue`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum AskFirst {
+    IfLarge,
+    /// The connection broke, perhaps over an early refusal.
+    UntilAnswered,
+    /// The server answered 417.
+    Never,
+}
+
+/// Ends a sender's work from another thread.
+#[derive(Clone)]
+pub struct Abort {
+    agent: Agent,
+    aborted: Arc<AtomicBool>,
+}
+
+impl Abort {
+    /// Fails the request in flight and every later one. A thread that is waiting for DNS or for a
+    /// TCP handshake is not woken, but it writes nothing afterwards.
+    pub fn abort(&self) {
+        self.aborted.store(true, Ordering::SeqCst);
+        self.agent.clone().shutdown();
+    }
+
+    fn happened(&self) -> bool {
+        self.aborted.load(Ordering::SeqCst)
+    }
+}
+
+impl Sender {
+    pub(super) fn new(shared: Arc<Shared>) -> Self {
+        let upload_cut = Arc::default();
+        Self {
+            abort: Abort { agent: shared.route.agent(&upload_cut), aborted: Arc::default() },
+            upload_cut,
+            authorization: Held::default(),
+            last_attempt_failed: false,
+            ask_first: AskFirst::IfLarge,
+            answer: Vec::new(),
+            shared,
+        }
+    }
+
+    pub fn abort_handle(&self) -> Abort {
+        self.abort.clone()
+    }
+
+    /// Makes one attempt, which ends within the request timeout.
+    pub fn send(&mut self, body: &[u8]) -> Verdict {
+        if self.abort.happened() {
+            return Verdict::Retry(fault::aborted());
+        }
+        let ask_first = match self.ask_first {
+            AskFirst::IfLarge => body.len() >= ASK_FIRST_BYTES,
+            AskFirst::UntilAnswered => true,
+            AskFirst::Never => false,
+        };
+        let verdict = match self.post(body, ask_first) {
+            // Our own header drew this, so it is not poison whatever the user's statuses say.
+            Ok(response) if ask_first && response.status() == 417 => {
+                self.ask_first = AskFirst::Never;
+                Verdict::Retry(fault::expectation_refused())
+            }
+            Ok(response) => {
+                self.ask_next(AskFirst::IfLarge);
+                self.judge(response, body)
+            }
+            Err(error) => Verdict::Retry(self.unanswered(&error)),
+        };
+        self.last_attempt_failed = verdict != Verdict::Accepted;
+        verdict
+    }
+
+    fn post(&mut self, body: &[u8], ask_first: bool) -> Result<Response<Body>, ureq::Error> {
+        let shared = &self.shared;
+        let mut request = (self.abort.agent.post(shared.url.clone()))
+            .header(header::CONTENT_TYPE, const { HeaderValue::from_static("application/json") });
+        if let Some(value) = self.authorization.get(&shared.credentials, self.last_attempt_failed) {
+            request = request.header(header::AUTHORIZATION, value);
+        }
+        if let Some(value) = shared.route.proxy_authorization() {
+            request = request.header(header::PROXY_AUTHORIZATION, value);
+        }
+        if ask_first {
+            request = request.header(header::EXPECT, "100-continue");
+        }
+        self.upload_cut.store(false, Ordering::Relaxed);
+        let response = request.send(body)?;
+        if response.status().is_success() && self.upload_cut.load(Ordering::Relaxed) {
+            // Whatever it says, a server cannot have stored what it did not receive.
+            return Err(ureq::Error::Io(std::io::ErrorKind::BrokenPipe.into()));
+        }
+        Ok(response)
+    }
+
+    fn judge(&mut self, response: Response<Body>, request: &[u8]) -> Verdict {
+        let shared = &self.shared;
+        let (head, body) = response.into_parts();
+        self.answer.clear();
+        let read = body.into_reader().take(MAX_ANSWER_BYTES).read_to_end(&mut self.answer);
+        let text = |name| head.headers.get(name).and_then(|value| value.to_str().ok());
+        let answer = Answer {
+            status: head.status.as_u16(),
+            content_type: text(header::CONTENT_TYPE),
+            location: text(header::LOCATION),
+            retry_after: text(header::RETRY_AFTER),
+            body: &self.answer,
+            cut_short: read.is_err(),
+            request,
+        };
+        let verdict = shared.statuses.judge(&answer, SystemTime::now(), |said| {
+            shared.excerpts.quote(said, &shared.credentials.keys(), request)
+        });
+        if verdict == Verdict::Accepted {
+            shared.warn_if_suspended(&self.answer);
+        }
+        // One error page for each of thousands of stalled partitions would add up.
+        self.answer.clear();
+        self.answer.shrink_to(1024);
+        verdict
+    }
+
+    fn unanswered(&mut self, error: &ureq::Error) -> Failure {
+        if self.abort.happened() {
+            return fault::aborted();
+        }
+        if fault::is_hang_up(error) {
+            self.ask_next(AskFirst::UntilAnswered);
+        }
+        self.shared.route.resolver.doubt();
+        fault::explain(error, &self.shared.route)
+    }
+
+    fn ask_next(&mut self, when: AskFirst) {
+        if self.ask_first != AskFirst::Never {
+            self.ask_first = when;
+        }
+    }
+}
