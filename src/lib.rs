@@ -5,6 +5,7 @@
 #![deny(unsafe_code)]
 
 pub mod config;
+pub mod duraton;
 pub mod event;
 pub mod record;
 pub mod rules;

@@ -88,7 +88,9 @@ impl Credentials {
             // symlink that is swapped to an older file.
             let loaded = state.load(path);
             match &loaded {
-                Ok(true) => log::info!("the API key in {} changed; using the new one", path.display()),
+                Ok(true) => {
+                    log::info!("the API key in {} changed; using the new one", path.display())
+                }
                 Err(why) if !state.warned => {
                     log::warn!("{}; the last good key stays in use", about_file(path, why));
                 }
@@ -110,7 +112,9 @@ impl State {
         let mut text = String::new();
         File::open(path)
             .and_then(|file| file.take(2 * MAX_KEY_BYTES as u64).read_to_string(&mut text))
-            .map_err(|error| format!("cannot be read ({error}): check the path and its permissions"))?;
+            .map_err(|error| {
+                format!("cannot be read ({error}): check the path and its permissions")
+            })?;
         self.adopt(&text)
     }
 

@@ -18,7 +18,8 @@ const SECRET_RUN: usize = 6;
 const PAYLOAD_RUN: usize = 16;
 /// Bounds the work that one refusal of a huge record costs.
 const PAYLOAD_SEARCHED: usize = 1024 * 1024;
-const URL_ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
+const URL_ESCAPED: &AsciiSet =
+    &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
 pub(super) struct Excerpts {
     /// Those that never change: what the URL and the proxy's address hold.

@@ -62,7 +62,9 @@ fn cause_and_remedy(error: &Error, route: &Route) -> (String, String) {
     match error {
         Error::Timeout(_) => (
             format!("timed out: no answer from {peer} within {:?}", route.timeout),
-            format!("{reachable}; if Duraton is only slow, raise duraton.requestTimeout (--request-timeout)"),
+            format!(
+                "{reachable}; if Duraton is only slow, raise duraton.requestTimeout (--request-timeout)"
+            ),
         ),
         Error::Io(error) if error.kind() == ErrorKind::ConnectionRefused => (
             format!("connection refused by {peer}"),
@@ -70,7 +72,9 @@ fn cause_and_remedy(error: &Error, route: &Route) -> (String, String) {
         ),
         _ if is_hang_up(error) => (
             format!("{peer} closed the connection without an answer"),
-            format!("it may be restarting; if this lasts, check the scheme (http or https) and the port in {setting}"),
+            format!(
+                "it may be restarting; if this lasts, check the scheme (http or https) and the port in {setting}"
+            ),
         ),
         Error::Io(error) => (format!("cannot reach {peer}: {error}"), reachable),
         Error::Protocol(_) | Error::LargeResponseHeader(..) => (

@@ -31,12 +31,20 @@ pub(super) enum Carries {
 }
 
 impl Link {
-    pub(super) fn new(inner: impl Transport, carries: Carries, upload_cut: &Arc<AtomicBool>) -> Self {
+    pub(super) fn new(
+        inner: impl Transport,
+        carries: Carries,
+        upload_cut: &Arc<AtomicBool>,
+    ) -> Self {
         let upload_cut = Arc::clone(upload_cut);
         Self { inner: Box::new(inner), opened: Instant::now(), upload_cut, carries }
     }
 
-    pub(super) fn write_all(&mut self, mut bytes: &[u8], timeout: NextTimeout) -> Result<(), Error> {
+    pub(super) fn write_all(
+        &mut self,
+        mut bytes: &[u8],
+        timeout: NextTimeout,
+    ) -> Result<(), Error> {
         while !bytes.is_empty() {
             let output = self.inner.buffers().output();
             let (now, later) = bytes.split_at(bytes.len().min(output.len()));

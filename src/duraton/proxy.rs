@@ -51,8 +51,11 @@ impl Proxy {
         if exempt || is_loopback(&host) {
             return Ok(None);
         }
-        let by_scheme =
-            if is_https(target) { ["https_proxy", "HTTPS_PROXY"] } else { ["http_proxy", "HTTP_PROXY"] };
+        let by_scheme = if is_https(target) {
+            ["https_proxy", "HTTPS_PROXY"]
+        } else {
+            ["http_proxy", "HTTP_PROXY"]
+        };
         let named = by_scheme.into_iter().chain(["all_proxy", "ALL_PROXY"]).find_map(|name| {
             Some((name, variable(name).filter(|value| !value.trim().is_empty())?))
         });
@@ -80,8 +83,8 @@ impl Proxy {
             // The parser lets a port that is out of range, or not a number, pass as no port.
             .filter(|url| url.host() == Some(address) || host_and_port(url) == address)
             .ok_or("is not the URL of an HTTP proxy")?;
-        let login = (!login.is_empty())
-            .then(|| Secret::new(percent_decode_str(login).decode_utf8_lossy()));
+        let login =
+            (!login.is_empty()).then(|| Secret::new(percent_decode_str(login).decode_utf8_lossy()));
         Ok(Self { url, login, variable })
     }
 
@@ -108,8 +111,11 @@ impl Proxy {
                     link.buffers().input_consume(length);
                     return Ok(());
                 }
-                (_, Some(status @ 300..)) => return Err(Error::Other(TunnelRefused(status).into())),
-                (Ok(httparse::Status::Partial), _) if input.len() < to.config.max_response_header_size() => {}
+                (_, Some(status @ 300..)) => {
+                    return Err(Error::Other(TunnelRefused(status).into()));
+                }
+                (Ok(httparse::Status::Partial), _)
+                    if input.len() < to.config.max_response_header_size() => {}
                 _ => return Err(Error::ConnectProxyFailed("its answer is not HTTP".into())),
             }
         }

@@ -127,7 +127,12 @@ impl Cache {
 
 impl Resolver for CachingResolver {
     /// The URL is not consulted: behind a proxy, the proxy is the host to connect to.
-    fn resolve(&self, _: &Uri, _: &Config, timeout: NextTimeout) -> Result<ResolvedSocketAddrs, Error> {
+    fn resolve(
+        &self,
+        _: &Uri,
+        _: &Config,
+        timeout: NextTimeout,
+    ) -> Result<ResolvedSocketAddrs, Error> {
         self.addresses(*timeout.after).map_err(|failed| Error::Other(failed.into()))
     }
 }

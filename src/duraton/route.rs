@@ -45,9 +45,13 @@ impl Route {
     pub(super) fn new(url: &Uri, proxy: Option<Proxy>, timeout: Duration) -> Result<Self, String> {
         let first_hop = proxy.as_ref().map_or(url, |proxy| &proxy.url);
         let roots = if is_https(url) || is_https(first_hop) { system_roots()? } else { Vec::new() };
+        // Deprecated for its lack of post-quantum key exchange. The provider that has it is a C
+        // library eight times the size.
+        #[allow(deprecated)]
+        let provider = rustls::crypto::ring::default_provider();
         let tls = TlsConfig::builder()
             .root_certs(RootCerts::Specific(Arc::new(roots)))
-            .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()))
+            .unversioned_rustls_crypto_provider(Arc::new(provider))
             .build();
         let config = Agent::config_builder()
             .http_status_as_error(false)

@@ -31,12 +31,13 @@ impl<'a> Data<'a> {
             })
         };
         let json = || {
-            let text = str::from_utf8(unmarked).map_err(|_| {
-                format!("the value is not JSON, nor any UTF-8 text; {USE_BASE64}")
-            })?;
+            let text = str::from_utf8(unmarked)
+                .map_err(|_| format!("the value is not JSON, nor any UTF-8 text; {USE_BASE64}"))?;
             // A syntax error gives a fixed phrase and a position, and quotes none of the input.
             serde_json::from_str(text).map_err(|error| {
-                format!("the value is not JSON ({error}); --value-format text delivers it as a string")
+                format!(
+                    "the value is not JSON ({error}); --value-format text delivers it as a string"
+                )
             })
         };
         Ok(Some(match format {

@@ -40,7 +40,8 @@ impl Answer<'_> {
 
     /// The content type does not decide alone: some frameworks label a bare `OK` as HTML.
     pub fn is_html_page(&self) -> bool {
-        let labelled = self.content_type.is_some_and(|kind| find(kind.as_bytes(), "html").is_some());
+        let labelled =
+            self.content_type.is_some_and(|kind| find(kind.as_bytes(), "html").is_some());
         match self.content() {
             [] => labelled && self.cut_short,
             content @ [b'<', ..] => {

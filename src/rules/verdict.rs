@@ -44,7 +44,8 @@ pub struct Refusal {
     pub reason: String,
 }
 
-const CHECK_KEY: &str = "check the API key: DURATON_API_KEY, or duraton.apiKeyFile (--api-key-file)";
+const CHECK_KEY: &str =
+    "check the API key: DURATON_API_KEY, or duraton.apiKeyFile (--api-key-file)";
 const CHECK_URL: &str = "check that duraton.url (--url) is the address of Duraton's API";
 
 impl StatusRules {
@@ -100,7 +101,8 @@ impl StatusRules {
 
     /// Whether this status, taken alone, says that the record itself was refused.
     pub fn is_poison(&self, status: u16) -> bool {
-        let by_default = !matches!(status, 401..=405 | 407 | 408 | 417 | 421 | 425 | 426 | 429 | 431);
+        let by_default =
+            !matches!(status, 401..=405 | 407 | 408 | 417 | 421 | 425 | 426 | 429 | 431);
         (400..=499).contains(&status)
             && !self.retry.contains(&status)
             && (by_default || self.poison.contains(&status))
@@ -118,7 +120,9 @@ fn remedy(status: u16) -> &'static str {
         426 => "the server wants another protocol: try https:// in duraton.url (--url)",
         429 => "Duraton is limiting the rate: wait, or raise the project's limit",
         431 => "check that the API key holds the key alone, and that duraton.url (--url) is short",
-        400..=499 => "duraton.retry.statuses (--retry-statuses) keeps this status from being poison",
+        400..=499 => {
+            "duraton.retry.statuses (--retry-statuses) keeps this status from being poison"
+        }
         502..=504 => "check that Duraton is up, and any load balancer in front of it",
         500..=599 => "check Duraton's health and its logs",
         _ => CHECK_URL,
