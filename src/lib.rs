@@ -4,8 +4,11 @@
 
 #![deny(unsafe_code)]
 
+pub mod cli;
 pub mod config;
 pub mod duraton;
 pub mod event;
+pub mod kafka;
+pub mod observe;
 pub mod record;
 pub mod rules;

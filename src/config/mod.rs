@@ -1,7 +1,27 @@
-//! The settings: each defined once, then loaded and validated into a [`Config`].
+//! The settings: each defined once, gathered as [`Typed`] text, then resolved into a [`Config`].
 
+mod catalogue;
+mod destination;
+mod findings;
+mod guarded;
+mod logging;
+mod properties;
+mod reader;
+mod resolve;
 mod resolved;
 mod secret;
+mod setting;
+pub mod settings;
+mod source;
+mod typed;
+mod values;
 
+pub use findings::{Findings, nearest};
+pub use guarded::{FORCED_CONSUMER, FORCED_PRODUCER};
+pub use logging::Logging;
+pub use properties::PropertyCheck;
+pub use resolve::{Resolution, resolve};
 pub use resolved::*;
 pub use secret::Secret;
+pub use setting::{Kind, Secrecy, Setting, Subject};
+pub use typed::Typed;

@@ -1,0 +1,14 @@
+//! `completions SHELL`: prints a completion script.
+
+use clap::ArgMatches;
+use clap_complete::Shell;
+
+use super::command::{NAME, for_completions};
+
+pub(super) fn run(matches: &ArgMatches) -> u8 {
+    let shell = *matches.get_one::<Shell>("shell").expect("the parser requires it");
+    // The generator panics when a write fails, so it never sees stdout.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut for_completions(), NAME, &mut script);
+    super::print(&script)
+}

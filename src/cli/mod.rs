@@ -1,0 +1,108 @@
+//! The command line: parses the arguments, and hands over to one file for each subcommand.
+
+mod command;
+mod completions;
+mod run;
+mod usage;
+
+use std::env;
+use std::ffi::OsString;
+use std::io::{self, Write};
+
+use clap::error::ErrorKind;
+use clap::{ArgMatches, Command};
+use log::Level;
+
+use crate::config::{Config, Logging, Typed, resolve, settings};
+use crate::kafka;
+use crate::observe::{self, Format};
+
+const FATAL: u8 = 1;
+const BAD_USAGE: u8 = 2;
+
+/// Runs the process, and returns its exit status.
+pub fn main() -> u8 {
+    observe::exit_on_panic();
+    let arguments: Vec<OsString> = env::args_os().skip(1).collect();
+    let mut typed = Typed::from_environment(env::vars_os());
+    // Under a supervisor there are often no arguments, and everything is in the environment.
+    if arguments.is_empty() && typed.is_blank() {
+        let _ = io::stderr().write_all(usage::without_arguments().as_bytes());
+        return BAD_USAGE;
+    }
+    let matches = match parse(command::command(), &arguments) {
+        Ok(matches) => matches,
+        Err(error) => return unparsed(&error, &arguments, typed),
+    };
+    match matches.subcommand() {
+        Some((name, _)) if name != "run" && arguments[0] != name => {
+            refuse(&format!("{name} takes none of the connector's options"), &arguments, typed)
+        }
+        Some(("completions", matches)) => completions::run(matches),
+        _ => {
+            add_connector_flags(&matches, &mut typed);
+            run::run(&typed)
+        }
+    }
+}
+
+/// The connector's settings from its flags alone, whatever the environment holds. The list has no
+/// program name, and the error has every refusal.
+pub fn config_from_arguments(
+    arguments: impl IntoIterator<Item = impl Into<OsString>>,
+) -> Result<Config, String> {
+    let arguments: Vec<OsString> = arguments.into_iter().map(Into::into).collect();
+    let matches = parse(command::command(), &arguments)
+        .map_err(|error| usage::explain(&error, &arguments))?;
+    let mut typed = Typed::default();
+    add_connector_flags(&matches, &mut typed);
+    let resolution = resolve(&typed, kafka::properties::check);
+    resolution.config.ok_or_else(|| resolution.findings.refusals.join("\n"))
+}
+
+fn parse(command: Command, arguments: &[OsString]) -> Result<ArgMatches, clap::Error> {
+    command.try_get_matches_from([command::NAME.into()].iter().chain(arguments))
+}
+
+fn add_connector_flags(matches: &ArgMatches, typed: &mut Typed) {
+    command::add_flags(matches, typed);
+    if let Some(("run", matches)) = matches.subcommand() {
+        command::add_flags(matches, typed);
+    }
+}
+
+/// clap reports a request for help or for the version as an error too.
+fn unparsed(error: &clap::Error, arguments: &[OsString], typed: Typed) -> u8 {
+    match error.kind() {
+        ErrorKind::DisplayHelp if !arguments.iter().any(|argument| argument == "--help") => {
+            let short = parse(command::for_short_help(), arguments).err();
+            print(short.as_ref().unwrap_or(error).to_string().as_bytes())
+        }
+        ErrorKind::DisplayHelp | ErrorKind::DisplayVersion => print(error.to_string().as_bytes()),
+        _ => refuse(&usage::explain(error, arguments), arguments, typed),
+    }
+}
+
+fn refuse(message: &str, arguments: &[OsString], mut typed: Typed) -> u8 {
+    if let Some(format) = usage::log_format(arguments) {
+        typed.add_flag(&settings::LOG_FORMAT, format);
+    }
+    observe::report(log_format(Logging::of(&typed).json), Level::Error, message);
+    BAD_USAGE
+}
+
+fn log_format(json: bool) -> Format {
+    if json { Format::Json } else { Format::Text }
+}
+
+/// Writes a result to stdout, and returns the exit status. A reader that has left is no failure.
+fn print(bytes: &[u8]) -> u8 {
+    let mut stdout = io::stdout().lock();
+    match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            observe::report(Format::Text, Level::Error, &format!("can't write to stdout: {error}"));
+            FATAL
+        }
+        _ => 0,
+    }
+}

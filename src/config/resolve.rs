@@ -1,0 +1,109 @@
+//! Turns what was typed into a [`Config`], or into every reason why it can't be one.
+
+use super::findings::Findings;
+use super::logging::{Logging, logging};
+use super::properties::{PropertyCheck, cluster};
+use super::reader::Reader;
+use super::settings::*;
+use super::{Config, OnPoison, Typed, destination, source, values};
+use crate::event::{Shape, Tombstones, ValueFormat};
+use crate::rules::backoff::Backoff;
+
+pub struct Resolution {
+    /// `None` when there are refusals.
+    pub config: Option<Config>,
+    pub logging: Logging,
+    pub findings: Findings,
+}
+
+pub fn resolve(typed: &Typed, check: PropertyCheck) -> Resolution {
+    let mut reader = Reader::new(typed);
+    let config = config(&mut reader, check);
+    let logging = logging(&mut reader);
+    let findings = reader.findings;
+    Resolution { config: config.filter(|_| findings.refusals.is_empty()), logging, findings }
+}
+
+fn config(reader: &mut Reader, check: PropertyCheck) -> Option<Config> {
+    // No `?` until everything is read, or the first problem would hide the rest.
+    let cluster = cluster(reader, check);
+    let poison_topic = reader.one(&POISON_TOPIC, values::topic);
+    let source = source::source(reader, poison_topic.as_deref());
+    let from = source::start(reader);
+    let topic_refresh = reader.one(&TOPIC_REFRESH, values::duration);
+    let exit_at_end = reader.switch(&EXIT_AT_END);
+    let destination = destination::destination(reader);
+    let shape = shape(reader);
+    let on_poison = on_poison(reader, poison_topic);
+    let backoff = backoff(reader);
+    let stall_warning = reader.one(&STALL_WARNING, values::duration);
+    let commit_interval = reader.one(&COMMIT_INTERVAL, values::duration);
+    let commit_records = reader.one(&COMMIT_RECORDS, values::count);
+    let shutdown_timeout = reader.one(&SHUTDOWN_TIMEOUT, values::duration);
+    let log_payloads = reader.switch(&LOG_PAYLOADS);
+    Some(Config {
+        cluster,
+        source: source?,
+        from: from?,
+        topic_refresh: topic_refresh?,
+        exit_at_end,
+        destination: destination?,
+        shape: shape?,
+        on_poison: on_poison?,
+        backoff: backoff?,
+        stall_warning: stall_warning?,
+        commit_interval: commit_interval?,
+        commit_records: commit_records?,
+        shutdown_timeout: shutdown_timeout?,
+        log_payloads,
+    })
+}
+
+fn shape(reader: &mut Reader) -> Option<Shape> {
+    let app = reader.one(&APP, values::name);
+    let event_name = reader.one(&EVENT_NAME, values::name);
+    let dedupe_prefix = reader.one(&DEDUPE_PREFIX, |text| Ok(text.to_owned()));
+    let formats = [ValueFormat::Json, ValueFormat::Text, ValueFormat::Base64];
+    let value_format = reader.choice(&VALUE_FORMAT, &formats);
+    let tombstones = reader.choice(&TOMBSTONES, &[Tombstones::Deliver, Tombstones::Skip]);
+    let max_record_bytes = reader.one(&MAX_RECORD_BYTES, values::size);
+    Some(Shape {
+        app,
+        event_name,
+        dedupe_prefix: dedupe_prefix.unwrap_or_default(),
+        value_format: value_format?,
+        tombstones: tombstones?,
+        max_record_bytes: max_record_bytes?,
+    })
+}
+
+fn on_poison(reader: &mut Reader, topic: Option<String>) -> Option<OnPoison> {
+    let policies = [Some(&OnPoison::Log), None, Some(&OnPoison::Halt)];
+    let without_topic = reader.choice(&ON_POISON, &policies)?;
+    let both = format!("{}, but {}", reader.describe(&ON_POISON), reader.describe(&POISON_TOPIC));
+    match (without_topic, reader.is_given(&POISON_TOPIC)) {
+        (None, false) => reader.refuse(format!("{both}: name the topic that takes the copies")),
+        (Some(_), true) => {
+            reader.warn(format!("{both}: nothing is copied there without commit-and-produce"));
+        }
+        _ => {}
+    }
+    without_topic.cloned().or(topic.map(|topic| OnPoison::Produce { topic }))
+}
+
+fn backoff(reader: &mut Reader) -> Option<Backoff> {
+    let min = reader.one(&RETRY_MIN, values::duration_if_positive);
+    let max = reader.one(&RETRY_MAX, values::duration_if_positive);
+    let backoff = match (min, max) {
+        (Some(None), _) | (_, Some(None)) => None,
+        _ => Backoff::new(min??, max??),
+    };
+    if backoff.is_none() {
+        reader.refuse(format!(
+            "{} and {}: both must be above zero, and the minimum must not be above the maximum",
+            reader.describe(&RETRY_MIN),
+            reader.describe(&RETRY_MAX)
+        ));
+    }
+    backoff
+}

@@ -1,0 +1,137 @@
+//! What the definition of a setting holds. The definitions themselves are in `settings.rs`.
+
+use std::fmt;
+
+/// The start of every variable that is ours alone.
+pub const VARIABLE_PREFIX: &str = "DURATON_KAFKA_";
+
+#[derive(Debug)]
+pub struct Setting {
+    /// The long flag, without its dashes.
+    pub flag: &'static str,
+    pub short: Option<char>,
+    /// Its name under `duraton.`, unless it is only a way to ask for something else.
+    pub key: Option<&'static str>,
+    /// The variable, where it is not named after the flag.
+    pub shared_variable: Option<&'static str>,
+    pub kind: Kind,
+    pub value_name: &'static str,
+    /// The only values that it takes, when there are few.
+    pub choices: &'static [&'static str],
+    pub default: Option<&'static str>,
+    pub subject: Subject,
+    pub secrecy: Secrecy,
+    /// Whether it earns a line on the one screen of `-h`.
+    pub common: bool,
+    pub summary: &'static str,
+    pub details: &'static str,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// On or off.
+    Switch,
+    /// A switch that says more each time it is repeated.
+    Count,
+    /// One value. The last flag wins.
+    Text,
+    /// Like `Text`, but a leading dash is a sign and not the next flag.
+    Number,
+    Path,
+    /// Items separated by commas, or by repeating the flag.
+    List,
+    /// One item a flag, or a line of the variable. Commas belong to the item.
+    Repeated,
+    /// `KEY=VALUE` a flag, and one variable a key.
+    Properties,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Secrecy {
+    Public,
+    /// An address, which is shown unless it has room for a login or a query.
+    Address,
+    /// Never shown.
+    Hidden,
+    /// Never shown, and refused as a flag, which every user of the machine could read.
+    NoFlag,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Subject {
+    Kafka,
+    Duraton,
+    Events,
+    Poison,
+    Retries,
+    Commits,
+    Logs,
+}
+
+impl Subject {
+    pub fn title(self) -> &'static str {
+        match self {
+            Self::Kafka => "Reading from Kafka",
+            Self::Duraton => "Reaching Duraton",
+            Self::Events => "Making events",
+            Self::Poison => "Poison records",
+            Self::Retries => "Retries",
+            Self::Commits => "Commits and stopping",
+            Self::Logs => "Logs",
+        }
+    }
+}
+
+impl Setting {
+    /// What a definition is unless it says otherwise.
+    pub(super) const PLAIN: Self = Self {
+        flag: "",
+        short: None,
+        key: None,
+        shared_variable: None,
+        kind: Kind::Text,
+        value_name: "",
+        choices: &[],
+        default: None,
+        subject: Subject::Kafka,
+        secrecy: Secrecy::Public,
+        common: false,
+        summary: "",
+        details: "",
+    };
+
+    pub fn variable(&self) -> String {
+        match self.shared_variable {
+            Some(name) => name.to_owned(),
+            None => self.variable_after_flag(),
+        }
+    }
+
+    pub(super) fn variable_after_flag(&self) -> String {
+        format!("{VARIABLE_PREFIX}{}", self.flag.to_uppercase().replace('-', "_"))
+    }
+
+    pub fn takes_value(&self) -> bool {
+        !matches!(self.kind, Kind::Switch | Kind::Count)
+    }
+
+    /// Whether a message may repeat this value.
+    pub fn may_show(&self, value: &str) -> bool {
+        match self.secrecy {
+            Secrecy::Public => true,
+            Secrecy::Address => !value.contains(['@', '?', '#']),
+            Secrecy::Hidden | Secrecy::NoFlag => false,
+        }
+    }
+}
+
+/// The name that messages use: `duraton.retry.min (--retry-min)`.
+impl fmt::Display for Setting {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.key, self.secrecy) {
+            (Some(key), Secrecy::NoFlag) => write!(f, "duraton.{key} ({})", self.variable()),
+            (Some(key), _) => write!(f, "duraton.{key} (--{})", self.flag),
+            (None, _) => write!(f, "--{}", self.flag),
+        }
+    }
+}

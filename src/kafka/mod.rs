@@ -1,0 +1,3 @@
+//! Every use of rdkafka.
+
+pub mod properties;

@@ -1,0 +1,154 @@
+//! Renders one log record as exactly one line, whatever text it holds.
+
+use std::fmt::Write;
+
+use jiff::Timestamp;
+use log::Record;
+use log::kv::{self, Key, Value, VisitSource, VisitValue};
+use serde_json::Value as Json;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Format {
+    Text,
+    Json,
+}
+
+/// The line, with its line feed.
+pub(super) fn render(format: Format, time: Timestamp, record: &Record) -> String {
+    let mut fields = Fields::default();
+    // Our visitors never fail.
+    let _ = record.key_values().visit(&mut fields);
+    let (level, message) = (record.level(), record.args().to_string());
+    let mut line = match format {
+        Format::Text => format!("{time:.3} {level:<5} {message}"),
+        Format::Json => format!(
+            r#"{{"time":"{time:.3}","level":"{}","message":{}"#,
+            level.as_str().to_lowercase(),
+            Json::from(message)
+        ),
+    };
+    for (key, value) in fields.0 {
+        let _ = match (format, &value) {
+            (Format::Text, Json::String(text)) if is_bare(text) => write!(line, " {key}={text}"),
+            (Format::Text, _) => write!(line, " {key}={value}"),
+            (Format::Json, _) => {
+                // A repeated name would hide ours from most parsers.
+                let taken = matches!(key.as_str(), "time" | "level" | "message");
+                write!(line, ",{}:{value}", Json::from(if taken { key + "_" } else { key }))
+            }
+        };
+    }
+    if format == Format::Json {
+        line.push('}');
+    }
+    escaped(&line) + "\n"
+}
+
+fn is_bare(text: &str) -> bool {
+    let needs_quotes = |c: char| c.is_whitespace() || is_unprintable(c) || "\"=\\".contains(c);
+    !text.is_empty() && !text.contains(needs_quotes)
+}
+
+/// What could end a line, drive a terminal or reorder the text around it.
+fn is_unprintable(c: char) -> bool {
+    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// The escapes are JSON's, so that a JSON line still parses to the text that was logged.
+pub(super) fn escaped(text: &str) -> String {
+    let mut out = String::with_capacity(text.len() + 1);
+    for c in text.chars() {
+        match c {
+            '\n' | '\r' | '\t' => out.extend(c.escape_default()),
+            _ if is_unprintable(c) => out.push_str(&format!("\\u{:04x}", u32::from(c))),
+            _ => out.push(c),
+        }
+    }
+    out
+}
+
+/// A record's fields in their order, less those that are `None`.
+#[derive(Default)]
+struct Fields(Vec<(String, Json)>);
+
+impl<'kv> VisitSource<'kv> for Fields {
+    fn visit_pair(&mut self, key: Key<'kv>, value: Value<'kv>) -> Result<(), kv::Error> {
+        let mut field = Field(Json::Null);
+        value.visit(&mut field)?;
+        if !field.0.is_null() {
+            self.0.push((key.to_string(), field.0));
+        }
+        Ok(())
+    }
+}
+
+struct Field(Json);
+
+impl VisitValue<'_> for Field {
+    fn visit_any(&mut self, value: Value) -> Result<(), kv::Error> {
+        self.0 = (value.to_bool().map(Json::from))
+            .or_else(|| value.to_i64().map(Json::from))
+            .or_else(|| value.to_u64().map(Json::from))
+            .or_else(|| value.to_f64().filter(|number| number.is_finite()).map(Json::from))
+            .unwrap_or_else(|| value.to_string().into());
+        Ok(())
+    }
+
+    fn visit_null(&mut self) -> Result<(), kv::Error> {
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const HOSTILE: &str = "a\nb\r\u{1b}[2J\u{7f}\u{85}\u{9b}\u{2028}\u{2029}\u{202e}\"é";
+
+    fn line(format: Format, message: &str, fields: &[(&str, Value)]) -> String {
+        let mut record = Record::builder();
+        record.level(log::Level::Warn).key_values(&fields);
+        render(format, Timestamp::UNIX_EPOCH, &record.args(format_args!("{message}")).build())
+    }
+
+    #[test]
+    fn fields_keep_their_order_and_their_types() {
+        let fields = [
+            ("topic", Value::from("7")),
+            ("offset", Value::from(i64::MAX)),
+            ("status", Value::null()),
+            ("seconds", Value::from(1.5)),
+            ("lost", Value::from(true)),
+            ("level", Value::from("a b")),
+        ];
+        assert_eq!(
+            line(Format::Text, "refused", &fields),
+            "1970-01-01T00:00:00.000Z WARN  refused topic=7 offset=9223372036854775807 \
+             seconds=1.5 lost=true level=\"a b\"\n"
+        );
+        assert_eq!(
+            line(Format::Json, "refused", &fields),
+            concat!(
+                r#"{"time":"1970-01-01T00:00:00.000Z","level":"warn","message":"refused","#,
+                r#""topic":"7","offset":9223372036854775807,"seconds":1.5,"lost":true,"#,
+                "\"level_\":\"a b\"}\n"
+            )
+        );
+    }
+
+    #[test]
+    fn no_text_breaks_the_line_or_reaches_the_terminal() {
+        for format in [Format::Text, Format::Json] {
+            let line = line(format, HOSTILE, &[("reason", Value::from(HOSTILE))]);
+            let body = line.strip_suffix('\n').unwrap();
+            assert!(body.chars().all(|c| matches!(c, ' '..='~' | 'é')), "{line:?}");
+        }
+    }
+
+    #[test]
+    fn json_gives_back_the_text_that_was_logged() {
+        let line = line(Format::Json, HOSTILE, &[("reason", Value::from(HOSTILE))]);
+        let parsed: Json = serde_json::from_str(&line).unwrap();
+        assert_eq!([&parsed["message"], &parsed["reason"]], [HOSTILE; 2]);
+    }
+}

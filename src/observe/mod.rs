@@ -1,0 +1,9 @@
+//! What the process tells its operator.
+
+mod line;
+mod logger;
+mod panic;
+
+pub use line::Format;
+pub use logger::{report, start_logger};
+pub use panic::exit_on_panic;
