@@ -176,3 +176,62 @@ impl Page<'_> {
         quoted
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const REQUEST: &[u8] =
+        br#"{"name":"orders","data":{"customerId":4711,"email":"ann@shop.test"},"dedupeId":"orders:0:1"}"#;
+
+    fn quote(said: &str, log_payloads: bool) -> String {
+        let url = EventsUrl {
+            address: "http://d.test/events".into(),
+            query: Some(Secret::new("v=1&sig=Zq%2F9+x&bareTOKEN")),
+            login: Some(Secret::new("ann:p\"w&d")),
+        };
+        let keys = [Secret::new("dk_NEW_0123456789"), Secret::new("OLDKEY")];
+        Excerpts::new(&url, None, log_payloads).quote(said.as_bytes(), &keys, REQUEST)
+    }
+
+    #[test]
+    fn echoed_secrets_are_hidden_in_any_form() {
+        let cases = [
+            ("Bearer dk_NEW_0123456789, not OLDKEY", "Bearer [hidden], not [hidden]"),
+            ("key dk_NEW_0... is unknown", "key [hidden]... is unknown"),
+            ("Basic YW5uOnAidyZk", "Basic [hidden]"),
+            (
+                r#"p"w&d p\"w\u0026d p%22w%26d p&quot;w&amp;d"#,
+                "[hidden] [hidden] [hidden] [hidden]",
+            ),
+            ("Zq%2F9+x, Zq/9+x, Zq/9 x, bareTOKEN", "[hidden], [hidden], [hidden], [hidden]"),
+            ("v=1 at line 12", "v=[hidden] at line 12"),
+        ];
+        for (said, quoted) in cases {
+            assert_eq!(quote(said, true), quoted);
+        }
+    }
+
+    #[test]
+    fn the_cut_leaves_no_piece_of_a_secret() {
+        for padding in QUOTED_BYTES / 2 - 12..QUOTED_BYTES / 2 + 2 {
+            let said = "é".repeat(padding) + " dk_NEW_0123456789 " + &"é".repeat(900);
+            let quoted = quote(&said, true);
+            assert_eq!(quoted.replace("[hidden]", "").replace(['é', ' '], ""), "…");
+        }
+    }
+
+    #[test]
+    fn an_echoed_record_is_hidden_unless_payloads_are_logged() {
+        let cases = [
+            (r#"bad: {"customerId":4711,"email":"ann@shop.test"}"#, "bad: [payload]"),
+            (r#"got "{\"customerId\":4711,\"email\":\"ann@shop.test\"}""#, r#"got "[payload]""#),
+            ("email ann@shop.test of 4711 is taken", "email [payload] of [payload] is taken"),
+            (r#""customerId" must be a string"#, r#""customerId" must be a string"#),
+        ];
+        for (said, quoted) in cases {
+            assert_eq!(quote(said, false), quoted);
+            assert_eq!(quote(said, true), said);
+        }
+    }
+}

@@ -18,6 +18,8 @@ pub(super) struct Link {
     opened: Instant,
     upload_cut: Arc<AtomicBool>,
     carries: Carries,
+    /// The last wait for input went to the socket.
+    just_read: bool,
 }
 
 #[derive(Debug)]
@@ -37,7 +39,13 @@ impl Link {
         upload_cut: &Arc<AtomicBool>,
     ) -> Self {
         let upload_cut = Arc::clone(upload_cut);
-        Self { inner: Box::new(inner), opened: Instant::now(), upload_cut, carries }
+        Self {
+            inner: Box::new(inner),
+            opened: Instant::now(),
+            upload_cut,
+            carries,
+            just_read: false,
+        }
     }
 
     pub(super) fn write_all(
@@ -88,6 +96,12 @@ impl Transport for Link {
     }
 
     fn await_input(&mut self, timeout: NextTimeout) -> Result<bool, Error> {
+        // A refusal in place of `100 Continue` is left in the buffer, and ureq then waits for more
+        // before it looks again. A server that keeps the connection open sends no more.
+        if std::mem::take(&mut self.just_read) && !self.buffers().input().is_empty() {
+            return Ok(true);
+        }
+        self.just_read = true;
         // The buffer is small, and an answer's head has to fit in it whole. Asking for scratch
         // space is the one call that makes ureq grow it; its limit on heads bounds the growth.
         if self.buffers().input_append_buf().is_empty() {

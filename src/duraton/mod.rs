@@ -19,7 +19,7 @@ use crate::rules::verdict::StatusRules;
 use credentials::Credentials;
 use excerpt::Excerpts;
 use proxy::Proxy;
-use route::Route;
+use route::{Roots, Route};
 pub use sender::{Abort, Sender};
 
 const USER_AGENT: &str = concat!(env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VERSION"));
@@ -42,7 +42,7 @@ struct Shared {
 impl Client {
     /// Makes no connection. An error is a mistake in the settings, and says how to mend it.
     pub fn new(destination: &Destination, log_payloads: bool) -> Result<Self, String> {
-        Self::with_environment(destination, log_payloads, |name| {
+        Self::with_environment(destination, log_payloads, route::system_roots, |name| {
             std::env::var_os(name).map(|value| value.to_string_lossy().into_owned())
         })
     }
@@ -50,6 +50,7 @@ impl Client {
     fn with_environment(
         destination: &Destination,
         log_payloads: bool,
+        roots: impl FnOnce() -> Result<Roots, String>,
         variable: impl Fn(&str) -> Option<String>,
     ) -> Result<Self, String> {
         let address = &destination.url.address;
@@ -68,7 +69,7 @@ impl Client {
         Ok(Self(Arc::new(Shared {
             excerpts: Excerpts::new(&destination.url, proxy_login, log_payloads),
             credentials: Credentials::new(destination)?,
-            route: Arc::new(Route::new(&url, proxy, destination.request_timeout)?),
+            route: Arc::new(Route::new(&url, proxy, destination.request_timeout, roots)?),
             url,
             statuses: destination.statuses.clone(),
             warned_of_suspension: Mutex::new(None),

@@ -156,3 +156,82 @@ fn exempts(entry: &str, host: &str, port: u16) -> bool {
         None => host.strip_suffix(&name).is_some_and(|rest| rest.is_empty() || rest.ends_with('.')),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// `variables` is `name=value` pairs with `;` between them.
+    fn choose(target: &str, variables: &str) -> Result<Option<String>, String> {
+        let variable = |name: &str| {
+            let value =
+                variables.split(';').find_map(|set| set.strip_prefix(name)?.strip_prefix('='));
+            value.map(String::from)
+        };
+        Ok(Proxy::choose(&target.parse().unwrap(), variable)?
+            .map(|proxy| host_and_port(&proxy.url)))
+    }
+
+    #[test]
+    fn the_scheme_picks_the_variable() {
+        let cases = [
+            ("http://d.test", "http_proxy=a:1;https_proxy=b:2", Some("a:1")),
+            ("https://d.test", "HTTP_PROXY=a:1;HTTPS_PROXY=http://b:2/", Some("b:2")),
+            ("https://d.test", "http_proxy=a:1", None),
+            ("http://d.test", "HTTP_PROXY=b:2;http_proxy=a:1", Some("a:1")),
+            ("http://d.test", "http_proxy=;HTTP_PROXY=https://b", Some("b:443")),
+            ("https://d.test", "ALL_PROXY=http://u:p%40/@[fd00::1]:3", Some("[fd00::1]:3")),
+            ("https://d.test", "all_proxy=socks5://s;https_proxy=b:2", Some("b:2")),
+            ("http://LOCALHOST:1", "http_proxy=socks5://s", None),
+            ("http://app.localhost", "http_proxy=a:1", None),
+            ("http://127.9.9.9", "http_proxy=a:1", None),
+            ("http://[::1]:1", "http_proxy=a:1", None),
+        ];
+        for (target, variables, proxy) in cases {
+            assert_eq!(
+                choose(target, variables).unwrap().as_deref(),
+                proxy,
+                "{target} {variables}"
+            );
+        }
+    }
+
+    #[test]
+    fn no_proxy_exempts_domains_addresses_networks_and_ports() {
+        let cases = [
+            ("api.d.test", "no_proxy=x.test, D.test", true),
+            ("d.test", "no_proxy=;NO_PROXY=.d.test", true),
+            ("api.d.test.", "no_proxy=*.d.test", true),
+            ("d.test", "no_proxy=*", true),
+            ("d.test", "no_proxy=d.test:80", true),
+            ("d.test:81", "no_proxy=d.test:80", false),
+            ("bad.test", "no_proxy=d.test,,", false),
+            ("192.0.2.7", "no_proxy=192.0.2.0/24", true),
+            ("192.0.2.7", "no_proxy=192.0.2.128/25,2.7", false),
+            ("192.0.2.7:81", "no_proxy=192.0.2.7", true),
+            ("[2001:db8::1]", "no_proxy=2001:db8:0::1", true),
+            ("[2001:db8::1]:81", "no_proxy=[2001:db8::1]:81", true),
+            ("[2001:db8::1]", "no_proxy=2001:db8::/32", true),
+        ];
+        for (host, list, direct) in cases {
+            let proxy = choose(&format!("http://{host}"), &format!("http_proxy=a:1;{list}"));
+            assert_eq!(proxy.unwrap().is_none(), direct, "{host} {list}");
+        }
+    }
+
+    #[test]
+    fn an_unusable_proxy_is_refused_without_its_password() {
+        let values = [
+            "socks5h://u:hunter2@s:1080",
+            "http://u:hunter2@p:80800",
+            "http://u:hunter2",
+            "ftp://u:hunter2@p",
+            "http://u:hunter2@",
+            "u:hunter2@two words",
+        ];
+        for value in values {
+            let error = choose("https://d.test", &format!("HTTPS_PROXY={value}")).unwrap_err();
+            assert!(error.starts_with("HTTPS_PROXY") && !error.contains("hunter2"), "{error}");
+        }
+    }
+}

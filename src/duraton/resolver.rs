@@ -142,3 +142,62 @@ impl fmt::Debug for CachingResolver {
         f.debug_tuple("CachingResolver").field(&self.0.name).finish()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use crossbeam_channel::{Sender, bounded};
+
+    use super::*;
+
+    const LONG: Duration = Duration::from_secs(20);
+
+    /// A resolver whose lookups each wait for the next message: a port, or `None` to fail.
+    fn scripted(name: &str) -> (CachingResolver, Sender<Option<u16>>) {
+        let (script, next) = bounded(4);
+        let lookup = move |_: &str| match next.recv() {
+            Ok(Some(port)) => Ok(vec![SocketAddr::from(([127, 0, 0, 1], port))]),
+            _ => Err(io::Error::other("no such name")),
+        };
+        (CachingResolver::with_lookup(name.into(), Box::new(lookup)), script)
+    }
+
+    fn port(resolver: &CachingResolver, limit: Duration) -> Result<u16, String> {
+        resolver.addresses(limit).map(|found| found[0].port()).map_err(|failed| failed.0)
+    }
+
+    fn finish_lookup(resolver: &CachingResolver) {
+        drop(resolver.0.looked_up.wait_while(resolver.0.entry(), |entry| entry.looking).unwrap());
+    }
+
+    #[test]
+    fn the_last_good_addresses_serve_until_a_lookup_replaces_them() {
+        let (resolver, script) = scripted("d.test:1");
+        script.send(None).unwrap();
+        assert_eq!(port(&resolver, LONG), Err("no such name".into()));
+        script.send(Some(1)).unwrap();
+        assert_eq!(port(&resolver, LONG), Ok(1));
+        assert_eq!(port(&resolver, LONG), Ok(1));
+        assert!(!resolver.0.entry().looking, "a fresh entry needs no lookup");
+
+        resolver.doubt();
+        assert_eq!(port(&resolver, Duration::ZERO), Ok(1), "while DNS hangs");
+        script.send(None).unwrap();
+        finish_lookup(&resolver);
+        assert_eq!(port(&resolver, LONG), Ok(1), "after DNS failed");
+
+        resolver.0.entry().checked = Instant::now().checked_sub(FRESH_FOR);
+        assert_eq!(port(&resolver, LONG), Ok(1), "while an old entry is renewed");
+        script.send(Some(2)).unwrap();
+        finish_lookup(&resolver);
+        assert_eq!(port(&resolver, LONG), Ok(2));
+    }
+
+    #[test]
+    fn a_lookup_that_hangs_is_bounded_and_a_literal_needs_none() {
+        let brief = Duration::from_millis(10);
+        let (resolver, _script) = scripted("d.test:1");
+        assert_eq!(port(&resolver, brief), Err("it timed out".into()));
+        let (resolver, _script) = scripted("[::1]:7");
+        assert_eq!(port(&resolver, brief), Ok(7));
+    }
+}

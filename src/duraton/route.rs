@@ -30,6 +30,8 @@ const AWAIT_BODY: Duration = Duration::from_secs(1);
 /// Far enough to mean never, and near enough to add to a clock without overflow.
 const MAX_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 3600);
 
+pub(super) type Roots = Vec<Certificate<'static>>;
+
 pub(super) struct Route {
     pub(super) proxy: Option<Proxy>,
     pub(super) resolver: CachingResolver,
@@ -42,9 +44,14 @@ pub(super) struct Route {
 }
 
 impl Route {
-    pub(super) fn new(url: &Uri, proxy: Option<Proxy>, timeout: Duration) -> Result<Self, String> {
+    pub(super) fn new(
+        url: &Uri,
+        proxy: Option<Proxy>,
+        timeout: Duration,
+        roots: impl FnOnce() -> Result<Roots, String>,
+    ) -> Result<Self, String> {
         let first_hop = proxy.as_ref().map_or(url, |proxy| &proxy.url);
-        let roots = if is_https(url) || is_https(first_hop) { system_roots()? } else { Vec::new() };
+        let roots = if is_https(url) || is_https(first_hop) { roots()? } else { Vec::new() };
         // Deprecated for its lack of post-quantum key exchange. The provider that has it is a C
         // library eight times the size.
         #[allow(deprecated)]
@@ -143,7 +150,7 @@ impl fmt::Debug for Dialler {
     }
 }
 
-fn system_roots() -> Result<Vec<Certificate<'static>>, String> {
+pub(super) fn system_roots() -> Result<Roots, String> {
     let found = rustls_native_certs::load_native_certs();
     if found.certs.is_empty() {
         let why = found.errors.first().map(|error| format!(" ({error})")).unwrap_or_default();

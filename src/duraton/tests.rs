@@ -1,1 +1,325 @@
+//! The client against scripted servers on loopback.
 
+use std::fs;
+use std::io::{self, Read, Write};
+use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::thread::{self, JoinHandle};
+
+use rustls::pki_types::PrivateKeyDer;
+use rustls::{ServerConfig, ServerConnection, StreamOwned};
+use ureq::tls::Certificate;
+
+use super::*;
+use crate::config::{ApiKey, EventsUrl, Secret};
+use crate::rules::verdict::{Failure, Verdict};
+
+const BODY: &[u8] = br#"{"name":"orders"}"#;
+const PATIENT: Duration = Duration::from_secs(20);
+
+/// Runs `script`, which takes each connection by calling its argument.
+fn serve<T: Send + 'static>(
+    script: impl FnOnce(&dyn Fn() -> TcpStream) -> T + Send + 'static,
+) -> (SocketAddr, JoinHandle<T>) {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap();
+    let accept = move || {
+        let (stream, _) = listener.accept().unwrap();
+        stream.set_read_timeout(Some(PATIENT)).unwrap();
+        stream
+    };
+    (address, thread::spawn(move || script(&accept)))
+}
+
+fn head(stream: &mut impl Read) -> String {
+    let mut head = Vec::new();
+    while !head.ends_with(b"\r\n\r\n") {
+        let mut byte = [0];
+        stream.read_exact(&mut byte).unwrap();
+        head.extend(byte);
+    }
+    String::from_utf8(head).unwrap()
+}
+
+/// Reads a request for [`BODY`], and returns its head.
+fn request(stream: &mut impl Read) -> String {
+    let head = head(stream);
+    let mut body = [0; BODY.len()];
+    stream.read_exact(&mut body).unwrap();
+    assert_eq!(body, BODY);
+    head
+}
+
+fn answer(stream: &mut impl Write, status: u16) {
+    stream
+        .write_all(format!("HTTP/1.1 {status} X\r\ncontent-length: 2\r\n\r\n{{}}").as_bytes())
+        .unwrap();
+}
+
+fn exchange(stream: &mut (impl Read + Write), status: u16) -> String {
+    let head = request(stream);
+    answer(stream, status);
+    head
+}
+
+fn await_close(mut stream: TcpStream) {
+    let _ = io::copy(&mut stream, &mut io::sink());
+}
+
+fn destination(base: &str) -> Destination {
+    Destination {
+        url: EventsUrl { address: format!("{base}/events"), query: None, login: None },
+        api_key: None,
+        request_timeout: PATIENT,
+        statuses: StatusRules::default(),
+    }
+}
+
+fn sender(destination: &Destination, roots: Roots, proxy: Option<String>) -> Sender {
+    let variable = |name: &str| proxy.clone().filter(|_| name == "all_proxy");
+    Client::with_environment(destination, false, || Ok(roots), variable).unwrap().sender()
+}
+
+fn plain(address: SocketAddr) -> Sender {
+    sender(&destination(&format!("http://{address}")), vec![], None)
+}
+
+/// A TLS server's settings for these names, and the roots that trust it.
+fn identity(names: &[&str]) -> (Arc<ServerConfig>, Roots) {
+    let names: Vec<_> = names.iter().map(ToString::to_string).collect();
+    let made = rcgen::generate_simple_self_signed(names).unwrap();
+    let key = PrivateKeyDer::Pkcs8(made.signing_key.serialize_der().into());
+    #[allow(deprecated)]
+    let config = ServerConfig::builder().with_no_client_auth();
+    let config = config.with_single_cert(vec![made.cert.der().clone()], key).unwrap();
+    (Arc::new(config), vec![Certificate::from_der(made.cert.der()).to_owned()])
+}
+
+fn secure<S: Read + Write>(
+    config: &Arc<ServerConfig>,
+    stream: S,
+) -> StreamOwned<ServerConnection, S> {
+    StreamOwned::new(ServerConnection::new(Arc::clone(config)).unwrap(), stream)
+}
+
+#[track_caller]
+fn assert_retry(verdict: Verdict, says: &str) {
+    let Verdict::Retry(Failure { cause, remedy, .. }) = verdict else { panic!("{verdict:?}") };
+    let said = format!("{cause}; {}", remedy.unwrap_or_default());
+    assert!(said.contains(says), "{said}");
+}
+
+#[test]
+fn one_connection_serves_request_after_request() {
+    let (address, server) = serve(|accept| {
+        let mut stream = accept();
+        [202, 503, 202].map(|status| exchange(&mut stream, status))
+    });
+    let mut destination = destination(&format!("http://localhost:{}", address.port()));
+    destination.url.login = Some(Secret::new("ann:p@ss"));
+    destination.url.query = Some(Secret::new("a=b%20c"));
+    let mut sender = sender(&destination, vec![], None);
+    assert_eq!(sender.send(BODY), Verdict::Accepted);
+    assert_retry(sender.send(BODY), "HTTP 503");
+    assert_eq!(sender.send(BODY), Verdict::Accepted);
+    for head in server.join().unwrap() {
+        assert!(head.starts_with("POST /events?a=b%20c HTTP/1.1\r\n"), "{head}");
+        assert!(head.contains("authorization: Basic YW5uOnBAc3M=\r\n"), "{head}");
+        assert!(head.contains("user-agent: duraton-kafka/"), "{head}");
+    }
+}
+
+#[test]
+fn nothing_after_the_status_undoes_a_202() {
+    let big = "x".repeat(40_000);
+    let cases = [
+        ("content-length: 9\r\n\r\n{".to_owned(), false),
+        ("content-length: 9\r\n\r\n{".to_owned(), true),
+        ("transfer-encoding: chunked\r\n\r\nnonsense\r\n".to_owned(), false),
+        (format!("content-length: 999999999\r\n\r\n{big}{big}"), true),
+        (format!("x-big: {big}\r\ncontent-length: 0\r\n\r\n"), true),
+    ];
+    for (rest, stays_open) in cases {
+        let label = format!("{rest:.40}");
+        let (address, server) = serve(move |accept| {
+            let mut stream = accept();
+            request(&mut stream);
+            let _ = stream.write_all(format!("HTTP/1.1 202 X\r\n{rest}").as_bytes());
+            if stays_open {
+                await_close(stream);
+            }
+        });
+        assert_eq!(plain(address).send(BODY), Verdict::Accepted, "{label}");
+        server.join().unwrap();
+    }
+}
+
+#[test]
+fn an_answer_to_half_an_upload_can_refuse_it_but_not_accept_it() {
+    let body = vec![b'1'; 16 << 20];
+    for (continues, status) in [(false, 413), (true, 413), (true, 202)] {
+        let (address, server) = serve(move |accept| {
+            let mut stream = accept();
+            stream.set_nodelay(true).unwrap();
+            assert!(head(&mut stream).contains("expect: 100-continue"));
+            if continues {
+                stream.write_all(b"HTTP/1.1 100 Continue\r\n\r\n").unwrap();
+                stream.read_exact(&mut [0; 100]).unwrap();
+            }
+            answer(&mut stream, status);
+        });
+        match plain(address).send(&body) {
+            Verdict::Poison(refusal) => assert_eq!(refusal.status, Some(status)),
+            other if status == 202 => assert_retry(other, "closed the connection"),
+            other => panic!("{other:?}"),
+        }
+        server.join().unwrap();
+    }
+}
+
+#[test]
+fn a_hang_up_turns_expect_on_and_a_417_turns_it_off() {
+    let (address, server) = serve(|accept| {
+        let first = request(&mut accept());
+        let mut stream = accept();
+        let second = head(&mut stream);
+        answer(&mut stream, 417);
+        [first, second, exchange(&mut accept(), 202)].map(|head| head.contains("expect:"))
+    });
+    let mut destination = destination(&format!("http://{address}"));
+    destination.statuses.poison.insert(417);
+    let mut sender = sender(&destination, vec![], None);
+    assert_retry(sender.send(BODY), "closed the connection");
+    assert_retry(sender.send(BODY), "417");
+    assert_eq!(sender.send(BODY), Verdict::Accepted);
+    assert_eq!(server.join().unwrap(), [false, true, false]);
+}
+
+#[test]
+fn an_abort_ends_the_request_in_flight_and_all_later_ones() {
+    let (arrived, arrival) = crossbeam_channel::bounded(1);
+    let (address, server) = serve(move |accept| {
+        let mut stream = accept();
+        request(&mut stream);
+        arrived.send(()).unwrap();
+        stream.read(&mut [0]).ok()
+    });
+    let mut sender = plain(address);
+    let abort = sender.abort_handle();
+    let sending = thread::spawn(move || [sender.send(BODY), sender.send(BODY)]);
+    arrival.recv().unwrap();
+    abort.abort();
+    assert_eq!(server.join().unwrap(), Some(0), "the socket was not closed");
+    sending.join().unwrap().into_iter().for_each(|verdict| assert_retry(verdict, "aborted"));
+}
+
+#[test]
+fn the_timeout_covers_an_answer_that_trickles() {
+    let (address, server) = serve(|accept| {
+        let mut stream = accept();
+        stream.write_all(b"HTTP/1.1 202 ").unwrap();
+        while stream.write_all(b"x").is_ok() {
+            thread::sleep(Duration::from_millis(10));
+        }
+    });
+    let mut destination = destination(&format!("http://{address}"));
+    destination.request_timeout = Duration::from_millis(200);
+    assert_retry(sender(&destination, vec![], None).send(BODY), "--request-timeout");
+    server.join().unwrap();
+}
+
+#[test]
+fn the_attempt_after_a_failure_carries_the_last_good_key() {
+    let directory = tempfile::tempdir().unwrap();
+    let path = directory.path().join("key");
+    let (address, server) = serve(|accept| {
+        let mut stream = accept();
+        [403; 4].map(|status| exchange(&mut stream, status))
+    });
+    let mut destination = destination(&format!("http://{address}"));
+    destination.api_key = Some(ApiKey::File(path.clone()));
+    assert!(Client::new(&destination, false).err().unwrap().contains("--api-key-file"));
+    fs::write(&path, "one\n").unwrap();
+    let mut sender = sender(&destination, vec![], None);
+    for next in ["two\n", "", "3\n4", ""] {
+        assert_retry(sender.send(BODY), "API key");
+        fs::write(&path, next).unwrap();
+    }
+    for (head, key) in server.join().unwrap().iter().zip(["one", "two", "two", "two"]) {
+        assert!(head.contains(&format!("authorization: Bearer {key}\r\n")), "{head}");
+    }
+}
+
+#[test]
+fn tls_faults_say_what_to_mend() {
+    let cases = [("127.0.0.1", false, "SSL_CERT_FILE"), ("other.test", true, "certificate lists")];
+    for (name, trusted, says) in cases {
+        let (config, roots) = identity(&[name]);
+        let roots = if trusted { roots } else { identity(&["stranger.test"]).1 };
+        let (address, server) = serve(move |accept| secure(&config, accept()).read(&mut [0]));
+        assert_retry(
+            sender(&destination(&format!("https://{address}")), roots, None).send(BODY),
+            says,
+        );
+        assert!(server.join().unwrap().is_err(), "a request was sent");
+    }
+    let (address, _) = serve(|accept| {
+        let mut stream = accept();
+        answer(&mut stream, 400);
+        await_close(stream);
+    });
+    let mut sender = sender(&destination(&format!("https://{address}")), identity(&["x"]).1, None);
+    assert_retry(sender.send(BODY), "does not speak TLS");
+}
+
+#[test]
+fn plain_requests_are_handed_to_a_proxy_without_a_tunnel() {
+    let (address, proxy) = serve(|accept| {
+        let mut stream = accept();
+        [202, 202].map(|status| exchange(&mut stream, status))
+    });
+    let through = Some(format!("http://ann:p%40ss@{address}"));
+    let mut sender = sender(&destination("http://d.test:6770"), vec![], through);
+    assert_eq!([sender.send(BODY), sender.send(BODY)], [Verdict::Accepted, Verdict::Accepted]);
+    for head in proxy.join().unwrap() {
+        assert!(head.starts_with("POST http://d.test:6770/events HTTP/1.1\r\n"), "{head}");
+        assert!(head.contains("proxy-authorization: Basic YW5uOnBAc3M=\r\n"), "{head}");
+    }
+}
+
+#[test]
+fn https_is_tunnelled_and_the_proxys_login_stays_outside() {
+    fn tunnel(mut stream: impl Read + Write, config: &Arc<ServerConfig>) -> (String, String) {
+        let connect = head(&mut stream);
+        stream.write_all(b"HTTP/1.1 200 Connection established\r\n\r\n").unwrap();
+        (connect, exchange(&mut secure(config, stream), 202))
+    }
+    for scheme in ["http", "https"] {
+        let (config, roots) = identity(&["d.test", "127.0.0.1"]);
+        let (address, proxy) = serve(move |accept| match scheme {
+            "http" => tunnel(accept(), &config),
+            _ => tunnel(secure(&config, accept()), &config),
+        });
+        let through = Some(format!("{scheme}://ann:p%40ss@{address}"));
+        assert_eq!(
+            sender(&destination("https://d.test"), roots, through).send(BODY),
+            Verdict::Accepted
+        );
+        let (connect, inside) = proxy.join().unwrap();
+        assert!(connect.starts_with("CONNECT d.test:443 ") && connect.contains("YW5uOnBAc3M="));
+        assert!(
+            inside.starts_with("POST /events ") && !inside.contains("YW5uOnBAc3M="),
+            "{inside}"
+        );
+    }
+}
+
+#[test]
+fn a_refused_tunnel_is_never_poison() {
+    let (address, _) = serve(|accept| {
+        let mut stream = accept();
+        head(&mut stream);
+        answer(&mut stream, 400);
+    });
+    let mut sender = sender(&destination("https://d.test"), vec![], Some(address.to_string()));
+    assert_retry(sender.send(BODY), "refused a tunnel to Duraton with HTTP 400");
+}

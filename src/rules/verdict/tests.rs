@@ -1,1 +1,148 @@
+//! The status table, row by row and for arbitrary answers.
 
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
+
+use super::*;
+
+/// Sun, 09 Sep 2001 01:46:40 GMT.
+const NOW: Duration = Duration::from_secs(1_000_000_000);
+
+fn judge(rules: &StatusRules, answer: Answer) -> Verdict {
+    rules.judge(&answer, SystemTime::UNIX_EPOCH + NOW, |said| String::from_utf8_lossy(said).into())
+}
+
+fn answer(status: u16, body: &str) -> Answer<'_> {
+    Answer { status, body: body.as_bytes(), ..Answer::default() }
+}
+
+fn kind(verdict: &Verdict) -> &'static str {
+    match verdict {
+        Verdict::Accepted => "accepted",
+        Verdict::Retry(_) => "retry",
+        Verdict::Poison(_) => "poison",
+    }
+}
+
+#[track_caller]
+fn failure(answer: Answer) -> Failure {
+    match judge(&StatusRules::default(), answer) {
+        Verdict::Retry(failure) => failure,
+        other => panic!("{answer:?} gave {other:?}"),
+    }
+}
+
+#[test]
+fn every_status_has_its_verdict() {
+    let retried = [401, 402, 403, 404, 405, 407, 408, 417, 421, 425, 426, 429, 431];
+    for status in 100..=999 {
+        let expected = match status / 100 {
+            2 => "accepted",
+            4 if !retried.contains(&status) => "poison",
+            _ => "retry",
+        };
+        assert_eq!(kind(&judge(&StatusRules::default(), answer(status, ""))), expected, "{status}");
+    }
+}
+
+#[test]
+fn remedies_point_at_the_key_or_the_url() {
+    for (status, named) in [(401, "API key"), (403, "API key"), (404, "--url"), (405, "--url")] {
+        assert!(failure(answer(status, "")).remedy.unwrap().contains(named), "{status}");
+    }
+}
+
+#[test]
+fn plain_http_on_a_tls_port_is_not_the_records_fault() {
+    let bodies = [
+        "Client sent an HTTP request to an HTTPS server.\n",
+        "<html><head><title>400 The plain HTTP request was sent to HTTPS port</title></head>",
+        "<html><p>Reason: You're speaking plain HTTP to an SSL-enabled server port.<br />",
+        "Bad Request\r\nThis combination of host and port requires TLS.\r\n",
+    ];
+    for body in bodies {
+        assert!(failure(answer(400, body)).remedy.unwrap().contains("https://"), "{body}");
+    }
+    let request = br#"{"data":"The plain HTTP request was sent to HTTPS port"}"#;
+    let echo = answer(400, "bad data: The plain HTTP request was sent to HTTPS port");
+    assert_eq!(kind(&judge(&StatusRules::default(), Answer { request, ..echo })), "poison");
+}
+
+#[test]
+fn a_web_page_is_no_accept_unless_it_is_a_202() {
+    let html = Some("text/HTML; charset=utf-8");
+    let cases = [
+        (200, None, "\u{feff}\n<!DOCTYPE html><title>Console</title>", false, "retry"),
+        (201, None, "<!-- app --><html lang=en>", false, "retry"),
+        (200, html, "<div id=app></div>", false, "retry"),
+        (200, html, "", true, "retry"),
+        (202, html, "<html>", false, "accepted"),
+        (200, html, "OK", false, "accepted"),
+        (200, html, "", false, "accepted"),
+        (200, None, r#"{"note":"<html>"}"#, false, "accepted"),
+        (200, Some("application/xml"), "<ok/>", false, "accepted"),
+    ];
+    for (status, content_type, body, cut_short, expected) in cases {
+        let answer = Answer { content_type, cut_short, ..answer(status, body) };
+        assert_eq!(kind(&judge(&StatusRules::default(), answer)), expected, "{answer:?}");
+    }
+    assert!(failure(answer(200, "<html><title>Console</title>")).cause.ends_with(": Console"));
+}
+
+#[test]
+fn a_redirect_names_its_target_without_login_or_query() {
+    let cases = [
+        ("https://me:p@ss@sso.example/in@x?token=t#f", "https://sso.example/in@x"),
+        ("//me:pass@sso.example", "//sso.example"),
+        ("/login?next=https://a:b@c", "/login"),
+    ];
+    for (location, shown) in cases {
+        let cause = failure(Answer { location: Some(location), ..answer(302, "") }).cause;
+        assert_eq!(cause, format!("HTTP 302 redirects to: {shown}"));
+    }
+}
+
+#[test]
+fn retry_after_is_seconds_or_a_date() {
+    let cases = [
+        ("2", Some(2)),
+        (" 0 ", Some(0)),
+        ("99999999999999999999", Some(u64::MAX)),
+        ("Sun, 09 Sep 2001 01:46:47 GMT", Some(7)),
+        ("Sun, 09 Sep 2001 01:00:00 GMT", None),
+        ("-1", None),
+        ("soon", None),
+        ("", None),
+    ];
+    for (text, seconds) in cases {
+        let asked = failure(Answer { retry_after: Some(text), ..answer(429, "") }).retry_after;
+        assert_eq!(asked, seconds.map(Duration::from_secs), "{text}");
+    }
+}
+
+#[test]
+fn overrides_move_only_4xx_codes_and_any_body_gives_a_bounded_reason() {
+    let pieces = ["<html>", "<title>", "</title>", "é", "\u{1F980}", " ", "{", "//", "@", "?"];
+    for seed in 0..2_000 {
+        let rng = &mut StdRng::seed_from_u64(seed);
+        let status = rng.random_range(100..600);
+        let length = rng.random_range(0..600);
+        let body: String = (0..length).map(|_| pieces[rng.random_range(0..pieces.len())]).collect();
+        let answer =
+            Answer { location: Some(&body), retry_after: Some(&body), ..answer(status, &body) };
+        let plain = judge(&StatusRules::default(), answer);
+        let retried = judge(&StatusRules { retry: [status].into(), poison: [].into() }, answer);
+        let poisoned = judge(&StatusRules { retry: [].into(), poison: [status].into() }, answer);
+        let others = StatusRules { retry: [status + 1].into(), poison: [status - 1].into() };
+        assert_eq!(judge(&others, answer), plain, "seed {seed}");
+        if status / 100 == 4 {
+            assert_eq!((kind(&retried), kind(&poisoned)), ("retry", "poison"), "seed {seed}");
+        } else {
+            assert_eq!((&retried, &poisoned), (&plain, &plain), "seed {seed}");
+        }
+        if let Verdict::Poison(refusal) = poisoned {
+            assert_eq!(refusal.status, Some(status));
+            assert!(refusal.reason.len() <= MAX_REASON_BYTES, "seed {seed}");
+        }
+    }
+}
