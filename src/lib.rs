@@ -6,6 +6,7 @@
 
 pub mod cli;
 pub mod config;
+pub mod connector;
 pub mod duraton;
 pub mod event;
 pub mod kafka;

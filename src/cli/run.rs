@@ -16,6 +16,5 @@ pub(super) fn run(typed: &Typed) -> u8 {
     };
     observe::start_logger(format, &logging.filter);
     findings.warnings.iter().for_each(|text| warn!("{text}"));
-    log::error!("this build has no connector for {}", config.destination.url.address);
-    super::FATAL
+    crate::connector::run(config).code()
 }

@@ -1,3 +1,20 @@
-//! Every use of rdkafka.
+//! Every use of rdkafka, and the only `unsafe`. No type of rdkafka's leaves this module.
 
+#![allow(unsafe_code)]
+
+mod chatter;
+mod consumer;
+mod error;
+mod feed;
+mod native;
+mod poison;
 pub mod properties;
+mod query;
+mod settings;
+
+pub use consumer::{Consumer, GroupEvent};
+pub use error::KafkaError;
+pub use feed::{Feed, Fetched};
+pub use native::Headers;
+pub use poison::PoisonTopic;
+pub use query::{Place, Positions, QUERY_TIMEOUT, TopicId};

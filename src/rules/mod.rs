@@ -3,4 +3,7 @@
 
 pub mod answer;
 pub mod backoff;
+pub mod ledger;
+pub mod partition;
+pub mod release;
 pub mod verdict;

@@ -1,0 +1,178 @@
+//! The partitions that this process holds, and their threads.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::thread::JoinHandle;
+use std::time::Instant;
+
+use crossbeam_channel::bounded;
+
+use super::partition::{Shared, Worker};
+use super::slot::Slot;
+use super::{Run, report, spawn};
+use crate::config::{Config, OnPoison, Source};
+use crate::duraton::{Abort, Client};
+use crate::kafka::{Feed, Positions};
+use crate::record::{Partition, Position};
+use crate::rules::ledger::Ledger;
+use crate::rules::partition::{Machine, PoisonRule, Policy};
+use crate::rules::release::{Next, Release};
+
+pub struct Crew {
+    shared: Arc<Shared>,
+    members: BTreeMap<Partition, Member>,
+}
+
+struct Member {
+    slot: Arc<Slot>,
+    thread: JoinHandle<()>,
+    request: Abort,
+}
+
+impl Member {
+    fn fence(&self) {
+        self.slot.with(Machine::fence);
+        self.request.abort();
+        self.slot.wake();
+    }
+
+    fn is_unconfirmed(&self) -> bool {
+        self.slot.with(|machine| machine.unconfirmed().is_some())
+    }
+}
+
+impl Crew {
+    pub fn new(shared: Arc<Shared>) -> Self {
+        Self { shared, members: BTreeMap::new() }
+    }
+
+    pub fn partitions(&self) -> Vec<Partition> {
+        self.members.keys().cloned().collect()
+    }
+
+    pub fn holds(&self, partition: &Partition) -> bool {
+        self.members.contains_key(partition)
+    }
+
+    /// Takes the partitions on. Their threads start last, because they may seek.
+    pub fn start(
+        &mut self,
+        starts: &[(Partition, Option<Position>)],
+        committed: &Positions,
+        http: &Client,
+    ) -> Result<(), String> {
+        let Shared { config, consumer, committer, .. } = &*self.shared;
+        let mut workers = Vec::new();
+        for (partition, start) in starts {
+            let (wake, woken) = bounded(1);
+            let feed = Feed::split(consumer, partition, wake.clone())
+                .map_err(|error| format!("cannot open the queue of {partition}: {error}"))?;
+            let machine = Machine::new(
+                policy(config),
+                Ledger::new(*start, committed.get(partition).copied()),
+            );
+            let slot = Arc::new(Slot::new(partition.clone(), machine, feed, wake));
+            workers.push(Worker { shared: self.shared.clone(), slot, woken, http: http.sender() });
+        }
+        consumer
+            .assign(starts)
+            .map_err(|error| format!("cannot take an assignment: {}", error.explained()))?;
+        for worker in workers {
+            let (slot, request) = (worker.slot.clone(), worker.http.abort_handle());
+            committer.follow(&slot);
+            let thread = spawn(&slot.partition.to_string(), move || worker.run())?;
+            self.members.insert(slot.partition.clone(), Member { slot, thread, request });
+        }
+        committer.wake();
+        Ok(())
+    }
+
+    fn among<'a>(&'a self, partitions: &'a [Partition]) -> impl Iterator<Item = &'a Member> {
+        partitions.iter().filter_map(|partition| self.members.get(partition))
+    }
+
+    /// Has the threads start nothing new.
+    pub fn stop(&self, partitions: &[Partition]) {
+        for member in self.among(partitions) {
+            member.slot.with(Machine::stop);
+            member.slot.wake();
+        }
+    }
+
+    /// Moves the release of stopped partitions on, and returns whether it is over.
+    pub fn advance(&self, partitions: &[Partition], release: Release, now: Instant) -> bool {
+        // In this order, since only a thread that has ended can't settle one more record.
+        let running = self.among(partitions).any(|member| {
+            !member.thread.is_finished() && !member.slot.with(|machine| machine.is_over())
+        });
+        let unconfirmed = self.among(partitions).any(Member::is_unconfirmed);
+        if unconfirmed {
+            self.shared.committer.hurry();
+        }
+        match release.next(now, running, unconfirmed) {
+            Next::Wait => false,
+            Next::Commit => {
+                self.among(partitions).for_each(Member::fence);
+                false
+            }
+            Next::LetGo => true,
+        }
+    }
+
+    /// Cuts the partitions off from their queues and the committer, whatever their threads are doing.
+    /// Returns those whose last position was never confirmed.
+    pub fn let_go(&mut self, partitions: &[Partition], run: &mut Run) -> Vec<Partition> {
+        for member in self.among(partitions) {
+            member.fence();
+            self.shared.committer.forget(&member.slot.partition);
+        }
+        let mut unconfirmed = Vec::new();
+        for (partition, member) in
+            partitions.iter().filter_map(|partition| self.members.remove_entry(partition))
+        {
+            member.slot.drop_feed();
+            let (totals, position) =
+                member.slot.with(|machine| (machine.totals(), machine.position()));
+            run.totals += totals;
+            run.history.left(&partition, position);
+            if member.is_unconfirmed() {
+                unconfirmed.push(partition);
+            }
+        }
+        unconfirmed
+    }
+
+    /// Runs `change` on each partition's machine.
+    pub fn each(&self, mut change: impl FnMut(&Partition, &mut Machine)) {
+        for (partition, member) in &self.members {
+            member.slot.with(|machine| change(partition, machine));
+        }
+    }
+
+    pub fn any(&self, test: impl Fn(&Machine) -> bool) -> bool {
+        self.members.values().any(|member| member.slot.with(|machine| test(machine)))
+    }
+
+    pub fn warn_of_stalls(&self, now: Instant) {
+        for (partition, member) in &self.members {
+            if let Some(stall) = member.slot.with(|machine| machine.overdue(now)) {
+                report::stall(partition, &stall);
+            }
+        }
+    }
+}
+
+fn policy(config: &Config) -> Policy {
+    Policy {
+        backoff: config.backoff,
+        stall_warning: config.stall_warning,
+        commit_records: matches!(config.source, Source::Group { .. })
+            .then_some(config.commit_records),
+        poison: match config.on_poison {
+            OnPoison::Log => PoisonRule::Log,
+            OnPoison::Produce { .. } => PoisonRule::Copy,
+            OnPoison::Halt => PoisonRule::Halt,
+        },
+        exit_at_end: config.exit_at_end,
+    }
+}

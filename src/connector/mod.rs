@@ -1,0 +1,132 @@
+//! The running connector: a coordinator, a thread per partition, and one committer.
+//!
+//! The threads carry out what `rules` decides. `docs/architecture.md` shows how they talk.
+
+mod committer;
+mod coordinator;
+mod crew;
+mod finish;
+mod history;
+mod partition;
+mod report;
+mod slot;
+mod starts;
+mod startup;
+mod stopping;
+mod topics;
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::thread::{self, JoinHandle};
+use std::time::Instant;
+
+use crossbeam_channel::Receiver;
+use log::error;
+
+use crate::config::{Config, OnPoison};
+use crate::duraton::Client;
+use crate::kafka::PoisonTopic;
+use crate::rules::partition::Totals;
+use coordinator::{Coordinator, Ending};
+use history::History;
+use starts::Seeds;
+use stopping::Stop;
+pub use stopping::signals;
+use topics::Survey;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exit {
+    /// Asked to stop, or the end was reached.
+    Clean,
+    Fatal,
+    /// Nothing was consumed.
+    BadConfig,
+    /// Stopped at a poison record.
+    Halted,
+}
+
+impl Exit {
+    pub fn code(self) -> u8 {
+        match self {
+            Self::Clean => 0,
+            Self::Fatal => 1,
+            Self::BadConfig => 2,
+            Self::Halted => 3,
+        }
+    }
+}
+
+/// What outlives one Kafka client.
+struct Run {
+    config: Arc<Config>,
+    http: Client,
+    poison: Option<Arc<PoisonTopic>>,
+    stop: Stop,
+    started: Instant,
+    survey: Survey,
+    seeds: Seeds,
+    history: History,
+    totals: Totals,
+}
+
+/// Runs until a signal, a halt, a fatal error or the end.
+pub fn run(config: Config) -> Exit {
+    run_until(config, signals())
+}
+
+/// Like [`run`], with a message on `stop` in place of a signal.
+pub fn run_until(config: Config, stop: Receiver<()>) -> Exit {
+    let mut run = match prepare(config, stop) {
+        Ok(run) => run,
+        Err(problem) => {
+            error!("{problem}");
+            return Exit::BadConfig;
+        }
+    };
+    let exit = startup::reach_cluster(&mut run).err().unwrap_or_else(|| {
+        loop {
+            if let Ending::Exit(exit) = Coordinator::run(&mut run) {
+                break exit;
+            }
+        }
+    });
+    report::summary(run.totals, run.started.elapsed(), exit);
+    // Destroying a producer can wait on a silent broker.
+    let poison = run.poison.take();
+    _ = spawn("discard", move || drop(poison));
+    exit
+}
+
+fn prepare(config: Config, stop: Receiver<()>) -> Result<Run, String> {
+    let started = Instant::now();
+    let stop = Stop::watch(stop, config.shutdown_timeout)?;
+    let http = Client::new(&config.destination, config.log_payloads)?;
+    let poison = match &config.on_poison {
+        OnPoison::Produce { topic } => Some(Arc::new(
+            PoisonTopic::new(&config, topic)
+                .map_err(|error| report::no_client("producer", &error))?,
+        )),
+        OnPoison::Log | OnPoison::Halt => None,
+    };
+    Ok(Run {
+        config: Arc::new(config),
+        http,
+        poison,
+        stop,
+        started,
+        survey: Survey::default(),
+        seeds: Seeds::default(),
+        history: History::default(),
+        totals: Totals::default(),
+    })
+}
+
+fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>, String> {
+    thread::Builder::new().name(name.to_owned()).spawn(work).map_err(|error| {
+        format!("cannot start the thread {name}: {error}; raise the limit on processes (ulimit -u)")
+    })
+}
+
+/// A panic ends the process, so a poisoned lock is only ever seen on the way out.
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

@@ -1,0 +1,156 @@
+//! Where each partition starts: at the group's commit, at `from`, or at its beginning.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use crossbeam_channel::{Receiver, RecvTimeoutError};
+use log::warn;
+
+use super::coordinator::Event;
+use super::partition::Shared;
+use super::topics::{self, Survey};
+use crate::config::{Config, Source, Start, Subscription};
+use crate::kafka::{Consumer, KafkaError, Place, Positions, QUERY_TIMEOUT, TopicId};
+use crate::record::{Partition, Position};
+
+/// The positions that `from` gave at start-up, for as long as the group does not hold them.
+pub type Seeds = Positions;
+
+/// What the coordinator needs to answer an assignment.
+pub struct Found {
+    pub partitions: Vec<Partition>,
+    pub committed: Positions,
+    pub seeds: Seeds,
+    pub ids: BTreeMap<String, TopicId>,
+}
+
+/// Applies `from`, and commits the result where the group allows it. Returns what is left uncommitted.
+pub fn seed(config: &Config, outsider: &Consumer, survey: &Survey) -> Result<Seeds, KafkaError> {
+    let Source::Group { topics, .. } = &config.source else {
+        return resolve(config.from, outsider, &survey.partitions);
+    };
+    let seeds = resolve(config.from, outsider, &unread(topics, outsider, survey)?)?;
+    match commit(outsider, &seeds) {
+        Ok(()) => Ok(Seeds::new()),
+        // A group with live members takes commits only from them.
+        Err(error) if error.is_membership() => Ok(seeds),
+        Err(error) => Err(error),
+    }
+}
+
+/// The partitions that `from` applies to.
+fn unread(
+    subscription: &Subscription,
+    client: &Consumer,
+    survey: &Survey,
+) -> Result<Vec<Partition>, KafkaError> {
+    let begun = topics_of(client.committed(&survey.partitions)?.keys());
+    let listed = |partition: &Partition| subscription.listed.contains(&*partition.topic);
+    let group_is_new = begun.is_empty() && !survey.partitions.iter().all(listed) && {
+        let topics = client.topics(None)?.into_iter();
+        let everything: Vec<_> = topics
+            .flat_map(|(name, count)| {
+                (0..count.unwrap_or(0)).map(move |index| Partition::new(name.as_str(), index))
+            })
+            .collect();
+        client.committed(&everything)?.is_empty()
+    };
+    let applies = |partition: &&Partition| {
+        if listed(partition) { !begun.contains(&partition.topic) } else { group_is_new }
+    };
+    Ok(survey.partitions.iter().filter(applies).cloned().collect())
+}
+
+fn resolve(
+    from: Start,
+    client: &Consumer,
+    partitions: &[Partition],
+) -> Result<Positions, KafkaError> {
+    if from == Start::Earliest {
+        return client.locate(partitions, Place::Oldest);
+    }
+    // The end is read first. Read second, it could pass a record written after the search by time.
+    let mut positions = client.locate(partitions, Place::End)?;
+    match from {
+        Start::Time(millis) => {
+            positions.append(&mut client.locate(partitions, Place::Time(millis))?)
+        }
+        Start::Offset(offset) => {
+            for (partition, end) in &mut positions {
+                if end.0 < offset {
+                    warn!(
+                        "{partition} ends at {end}, before --from {offset}, so it starts at its end"
+                    );
+                }
+                *end = Position(offset).min(*end);
+            }
+        }
+        Start::Earliest | Start::Latest => {}
+    }
+    Ok(positions)
+}
+
+fn commit(client: &Consumer, seeds: &Seeds) -> Result<(), KafkaError> {
+    if seeds.is_empty() {
+        return Ok(());
+    }
+    let positions: Vec<_> = seeds.clone().into_iter().collect();
+    let refused = client.start_commit(&positions)?.wait(Some(QUERY_TIMEOUT))?;
+    refused.into_values().next().map_or(Ok(()), Err)
+}
+
+fn topics_of<'a>(partitions: impl IntoIterator<Item = &'a Partition>) -> BTreeSet<Arc<str>> {
+    partitions.into_iter().map(|partition| partition.topic.clone()).collect()
+}
+
+/// Finds the starts of newly assigned partitions, and keeps trying until `wanted` closes.
+pub fn look_up(
+    shared: &Shared,
+    partitions: Vec<Partition>,
+    mut seeds: Seeds,
+    wanted: &Receiver<()>,
+) {
+    for failures in 1.. {
+        let error = match commits(shared, &partitions, &mut seeds) {
+            Ok(committed) => {
+                let ids = topics::ids(
+                    &shared.consumer,
+                    topics_of(&partitions).iter().map(|topic| &**topic),
+                );
+                _ = shared.events.send(Event::Found(Found { partitions, committed, seeds, ids }));
+                return;
+            }
+            Err(error) => error,
+        };
+        if failures == 1 {
+            warn!("cannot read the group's commits, and will retry: {}", error.explained());
+        }
+        let wait = shared.config.backoff.wait(failures, None, &mut rand::rng());
+        if wanted.recv_timeout(wait) == Err(RecvTimeoutError::Disconnected) {
+            return;
+        }
+    }
+}
+
+fn commits(
+    shared: &Shared,
+    partitions: &[Partition],
+    seeds: &mut Seeds,
+) -> Result<Positions, KafkaError> {
+    // A commit from before the rebalance carries the old generation. librdkafka forgives its refusal
+    // only until the assignment is answered; after that it would declare every partition lost.
+    let turn = shared.committer.take_turn();
+    if !seeds.is_empty() {
+        let begun = topics_of(
+            shared.consumer.committed(&seeds.keys().cloned().collect::<Vec<_>>())?.keys(),
+        );
+        seeds.retain(|partition, _| !begun.contains(&partition.topic));
+        // One try only: the group can't move on while we hold the assignment. Our own partitions
+        // start at their seeds all the same, and the others at their beginning, which skips nothing.
+        if let Err(error) = commit(&shared.consumer, seeds) {
+            warn!("cannot commit the starting positions: {}", error.explained());
+        }
+    }
+    drop(turn);
+    shared.consumer.committed(partitions)
+}

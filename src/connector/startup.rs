@@ -1,0 +1,113 @@
+//! The first contact with the cluster. It comes before the consumer is made, because the consumer's
+//! fetch sizes depend on how many partitions there are.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, at, bounded, never, select};
+use log::{error, info, warn};
+
+use super::starts::{self, Seeds};
+use super::topics::Survey;
+use super::{Exit, Run, report, spawn};
+use crate::config::{Config, MAX_PARTITIONS, Source};
+use crate::kafka::Consumer;
+
+/// How long a start with `exitAtEnd` may take to reach its topics.
+pub const PATIENCE: Duration = Duration::from_secs(30);
+
+/// Files besides one connection a partition: brokers, their wake-up pipes, and the standard streams.
+const SPARE_FILES: u64 = 256;
+
+/// Fills in the survey and the seeds, or says how the process ends instead.
+pub fn reach_cluster(run: &mut Run) -> Result<(), Exit> {
+    let fail = |exit, problem: String| {
+        error!("{problem}");
+        exit
+    };
+    let (wake, woken) = bounded(1);
+    let client = Consumer::outsider(&run.config, wake)
+        .map_err(|error| fail(Exit::BadConfig, report::no_client("consumer", &error)))?;
+    report::start(&run.config);
+
+    let (client, (tell, told), (_wanted, unwanted)) = (Arc::new(client), bounded(1), bounded(0));
+    let (config, asker) = (run.config.clone(), client.clone());
+    spawn("startup", move || ask(&config, &asker, &tell, &unwanted))
+        .map_err(|problem| fail(Exit::Fatal, problem))?;
+
+    let give_up = if run.config.exit_at_end { at(run.started + PATIENCE) } else { never() };
+    let result = loop {
+        // Only for the client's log lines and errors.
+        client.poll();
+        select! {
+            recv(woken) -> _ => {}
+            recv(told) -> answer => break answer.map_err(|_| Exit::Fatal),
+            recv(give_up) -> _ => break Err(fail(Exit::Fatal, report::gave_up())),
+            recv(run.stop.asked) -> _ => {
+                info!("stopping on a signal");
+                break Err(Exit::Clean);
+            }
+        }
+    };
+    client.discard();
+    (run.survey, run.seeds) = result?;
+    run.history.replaced(&run.survey.ids);
+
+    let count = run.survey.partitions.len();
+    if count > MAX_PARTITIONS && matches!(run.config.source, Source::Assign(_)) {
+        return Err(fail(
+            Exit::BadConfig,
+            format!(
+                "duraton.assign (--assign) comes to {count} partitions, and one process takes at most \
+             {MAX_PARTITIONS}: split them between processes"
+            ),
+        ));
+    }
+    raise_file_limit(count.min(MAX_PARTITIONS));
+    Ok(())
+}
+
+fn ask(config: &Config, client: &Consumer, tell: &Sender<(Survey, Seeds)>, wanted: &Receiver<()>) {
+    let (mut reported, mut last_problem) = (Survey::default(), String::new());
+    for failures in 1.. {
+        let problem = match Survey::take(config, client) {
+            Err(error) => format!(
+                "cannot reach Kafka at {}: {}",
+                config.cluster.brokers.join(","),
+                error.explained()
+            ),
+            Ok(survey) => {
+                survey.report_since(&reported);
+                match starts::seed(config, client, &survey) {
+                    Ok(seeds) => {
+                        _ = tell.send((survey, seeds));
+                        return;
+                    }
+                    Err(error) => {
+                        reported = survey;
+                        format!("cannot settle the starting positions: {}", error.explained())
+                    }
+                }
+            }
+        };
+        if problem != last_problem {
+            warn!("{problem} (the connector keeps trying)");
+            last_problem = problem;
+        }
+        let wait = config.backoff.wait(failures, None, &mut rand::rng());
+        if wanted.recv_timeout(wait) == Err(RecvTimeoutError::Disconnected) {
+            return;
+        }
+    }
+}
+
+fn raise_file_limit(partitions: usize) {
+    let needed = partitions as u64 + SPARE_FILES;
+    match rlimit::increase_nofile_limit(u64::MAX) {
+        Ok(limit) if limit >= needed => {}
+        Ok(limit) => warn!(
+            "the open-file limit is {limit}, and {partitions} partitions may need {needed}: raise it (ulimit -Hn)"
+        ),
+        Err(error) => warn!("cannot raise the open-file limit: {error}"),
+    }
+}

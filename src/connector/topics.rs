@@ -1,0 +1,142 @@
+//! Finds out which of the chosen topics exist, and keeps looking.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
+use log::{debug, warn};
+
+use super::coordinator::Event;
+use crate::config::{Config, Source};
+use crate::kafka::{Consumer, KafkaError, TopicId};
+use crate::record::Partition;
+
+/// Up to this many topics are asked for by name: on a large cluster the whole list is costly.
+const FEW: usize = 8;
+
+/// The least time between two surveys, however many partitions ask for one.
+const REST: Duration = Duration::from_millis(250);
+
+#[derive(Clone, Debug, Default)]
+pub struct Survey {
+    /// The chosen topics that exist, with their partition counts.
+    pub topics: BTreeMap<String, i32>,
+    /// Those of their partitions that are chosen.
+    pub partitions: Vec<Partition>,
+    pub ids: BTreeMap<String, TopicId>,
+    /// A sentence for each thing that was asked for and can't be read.
+    pub missing: BTreeSet<String>,
+}
+
+impl Survey {
+    pub fn take(config: &Config, client: &Consumer) -> Result<Self, KafkaError> {
+        let (named, subscription): (Vec<&String>, _) = match &config.source {
+            Source::Group { topics, .. } => (topics.listed.iter().collect(), Some(topics)),
+            Source::Assign(topics) => (topics.keys().collect(), None),
+        };
+        let pattern = subscription.and_then(|topics| topics.pattern.as_ref());
+        let mut all = if pattern.is_some() || named.len() > FEW {
+            client.topics(None)?
+        } else {
+            BTreeMap::new()
+        };
+        all.retain(|name, count| {
+            count.is_ok()
+                && (named.contains(&name) || subscription.is_some_and(|s| s.matches(name)))
+        });
+        // Only a question by name tells a topic that is missing from one that is forbidden.
+        for name in named {
+            if !all.contains_key(name) {
+                all.append(&mut client.topics(Some(name))?);
+            }
+        }
+
+        let mut survey = Self::default();
+        for (name, count) in all {
+            match count {
+                Ok(count) => survey.add(&config.source, name, count),
+                Err(error) if error.is_about_a_topic() => {
+                    survey
+                        .missing
+                        .insert(format!("cannot read the topic {name}: {}", error.explained()));
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        if let Some(pattern) = pattern.filter(|_| survey.topics.is_empty()) {
+            survey.missing.insert(format!(
+                "no topic that this user may see matches the pattern {}, which must match the whole name",
+                pattern.text
+            ));
+        }
+        survey.ids = ids(client, survey.topics.keys().map(String::as_str));
+        Ok(survey)
+    }
+
+    fn add(&mut self, source: &Source, name: String, count: i32) {
+        let topic: Arc<str> = name.as_str().into();
+        let chosen = match source {
+            Source::Assign(topics) => topics.get(&name).filter(|chosen| !chosen.is_empty()),
+            Source::Group { .. } => None,
+        };
+        let wanted = (0..count).filter(|index| chosen.is_none_or(|chosen| chosen.contains(index)));
+        self.partitions.extend(wanted.map(|index| Partition::new(topic.clone(), index)));
+        for index in chosen.into_iter().flat_map(|chosen| chosen.range(count..)) {
+            self.missing.insert(format!(
+                "the partition {name}:{index} does not exist: the topic has {count}, counted from 0"
+            ));
+        }
+        self.topics.insert(name, count);
+    }
+
+    /// Warns of what is missing now and was not in `earlier`.
+    pub fn report_since(&self, earlier: &Self) {
+        for missing in self.missing.difference(&earlier.missing) {
+            warn!("{missing} (the connector keeps looking)");
+        }
+    }
+}
+
+/// Ids only serve to notice a re-created topic, so a broker that won't give them holds nothing up.
+pub fn ids<'a>(
+    client: &Consumer,
+    topics: impl IntoIterator<Item = &'a str>,
+) -> BTreeMap<String, TopicId> {
+    client.topic_ids(topics).unwrap_or_else(|error| {
+        debug!("cannot read topic ids: {error}");
+        BTreeMap::new()
+    })
+}
+
+/// Surveys every `topicRefresh`, sooner while something is missing or when asked. Ends when `asks` closes.
+pub fn watch(
+    config: &Config,
+    client: &Consumer,
+    mut complete: bool,
+    asks: &Receiver<()>,
+    events: &Sender<Event>,
+) {
+    let mut misses = 0;
+    loop {
+        misses = if complete { 0 } else { misses + 1 };
+        let wait = match misses {
+            0 => config.topic_refresh,
+            _ => config.backoff.wait(misses, None, &mut rand::rng()).min(config.topic_refresh),
+        };
+        std::thread::sleep(REST.min(wait));
+        if asks.recv_timeout(wait.saturating_sub(REST)) == Err(RecvTimeoutError::Disconnected) {
+            return;
+        }
+        match Survey::take(config, client) {
+            Ok(survey) => {
+                complete = survey.missing.is_empty();
+                _ = events.send(Event::Surveyed(survey));
+            }
+            Err(error) => {
+                complete = false;
+                debug!("cannot list the topics: {error}");
+            }
+        }
+    }
+}

@@ -1,0 +1,277 @@
+//! The consumer: its membership of a group, and its commits.
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::Sender;
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::consumer::{BaseConsumer, Consumer as _, ConsumerContext, RebalanceProtocol};
+use rdkafka::error::{KafkaError as Raw, RDKafkaErrorCode as Code};
+use rdkafka::types::RDKafkaRespErr;
+use rdkafka::{ClientConfig, ClientContext, Offset, TopicPartitionList, bindings as sys};
+
+use super::native::{self, Queue};
+use super::{KafkaError, chatter, settings};
+use crate::config::{Config, Source};
+use crate::record::{Partition, Position};
+
+/// What the group, or the client itself, has to tell the coordinator.
+#[derive(Debug)]
+pub enum GroupEvent {
+    /// The group waits until this is answered with [`Consumer::assign`].
+    Assigned(Vec<Partition>),
+    /// The group waits until this is answered with [`Consumer::unassign`].
+    Revoked(Vec<Partition>),
+    /// As `Revoked`, but others may own the partitions already.
+    Lost(Vec<Partition>),
+    /// The group may not be joined.
+    Denied,
+    /// A record reached the main queue, where no partition's thread will see it.
+    Stray,
+    /// The client is of no more use.
+    Fatal(KafkaError),
+}
+
+pub struct Consumer {
+    // Declared first, so that it is dropped before the client that it belongs to.
+    main_queue: Queue,
+    pub(super) client: BaseConsumer<Context>,
+}
+
+impl Consumer {
+    /// `wake` gets a message whenever [`Consumer::poll`] has work.
+    pub fn new(config: &Config, partitions: usize, wake: Sender<()>) -> Result<Self, KafkaError> {
+        Self::create(config, &settings::consumer(config, partitions), wake)
+    }
+
+    /// A client that only asks questions, and commits as an outsider to the group.
+    pub fn outsider(config: &Config, wake: Sender<()>) -> Result<Self, KafkaError> {
+        Self::create(config, settings::consumer(config, 1).remove("group.instance.id"), wake)
+    }
+
+    fn create(
+        config: &Config,
+        settings: &ClientConfig,
+        wake: Sender<()>,
+    ) -> Result<Self, KafkaError> {
+        let context = Context {
+            in_group: matches!(config.source, Source::Group { .. }),
+            closing: AtomicBool::new(false),
+            events: Mutex::default(),
+        };
+        let mut client: BaseConsumer<Context> = settings.create_with_context(context)?;
+        client.set_nonempty_callback(move || _ = wake.try_send(()));
+        // SAFETY: the client is live, and gives us a handle of our own.
+        let main_queue =
+            unsafe { Queue::own(sys::rd_kafka_queue_get_consumer(client.client().native_ptr())) }?;
+        Ok(Self { main_queue, client })
+    }
+
+    pub(super) fn ptr(&self) -> *mut sys::rd_kafka_t {
+        self.client.client().native_ptr()
+    }
+
+    /// A queue for the answer to one request.
+    pub(super) fn reply_queue(&self) -> Result<Queue, KafkaError> {
+        // SAFETY: the client is live, and the new queue is ours.
+        unsafe { Queue::own(sys::rd_kafka_queue_new(self.ptr())) }
+    }
+
+    /// Serves the main queue without blocking. Calling it is also what keeps the membership.
+    pub fn poll(&self) -> Vec<GroupEvent> {
+        let context = self.client.context();
+        // Bounded, so that a flood of debug lines can't keep a signal waiting.
+        for _ in 0..1_000 {
+            match self.client.poll(Duration::ZERO) {
+                Some(Ok(_)) => context.tell(GroupEvent::Stray),
+                Some(Err(_)) => {
+                    if let Some((code, detail)) = self.client.client().fatal_error() {
+                        context.tell(GroupEvent::Fatal(KafkaError::new(code, detail)));
+                    }
+                }
+                None => {}
+            }
+            if self.main_queue.is_empty() {
+                break;
+            }
+        }
+        std::mem::take(&mut context.events.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    /// With no topics, leaves the group.
+    pub fn subscribe(&self, topics: &[&str]) -> Result<(), KafkaError> {
+        if topics.is_empty() {
+            self.client.unsubscribe();
+            return Ok(());
+        }
+        Ok(self.client.subscribe(topics)?)
+    }
+
+    /// Starts fetching each partition at its position, or at its beginning.
+    pub fn assign(&self, starts: &[(Partition, Option<Position>)]) -> Result<(), KafkaError> {
+        let list = list(starts.iter().map(|(partition, start)| (partition, start_offset(*start))))?;
+        Ok(answer(&self.client, true, &list)?)
+    }
+
+    pub fn unassign(&self, partitions: &[Partition]) -> Result<(), KafkaError> {
+        let list = list(partitions.iter().map(|partition| (partition, Offset::Invalid)))?;
+        Ok(answer(&self.client, false, &list)?)
+    }
+
+    /// Hands a commit to librdkafka, which does not check that the partitions are ours. No other
+    /// may be started until this one is answered, or the older could land last.
+    pub fn start_commit(
+        &self,
+        positions: &[(Partition, Position)],
+    ) -> Result<Commit<'_>, KafkaError> {
+        if self.client.assignment_lost() {
+            return Err(KafkaError::new(Code::AssignmentLost, ""));
+        }
+        let list = list(positions.iter().map(|(partition, at)| (partition, Offset::Offset(at.0))))?;
+        let queue = self.reply_queue()?;
+        // SAFETY: all three handles are live, and librdkafka copies the list.
+        native::check(unsafe {
+            sys::rd_kafka_commit_queue(
+                self.ptr(),
+                list.ptr(),
+                queue.ptr(),
+                None,
+                std::ptr::null_mut(),
+            )
+        })?;
+        Ok(Commit { queue, _consumer: self })
+    }
+
+    /// Leaves the group, waiting no later than `deadline`. Rebalances answer themselves from here on.
+    pub fn close(&self, deadline: Instant) {
+        self.client.context().closing.store(true, Ordering::Relaxed);
+        if self.client.close_queue().is_ok() {
+            while !self.client.closed() && Instant::now() < deadline {
+                self.client.poll(Duration::from_millis(5));
+            }
+        }
+    }
+
+    /// Lets go of a client on a thread of its own: destroying one can block for as long as a broker
+    /// is silent.
+    pub fn discard(self: Arc<Self>) {
+        self.client.context().closing.store(true, Ordering::Relaxed);
+        _ = std::thread::Builder::new().name("discard".into()).spawn(move || drop(self));
+    }
+}
+
+/// A commit that is on its way.
+pub struct Commit<'a> {
+    queue: Queue,
+    _consumer: &'a Consumer,
+}
+
+impl Commit<'_> {
+    /// Waits for the answer, and returns the partitions that the broker refused. librdkafka calls a
+    /// commit a success if any one partition was taken, so each is checked.
+    pub fn wait(
+        self,
+        timeout: Option<Duration>,
+    ) -> Result<BTreeMap<Partition, KafkaError>, KafkaError> {
+        let reply = self.queue.reply(timeout)?;
+        // SAFETY: the list belongs to the reply, which is live.
+        let entries =
+            unsafe { native::entries(sys::rd_kafka_event_topic_partition_list(reply.ptr())) };
+        Ok(entries
+            .into_iter()
+            .filter_map(|(partition, result)| Some((partition, result.err()?)))
+            .collect())
+    }
+}
+
+pub(super) fn start_offset(start: Option<Position>) -> Offset {
+    start.map_or(Offset::Beginning, |position| Offset::Offset(position.0))
+}
+
+pub(super) fn list<'a>(
+    entries: impl IntoIterator<Item = (&'a Partition, Offset)>,
+) -> Result<TopicPartitionList, KafkaError> {
+    let mut list = TopicPartitionList::new();
+    for (partition, offset) in entries {
+        list.add_partition(&partition.topic, partition.index).set_offset(offset)?;
+    }
+    Ok(list)
+}
+
+fn answer(
+    client: &BaseConsumer<Context>,
+    assign: bool,
+    list: &TopicPartitionList,
+) -> Result<(), Raw> {
+    // The protocol is `None` with no subscription: under `--assign`, and just after leaving a group.
+    let incremental = match client.rebalance_protocol() {
+        RebalanceProtocol::Cooperative => true,
+        RebalanceProtocol::Eager => false,
+        RebalanceProtocol::None => !client.context().in_group,
+    };
+    match (assign, incremental) {
+        (true, true) => client.incremental_assign(list),
+        (true, false) => client.assign(list),
+        (false, true) => client.incremental_unassign(list),
+        (false, false) => client.unassign(),
+    }
+}
+
+pub(super) struct Context {
+    in_group: bool,
+    closing: AtomicBool,
+    events: Mutex<Vec<GroupEvent>>,
+}
+
+impl Context {
+    fn tell(&self, event: GroupEvent) {
+        self.events.lock().unwrap_or_else(PoisonError::into_inner).push(event);
+    }
+}
+
+impl ClientContext for Context {
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        chatter::log(level, facility, message);
+    }
+
+    fn stats_raw(&self, _: &[u8]) {}
+
+    fn error(&self, error: Raw, reason: &str) {
+        let code = error.rdkafka_error_code().unwrap_or(Code::Fail);
+        if code == Code::GroupAuthorizationFailed {
+            // librdkafka looks for a coordinator even when it joins no group.
+            if !self.in_group {
+                return;
+            }
+            self.tell(GroupEvent::Denied);
+        }
+        chatter::error(&KafkaError::new(code, reason));
+    }
+}
+
+impl ConsumerContext for Context {
+    /// Only takes note. The coordinator answers when it is ready, so it never blocks in a callback
+    /// where it could not see a signal.
+    fn rebalance(
+        &self,
+        client: &BaseConsumer<Self>,
+        kind: RDKafkaRespErr,
+        list: &mut TopicPartitionList,
+    ) {
+        let assign = kind == RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS;
+        if self.closing.load(Ordering::Relaxed) {
+            _ = answer(client, assign, list);
+            return;
+        }
+        // SAFETY: the list is live for the length of the callback.
+        let entries = unsafe { native::entries(list.ptr()) };
+        let partitions = entries.into_iter().map(|(partition, _)| partition).collect();
+        self.tell(match assign {
+            true => GroupEvent::Assigned(partitions),
+            false if client.assignment_lost() => GroupEvent::Lost(partitions),
+            false => GroupEvent::Revoked(partitions),
+        });
+    }
+}

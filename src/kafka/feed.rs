@@ -1,0 +1,172 @@
+//! One partition's own queue of fetched records.
+
+use std::ffi::{CString, c_void};
+use std::ptr::{self, NonNull};
+use std::sync::Arc;
+use std::time::Duration;
+
+use crossbeam_channel::Sender;
+use log::warn;
+use rdkafka::consumer::Consumer as _;
+use rdkafka::error::RDKafkaErrorCode as Code;
+use rdkafka::types::RDKafkaRespErr as Resp;
+use rdkafka::{TopicPartitionList, bindings as sys};
+
+use super::consumer::{list, start_offset};
+use super::native::{self, Headers, Queue};
+use super::{Consumer, KafkaError};
+use crate::record::{Offset, Partition, Position, Record};
+
+/// A seek is local work for librdkafka's main thread; this only bounds a wait that should not happen.
+const SEEK_TIMEOUT: Duration = Duration::from_millis(500);
+
+pub enum Fetched {
+    Record(Record, Headers),
+    /// The partition holds nothing more below this position.
+    CaughtUp(Position),
+    /// What follows in the queue may have skipped records: see [`Feed::restart`].
+    Failed(KafkaError),
+}
+
+/// Every handle to a partition is the same queue underneath, so an old feed must be dropped before
+/// a new one is made: it would take the new one's records.
+pub struct Feed {
+    queue: Queue,
+    partition: Partition,
+    topic: CString,
+    paused: bool,
+    /// Boxed, because librdkafka keeps its address.
+    _wake: Box<Sender<()>>,
+    consumer: Arc<Consumer>,
+}
+
+impl Feed {
+    /// Must come before the partition is assigned, or its first records go to the main queue.
+    /// `wake` gets a message when the queue stops being empty.
+    pub fn split(
+        consumer: &Arc<Consumer>,
+        partition: &Partition,
+        wake: Sender<()>,
+    ) -> Result<Self, KafkaError> {
+        unsafe extern "C" fn ring(_: *mut sys::rd_kafka_t, wake: *mut c_void) {
+            // SAFETY: the feed owns the sender, and unregisters this callback before dropping it.
+            _ = unsafe { &*wake.cast::<Sender<()>>() }.try_send(());
+        }
+        let topic =
+            CString::new(&*partition.topic).map_err(|_| KafkaError::new(Code::InvalidTopic, ""))?;
+        let wake = Box::new(wake);
+        // SAFETY: the client is live and outlives the queue, which is dropped first.
+        let queue = unsafe {
+            let queue = Queue::own(sys::rd_kafka_queue_get_partition(
+                consumer.ptr(),
+                topic.as_ptr(),
+                partition.index,
+            ))?;
+            sys::rd_kafka_queue_forward(queue.ptr(), ptr::null_mut());
+            sys::rd_kafka_queue_cb_event_enable(
+                queue.ptr(),
+                Some(ring),
+                ptr::from_ref(&*wake).cast_mut().cast(),
+            );
+            queue
+        };
+        let (partition, consumer) = (partition.clone(), consumer.clone());
+        Ok(Self { queue, partition, topic, paused: false, _wake: wake, consumer })
+    }
+
+    /// Never blocks. The crate's own `poll` is not used, because it drops the position that comes
+    /// with the end of a partition.
+    pub fn poll(&self) -> Option<Fetched> {
+        // SAFETY: the queue is live. The message is ours until it is destroyed, and all that is kept
+        // of it is copied or detached first.
+        unsafe {
+            let raw = NonNull::new(sys::rd_kafka_consume_queue(self.queue.ptr(), 0))?.as_ptr();
+            let message = &*raw;
+            let bytes =
+                |at: *mut c_void, len| native::items(at.cast::<u8>(), len).map(<[u8]>::to_vec);
+            let fetched = match message.err {
+                Resp::RD_KAFKA_RESP_ERR_NO_ERROR => {
+                    let record = Record {
+                        partition: self.partition.clone(),
+                        offset: Offset(message.offset),
+                        timestamp: sys::rd_kafka_message_timestamp(raw, ptr::null_mut()),
+                        key: bytes(message.key, message.key_len),
+                        value: bytes(message.payload, message.len),
+                    };
+                    let mut headers = ptr::null_mut();
+                    if sys::rd_kafka_message_detach_headers(raw, &mut headers)
+                        == Resp::RD_KAFKA_RESP_ERR__BAD_MSG
+                    {
+                        warn!(
+                            "the headers of {}:{} can't be read, so it goes on without them",
+                            self.partition, record.offset
+                        );
+                    }
+                    Fetched::Record(record, Headers(NonNull::new(headers)))
+                }
+                Resp::RD_KAFKA_RESP_ERR__PARTITION_EOF => {
+                    Fetched::CaughtUp(Position(message.offset))
+                }
+                code => Fetched::Failed(KafkaError::new(
+                    code.into(),
+                    native::text(sys::rd_kafka_message_errstr(raw)),
+                )),
+            };
+            sys::rd_kafka_message_destroy(raw);
+            Some(fetched)
+        }
+    }
+
+    /// Where the log started at the last fetch.
+    pub fn oldest(&self) -> Option<Position> {
+        let (mut low, mut high) = (-1, -1);
+        // SAFETY: the client and the name are live, and the call writes only the two numbers.
+        unsafe {
+            sys::rd_kafka_get_watermark_offsets(
+                self.consumer.ptr(),
+                self.topic.as_ptr(),
+                self.partition.index,
+                &mut low,
+                &mut high,
+            );
+        }
+        (low >= 0).then_some(Position(low))
+    }
+
+    /// Stops fetching and frees what is queued. Only [`Feed::restart`] may follow.
+    pub fn shed(&mut self) -> Result<(), KafkaError> {
+        self.consumer.client.pause(&self.only(None)?)?;
+        self.paused = true;
+        while self.poll().is_some() {}
+        Ok(())
+    }
+
+    /// Drops what is queued, and fetches from `start` or the beginning.
+    pub fn restart(&mut self, start: Option<Position>) -> Result<(), KafkaError> {
+        self.shed()?;
+        let sought = self.consumer.client.seek_partitions(self.only(start)?, SEEK_TIMEOUT)?;
+        sought.elements().iter().try_for_each(|entry| entry.error())?;
+        self.resume()
+    }
+
+    fn resume(&mut self) -> Result<(), KafkaError> {
+        self.consumer.client.resume(&self.only(None)?)?;
+        self.paused = false;
+        Ok(())
+    }
+
+    fn only(&self, start: Option<Position>) -> Result<TopicPartitionList, KafkaError> {
+        list([(&self.partition, start_offset(start))])
+    }
+}
+
+impl Drop for Feed {
+    fn drop(&mut self) {
+        // A pause outlives a revoke, and would hold the partition still if it came back.
+        if self.paused {
+            _ = self.resume();
+        }
+        // SAFETY: the queue is live. The callback runs under its lock, so none is running after this.
+        unsafe { sys::rd_kafka_queue_cb_event_enable(self.queue.ptr(), None, ptr::null_mut()) }
+    }
+}

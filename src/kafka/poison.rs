@@ -1,0 +1,139 @@
+//! Writes exact copies of refused records to the poison topic.
+
+use std::ffi::{CString, c_void};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use crossbeam_channel::{Receiver, Sender, bounded};
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::error::{KafkaError as Raw, RDKafkaErrorCode as Code};
+use rdkafka::producer::{DeliveryResult, Producer as _, ProducerContext, ThreadedProducer};
+use rdkafka::{ClientConfig, ClientContext, IntoOpaque, bindings as sys};
+
+use super::native::{self, Headers};
+use super::{KafkaError, chatter, settings};
+use crate::config::Config;
+use crate::record::Record;
+use crate::rules::verdict::Refusal;
+
+/// The broker's answer to one copy.
+pub type Ack = Result<(), KafkaError>;
+
+pub struct PoisonTopic {
+    name: CString,
+    settings: ClientConfig,
+    producer: Mutex<Arc<ThreadedProducer<Context>>>,
+}
+
+impl PoisonTopic {
+    pub fn new(config: &Config, topic: &str) -> Result<Self, KafkaError> {
+        let name = CString::new(topic).map_err(|_| KafkaError::new(Code::InvalidTopic, ""))?;
+        let settings = settings::producer(config);
+        let producer = Mutex::new(Arc::new(settings.create_with_context(Context)?));
+        Ok(Self { name, settings, producer })
+    }
+
+    /// An idempotent producer that has met a fatal error refuses every later write, so it is replaced.
+    fn producer(&self) -> Result<Arc<ThreadedProducer<Context>>, KafkaError> {
+        let mut producer = self.producer.lock().unwrap_or_else(PoisonError::into_inner);
+        if producer.client().fatal_error().is_some() {
+            *producer = Arc::new(self.settings.create_with_context(Context)?);
+        }
+        Ok(producer.clone())
+    }
+
+    /// Queues the copy. It is written only once the receiver says so.
+    pub fn copy(
+        &self,
+        record: &Record,
+        headers: &Headers,
+        why: &Refusal,
+    ) -> Result<Receiver<Ack>, KafkaError> {
+        use sys::rd_kafka_vtype_t::*;
+        use sys::{
+            rd_kafka_vu_s__bindgen_ty_1 as Value,
+            rd_kafka_vu_s__bindgen_ty_1__bindgen_ty_1 as Memory,
+        };
+
+        let producer = self.producer()?;
+        let mut headers = headers.and(&provenance(record, why));
+        let (tell, ack) = bounded(1);
+        let tell = Box::new(tell).into_ptr();
+        // An empty vector's pointer is not null, which is what keeps empty apart from null.
+        let memory = |bytes: &Option<Vec<u8>>| Value {
+            mem: match bytes {
+                Some(bytes) => {
+                    Memory { ptr: bytes.as_ptr().cast_mut().cast::<c_void>(), size: bytes.len() }
+                }
+                None => Memory { ptr: std::ptr::null_mut(), size: 0 },
+            },
+        };
+        let fields = [
+            (RD_KAFKA_VTYPE_TOPIC, Value { cstr: self.name.as_ptr() }),
+            (RD_KAFKA_VTYPE_MSGFLAGS, Value { i: sys::RD_KAFKA_MSG_F_COPY }),
+            (RD_KAFKA_VTYPE_KEY, memory(&record.key)),
+            (RD_KAFKA_VTYPE_VALUE, memory(&record.value)),
+            (
+                RD_KAFKA_VTYPE_HEADERS,
+                Value { headers: headers.0.map_or(std::ptr::null_mut(), |list| list.as_ptr()) },
+            ),
+            (RD_KAFKA_VTYPE_OPAQUE, Value { ptr: tell }),
+        ]
+        .map(|(vtype, u)| sys::rd_kafka_vu_t { vtype, u });
+
+        // SAFETY: the key and value are copied during the call. On success librdkafka takes the
+        // headers and gives `tell` back in the delivery report; on failure both are still ours.
+        unsafe {
+            let error = sys::rd_kafka_produceva(
+                producer.client().native_ptr(),
+                fields.as_ptr(),
+                fields.len(),
+            );
+            if error.is_null() {
+                headers.0 = None;
+                return Ok(ack);
+            }
+            drop(Box::<Sender<Ack>>::from_ptr(tell));
+            let failure = KafkaError::new(
+                sys::rd_kafka_error_code(error).into(),
+                native::text(sys::rd_kafka_error_string(error)),
+            );
+            sys::rd_kafka_error_destroy(error);
+            Err(failure)
+        }
+    }
+}
+
+/// The headers that say where a copy came from and why. Their names and forms are a stored format.
+fn provenance(record: &Record, why: &Refusal) -> Vec<(&'static str, String)> {
+    let mut headers = vec![
+        ("duraton.source.topic", record.partition.topic.to_string()),
+        ("duraton.source.partition", record.partition.index.to_string()),
+        ("duraton.source.offset", record.offset.to_string()),
+        ("duraton.source.timestamp", record.timestamp.to_string()),
+        ("duraton.error", why.reason[..why.reason.floor_char_boundary(1_024)].to_owned()),
+    ];
+    headers.extend(why.status.map(|status| ("duraton.status", status.to_string())));
+    headers
+}
+
+struct Context;
+
+impl ClientContext for Context {
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        chatter::log(level, facility, message);
+    }
+
+    fn stats_raw(&self, _: &[u8]) {}
+
+    fn error(&self, error: Raw, reason: &str) {
+        chatter::error(&KafkaError::new(error.rdkafka_error_code().unwrap_or(Code::Fail), reason));
+    }
+}
+
+impl ProducerContext for Context {
+    type DeliveryOpaque = Box<Sender<Ack>>;
+
+    fn delivery(&self, result: &DeliveryResult<'_>, tell: Self::DeliveryOpaque) {
+        _ = tell.try_send(result.as_ref().map(|_| ()).map_err(|(error, _)| error.clone().into()));
+    }
+}

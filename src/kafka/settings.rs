@@ -1,0 +1,104 @@
+//! The properties that each client is made with: our defaults, then the user's, then those that the
+//! contract rests on.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use rdkafka::ClientConfig;
+use rdkafka::config::RDKafkaLogLevel;
+
+use crate::config::{Config, FORCED_CONSUMER, FORCED_PRODUCER, Secret, Source};
+
+const KIB: usize = 1024;
+const MIB: usize = 1024 * KIB;
+
+/// The most that librdkafka takes for its reconnect and refresh intervals.
+const LONGEST: Duration = Duration::from_secs(3_600);
+
+/// For a consumer that may come to hold `partitions` partitions.
+pub fn consumer(config: &Config, partitions: usize) -> ClientConfig {
+    let user = &config.cluster.consumer;
+    let number = |name| user.get(name).and_then(|value| value.expose().parse::<usize>().ok());
+    let mut client = common(config);
+
+    // librdkafka fixes these when the client is made, and applies the queue limits to each split
+    // queue. Large ones are fast and small ones keep many stalled partitions cheap, so the
+    // partitions share one budget.
+    let share = (8 * MIB / partitions.max(1)).clamp(32 * KIB, MIB);
+    let response = (8 * share).max(2 * MIB).max(number("message.max.bytes").unwrap_or(0));
+    client
+        .set("max.partition.fetch.bytes", share.to_string())
+        .set("fetch.max.bytes", response.to_string())
+        .set("queued.max.messages.kbytes", (share / KIB).max(64).to_string())
+        .set("queued.min.messages", (share / KIB).max(50).to_string())
+        .set("fetch.queue.backoff.ms", "10")
+        // A busy partition waits out the long poll of an idle one on the same broker.
+        .set("fetch.wait.max.ms", "50")
+        .set("fetch.error.backoff.ms", millis(config.backoff.min().min(Duration::from_secs(300))))
+        .set("topic.metadata.refresh.interval.ms", millis(config.topic_refresh));
+
+    if user.get("group.protocol").is_none_or(|name| name.expose().eq_ignore_ascii_case("classic")) {
+        let session = number("session.timeout.ms")
+            .unwrap_or(number("max.poll.interval.ms").map_or(10_000, |poll| poll.min(10_000)));
+        client
+            .set("partition.assignment.strategy", "cooperative-sticky")
+            .set("session.timeout.ms", session.to_string())
+            // A member learns of a rebalance from a heartbeat, and the others wait for it.
+            .set("heartbeat.interval.ms", (session / 3).clamp(1, 1_000).to_string());
+    }
+    client.set(
+        "group.id",
+        match &config.source {
+            Source::Group { group, .. } => group,
+            // librdkafka assigns nothing without a group id. This one is never joined.
+            Source::Assign(_) => "duraton-kafka-assign",
+        },
+    );
+    finish(client, user, FORCED_CONSUMER)
+}
+
+pub fn producer(config: &Config) -> ClientConfig {
+    let mut client = common(config);
+    client
+        .set("linger.ms", "0")
+        // Short, so that a failure reaches our log and our backoff.
+        .set("message.timeout.ms", "5000")
+        .set("topic.metadata.propagation.max.ms", "1000")
+        // The topic's own limit is the one that counts.
+        .set("message.max.bytes", "1000000000");
+    finish(client, &config.cluster.producer, FORCED_PRODUCER)
+}
+
+fn common(config: &Config) -> ClientConfig {
+    // Without this, OpenSSL frees its state at exit while librdkafka's threads still use it.
+    openssl_sys::init();
+    let (min, max) = (config.backoff.min(), config.backoff.max());
+    let mut client = ClientConfig::new();
+    client
+        .set("bootstrap.servers", config.cluster.brokers.join(","))
+        .set("client.id", "duraton-kafka")
+        .set("enable.metrics.push", "false")
+        .set("socket.keepalive.enable", "true")
+        // librdkafka's jitter takes up to a quarter off.
+        .set("reconnect.backoff.ms", millis((min.min(LONGEST) * 4 / 3).min(max)))
+        .set("reconnect.backoff.max.ms", millis(max));
+    client
+}
+
+fn finish(
+    mut client: ClientConfig,
+    user: &BTreeMap<String, Secret>,
+    forced: &[(&str, &str)],
+) -> ClientConfig {
+    let given = user.iter().map(|(name, value)| (name.as_str(), value.expose()));
+    for (name, value) in given.chain(forced.iter().copied()) {
+        client.set(name, value);
+    }
+    let debug = user.contains_key("debug");
+    client.set_log_level(if debug { RDKafkaLogLevel::Debug } else { RDKafkaLogLevel::Warning });
+    client
+}
+
+fn millis(duration: Duration) -> String {
+    duration.min(LONGEST).as_micros().div_ceil(1_000).to_string()
+}

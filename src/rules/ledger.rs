@@ -1,0 +1,117 @@
+//! The safe commit position of one partition, and how much of it the broker has confirmed.
+
+use crate::record::{Offset, Position};
+
+/// A position to commit, with how many records had settled when it was taken.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Mark {
+    pub position: Position,
+    settled: u64,
+}
+
+/// The log did not go on from where it was left.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Jump {
+    /// The records from `from` up to `to` were deleted before they were read.
+    Removed { from: Position, to: Position },
+    /// The log is shorter than it was: it was truncated, or its topic was made anew.
+    Back { from: Position, to: Position },
+}
+
+#[derive(Clone, Debug)]
+pub struct Ledger {
+    /// Every record below it is settled. `None` until a partition with no commit is first read.
+    position: Option<Position>,
+    confirmed: Option<Position>,
+    settled: u64,
+    settled_and_confirmed: u64,
+    has_read: bool,
+    went_back: bool,
+}
+
+impl Ledger {
+    /// Reading begins at `start`, or at the beginning. `committed` is what the broker holds.
+    pub fn new(start: Option<Position>, committed: Option<Position>) -> Self {
+        Self {
+            position: start,
+            confirmed: committed,
+            settled: 0,
+            settled_and_confirmed: 0,
+            has_read: false,
+            went_back: false,
+        }
+    }
+
+    pub fn position(&self) -> Option<Position> {
+        self.position
+    }
+
+    /// Gives a partition that starts at the beginning its position.
+    pub fn default_to(&mut self, oldest: Position) {
+        self.position.get_or_insert(oldest);
+    }
+
+    /// Nothing is unsettled, and the log goes on at `to`.
+    ///
+    /// Compaction and transactions leave gaps too, so a gap is a loss only as far as it lies below
+    /// `oldest`, the start of the log.
+    pub fn arrive(
+        &mut self,
+        to: Position,
+        oldest: impl FnOnce() -> Option<Position>,
+    ) -> Option<Jump> {
+        self.has_read = true;
+        let from = self.position.replace(to).filter(|from| *from != to)?;
+        if to < from {
+            self.went_back = true;
+            return Some(Jump::Back { from, to });
+        }
+        oldest()
+            .filter(|oldest| *oldest > from)
+            .map(|oldest| Jump::Removed { from, to: oldest.min(to) })
+    }
+
+    pub fn settle(&mut self, offset: Offset) {
+        self.position = Some(offset.after());
+        self.settled += 1;
+    }
+
+    pub fn has_read(&self) -> bool {
+        self.has_read
+    }
+
+    /// A start beyond `end` is not the end: it points into a log that is gone, and the first fetch
+    /// will go back.
+    pub fn has_reached(&self, end: Position) -> bool {
+        self.position.is_some_and(|at| at == end || (at > end && self.has_read))
+    }
+
+    /// Goes back to the first offset, unless a fetch has already gone back. Returns whether it did.
+    pub fn forget_old_log(&mut self) -> bool {
+        if !self.went_back {
+            self.position = Some(Position(0));
+            self.confirmed = None;
+        }
+        !self.went_back
+    }
+
+    /// Any jump back so far was a truncation, and says nothing of a later topic.
+    pub fn keep_log(&mut self) {
+        self.went_back = false;
+    }
+
+    pub fn unconfirmed(&self) -> Option<Mark> {
+        let behind = self.position != self.confirmed || self.unconfirmed_records() > 0;
+        self.position.filter(|_| behind).map(|position| Mark { position, settled: self.settled })
+    }
+
+    /// How many records a crash would repeat, besides one in flight.
+    pub fn unconfirmed_records(&self) -> u64 {
+        self.settled - self.settled_and_confirmed
+    }
+
+    pub fn confirm(&mut self, mark: Mark) {
+        self.confirmed = Some(mark.position);
+        self.settled_and_confirmed = mark.settled;
+    }
+}

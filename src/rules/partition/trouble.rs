@@ -1,0 +1,109 @@
+//! How long a partition has been held up, when it may try again, and when to say so.
+
+use std::time::{Duration, Instant};
+
+use rand::Rng;
+
+use crate::record::Position;
+use crate::rules::backoff::Backoff;
+use crate::rules::verdict::Failure;
+
+const WARN_EVERY: Duration = Duration::from_secs(60);
+
+/// What a partition is trying to do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Task {
+    Fetch,
+    Send,
+    Copy,
+    Commit,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Stall {
+    pub task: Task,
+    /// The oldest unsettled record.
+    pub at: Option<Position>,
+    pub lasted: Duration,
+    /// Counts one that is still unanswered.
+    pub attempts: u64,
+    /// `None` while the first attempt hangs.
+    pub last: Option<Failure>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Trouble {
+    since: Option<Instant>,
+    /// Failures of the current task, which size the backoff window.
+    attempts: u64,
+    /// Failures since `since`.
+    failures: u64,
+    last: Option<(Failure, Instant)>,
+    warned: Option<Instant>,
+}
+
+impl Trouble {
+    /// Starts the clock, unless it is running.
+    pub fn begin(&mut self, now: Instant) {
+        self.since.get_or_insert(now);
+    }
+
+    pub fn since(&self) -> Option<Instant> {
+        self.since
+    }
+
+    pub fn retry_at(&self) -> Option<Instant> {
+        self.last.as_ref().map(|(_, at)| *at)
+    }
+
+    /// Returns the attempt's number and the wait before the next.
+    pub fn fail(
+        &mut self,
+        failure: &Failure,
+        backoff: Backoff,
+        now: Instant,
+        rng: &mut impl Rng,
+    ) -> (u64, Duration) {
+        self.begin(now);
+        self.attempts += 1;
+        self.failures += 1;
+        let wait = backoff.wait(self.attempts, failure.retry_after, rng);
+        self.last = Some((failure.clone(), now + wait));
+        (self.attempts, wait)
+    }
+
+    /// The record moves on to another task, but is no less unsettled: the clock runs on.
+    pub fn restart_attempts(&mut self) {
+        self.attempts = 0;
+        self.last = None;
+    }
+
+    /// Ends the hold-up. Returns its failures and length if the operator had been told of it.
+    pub fn clear(&mut self, now: Instant) -> Option<(u64, Duration)> {
+        let over = std::mem::take(self);
+        let told = over.failures > 0 || over.warned.is_some();
+        over.since.filter(|_| told).map(|since| (over.failures, now.duration_since(since)))
+    }
+
+    pub fn overdue(
+        &mut self,
+        task: Task,
+        at: Option<Position>,
+        warn_after: Duration,
+        now: Instant,
+    ) -> Option<Stall> {
+        let since = self.since?;
+        if now < self.warned.map_or(since + warn_after, |warned| warned + WARN_EVERY) {
+            return None;
+        }
+        self.warned = Some(now);
+        let unanswered = self.retry_at().is_none_or(|at| at <= now);
+        Some(Stall {
+            task,
+            at,
+            lasted: now.duration_since(since),
+            attempts: self.attempts + u64::from(unanswered),
+            last: self.last.as_ref().map(|(failure, _)| failure.clone()),
+        })
+    }
+}
