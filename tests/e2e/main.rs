@@ -4,4 +4,14 @@
 #[allow(dead_code, unused_imports)]
 mod support;
 
+mod choosing;
+mod commits;
+mod exit_at_end;
 mod harness;
+mod install;
+mod outages;
+mod rebalances;
+mod restarts;
+mod runit;
+mod starting;
+mod stopping;

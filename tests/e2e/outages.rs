@@ -1,0 +1,88 @@
+//! Kafka out of reach: the log says why, and the connector carries on when the cause is gone.
+
+use crate::support::{
+    BrokerSpec, Connector, KAFKA_4, Scene, numbers, shared, side_by_side, strict, unique,
+};
+
+#[track_caller]
+fn expect_recovery(scene: &Scene, connector: &mut Connector) {
+    scene.wait_committed(3);
+    connector.stop();
+    assert_eq!(scene.duraton.offsets(), [0, 1, 2]);
+}
+
+#[test]
+fn a_broker_that_is_down_at_the_start_or_later_is_named_and_waited_for() {
+    let broker = BrokerSpec::new(KAFKA_4).start();
+    let topic = broker.topic(1);
+    topic.produce(numbers(0..2));
+    let (early, late) = (Scene::on(topic.clone()), Scene::on(topic.clone()));
+    let mut running = early.connector().start();
+    early.wait_committed(2);
+
+    broker.kill();
+    let mut starting = late.connector().start();
+    starting.wait_log(&[broker.address(), "refused", "--brokers"]);
+    running.wait_log(&[broker.address(), "refused"]);
+
+    broker.restart();
+    topic.produce(["2"]);
+    expect_recovery(&late, &mut starting);
+    expect_recovery(&early, &mut running);
+}
+
+#[test]
+fn a_wrong_password_is_named_and_tried_until_it_is_right() {
+    let (scene, user) = (strict().scene(1), unique("user"));
+    scene.topic.produce(numbers(0..3));
+    let mut connector = strict().connector(&scene, &user, "not-yet-set").start();
+    connector.wait_log(&["authentication", "password"]);
+
+    strict().set_password(&user, "not-yet-set");
+    expect_recovery(&scene, &mut connector);
+}
+
+#[test]
+fn a_forbidden_topic_is_named_and_read_once_it_is_allowed() {
+    let scene = strict().scene(1);
+    scene.topic.produce(numbers(0..3));
+    strict().allow("somebody-else", &scene.topic);
+    let mut connector = strict().connector(&scene, "reader", "right").start();
+    connector.wait_log(&[&scene.topic.name, "ACL"]);
+    assert_eq!(connector.lines(&["not exist"]), [""; 0]);
+
+    strict().allow("reader", &scene.topic);
+    expect_recovery(&scene, &mut connector);
+}
+
+#[test]
+fn a_missing_topic_is_named_and_read_once_it_exists() {
+    side_by_side(["--topics", "--assign"], |flag| {
+        let scene = Scene::on(shared().missing_topic(&unique("missing")));
+        let launch = scene.bare_connector().args([flag, &scene.topic.name]);
+        let launch =
+            if flag == "--topics" { launch.args(["-G", &scene.group.name]) } else { launch };
+        let mut connector = launch.start();
+        connector.wait_log(&[&scene.topic.name, "not exist"]);
+
+        scene.topic.create(1, &[]);
+        scene.topic.produce(numbers(0..3));
+        scene.duraton.wait_accepted(3);
+        connector.stop();
+        assert_eq!(scene.duraton.offsets(), [0, 1, 2]);
+    });
+}
+
+#[test]
+fn a_missing_topic_does_not_hold_up_the_others() {
+    let scene = Scene::abc();
+    let missing = shared().missing_topic(&unique("missing"));
+    let launch = scene.connector().args(["-t", &missing.name, "--topic-refresh", "1s"]);
+    let connector = launch.short_session().start();
+    scene.wait_committed(3);
+    connector.wait_log(&[&missing.name, "not exist"]);
+
+    missing.create(1, &[]);
+    missing.produce(["1"]);
+    scene.group.wait_committed(&missing, 0, 1);
+}
