@@ -4,14 +4,25 @@
 #[allow(dead_code, unused_imports)]
 mod support;
 
+mod answers;
 mod choosing;
 mod commits;
 mod exit_at_end;
+mod fetching;
 mod harness;
 mod install;
+mod kafka3;
+mod logs;
+mod network;
 mod outages;
+mod poison;
 mod rebalances;
+mod request;
 mod restarts;
 mod runit;
+mod sdk;
+mod secrets;
+mod stalls;
 mod starting;
 mod stopping;
+mod values;

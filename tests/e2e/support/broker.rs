@@ -21,6 +21,22 @@ const KEEPER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/e2e/support/kee
 
 /// The Kafka 4 broker of all tests that do it no harm.
 pub fn shared() -> &'static Cluster {
+    shared_broker()
+}
+
+/// The file that holds the first records of a topic on the shared broker.
+pub fn first_segment(topic: &str, partition: i32) -> PathBuf {
+    shared_broker().dir.join(format!("data/{topic}-{partition}/{:020}.log", 0))
+}
+
+/// Runs one of the programs that come with Kafka, such as `AclCommand`.
+pub fn kafka_tool(class: &str, args: &[&str]) {
+    let class = format!("org.apache.kafka.tools.{class}");
+    let output = Command::new(SCRIPT).args(["tool", KAFKA_4, &class]).args(args).output().unwrap();
+    assert!(output.status.success(), "{class}: {output:?}");
+}
+
+fn shared_broker() -> &'static Broker {
     static BROKER: OnceLock<Option<Broker>> = OnceLock::new();
     // A failed start is remembered, or every test would wait for its own.
     BROKER

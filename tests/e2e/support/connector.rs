@@ -9,9 +9,10 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use crossbeam_channel::{Sender, bounded};
+use serde_json::Value;
 
-use super::PATIENCE;
 use super::wait::poll;
+use super::{PATIENCE, Topic};
 
 pub fn signal(pid: u32, signal: i32) {
     // SAFETY: no memory is involved.
@@ -85,6 +86,10 @@ impl Launch {
         self.args(["-X", "session.timeout.ms=3000", "-X", "heartbeat.interval.ms=300"])
     }
 
+    pub fn poison_to(self, topic: &Topic) -> Self {
+        self.args(["--on-poison", "commit-and-produce", "--poison-topic", &topic.name])
+    }
+
     /// Makes stdout and stderr a pipe that nobody reads any more.
     pub fn closed_output(self) -> Self {
         Self { closed_output: true, ..self }
@@ -145,6 +150,19 @@ impl Connector {
             words.iter().all(|word| mentions(&line.to_lowercase(), &word.to_lowercase()))
         };
         self.log().lines().filter(holds).map(String::from).collect()
+    }
+
+    /// The log under `--log-format json`.
+    pub fn json_log(&self) -> Vec<Value> {
+        let parse =
+            |line| serde_json::from_str(line).unwrap_or_else(|error| panic!("{error} in {line}"));
+        self.log().lines().map(parse).collect()
+    }
+
+    /// The entries of [`Self::json_log`] at one level.
+    pub fn json_log_at(&self, level: &str) -> Vec<Value> {
+        let at_level = |entry: &Value| entry["level"].as_str().unwrap().eq_ignore_ascii_case(level);
+        self.json_log().into_iter().filter(at_level).collect()
     }
 
     /// The first line that holds all of `words`.

@@ -1,5 +1,6 @@
 //! A stand-in for Duraton on loopback, which keeps each request and answers as the test tells it to.
 
+use std::collections::HashSet;
 use std::io::{self, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -80,6 +81,15 @@ impl Duraton {
                 if request.offset() == offset { answer.clone() } else { Answer::accept() }
             },
         );
+    }
+
+    /// Gives the script's answer to each record's first request, and accepts its later ones.
+    pub fn answer_first(&self, script: impl Fn(&Request) -> Answer + Send + Sync + 'static) {
+        let seen = Mutex::new(HashSet::new());
+        self.answer(move |request| {
+            let first = seen.lock().unwrap().insert(request.dedupe_id());
+            if first { script(request) } else { Answer::accept() }
+        });
     }
 
     pub fn accept_all(&self) {

@@ -16,7 +16,9 @@ mod tls;
 mod topic;
 mod wait;
 
-pub use broker::{Broker, BrokerSpec, KAFKA_3, KAFKA_4, free_port, shared};
+pub use broker::{
+    Broker, BrokerSpec, KAFKA_3, KAFKA_4, first_segment, free_port, kafka_tool, shared,
+};
 pub use cluster::{Cluster, Group, unique};
 pub use connector::{Connector, Launch, signal, spawn_tied};
 pub use duraton::Duraton;

@@ -40,6 +40,17 @@ impl Scene {
         Launch::new(self.topic.cluster.address(), &self.duraton.url())
     }
 
+    /// Shows that partition 0 is stuck at `offset`: that record is tried again and again, with all
+    /// before it committed and none after it sent.
+    #[track_caller]
+    pub fn expect_stall_at(&self, offset: i64) {
+        self.duraton.wait_matching(1, |request| request.offset() == offset);
+        self.wait_committed(offset);
+        self.duraton.wait_more(3);
+        assert_eq!(self.duraton.offsets().into_iter().max(), Some(offset));
+        assert_eq!(self.committed(), Some(offset));
+    }
+
     /// Of partition 0.
     #[track_caller]
     pub fn committed(&self) -> Option<i64> {
