@@ -68,6 +68,7 @@ pub fn reach_cluster(run: &mut Run) -> Result<(), Exit> {
 }
 
 fn ask(config: &Config, client: &Consumer, tell: &Sender<(Survey, Seeds)>, wanted: &Receiver<()>) {
+    client.connect();
     let (mut reported, mut last_problem) = (Survey::default(), String::new());
     for failures in 1.. {
         let problem = match Survey::take(config, client) {
