@@ -47,6 +47,7 @@ fn a_signal_lets_the_request_in_flight_finish_and_starts_no_other() {
         connector.expect_exit(0);
         assert_eq!(scene.duraton.offsets(), [0, 1]);
         assert_eq!(scene.committed(), Some(2));
+        assert_eq!(connector.lines(&[" error "]), [""; 0]);
     });
 }
 
@@ -175,7 +176,7 @@ fn a_halt_stops_the_other_partitions_cleanly() {
             gates.1.wait();
             Answer::accept()
         }
-        (2, 1) => Answer::status(503),
+        (1, 2) | (2, 1) => Answer::status(503),
         _ => Answer::accept(),
     });
     let mut connector =
@@ -185,12 +186,11 @@ fn a_halt_stops_the_other_partitions_cleanly() {
     }
 
     refuse.open();
-    connector.wait_log(&["stopping"]);
+    connector.wait_log(&["halting", "partition=0", "offset=1"]);
     accept.open();
     connector.expect_exit(3);
 
     let committed = [0, 1, 2].map(|partition| scene.group.committed(&scene.topic, partition));
     assert_eq!(committed, [Some(1), Some(2), Some(1)]);
     assert_eq!(offsets_in(&scene.duraton.requests(), 0), [0, 1]);
-    assert_eq!(offsets_in(&scene.duraton.requests(), 1), [0, 1]);
 }

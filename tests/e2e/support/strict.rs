@@ -22,6 +22,10 @@ pub fn strict() -> &'static Strict {
         );
         let broker = spec
             .property("listeners", &listeners)
+            .property(
+                "listener.security.protocol.map",
+                "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SASL_PLAINTEXT:SASL_PLAINTEXT",
+            )
             .property("sasl.enabled.mechanisms", "SCRAM-SHA-256")
             .property(
                 "listener.name.sasl_plaintext.scram-sha-256.sasl.jaas.config",
