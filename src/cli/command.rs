@@ -28,6 +28,7 @@ The manual has the delivery rules: man duraton-kafka";
 /// Values stay raw here. Were clap to judge them, it would stop at the first bad one, and echo it.
 pub(super) fn command() -> Command {
     let run = Command::new("run").about("Run the connector (the default)");
+    let demo = Command::new("demo").about("See it work, with no broker and no Duraton");
     let completions = Command::new("completions").about("Print completions for a shell").arg(
         Arg::new("shell").value_name("SHELL").required(true).value_parser(value_parser!(Shell)),
     );
@@ -39,6 +40,7 @@ pub(super) fn command() -> Command {
         .disable_help_subcommand(true)
         .max_term_width(100)
         .subcommand(with_settings(run))
+        .subcommand(demo)
         .subcommand(completions)
 }
 

@@ -2,6 +2,7 @@
 
 mod command;
 mod completions;
+mod demo;
 mod run;
 mod usage;
 
@@ -39,6 +40,7 @@ pub fn main() -> u8 {
             refuse(&format!("{name} takes none of the connector's options"), &arguments, typed)
         }
         Some(("completions", matches)) => completions::run(matches),
+        Some(("demo", _)) => demo::run(),
         _ => {
             add_connector_flags(&matches, &mut typed);
             run::run(&typed)

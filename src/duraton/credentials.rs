@@ -18,7 +18,6 @@ const MAX_KEY_BYTES: usize = 12 * 1024;
 const KEYS_REMEMBERED: usize = 64;
 
 pub(super) struct Credentials {
-    /// `None` also for a pipe, which can be read only once.
     file: Option<PathBuf>,
     state: Mutex<State>,
 }
@@ -63,7 +62,7 @@ impl Credentials {
             }
             Some(ApiKey::File(path)) => {
                 state.load(path).map_err(|why| about_file(path, &why))?;
-                file = path.is_file().then(|| path.clone());
+                file = Some(path.clone());
             }
         }
         if login.is_some() && destination.api_key.is_some() {

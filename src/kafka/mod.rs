@@ -6,6 +6,7 @@ mod chatter;
 mod consumer;
 mod error;
 mod feed;
+pub mod mock;
 mod native;
 mod poison;
 pub mod properties;
