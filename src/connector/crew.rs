@@ -153,9 +153,17 @@ impl Crew {
         self.members.values().any(|member| member.slot.with(|machine| test(machine)))
     }
 
-    pub fn warn_of_stalls(&self, now: Instant) {
-        for (partition, member) in &self.members {
-            if let Some(stall) = member.slot.with(|machine| machine.overdue(now)) {
+    /// Does for stalled partitions what their threads can't, being perhaps inside a request.
+    pub fn tend(&self, now: Instant) {
+        for (partition, Member { slot, .. }) in &self.members {
+            let stall = slot.with(|machine| {
+                // Under the machine's lock, or the pause could land after the thread's next restart.
+                if machine.take_shed(now) {
+                    slot.feed(Feed::shed);
+                }
+                machine.overdue(now)
+            });
+            if let Some(stall) = stall {
                 report::stall(partition, &stall);
             }
         }

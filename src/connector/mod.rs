@@ -5,7 +5,6 @@
 mod committer;
 mod coordinator;
 mod crew;
-mod finish;
 mod history;
 mod partition;
 mod report;

@@ -12,9 +12,9 @@ use super::slot::Slot;
 use crate::config::Config;
 use crate::duraton::Sender;
 use crate::event::Outcome;
-use crate::kafka::{Consumer, Feed, Fetched, Headers, KafkaError, PoisonTopic};
+use crate::kafka::{Consumer, Fetched, Headers, KafkaError, PoisonTopic};
 use crate::record::Record;
-use crate::rules::partition::Step;
+use crate::rules::partition::{Machine, Step};
 use crate::rules::verdict::{Refusal, Verdict};
 
 /// The queue rings only when it stops being empty, so a missed ring would otherwise be for ever.
@@ -56,7 +56,6 @@ impl Worker {
                     drop(hand.take());
                     hand = self.fetch();
                 }
-                (Step::Shed, _) => _ = self.slot.feed(Feed::shed),
                 (Step::Refetch(from), _) => {
                     // The topic may have been made anew while nothing was being fetched.
                     _ = self.shared.survey.try_send(());
@@ -71,15 +70,16 @@ impl Worker {
                 (Step::Log(why), Some(hand)) => self.set_aside(hand, &why),
                 (Step::Copy(why), Some(hand)) => self.copy(hand, &why),
                 (Step::Halt(why), Some(hand)) => {
-                    _ = self.shared.events.send(Event::Halted);
                     report::poison(&self.shared.config, &hand.record, &why);
+                    _ = self.shared.events.send(Event::Halted);
+                    self.slot.with(Machine::fence);
                 }
                 (Step::AwaitCommit, _) => {
                     self.shared.committer.hurry();
                     _ = self.woken.recv();
                 }
                 (Step::Wait(until), _) => _ = self.woken.recv_deadline(until),
-                (Step::Exit, _) => return,
+                (Step::Exit, _) => return self.shared.committer.hurry(),
                 (step, None) => unreachable!("{step:?} with no record in hand"),
             }
         }

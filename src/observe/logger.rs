@@ -29,7 +29,10 @@ impl Capped {
 impl Log for Capped {
     fn enabled(&self, metadata: &Metadata) -> bool {
         let capped = CAPPED.iter().any(|name| metadata.target().starts_with(name));
-        (!capped || metadata.level() <= Level::Warn) && self.0.enabled(metadata)
+        // The crate's own lines are about its inner workings: it logs an error for dropping a
+        // consumer that is already closed. What librdkafka has to say comes through `kafka`.
+        let muted = metadata.target().starts_with("rdkafka");
+        !muted && (!capped || metadata.level() <= Level::Warn) && self.0.enabled(metadata)
     }
 
     fn log(&self, record: &Record) {

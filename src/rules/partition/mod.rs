@@ -17,8 +17,10 @@ use crate::record::{Offset, Position};
 use trouble::Trouble;
 pub use trouble::{Stall, Task};
 
-/// How long a record may be stuck before the backlog fetched behind it is given back.
-const SHED_AFTER: Duration = Duration::from_secs(3);
+/// How long a record may be stuck before the backlog fetched behind it is given back. An endpoint
+/// that is merely slow gets longer, since what is given back is fetched again.
+const SHED_FAILING: Duration = Duration::from_secs(1);
+const SHED_HANGING: Duration = Duration::from_secs(5);
 
 /// How many poison records in a row suggest that the set-up is wrong, and not the records.
 pub const SUSPECT_RUN: u64 = 100;
@@ -47,8 +49,6 @@ pub enum Step {
     FindEnd,
     /// Take the next thing from the queue, or wait for one.
     Fetch,
-    /// Stop fetching, and free what is queued.
-    Shed,
     /// Discard what is queued and fetch from here, or from the beginning.
     Refetch(Option<Position>),
     /// Send the record in hand.
@@ -57,7 +57,7 @@ pub enum Step {
     Log(Refusal),
     /// Copy the record in hand to the poison topic.
     Copy(Refusal),
-    /// Stop the process at the record in hand.
+    /// Have the process stop at the record in hand, then [`Machine::fence`].
     Halt(Refusal),
     /// Hurry the committer, and wait for it.
     AwaitCommit,
@@ -146,16 +146,12 @@ impl Machine {
             (State::Over, _) => return Step::Exit,
             // Neither starts anything outside the process, so a stop lets them finish.
             (State::Refused(_, why), PoisonRule::Log) => return Step::Log(why.clone()),
-            (State::Refused(_, why), PoisonRule::Halt) => {
-                let halt = Step::Halt(why.clone());
-                self.state = State::Over;
-                return halt;
-            }
+            (State::Refused(_, why), PoisonRule::Halt) => return Step::Halt(why.clone()),
             _ if self.stopping => return Step::Exit,
             _ => {}
         }
-        if let Some(step) = self.back_off(now) {
-            return step;
+        if let Some(at) = self.trouble.retry_at().filter(|at| now < *at) {
+            return Step::Wait(at);
         }
         match &self.state {
             State::FindingEnd => Step::FindEnd,
@@ -175,18 +171,21 @@ impl Machine {
         }
     }
 
-    fn back_off(&mut self, now: Instant) -> Option<Step> {
-        let retry_at = self.trouble.retry_at()?;
-        let shed_at = match self.queue {
-            Queue::InStep => self.trouble.since().map(|since| since + SHED_AFTER),
-            Queue::Spoiled => Some(now),
-            Queue::Shed => None,
+    /// Whether to stop fetching now and free the queue. Each queued record pins the whole response
+    /// that it came in, so a queue behind a stall grows far past its nominal size.
+    pub fn take_shed(&mut self, now: Instant) -> bool {
+        let patience = if self.trouble.retry_at().is_some() { SHED_FAILING } else { SHED_HANGING };
+        let due = match (self.queue, &self.state) {
+            (Queue::Spoiled, _) => true,
+            (Queue::InStep, State::Sending(_) | State::Refused(..)) => {
+                self.trouble.since().is_some_and(|since| now >= since + patience)
+            }
+            _ => false,
         };
-        if shed_at.is_some_and(|at| at <= now) {
+        if due {
             self.queue = Queue::Shed;
-            return Some(Step::Shed);
         }
-        (now < retry_at).then(|| Step::Wait(shed_at.map_or(retry_at, |at| at.min(retry_at))))
+        due
     }
 
     fn commit_is_due(&self) -> bool {

@@ -44,6 +44,9 @@ fn run(seed: u64) {
         if turn == stop_at {
             machine.stop();
         }
+        if rng.random_bool(0.5) && machine.take_shed(now) {
+            queue = None;
+        }
         let step = machine.step(now);
         let fails = rng.random_bool(0.3);
         if matches!(step, Step::Send | Step::Copy(_) | Step::Fetch | Step::FindEnd) {
@@ -65,7 +68,6 @@ fn run(seed: u64) {
                 }
                 None => machine.caught_up(end, || Some(Position(0)), now),
             },
-            Step::Shed => queue = None,
             Step::Refetch(from) => queue = Some(log.partition_point(|o| *o < from.unwrap().0)),
             Step::Send => {
                 assert_eq!(Some(&hand), log.get(settled.len()), "seed {seed}: out of order");
@@ -86,7 +88,10 @@ fn run(seed: u64) {
                 settled.push(hand);
                 machine.set_aside(now);
             }
-            Step::Halt(_) => halted = true,
+            Step::Halt(_) => {
+                halted = true;
+                machine.fence();
+            }
             Step::Wait(until) => {
                 assert!(until > now && until <= now + MAX, "seed {seed}: a wait out of bounds");
                 now = until;

@@ -1,0 +1,103 @@
+//! For `exitAtEnd`: when this process has reached the end, or has waited too long to begin.
+//!
+//! Between the rounds of a rebalance a partition belongs to nobody. If every member left once its
+//! own share was done, they could all exit 0 with that partition unread.
+
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use log::info;
+
+use super::{Coordinator, Ending, Event};
+use crate::config::Source;
+use crate::connector::startup::PATIENCE;
+use crate::connector::{Exit, lock, report, spawn};
+use crate::kafka::{Consumer, KafkaError, Place, Positions};
+use crate::record::Partition;
+use crate::rules::partition::Machine;
+
+/// The wait between two looks at the other members' partitions.
+const LOOK_AGAIN: Duration = Duration::from_millis(300);
+
+impl Coordinator<'_> {
+    fn own_share_is_finished(&self) -> bool {
+        let settled = self.changes > 0 && self.owed.is_none() && self.ending.is_none();
+        settled
+            && self.run.survey.missing.is_empty()
+            && !self.crew.any(|machine| !machine.is_finished())
+    }
+
+    pub(super) fn watch_for_end(&mut self, now: Instant) -> Result<(), String> {
+        let unreached = !self.run.survey.missing.is_empty()
+            || (self.denied && self.changes == 0)
+            || self.crew.any(Machine::is_unreached);
+        if unreached && now >= self.run.started + PATIENCE {
+            return Err(report::gave_up());
+        }
+        if !self.own_share_is_finished() {
+            return Ok(());
+        }
+        let all = self.run.survey.partitions.iter();
+        let others: Vec<_> = all.filter(|partition| !self.crew.holds(partition)).cloned().collect();
+        match &self.run.config.source {
+            Source::Group { group, .. } if !others.is_empty() => {
+                if self.check_others_at.take_if(|at| *at <= now).is_some() {
+                    let (shared, ends, group) =
+                        (self.shared.clone(), self.ends.clone(), group.clone());
+                    let (changes, had_a_share) = (self.changes, self.crew.any(|_| true));
+                    spawn("finish", move || {
+                        let done = ends.seen_to(&shared.consumer, &group, &others, had_a_share);
+                        _ = shared
+                            .events
+                            .send(Event::OthersChecked { changes, done: done.unwrap_or(false) });
+                    })?;
+                }
+            }
+            _ => self.finish(),
+        }
+        Ok(())
+    }
+
+    fn finish(&mut self) {
+        self.end(Ending::Exit(Exit::Clean));
+        info!("reached the end");
+    }
+
+    pub(super) fn others_checked(&mut self, changes: u64, done: bool) {
+        self.check_others_at = Some(Instant::now() + LOOK_AGAIN);
+        if done && changes == self.changes && self.own_share_is_finished() {
+            self.finish();
+        }
+    }
+}
+
+/// The end of each partition, as it was when first asked for.
+#[derive(Clone, Default)]
+pub struct Ends(Arc<Mutex<Positions>>);
+
+impl Ends {
+    /// True if each of `others` is committed to its end, or is in another member's hands. A member
+    /// with no partitions waits for the commits: the one that holds them all may be dead.
+    fn seen_to(
+        &self,
+        client: &Consumer,
+        group: &str,
+        others: &[Partition],
+        had_a_share: bool,
+    ) -> Result<bool, KafkaError> {
+        let mut ends = lock(&self.0);
+        let new: Vec<_> =
+            others.iter().filter(|other| !ends.contains_key(other)).cloned().collect();
+        ends.append(&mut client.locate(&new, Place::End)?);
+
+        let mut next = client.locate(others, Place::Oldest)?;
+        next.append(&mut client.committed(others)?);
+        let unfinished: Vec<_> =
+            others.iter().filter(|other| next.get(other) < ends.get(other)).collect();
+        if unfinished.is_empty() || !had_a_share {
+            return Ok(unfinished.is_empty());
+        }
+        let held = client.held_by_others(group)?;
+        Ok(held.is_some_and(|held| unfinished.iter().all(|other| held.contains(other))))
+    }
+}

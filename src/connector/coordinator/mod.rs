@@ -1,0 +1,185 @@
+//! The coordinator: one loop that answers rebalances, signals and halts, for the life of one Kafka
+//! client. It never waits for anything but its own channels; other threads ask the cluster.
+
+mod finish;
+mod group;
+mod subscription;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::{Receiver, Sender, bounded, select};
+use log::{error, info};
+
+use super::committer::Committer;
+use super::crew::Crew;
+use super::partition::Shared;
+use super::starts::Found;
+use super::topics::{self, Survey};
+use super::{Exit, Run, report, spawn};
+use crate::kafka::{Consumer, GroupEvent};
+use crate::rules::release::Release;
+use finish::Ends;
+use group::Owed;
+
+/// How often the loop turns by itself: at rest, and while partitions are being given up.
+const TICK: Duration = Duration::from_millis(100);
+const BUSY_TICK: Duration = Duration::from_millis(4);
+
+pub enum Event {
+    Signal,
+    /// Time has passed, or the Kafka client has something to say.
+    Tick,
+    Halted,
+    Surveyed(Survey),
+    Found(Found),
+    /// Whether the partitions that were not ours after `changes` assignment changes are seen to.
+    OthersChecked {
+        changes: u64,
+        done: bool,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    Exit(Exit),
+    /// Go on with a new Kafka client.
+    Renew,
+}
+
+pub struct Coordinator<'a> {
+    run: &'a mut Run,
+    shared: Arc<Shared>,
+    crew: Crew,
+    news: VecDeque<GroupEvent>,
+    owed: Option<Owed>,
+    ending: Option<(Ending, Release)>,
+    subscribed: Vec<String>,
+    /// Assignments and revokes so far.
+    changes: u64,
+    denied: bool,
+    ends: Ends,
+    /// `None` while the other members' partitions are being checked.
+    check_others_at: Option<Instant>,
+}
+
+impl<'a> Coordinator<'a> {
+    pub fn run(run: &'a mut Run) -> Ending {
+        let ((wake, woken), (tell, events)) = (bounded(1), bounded(64));
+        match Self::new(run, wake, tell) {
+            Ok(coordinator) => coordinator.turn(&woken, &events),
+            Err(problem) => {
+                error!("{problem}");
+                Ending::Exit(Exit::Fatal)
+            }
+        }
+    }
+
+    fn new(run: &'a mut Run, wake: Sender<()>, events: Sender<Event>) -> Result<Self, String> {
+        let config = run.config.clone();
+        let consumer = Consumer::new(&config, run.survey.partitions.len(), wake)
+            .map_err(|error| report::no_client("consumer", &error))?;
+        let (consumer, (survey, asks)) = (Arc::new(consumer), bounded(1));
+        let committer = Committer::start(config.clone(), consumer.clone())?;
+        let watcher =
+            (config.clone(), consumer.clone(), run.survey.missing.is_empty(), events.clone());
+        spawn("topics", move || {
+            topics::watch(&watcher.0, &watcher.1, watcher.2, &asks, &watcher.3)
+        })?;
+        let shared = Arc::new(Shared {
+            config,
+            consumer,
+            poison: run.poison.clone(),
+            committer,
+            events,
+            survey,
+        });
+        Ok(Self {
+            run,
+            crew: Crew::new(shared.clone()),
+            shared,
+            news: VecDeque::new(),
+            owed: None,
+            ending: None,
+            subscribed: Vec::new(),
+            changes: 0,
+            denied: false,
+            ends: Ends::default(),
+            check_others_at: Some(Instant::now()),
+        })
+    }
+
+    fn turn(mut self, woken: &Receiver<()>, events: &Receiver<Event>) -> Ending {
+        let mut event = Event::Surveyed(self.run.survey.clone());
+        loop {
+            if let Err(problem) = self.handle(event).and_then(|()| self.advance(Instant::now())) {
+                self.end(Ending::Exit(Exit::Fatal));
+                error!("{problem}");
+            }
+            if let Some((ending, release)) = self.ending
+                && self.crew.advance(&self.crew.partitions(), release, Instant::now())
+                // A thread that halts at the last moment still decides the exit code.
+                && events.is_empty()
+            {
+                self.close(release);
+                return ending;
+            }
+            let busy = self.ending.is_some() || matches!(self.owed, Some(Owed::Unassign { .. }));
+            event = select! {
+                recv(self.run.stop.asked) -> _ => Event::Signal,
+                recv(events) -> event => event.unwrap_or(Event::Tick),
+                recv(woken) -> _ => Event::Tick,
+                default(if busy { BUSY_TICK } else { TICK }) => Event::Tick,
+            };
+        }
+    }
+
+    fn handle(&mut self, event: Event) -> Result<(), String> {
+        match event {
+            Event::Tick => {}
+            Event::Signal => {
+                self.end(Ending::Exit(Exit::Clean));
+                info!("stopping on a signal");
+            }
+            Event::Halted => self.end(Ending::Exit(Exit::Halted)),
+            Event::Surveyed(survey) => self.surveyed(survey)?,
+            Event::Found(found) => self.found(found)?,
+            Event::OthersChecked { changes, done } => self.others_checked(changes, done),
+        }
+        Ok(())
+    }
+
+    fn advance(&mut self, now: Instant) -> Result<(), String> {
+        self.serve_group(now)?;
+        self.crew.tend(now);
+        if self.run.config.exit_at_end && self.ending.is_none() {
+            self.watch_for_end(now)?;
+        }
+        Ok(())
+    }
+
+    /// Begins to stop, or gives a stop that has begun a graver ending.
+    fn end(&mut self, ending: Ending) {
+        let now = Release::begin(Instant::now(), self.run.config.shutdown_timeout);
+        let (current, _) = self.ending.get_or_insert((ending, now));
+        if matches!(current, Ending::Renew | Ending::Exit(Exit::Clean)) && ending != Ending::Renew {
+            *current = ending;
+        }
+        if let Ending::Exit(exit) = current {
+            self.run.stop.ending(*exit);
+        }
+        self.crew.stop(&self.crew.partitions());
+    }
+
+    fn close(mut self, release: Release) {
+        let unconfirmed = self.crew.let_go(&self.crew.partitions(), self.run);
+        report::unconfirmed(&unconfirmed);
+        // The group must have its answer before it will let us leave.
+        _ = self.answer_group(Instant::now());
+        let consumer = self.shared.consumer.clone();
+        consumer.close(release.leave_by());
+        drop(self);
+        consumer.discard();
+    }
+}

@@ -1,0 +1,61 @@
+//! What the coordinator does when topics come, go or are made anew.
+
+use std::collections::BTreeMap;
+
+use log::debug;
+
+use super::{Coordinator, Ending};
+use crate::config::Source;
+use crate::connector::topics::Survey;
+use crate::connector::{Run, report};
+use crate::kafka::{Positions, TopicId};
+
+impl Coordinator<'_> {
+    pub(super) fn surveyed(&mut self, survey: Survey) -> Result<(), String> {
+        survey.report_since(&self.run.survey);
+        self.run.survey = survey;
+        self.compare_ids(&self.run.survey.ids.clone());
+        if self.ending.is_some() {
+            return Ok(());
+        }
+        let Run { config, survey, history, seeds, .. } = &*self.run;
+        if let Source::Assign(_) = config.source {
+            let new = survey.partitions.iter().filter(|partition| !self.crew.holds(partition));
+            let starts: Vec<_> = new
+                .map(|new| (new.clone(), history.left_at(new).or(seeds.get(new).copied())))
+                .collect();
+            self.run.seeds.clear();
+            if !starts.is_empty() {
+                self.changes += 1;
+                self.take_on(&starts, &Positions::new())?;
+            }
+        } else if !survey.topics.keys().eq(&self.subscribed) {
+            self.subscribed = survey.topics.keys().cloned().collect();
+            let topics: Vec<&str> = self.subscribed.iter().map(String::as_str).collect();
+            debug!("subscribing to {topics:?}");
+            self.shared
+                .consumer
+                .subscribe(&topics)
+                .map_err(|error| format!("cannot subscribe: {}", error.explained()))?;
+        }
+        Ok(())
+    }
+
+    /// librdkafka carries its position and leader epoch over into a topic that was made anew, and so
+    /// can skip records or never find the leader. Its partitions go back to the beginning, and the
+    /// client is replaced.
+    pub(super) fn compare_ids(&mut self, ids: &BTreeMap<String, TopicId>) {
+        let replaced = self.run.history.replaced(ids);
+        self.crew.each(|partition, machine| {
+            if replaced.iter().any(|topic| **topic == *partition.topic) {
+                machine.log_replaced();
+            } else if ids.contains_key(&*partition.topic) {
+                machine.log_kept();
+            }
+        });
+        for topic in replaced {
+            self.end(Ending::Renew);
+            report::replaced(&topic);
+        }
+    }
+}
