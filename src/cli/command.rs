@@ -1,6 +1,6 @@
 //! Builds the argument parser and its help from the table of settings.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 
 use clap::builder::PossibleValuesParser;
 use clap::{Arg, ArgAction, ArgMatches, Command, ValueHint, value_parser};
@@ -27,6 +27,13 @@ The manual has the delivery rules: man duraton-kafka";
 
 /// Values stay raw here. Were clap to judge them, it would stop at the first bad one, and echo it.
 pub(super) fn command() -> Command {
+    command_with(settings::ALL.iter().map(|setting| argument(setting)).collect())
+}
+
+fn command_with(flags: Vec<Arg>) -> Command {
+    // The flags are not `global`, which would let those after a subcommand replace a list begun
+    // before it.
+    let with_settings = |command: Command| command.args(&flags).after_long_help(AFTER_LONG_HELP);
     let run = Command::new("run").about("Run the connector (the default)");
     let demo = Command::new("demo").about("See it work, with no broker and no Duraton");
     let completions = Command::new("completions").about("Print completions for a shell").arg(
@@ -44,18 +51,9 @@ pub(super) fn command() -> Command {
         .subcommand(completions)
 }
 
-/// The flags are not `global`, which would let those after a subcommand replace a list begun
-/// before it.
-fn with_settings(command: Command) -> Command {
-    command
-        .args(settings::ALL.iter().map(|setting| argument(setting)))
-        .after_help("These are the common options; --help has them all.")
-        .after_long_help(AFTER_LONG_HELP)
-}
-
 fn argument(setting: &Setting) -> Arg {
     let default = setting.default.map(|value| format!(" [default: {value}]")).unwrap_or_default();
-    let facts: Vec<_> = facts(setting).iter().map(|(k, v)| format!("[{k}: {v}]")).collect();
+    let facts: Vec<_> = setting.facts().iter().map(|(k, v)| format!("[{k}: {v}]")).collect();
     let arg = Arg::new(setting.flag)
         .long(setting.flag)
         .short(setting.short)
@@ -63,8 +61,10 @@ fn argument(setting: &Setting) -> Arg {
         .long_help(format!("{}. {}\n{}", setting.summary, setting.details, facts.join("\n")))
         .help_heading(setting.subject.title())
         .hide(setting.secrecy == Secrecy::NoFlag);
-    if !setting.takes_value() {
-        return arg.action(ArgAction::Count);
+    match setting.kind {
+        Kind::Switch => return arg.action(ArgAction::SetTrue).overrides_with(setting.flag),
+        Kind::Count => return arg.action(ArgAction::Count),
+        _ => {}
     }
     arg.action(ArgAction::Append)
         .value_name(setting.value_name)
@@ -73,46 +73,31 @@ fn argument(setting: &Setting) -> Arg {
         .allow_hyphen_values(setting.kind == Kind::Number || setting.secrecy == Secrecy::NoFlag)
 }
 
-/// What the help and the manual list under a setting's description.
-pub(super) fn facts(setting: &Setting) -> Vec<(&'static str, String)> {
-    let suffix = if setting.kind == Kind::Properties { "<KEY>" } else { "" };
-    let choices = (!setting.choices.is_empty()).then(|| ("values", setting.choices.join(", ")));
-    let default = setting.default.map(|value| ("default", value.to_owned()));
-    let variable = Some(("variable", setting.variable() + suffix));
-    [choices, default, variable].into_iter().flatten().collect()
-}
-
-/// Applies `change` to each setting's argument, here and in the subcommands.
-fn restyled(command: Command, change: fn(Arg, &Setting) -> Arg) -> Command {
-    command.mut_subcommands(|subcommand| restyled(subcommand, change)).mut_args(|arg| {
-        match settings::ALL.iter().find(|setting| arg.get_id() == setting.flag) {
-            Some(setting) => change(arg, setting),
-            None => arg,
-        }
-    })
-}
-
 /// For `-h`: the common options in one block, so that they fit a screen.
 pub(super) fn for_short_help() -> Command {
-    restyled(command(), |arg, setting| arg.help_heading(None).hide(!setting.common))
+    let flags = settings::ALL.iter().map(|s| argument(s).help_heading(None).hide(!s.common));
+    command_with(flags.collect()).disable_version_flag(true)
 }
 
-/// For completions, which offer a setting's choices.
+/// For completions, which offer a setting's choices, and would offer a hidden flag too.
 pub(super) fn for_completions() -> Command {
-    restyled(command(), |arg, setting| match setting.choices {
-        [] => arg,
-        choices => arg.value_parser(PossibleValuesParser::new(choices)),
-    })
+    let offered = settings::ALL.iter().filter(|setting| setting.secrecy != Secrecy::NoFlag);
+    let flags = offered.map(|setting| match setting.choices {
+        [] => argument(setting),
+        choices => argument(setting).value_parser(PossibleValuesParser::new(choices)),
+    });
+    command_with(flags.collect())
 }
 
 /// Adds the flags that were given at one level of the command line.
 pub(super) fn add_flags(matches: &ArgMatches, typed: &mut Typed) {
+    let on = OsStr::new("true");
     for setting in settings::ALL {
-        if setting.takes_value() {
-            let values = matches.get_raw(setting.flag).into_iter().flatten();
-            values.for_each(|value| typed.add_flag(setting, value));
-        } else {
-            (0..matches.get_count(setting.flag)).for_each(|_| typed.add_flag(setting, "true"));
-        }
+        let values = match setting.kind {
+            Kind::Switch => vec![on; matches.get_flag(setting.flag).into()],
+            Kind::Count => vec![on; matches.get_count(setting.flag).into()],
+            _ => matches.get_raw(setting.flag).into_iter().flatten().collect(),
+        };
+        values.into_iter().for_each(|value| typed.add_flag(setting, value));
     }
 }

@@ -10,5 +10,9 @@ pub(super) fn run(matches: &ArgMatches) -> u8 {
     // The generator panics when a write fails, so it never sees stdout.
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut for_completions(), NAME, &mut script);
-    super::print(&script)
+    // For bash it spells a hyphenated program's name in two ways, so nothing after a subcommand
+    // would complete.
+    let script =
+        String::from_utf8_lossy(&script).replace("duraton__subcmd__kafka", "duraton__kafka");
+    super::print(script.as_bytes())
 }

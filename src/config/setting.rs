@@ -115,6 +115,15 @@ impl Setting {
         !matches!(self.kind, Kind::Switch | Kind::Count)
     }
 
+    /// What the help and the manual list under a setting's description.
+    pub fn facts(&self) -> Vec<(&'static str, String)> {
+        let suffix = if self.kind == Kind::Properties { "<KEY>" } else { "" };
+        let choices = (!self.choices.is_empty()).then(|| ("values", self.choices.join(", ")));
+        let default = self.default.map(|value| ("default", value.to_owned()));
+        let variable = Some(("variable", self.variable() + suffix));
+        [choices, default, variable].into_iter().flatten().collect()
+    }
+
     /// Whether a message may repeat this value.
     pub fn may_show(&self, value: &str) -> bool {
         match self.secrecy {

@@ -97,8 +97,8 @@ settings! {
         default: Some("earliest"),
         subject: Subject::Kafka,
         common: true,
-        summary: "earliest, latest or a time",
-        details: "Where reading begins when the group has no commit. A time is in RFC 3339 form, \
+        summary: "Where to start reading",
+        details: "It applies when the group has no commit: earliest, latest, or an RFC 3339 time \
             such as 2026-01-31T09:00:00Z. With --assign it may also be an offset.",
     }
     EXIT_AT_END {
@@ -241,8 +241,8 @@ settings! {
         default: Some("commit-and-log"),
         subject: Subject::Poison,
         common: true,
-        summary: "For a refused record",
-        details: "With commit-and-log it gets one warning and is passed over. With \
+        summary: "The poison policy",
+        details: "With commit-and-log a poison record is logged and skipped. With \
             commit-and-produce it is first copied to --poison-topic. With halt it stays \
             uncommitted and the process exits with status 3.",
     }

@@ -1,0 +1,116 @@
+//! Keeps the generated parts of the man page in step with the settings, and writes them on request.
+
+use std::process::Command;
+use std::{env, fs};
+
+use duraton_kafka::config::{FORCED_CONSUMER, FORCED_PRODUCER, Secrecy, Setting, settings};
+
+use crate::process::run;
+
+const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/man/duraton-kafka.1");
+
+#[test]
+fn the_manual_is_current() {
+    let page = fs::read_to_string(PAGE).unwrap();
+    let parts = [("options", options()), ("properties", properties()), ("variables", variables())];
+    let fresh = parts.iter().fold(page.clone(), |page, (name, text)| with_part(&page, name, text));
+    if env::var_os("UPDATE_MANUAL").is_some() {
+        fs::write(PAGE, fresh).unwrap();
+    } else {
+        assert!(
+            page == fresh,
+            "{PAGE} is stale; run: UPDATE_MANUAL=1 cargo test --test cli is_current"
+        );
+    }
+}
+
+#[test]
+fn the_manual_draws_no_warning_from_mandoc() {
+    let output = Command::new("mandoc").args(["-Tlint", PAGE]).output();
+    let output = output.expect("this test needs mandoc; scripts/test installs it");
+    assert!(output.status.success() && output.stdout.is_empty(), "{output:?}");
+}
+
+#[test]
+fn the_manual_has_every_command() {
+    let page = fs::read_to_string(PAGE).unwrap();
+    let (_, commands) = page.split_once(".SH COMMANDS").unwrap();
+    let tags: Vec<_> = commands.split(".SH").next().unwrap().split(".TP\n").skip(1).collect();
+    let help = run(&mut crate::process::command("-h")).stdout;
+    let (_, listed) = help.split_once("Commands:\n").unwrap();
+    for name in listed.lines().map_while(|line| line.split_whitespace().next()) {
+        assert!(tags.iter().any(|tag| tag.lines().next().unwrap().contains(name)), "{name}");
+    }
+}
+
+fn with_part(page: &str, name: &str, text: &str) -> String {
+    let begin = page.find(&format!(".\\\" Begin generated {name}.")).unwrap();
+    let start = begin + page[begin..].find('\n').unwrap() + 1;
+    let end = page.find(&format!(".\\\" End generated {name}.")).unwrap();
+    format!("{}{text}{}", &page[..start], &page[end..])
+}
+
+fn options() -> String {
+    let mut roff = String::new();
+    for subject in settings::ALL.chunk_by(|a, b| a.subject == b.subject) {
+        roff += &format!(".SS {}\n", subject[0].subject.title());
+        for setting in subject.iter().filter(|setting| setting.secrecy != Secrecy::NoFlag) {
+            let short = setting.short.map(|c| bold(&format!("-{c}")) + ", ").unwrap_or_default();
+            let long = bold(&format!("--{}", setting.flag));
+            let value = format!(" \\fI{}\\fR", setting.value_name.to_lowercase());
+            let value = if setting.takes_value() { &value } else { "" };
+            roff += &format!(".TP\n{short}{long}{value}\n{}", description(setting));
+            for (name, fact) in setting.facts() {
+                roff += &format!(
+                    ".br\n{}{}: {}\n",
+                    name[..1].to_uppercase(),
+                    &name[1..],
+                    escape(&fact)
+                );
+            }
+        }
+    }
+    roff
+}
+
+fn variables() -> String {
+    let flagless = settings::ALL.iter().filter(|setting| setting.secrecy == Secrecy::NoFlag);
+    flagless.map(|s| format!(".TP\n{}\n{}", bold(&s.variable()), description(s))).collect()
+}
+
+fn properties() -> String {
+    let list = |(client, table): (&str, &[(&str, &str)])| {
+        let pairs: Vec<_> = table.iter().map(|(name, value)| format!("{name}={value}\n")).collect();
+        format!(".TP\n.B {client}\n{}", pairs.join(".br\n"))
+    };
+    [("Consumer", FORCED_CONSUMER), ("Producer", FORCED_PRODUCER)].map(list).concat()
+}
+
+fn description(setting: &Setting) -> String {
+    let styled = |word: &str| {
+        let bare = word.trim_end_matches([',', '.', ';']);
+        if bare.starts_with("--") || bare.starts_with("DURATON_") {
+            bold(bare) + &word[bare.len()..]
+        } else {
+            escape(word)
+        }
+    };
+    // roff wants short lines, and a new one for each sentence.
+    let mut lines: Vec<String> = Vec::new();
+    for word in format!("{}. {}", setting.summary, setting.details).split(' ').map(styled) {
+        match lines.last_mut().filter(|line| !line.ends_with('.') && line.len() + word.len() < 78) {
+            Some(line) => *line += &format!(" {word}"),
+            None => lines.push(word),
+        }
+    }
+    lines.join("\n") + "\n"
+}
+
+fn bold(text: &str) -> String {
+    format!("\\fB{}\\fR", escape(text))
+}
+
+/// A bare hyphen may be typeset as one that a shell would not take.
+fn escape(text: &str) -> String {
+    text.replace('\\', "\\e").replace('-', "\\-")
+}

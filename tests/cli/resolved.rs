@@ -1,0 +1,131 @@
+//! What accepted settings resolve to. No output of the binary shows all of it, so these tests call
+//! the binary's own parser.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use duraton_kafka::cli::config_from_arguments;
+use duraton_kafka::config::{ApiKey, Config, OnPoison, Secret, Source, Start, Subscription};
+use duraton_kafka::event::{Shape, Tombstones, ValueFormat};
+
+#[track_caller]
+pub fn config(line: &str) -> Config {
+    config_from_arguments(line.split_whitespace()).unwrap()
+}
+
+fn subscription(config: Config) -> Subscription {
+    let Source::Group { topics, .. } = config.source else { panic!("{config:#?}") };
+    topics
+}
+
+#[test]
+fn every_number_and_choice_reaches_its_own_field() {
+    let numbers = |c: &Config| {
+        let (backoff, timeout) = (c.backoff, c.destination.request_timeout);
+        [
+            c.topic_refresh,
+            backoff.min(),
+            backoff.max(),
+            timeout,
+            c.stall_warning,
+            c.commit_interval,
+            c.shutdown_timeout,
+        ]
+        .map(|duration: Duration| duration.as_millis())
+    };
+    let default = config("-G g -t t");
+    assert_eq!(numbers(&default), [30_000, 500, 30_000, 30_000, 30_000, 100, 5_000]);
+    assert_eq!((default.commit_records, default.shape.max_record_bytes), (1_000, 16 << 20));
+    assert_eq!((default.from, default.on_poison), (Start::Earliest, OnPoison::Log));
+    assert_eq!(
+        (default.shape.value_format, default.shape.tombstones),
+        (ValueFormat::Json, Tombstones::Deliver)
+    );
+    assert!(!default.exit_at_end && !default.log_payloads);
+
+    let set = config(
+        "-G g -t t --topic-refresh 1h30m --retry-min 1.5s --retry-max 1500ms --request-timeout 2m \
+         --stall-warning 3s --commit-interval 4ms --shutdown-timeout 6s --commit-records 1 -e -e \
+         --app a --event-name n --dedupe-prefix p: --value-format base64 --tombstones skip \
+         --max-record-bytes 2kB --on-poison halt --log-payloads --retry-statuses 409,422 \
+         --poison-statuses 404",
+    );
+    assert_eq!(numbers(&set), [5_400_000, 1_500, 1_500, 120_000, 3_000, 4, 6_000]);
+    assert_eq!((set.commit_records, set.on_poison), (1, OnPoison::Halt));
+    assert!(set.exit_at_end && set.log_payloads);
+    let statuses = set.destination.statuses;
+    assert_eq!((statuses.retry, statuses.poison), ([409, 422].into(), [404].into()));
+    let shape = Shape {
+        app: Some("a".into()),
+        event_name: Some("n".into()),
+        dedupe_prefix: "p:".into(),
+        value_format: ValueFormat::Base64,
+        tombstones: Tombstones::Skip,
+        max_record_bytes: 2_000,
+    };
+    assert_eq!(set.shape, shape);
+}
+
+#[test]
+fn lists_take_commas_spaces_and_flags_on_both_sides_of_run() {
+    let words = ["-t", "a, b,", "-b", "[::1]:1, SSL://h", "-G", "x", "run", "-t", "c", "-G", "g"];
+    let config = config_from_arguments(words).unwrap();
+    assert_eq!(config.cluster.brokers, ["[::1]:1", "SSL://h"]);
+    assert!(matches!(&config.source, Source::Group { group, .. } if group == "g"));
+    assert_eq!(Vec::from_iter(subscription(config).listed), ["a", "b", "c"]);
+}
+
+#[test]
+fn a_pattern_takes_whole_names_and_an_exclusion_frees_the_poison_topic() {
+    let config = config(
+        "-G g --topic-pattern a|orders.*|_.* --exclude-topics orders.dlq \
+         --on-poison commit-and-produce --poison-topic orders.dlq",
+    );
+    assert_eq!(config.on_poison, OnPoison::Produce { topic: "orders.dlq".into() });
+    let topics = subscription(config);
+    let names = ["a", "ab", "orders.eu", "my.orders", "orders.dlq", "_x", "__consumer_offsets"];
+    let taken: Vec<_> = names.into_iter().filter(|name| topics.matches(name)).collect();
+    assert_eq!(taken, ["a", "orders.eu", "_x"]);
+}
+
+#[test]
+fn assignments_add_up_and_a_whole_topic_wins() {
+    let config =
+        config("--assign a:2,0 --assign a:1 --assign b:1 --assign b --assign b:2 --from 7");
+    let Source::Assign(assigned) = config.source else { panic!() };
+    let expected = BTreeMap::from([("a".into(), [0, 1, 2].into()), ("b".into(), BTreeSet::new())]);
+    assert_eq!((assigned, config.from), (expected, Start::Offset(7)));
+}
+
+#[test]
+fn a_start_time_keeps_its_zone_and_its_milliseconds() {
+    assert_eq!(config("-G g -t t --from 1970-01-01T01:00:01.5+01:00").from, Start::Time(1_500));
+    assert_eq!(config("-G g -t t --from latest").from, Start::Latest);
+}
+
+#[test]
+fn a_url_ends_in_events_once_and_its_secrets_are_set_apart() {
+    for (typed, address, login, query) in [
+        ("http://h", "http://h/events", None, None),
+        ("HTTPS://h:1/", "https://h:1/events", None, None),
+        ("http://h/events", "http://h/events", None, None),
+        ("http://events", "http://events/events", None, None),
+        ("http://[::1]/api/events/", "http://[::1]/api/events", None, None),
+        ("http://h/myevents", "http://h/myevents/events", None, None),
+        ("http://u:p%2F@x@h?k=a/b", "http://h/events", Some("u:p/@x"), Some("k=a/b")),
+        ("http://token@h/?", "http://h/events", Some("token:"), None),
+    ] {
+        let url = config(&format!("-G g -t t --url {typed}")).destination.url;
+        let [l, q] = [&url.login, &url.query].map(|part| part.as_ref().map(Secret::expose));
+        assert_eq!((url.address.as_str(), l, q), (address, login, query));
+    }
+}
+
+#[test]
+fn a_key_file_may_end_in_a_line_break() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, "key\r\n").unwrap();
+    let words = ["-G", "g", "-t", "t", "--api-key-file", file.path().to_str().unwrap()];
+    let key = config_from_arguments(words).unwrap().destination.api_key;
+    assert!(matches!(key, Some(ApiKey::File(path)) if path == file.path()));
+}
