@@ -121,6 +121,7 @@ impl Thread {
             Err(error) => return Round::Failed(error),
         };
         for (slot, mark) in due.iter().filter(|(slot, _)| !refused.contains_key(&slot.partition)) {
+            debug!("committed {} at {}", slot.partition, mark.position);
             if slot.with(|machine| machine.confirm(*mark, Instant::now())) {
                 slot.wake();
             }

@@ -65,6 +65,9 @@ impl Worker {
                 }
                 (Step::Send, Some(hand)) => {
                     let verdict = self.http.send(&hand.body);
+                    if verdict == Verdict::Accepted {
+                        report::settled(&hand.record, "accepted");
+                    }
                     self.judge(verdict);
                 }
                 (Step::Log(why), Some(hand)) => self.set_aside(hand, &why),
@@ -125,6 +128,7 @@ impl Worker {
                 Vec::new()
             }
             Outcome::Skip => {
+                report::settled(&record, "skipped a tombstone");
                 self.slot.with(|machine| machine.skipped(Instant::now()));
                 self.shared.committer.wake();
                 return None;
@@ -140,9 +144,10 @@ impl Worker {
 
     fn copy(&self, hand: &InHand, why: &Refusal) {
         let topic = self.shared.poison.as_ref().expect("the copy rule comes with a poison topic");
+        let fail = |error: KafkaError| self.fail(error.about(&topic.name()));
         let ack = match topic.copy(&hand.record, &hand.headers, why) {
             Ok(ack) => ack,
-            Err(error) => return self.fail(error),
+            Err(error) => return fail(error),
         };
         // A stop lets the copy finish. Only the fence at its deadline ends this wait.
         while !self.slot.with(|machine| machine.is_over()) {
@@ -150,8 +155,8 @@ impl Worker {
                 recv(self.woken) -> _ => {}
                 recv(ack) -> ack => return match ack {
                     Ok(Ok(())) => self.set_aside(hand, why),
-                    Ok(Err(error)) => self.fail(error),
-                    Err(_) => self.fail(KafkaError::producer_replaced()),
+                    Ok(Err(error)) => fail(error),
+                    Err(_) => fail(KafkaError::producer_replaced()),
                 },
             }
         }

@@ -194,6 +194,10 @@ pub fn stall(partition: &Partition, stall: &Stall) {
     );
 }
 
+pub fn settled(record: &Record, how: &str) {
+    line(Level::Debug, &record.partition, Some(record.offset.at()), &[], how);
+}
+
 pub fn poison(config: &Config, record: &Record, why: &Refusal) {
     let (level, message) = match &config.on_poison {
         OnPoison::Log => (Level::Warn, "poison record, skipped".into()),

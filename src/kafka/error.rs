@@ -22,6 +22,11 @@ impl KafkaError {
         Self::new(Code::Fatal, "the producer failed before the broker answered")
     }
 
+    /// The same error, with what it is about in front.
+    pub fn about(&self, subject: &str) -> Self {
+        Self::new(self.code, format!("{subject}: {self}"))
+    }
+
     /// The group is changing, or has members of which this client is not one.
     pub fn is_membership(&self) -> bool {
         matches!(

@@ -1,5 +1,6 @@
 //! Writes exact copies of refused records to the poison topic.
 
+use std::borrow::Cow;
 use std::ffi::{CString, c_void};
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -30,6 +31,10 @@ impl PoisonTopic {
         let settings = settings::producer(config);
         let producer = Mutex::new(Arc::new(settings.create_with_context(Context)?));
         Ok(Self { name, settings, producer })
+    }
+
+    pub fn name(&self) -> Cow<'_, str> {
+        self.name.to_string_lossy()
     }
 
     /// An idempotent producer that has met a fatal error refuses every later write, so it is replaced.

@@ -1,5 +1,5 @@
 //! The properties that each client is made with: our defaults, then the user's, then those that the
-//! contract rests on.
+//! contract rests on. Names must be the canonical ones, or the user's would not replace ours.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -27,7 +27,7 @@ pub fn consumer(config: &Config, partitions: usize) -> ClientConfig {
     let share = (8 * MIB / partitions.max(1)).clamp(32 * KIB, MIB);
     let response = (8 * share).max(2 * MIB).max(number("message.max.bytes").unwrap_or(0));
     client
-        .set("max.partition.fetch.bytes", share.to_string())
+        .set("fetch.message.max.bytes", share.to_string())
         .set("fetch.max.bytes", response.to_string())
         .set("queued.max.messages.kbytes", (share / KIB).max(64).to_string())
         .set("queued.min.messages", (share / KIB).max(50).to_string())
@@ -60,7 +60,7 @@ pub fn consumer(config: &Config, partitions: usize) -> ClientConfig {
 pub fn producer(config: &Config) -> ClientConfig {
     let mut client = common(config);
     client
-        .set("linger.ms", "0")
+        .set("queue.buffering.max.ms", "0")
         // Short, so that a failure reaches our log and our backoff.
         .set("message.timeout.ms", "5000")
         .set("topic.metadata.propagation.max.ms", "1000")
