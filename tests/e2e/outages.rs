@@ -13,11 +13,15 @@ fn expect_recovery(scene: &Scene, connector: &mut Connector) {
 
 #[test]
 fn a_broker_that_is_down_at_the_start_or_later_is_named_and_waited_for() {
-    let broker = BrokerSpec::new(KAFKA_4).start();
+    // A killed broker can't register again until its old session with the controller has run out.
+    let broker = BrokerSpec::new(KAFKA_4)
+        .property("broker.session.timeout.ms", "3000")
+        .property("broker.heartbeat.interval.ms", "300")
+        .start();
     let topic = broker.topic(1);
     topic.produce(numbers(0..2));
     let (early, late) = (Scene::on(topic.clone()), Scene::on(topic.clone()));
-    let mut running = early.connector().start();
+    let mut running = early.connector().short_session().start();
     early.wait_committed(2);
 
     broker.kill();
