@@ -29,7 +29,7 @@ fn check(args: &[&str], cases: Vec<(Answer, Verdict)>) {
     let poison = shared().topic(1);
     let script = cases.clone();
     scene.duraton.answer_first(move |request| script[request.offset() as usize].0.clone());
-    let _connector = scene.connector().poison_to(&poison).args(args).run_to_end();
+    scene.connector().poison_to(&poison).args(args).run_to_end();
 
     let (sent, copies) = (scene.duraton.offsets(), poison.read(0));
     for (offset, (answer, expected)) in (0..).zip(&cases) {
@@ -163,7 +163,7 @@ fn a_413_that_comes_before_the_body_is_read_is_poison() {
     scene
         .duraton
         .answer_early(|head| (head.content_length() > 100_000).then(|| Answer::status(413)));
-    let _connector = scene.connector().poison_to(&poison).run_to_end();
+    scene.connector().poison_to(&poison).run_to_end();
 
     let [copy] = &poison.read(0)[..] else { panic!("not one copy") };
     assert!(copy.value == large.value);

@@ -16,7 +16,7 @@ fn kafka_3_delivers_and_a_record_with_no_timestamp_is_copied() {
     assert_eq!(scene.topic.read(0)[1].timestamp, None);
 
     scene.duraton.answer_offset(1, Answer::status(400));
-    let _connector = scene.connector().poison_to(&poison).run_to_end();
+    scene.connector().poison_to(&poison).run_to_end();
 
     let data: Vec<_> =
         scene.duraton.requests().iter().map(|request| request.json()["data"].take()).collect();

@@ -101,6 +101,8 @@ impl Proxy {
 /// To the connector, a name like any other. The C library reads it as 127.0.0.1, so neither a lookup
 /// nor a direct connection leaves this machine.
 const REMOTE: &str = "0x7f000001";
+/// TLS takes no such name. The kernel refuses TCP to a multicast address, so only a tunnel gets there.
+const BEHIND_PROXY: &str = "224.0.0.1";
 
 /// Delivers three records with `variables` set, and returns what the proxy was asked.
 fn through_proxy(scheme: &str, host: &str, variables: &[(&str, &str)]) -> String {
@@ -118,15 +120,15 @@ fn through_proxy(scheme: &str, host: &str, variables: &[(&str, &str)]) -> String
 
 #[test]
 fn each_scheme_takes_its_own_proxy_variable() {
-    for (scheme, variable, used) in [
-        ("https", "HTTPS_PROXY", true),
-        ("http", "http_proxy", true),
-        ("https", "ALL_PROXY", true),
-        ("http", "HTTPS_PROXY", false),
+    for (scheme, host, variable, used) in [
+        ("https", BEHIND_PROXY, "HTTPS_PROXY", true),
+        ("https", BEHIND_PROXY, "ALL_PROXY", true),
+        ("http", REMOTE, "http_proxy", true),
+        ("http", REMOTE, "HTTPS_PROXY", false),
     ] {
-        let asked = through_proxy(scheme, REMOTE, &[(variable, "http://PROXY")]);
+        let asked = through_proxy(scheme, host, &[(variable, "http://PROXY")]);
         assert_eq!(
-            asked.starts_with(&format!("CONNECT {REMOTE}:")),
+            asked.starts_with(&format!("CONNECT {host}:")),
             used,
             "{scheme}, {variable}: {asked}"
         );

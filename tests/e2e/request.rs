@@ -25,7 +25,7 @@ fn a_record_becomes_one_post_with_only_the_documented_fields() {
 #[test]
 fn settings_shape_the_event_and_stay_text() {
     let scene = Scene::with(["1"]);
-    let (name, app) = ("order \"paid\"\n", "shöp");
+    let (name, app) = ("order \"paid\" \\", "shöp");
     scene
         .connector()
         .args(["--event-name", name, "--dedupe-prefix", "eu\"/"])

@@ -21,7 +21,7 @@ fn check(args: &[&str], cases: &[(Record, Outcome)]) {
     let (scene, poison) =
         (Scene::on(shared().topic_with(1, &roomy)), shared().topic_with(1, &roomy));
     scene.topic.produce(cases.iter().map(|(record, _)| record.clone()));
-    let _connector = scene.connector().poison_to(&poison).args(args).run_to_end();
+    scene.connector().poison_to(&poison).args(args).run_to_end();
 
     let (requests, copies) = (scene.duraton.requests(), poison.read(0));
     let (mut requests, mut copies) = (requests.iter().peekable(), copies.iter().peekable());

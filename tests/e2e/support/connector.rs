@@ -122,7 +122,7 @@ impl Launch {
     }
 }
 
-/// Killed when dropped. If the test is failing by then, the command and both streams are printed.
+/// Killed when dropped. A failing test prints the command and both streams.
 pub struct Connector {
     shown: String,
     child: Child,
@@ -224,14 +224,8 @@ impl Connector {
 impl Drop for Connector {
     fn drop(&mut self) {
         self.kill();
-        if thread::panicking() {
-            eprintln!(
-                "--- {}\n--- stdout\n{}--- stderr\n{}",
-                self.shown,
-                self.stdout(),
-                self.log()
-            );
-        }
+        // The test runner shows this only for a test that fails, which may be long after the drop.
+        eprintln!("--- {}\n--- stdout\n{}--- stderr\n{}", self.shown, self.stdout(), self.log());
     }
 }
 
