@@ -61,7 +61,7 @@ fn a_name_that_does_not_resolve_is_a_stall() {
     check_stall(&scene, scene.connector().url(&url), "url");
 }
 
-/// Tunnels every CONNECT to one loopback port, whatever host was asked for.
+/// Passes every tunnel and plain request to one loopback port, whatever host was asked for.
 struct Proxy {
     address: String,
     heads: Arc<Mutex<Vec<String>>>,
@@ -76,24 +76,26 @@ impl Proxy {
         thread::spawn(move || {
             for client in listener.incoming().flatten() {
                 let heads = heads.clone();
-                thread::spawn(move || Self::tunnel(client, port, &heads));
+                thread::spawn(move || Self::relay(client, port, &heads));
             }
         });
         proxy
     }
 
-    fn tunnel(mut client: TcpStream, port: u16, heads: &Mutex<Vec<String>>) -> io::Result<()> {
-        let head = BufReader::new(&client)
-            .lines()
-            .map_while(Result::ok)
-            .take_while(|line| !line.is_empty());
-        let head = head.collect::<Vec<_>>().join("\n");
-        heads.lock().unwrap().push(head);
+    fn relay(mut client: TcpStream, port: u16, heads: &Mutex<Vec<String>>) -> io::Result<()> {
+        let mut requests = BufReader::new(client.try_clone()?);
+        let mut head = String::new();
+        while !head.ends_with("\r\n\r\n") && requests.read_line(&mut head)? > 0 {}
+        heads.lock().unwrap().push(head.clone());
         let mut server = TcpStream::connect(("127.0.0.1", port))?;
-        client.write_all(b"HTTP/1.1 200 Connection established\r\n\r\n")?;
-        let (mut answers, mut back) = (server.try_clone()?, client.try_clone()?);
-        thread::spawn(move || io::copy(&mut answers, &mut back));
-        io::copy(&mut client, &mut server)?;
+        if head.starts_with("CONNECT ") {
+            client.write_all(b"HTTP/1.1 200 Connection established\r\n\r\n")?;
+        } else {
+            server.write_all(head.as_bytes())?;
+        }
+        let mut answers = server.try_clone()?;
+        thread::spawn(move || io::copy(&mut answers, &mut client));
+        io::copy(&mut requests, &mut server)?;
         server.shutdown(Shutdown::Both)
     }
 }
@@ -120,20 +122,14 @@ fn through_proxy(scheme: &str, host: &str, variables: &[(&str, &str)]) -> String
 
 #[test]
 fn each_scheme_takes_its_own_proxy_variable() {
-    for (scheme, host, variable, used) in [
-        ("https", BEHIND_PROXY, "HTTPS_PROXY", true),
-        ("https", BEHIND_PROXY, "ALL_PROXY", true),
-        ("http", REMOTE, "http_proxy", true),
-        ("http", REMOTE, "HTTPS_PROXY", false),
-    ] {
-        let asked = through_proxy(scheme, host, &[(variable, "http://PROXY")]);
-        assert_eq!(
-            asked.starts_with(&format!("CONNECT {host}:")),
-            used,
-            "{scheme}, {variable}: {asked}"
-        );
+    for variable in ["HTTPS_PROXY", "ALL_PROXY"] {
+        let asked = through_proxy("https", BEHIND_PROXY, &[(variable, "http://PROXY")]);
+        assert!(asked.starts_with(&format!("CONNECT {BEHIND_PROXY}:")), "{variable}: {asked}");
         assert!(!asked.contains("key-1"), "{asked}");
     }
+    let asked = through_proxy("http", REMOTE, &[("http_proxy", "http://PROXY")]);
+    assert!(asked.starts_with(&format!("POST http://{REMOTE}:")), "{asked}");
+    assert_eq!(through_proxy("http", REMOTE, &[("HTTPS_PROXY", "http://PROXY")]), "");
 }
 
 #[test]
