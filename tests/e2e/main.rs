@@ -1,7 +1,5 @@
 //! The real binary against real Apache Kafka. One test binary, so that the tests share one broker.
 
-// A test kit is written whole: a helper may wait for its first caller.
-#[allow(dead_code, unused_imports)]
 mod support;
 
 mod answers;

@@ -26,7 +26,7 @@ pub fn shared() -> &'static Cluster {
 
 /// The file that holds the first records of a topic on the shared broker.
 pub fn first_segment(topic: &str, partition: i32) -> PathBuf {
-    shared_broker().dir.join(format!("data/{topic}-{partition}/{:020}.log", 0))
+    shared_broker().dir().join(format!("data/{topic}-{partition}/{:020}.log", 0))
 }
 
 /// Runs one of the programs that come with Kafka, such as `AclCommand`.

@@ -28,5 +28,5 @@ pub use record::Record;
 pub use scene::Scene;
 pub use strict::strict;
 pub use tls::Authority;
-pub use topic::{Topic, Writer};
+pub use topic::Topic;
 pub use wait::{Gate, PATIENCE, wait_for, wait_until};
