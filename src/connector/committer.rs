@@ -2,7 +2,8 @@
 //! an offset, so there is never more than one on its way.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded, select};
@@ -14,7 +15,8 @@ use crate::config::Config;
 use crate::kafka::{Consumer, KafkaError};
 use crate::record::Partition;
 
-/// A rebalance refuses commits only briefly, and a revoke may be waiting for this one.
+/// The least wait after a refusal. A rebalance refuses commits only briefly, and a revoke may be
+/// waiting for this one.
 const RETRY_SOON: Duration = Duration::from_millis(50);
 
 #[derive(Default)]
@@ -38,13 +40,22 @@ impl Committer {
     pub fn start(config: Arc<Config>, consumer: Arc<Consumer>) -> Result<Self, String> {
         let ((wake, woken), (hurry, hurried)) = (bounded(1), bounded(1));
         let books = Arc::new(Books::default());
-        let thread = Thread { config, consumer, books: books.clone(), failures: 0, warned: false };
+        let thread = Thread {
+            config,
+            consumer,
+            books: books.clone(),
+            failures: 0,
+            refused: false,
+            warned: false,
+        };
         spawn("committer", move || thread.run(&woken, &hurried))?;
         Ok(Self { books, wake, hurry })
     }
 
-    pub fn follow(&self, slot: &Arc<Slot>) {
-        lock(&self.books.slots).insert(slot.partition.clone(), slot.clone());
+    /// All at once, so that starting positions are committed together.
+    pub fn follow<'a>(&self, slots: impl Iterator<Item = &'a Arc<Slot>>) {
+        lock(&self.books.slots).extend(slots.map(|slot| (slot.partition.clone(), slot.clone())));
+        self.hurry();
     }
 
     pub fn forget(&self, partition: &Partition) {
@@ -61,9 +72,16 @@ impl Committer {
         _ = self.hurry.try_send(());
     }
 
-    /// Waits out the commit that is on its way, and holds back the next.
-    pub fn take_turn(&self) -> MutexGuard<'_, ()> {
-        lock(&self.books.turn)
+    /// Waits for the commit that is on its way. One from before a rebalance carries the old
+    /// generation, and librdkafka forgives its refusal only until the assignment is answered; after
+    /// that it declares every partition lost.
+    pub fn wait_out(&self) {
+        drop(lock(&self.books.turn));
+    }
+
+    /// Whether [`Committer::wait_out`] would return at once.
+    pub fn is_idle(&self) -> bool {
+        self.books.turn.try_lock().is_ok()
     }
 }
 
@@ -72,6 +90,7 @@ struct Thread {
     consumer: Arc<Consumer>,
     books: Arc<Books>,
     failures: u64,
+    refused: bool,
     warned: bool,
 }
 
@@ -93,7 +112,12 @@ impl Thread {
                 return;
             }
             while let Some(pause) = self.pause_after(self.commit()) {
-                if hurried.recv_timeout(pause) == Err(RecvTimeoutError::Disconnected) {
+                // However hard it is hurried, it does not hammer a broker that refuses.
+                let rest = if self.refused { RETRY_SOON } else { Duration::ZERO };
+                std::thread::sleep(rest);
+                if hurried.recv_timeout(pause.saturating_sub(rest))
+                    == Err(RecvTimeoutError::Disconnected)
+                {
                     return;
                 }
             }
@@ -116,22 +140,27 @@ impl Thread {
         drop(slots);
 
         // No timeout: a commit that we gave up on would still be pending, and could land after a newer one.
-        let refused = match commit.and_then(|commit| commit.wait(None)) {
-            Ok(refused) => refused,
-            Err(error) => return Round::Failed(error),
-        };
-        for (slot, mark) in due.iter().filter(|(slot, _)| !refused.contains_key(&slot.partition)) {
-            debug!("committed {} at {}", slot.partition, mark.position);
-            if slot.with(|machine| machine.confirm(*mark, Instant::now())) {
-                slot.wake();
+        let answer = commit.and_then(|commit| commit.wait(None));
+        for (slot, mark) in &due {
+            let refusal = answer.as_ref().map_or_else(Some, |refused| refused.get(&slot.partition));
+            slot.barred.store(refusal.is_some_and(KafkaError::is_lasting), Ordering::Relaxed);
+            if refusal.is_none() {
+                debug!("committed {} at {}", slot.partition, mark.position);
+                if slot.with(|machine| machine.confirm(*mark, Instant::now())) {
+                    slot.wake();
+                }
             }
         }
-        refused.into_values().next().map_or(Round::Confirmed, Round::Partly)
+        match answer {
+            Ok(refused) => refused.into_values().next().map_or(Round::Confirmed, Round::Partly),
+            Err(error) => Round::Failed(error),
+        }
     }
 
     /// `None` when there is nothing left to do.
     fn pause_after(&mut self, round: Round) -> Option<Duration> {
         let interval = self.config.commit_interval;
+        self.refused = matches!(round, Round::Partly(_) | Round::Failed(_));
         match round {
             Round::NothingToCommit => None,
             Round::Confirmed => {
@@ -143,12 +172,12 @@ impl Thread {
             }
             Round::Failed(error) if error.is_membership() => {
                 debug!("a commit met a rebalance: {error}");
-                Some(RETRY_SOON)
+                Some(Duration::ZERO)
             }
             // The other partitions are not made to wait for the one that is refused.
             Round::Partly(error) => {
                 self.warn_once(&error);
-                Some(interval.max(RETRY_SOON))
+                Some(interval)
             }
             Round::Failed(error) => {
                 self.warn_once(&error);

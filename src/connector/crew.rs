@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::thread::JoinHandle;
 use std::time::Instant;
 
@@ -77,13 +78,12 @@ impl Crew {
         consumer
             .assign(starts)
             .map_err(|error| format!("cannot take an assignment: {}", error.explained()))?;
+        committer.follow(workers.iter().map(|worker| &worker.slot));
         for worker in workers {
             let (slot, request) = (worker.slot.clone(), worker.http.abort_handle());
-            committer.follow(&slot);
             let thread = spawn(&slot.partition.to_string(), move || worker.run())?;
             self.members.insert(slot.partition.clone(), Member { slot, thread, request });
         }
-        committer.wake();
         Ok(())
     }
 
@@ -105,7 +105,9 @@ impl Crew {
         let running = self.among(partitions).any(|member| {
             !member.thread.is_finished() && !member.slot.with(|machine| machine.is_over())
         });
-        let unconfirmed = self.among(partitions).any(Member::is_unconfirmed);
+        let unconfirmed = self
+            .among(partitions)
+            .any(|member| member.is_unconfirmed() && !member.slot.barred.load(Ordering::Relaxed));
         if unconfirmed {
             self.shared.committer.hurry();
         }

@@ -1,6 +1,6 @@
 //! What this process remembers of topics and partitions that it has seen.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use crate::kafka::{Positions, TopicId};
 use crate::record::{Partition, Position};
@@ -8,6 +8,8 @@ use crate::record::{Partition, Position};
 #[derive(Default)]
 pub struct History {
     ids: BTreeMap<String, TopicId>,
+    /// Ids of deleted topics. A late answer or a lagging broker can still give one.
+    retired: BTreeSet<TopicId>,
     /// Where each partition was when this process last let go of it.
     left_at: Positions,
     /// The same, in logs that have since been replaced.
@@ -25,10 +27,15 @@ impl History {
 
     /// Returns the topics that have been deleted and made again since they were last seen.
     pub fn replaced(&mut self, ids: &BTreeMap<String, TopicId>) -> Vec<String> {
-        let changed = |(topic, id): (&String, &TopicId)| {
-            self.ids.insert(topic.clone(), *id).filter(|old| old != id).map(|_| topic.clone())
-        };
-        let replaced: Vec<String> = ids.iter().filter_map(changed).collect();
+        let mut replaced = Vec::new();
+        for (topic, id) in ids {
+            if !self.retired.contains(id)
+                && let Some(old) = self.ids.insert(topic.clone(), *id).filter(|old| old != id)
+            {
+                self.retired.insert(old);
+                replaced.push(topic.clone());
+            }
+        }
         let old = self.left_at.extract_if(.., |partition, _| {
             replaced.iter().any(|topic| **topic == *partition.topic)
         });
@@ -40,5 +47,22 @@ impl History {
     /// topic, but one that was being retried at the time lands on the new topic.
     pub fn is_stale(&mut self, partition: &Partition, commit: Position) -> bool {
         self.left_in_old_log.remove(partition) == Some(commit)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_topic_is_replaced_once_however_its_ids_arrive_and_only_our_old_commit_is_stale() {
+        let (mut history, partition) = (History::default(), Partition::new("t", 0));
+        history.left(&partition, Some(Position(5)));
+        let seen = [1, 1, 2, 1, 2]
+            .map(|id| history.replaced(&[("t".into(), TopicId(0, id))].into()).len());
+        assert_eq!(seen, [0, 0, 1, 0, 0]);
+        assert_eq!(history.left_at(&partition), None);
+        assert!(history.is_stale(&partition, Position(5)));
+        assert!(!history.is_stale(&partition, Position(5)), "the new log may reach 5 too");
     }
 }

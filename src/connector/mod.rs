@@ -61,6 +61,8 @@ struct Run {
     poison: Option<Arc<PoisonTopic>>,
     stop: Stop,
     started: Instant,
+    /// When a start with `exitAtEnd` must have reached its topics.
+    give_up_at: Option<Instant>,
     survey: Survey,
     seeds: Seeds,
     history: History,
@@ -107,6 +109,7 @@ fn prepare(config: Config, stop: Receiver<()>) -> Result<Run, String> {
         OnPoison::Log | OnPoison::Halt => None,
     };
     Ok(Run {
+        give_up_at: config.exit_at_end.then(|| started + startup::PATIENCE),
         config: Arc::new(config),
         http,
         poison,

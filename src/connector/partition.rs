@@ -12,12 +12,12 @@ use super::slot::Slot;
 use crate::config::Config;
 use crate::duraton::Sender;
 use crate::event::Outcome;
-use crate::kafka::{Consumer, Fetched, Headers, KafkaError, PoisonTopic};
+use crate::kafka::{Consumer, Feed, Fetched, Headers, KafkaError, PoisonTopic};
 use crate::record::Record;
 use crate::rules::partition::{Machine, Step};
 use crate::rules::verdict::{Refusal, Verdict};
 
-/// The queue rings only when it stops being empty, so a missed ring would otherwise be for ever.
+/// How long an idle partition trusts its queue to ring.
 const LOOK_AGAIN: Duration = Duration::from_secs(2);
 
 /// What every partition's thread needs.
@@ -101,7 +101,8 @@ impl Worker {
     fn fetch(&self) -> Option<InHand> {
         let oldest = || self.slot.feed(|feed| feed.oldest()).flatten();
         match self.slot.feed(|feed| feed.poll()).flatten() {
-            None => _ = self.woken.recv_timeout(LOOK_AGAIN),
+            None if self.woken.recv_timeout(LOOK_AGAIN).is_err() => _ = self.slot.feed(Feed::nudge),
+            None => {}
             Some(Fetched::Failed(error)) => self.fail(error),
             Some(Fetched::CaughtUp(position)) => {
                 self.slot.with(|machine| machine.caught_up(position, oldest, Instant::now()));

@@ -1,6 +1,7 @@
 //! What a partition's thread shares with the committer and the coordinator.
 
 use std::sync::Mutex;
+use std::sync::atomic::AtomicBool;
 
 use crossbeam_channel::Sender;
 
@@ -11,6 +12,8 @@ use crate::rules::partition::Machine;
 
 pub struct Slot {
     pub partition: Partition,
+    /// Its last commit was refused for a reason that waiting will not mend.
+    pub barred: AtomicBool,
     machine: Mutex<Machine>,
     /// The coordinator takes it away, so a thread that was left behind in DNS or a connect can't
     /// come back and take records from the partition's next thread.
@@ -20,7 +23,13 @@ pub struct Slot {
 
 impl Slot {
     pub fn new(partition: Partition, machine: Machine, feed: Feed, wake: Sender<()>) -> Self {
-        Self { partition, machine: Mutex::new(machine), feed: Mutex::new(Some(feed)), wake }
+        Self {
+            partition,
+            barred: AtomicBool::new(false),
+            machine: Mutex::new(machine),
+            feed: Mutex::new(Some(feed)),
+            wake,
+        }
     }
 
     /// Runs `change` under the lock, and logs what came of it once the lock is free.

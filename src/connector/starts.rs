@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use crossbeam_channel::{Receiver, RecvTimeoutError};
 use log::warn;
@@ -20,7 +21,6 @@ pub type Seeds = Positions;
 pub struct Found {
     pub partitions: Vec<Partition>,
     pub committed: Positions,
-    pub seeds: Seeds,
     pub ids: BTreeMap<String, TopicId>,
 }
 
@@ -32,7 +32,8 @@ pub fn seed(config: &Config, outsider: &Consumer, survey: &Survey) -> Result<See
     let seeds = resolve(config.from, outsider, &unread(topics, outsider, survey)?)?;
     match commit(outsider, &seeds) {
         Ok(()) => Ok(Seeds::new()),
-        // A group with live members takes commits only from them.
+        // A group with live members takes commits only from them. Each then commits the seeds of its
+        // own partitions: one that wrote the others' could pass a record that their owner is sending.
         Err(error) if error.is_membership() => Ok(seeds),
         Err(error) => Err(error),
     }
@@ -103,54 +104,25 @@ fn topics_of<'a>(partitions: impl IntoIterator<Item = &'a Partition>) -> BTreeSe
     partitions.into_iter().map(|partition| partition.topic.clone()).collect()
 }
 
-/// Finds the starts of newly assigned partitions, and keeps trying until `wanted` closes.
-pub fn look_up(
-    shared: &Shared,
-    partitions: Vec<Partition>,
-    mut seeds: Seeds,
-    wanted: &Receiver<()>,
-) {
+/// Finds the commits of newly assigned partitions, and keeps trying until `wanted` closes.
+pub fn look_up(shared: &Shared, partitions: Vec<Partition>, wanted: &Receiver<()>) {
+    shared.committer.wait_out();
     for failures in 1.. {
-        let error = match commits(shared, &partitions, &mut seeds) {
+        match shared.consumer.committed(&partitions) {
             Ok(committed) => {
-                let ids = topics::ids(
-                    &shared.consumer,
-                    topics_of(&partitions).iter().map(|topic| &**topic),
-                );
-                _ = shared.events.send(Event::Found(Found { partitions, committed, seeds, ids }));
+                let names = topics_of(&partitions);
+                let ids = topics::ids(&shared.consumer, names.iter().map(|topic| &**topic));
+                _ = shared.events.send(Event::Found(Found { partitions, committed, ids }));
                 return;
             }
-            Err(error) => error,
-        };
-        if failures == 1 {
-            warn!("cannot read the group's commits, and will retry: {}", error.explained());
+            Err(error) if failures == 1 => {
+                warn!("cannot read the group's commits, and will retry: {}", error.explained());
+            }
+            Err(_) => {}
         }
-        let wait = shared.config.backoff.wait(failures, None, &mut rand::rng());
-        if wanted.recv_timeout(wait) == Err(RecvTimeoutError::Disconnected) {
+        // Not the backoff: librdkafka holds every partition still until the assignment is answered.
+        if wanted.recv_timeout(Duration::from_millis(500)) == Err(RecvTimeoutError::Disconnected) {
             return;
         }
     }
-}
-
-fn commits(
-    shared: &Shared,
-    partitions: &[Partition],
-    seeds: &mut Seeds,
-) -> Result<Positions, KafkaError> {
-    // A commit from before the rebalance carries the old generation. librdkafka forgives its refusal
-    // only until the assignment is answered; after that it would declare every partition lost.
-    let turn = shared.committer.take_turn();
-    if !seeds.is_empty() {
-        let begun = topics_of(
-            shared.consumer.committed(&seeds.keys().cloned().collect::<Vec<_>>())?.keys(),
-        );
-        seeds.retain(|partition, _| !begun.contains(&partition.topic));
-        // One try only: the group can't move on while we hold the assignment. Our own partitions
-        // start at their seeds all the same, and the others at their beginning, which skips nothing.
-        if let Err(error) = commit(&shared.consumer, seeds) {
-            warn!("cannot commit the starting positions: {}", error.explained());
-        }
-    }
-    drop(turn);
-    shared.consumer.committed(partitions)
 }

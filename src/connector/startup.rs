@@ -35,7 +35,7 @@ pub fn reach_cluster(run: &mut Run) -> Result<(), Exit> {
     spawn("startup", move || ask(&config, &asker, &tell, &unwanted))
         .map_err(|problem| fail(Exit::Fatal, problem))?;
 
-    let give_up = if run.config.exit_at_end { at(run.started + PATIENCE) } else { never() };
+    let give_up = run.give_up_at.map_or_else(never, at);
     let result = loop {
         // Only for the client's log lines and errors.
         client.poll();

@@ -47,6 +47,12 @@ impl KafkaError {
         )
     }
 
+    /// Only a person can mend it.
+    pub fn is_lasting(&self) -> bool {
+        self.is_about_a_topic()
+            || matches!(self.code, Code::GroupAuthorizationFailed | Code::UnknownTopicId)
+    }
+
     pub fn remedy(&self) -> Option<&'static str> {
         Some(match self.code {
             Code::Resolve => {

@@ -149,6 +149,14 @@ impl Feed {
         self.resume()
     }
 
+    /// Resumes again, unless shed. librdkafka silently drops a resume that races one of its own
+    /// pauses in a rebalance; on a partition that is not paused this does nothing.
+    pub fn nudge(&mut self) {
+        if !self.paused {
+            _ = self.resume();
+        }
+    }
+
     fn resume(&mut self) -> Result<(), KafkaError> {
         self.consumer.client.resume(&self.only(None)?)?;
         self.paused = false;

@@ -26,8 +26,8 @@ pub enum Place {
 }
 
 /// Tells a topic from an earlier one of the same name.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct TopicId(i64, i64);
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct TopicId(pub i64, pub i64);
 
 pub type Positions = BTreeMap<Partition, Position>;
 

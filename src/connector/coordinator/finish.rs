@@ -10,7 +10,6 @@ use log::info;
 
 use super::{Coordinator, Ending, Event};
 use crate::config::Source;
-use crate::connector::startup::PATIENCE;
 use crate::connector::{Exit, lock, report, spawn};
 use crate::kafka::{Consumer, KafkaError, Place, Positions};
 use crate::record::Partition;
@@ -28,10 +27,12 @@ impl Coordinator<'_> {
     }
 
     pub(super) fn watch_for_end(&mut self, now: Instant) -> Result<(), String> {
-        let unreached = !self.run.survey.missing.is_empty()
-            || (self.denied && self.changes == 0)
-            || self.crew.any(Machine::is_unreached);
-        if unreached && now >= self.run.started + PATIENCE {
+        // Judged once: a failure later in the run is a stall like any other.
+        if self.run.give_up_at.take_if(|at| *at <= now).is_some()
+            && (!self.run.survey.missing.is_empty()
+                || (self.denied && self.changes == 0)
+                || self.crew.any(Machine::is_unreached))
+        {
             return Err(report::gave_up());
         }
         if !self.own_share_is_finished() {

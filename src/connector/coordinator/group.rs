@@ -1,12 +1,12 @@
 //! The coordinator's side of a rebalance. The group waits for each answer, and the loop goes on
 //! turning meanwhile.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Sender, bounded};
 use log::warn;
 
-use super::Coordinator;
+use super::{Coordinator, Ending};
 use crate::config::MAX_PARTITIONS;
 use crate::connector::starts::{self, Found};
 use crate::connector::{report, spawn};
@@ -14,9 +14,13 @@ use crate::kafka::{GroupEvent, Positions};
 use crate::record::{Partition, Position};
 use crate::rules::release::Release;
 
+/// While an assignment is unanswered, librdkafka fetches nothing, changes no subscription and does
+/// not notice an eviction. After this long a new client is the way out.
+const LOOKUP_PATIENCE: Duration = Duration::from_secs(15);
+
 /// The rebalance that the group is waiting for us to answer.
 pub(super) enum Owed {
-    Assign { partitions: Vec<Partition>, _lookup_wanted: Sender<()> },
+    Assign { partitions: Vec<Partition>, due: Instant, _lookup_wanted: Sender<()> },
     Unassign { partitions: Vec<Partition>, release: Release },
 }
 
@@ -38,12 +42,20 @@ impl Coordinator<'_> {
                 rebalance => self.news.push_back(rebalance),
             }
         }
-        self.answer_group(now)?;
+        if self.ending.is_none()
+            && matches!(self.owed, Some(Owed::Assign { due, .. }) if due <= now)
+        {
+            self.end(Ending::Renew);
+            warn!(
+                "the commits of a new assignment could not be read, so the group is joined afresh"
+            );
+        }
+        self.answer_group(now, false)?;
         while self.owed.is_none()
             && let Some(news) = self.news.pop_front()
         {
             self.rebalance(news, now)?;
-            self.answer_group(now)?;
+            self.answer_group(now, false)?;
         }
         Ok(())
     }
@@ -55,10 +67,13 @@ impl Coordinator<'_> {
                 let (wanted, unwanted) = bounded(0);
                 if self.ending.is_none() {
                     let (shared, asked) = (self.shared.clone(), partitions.clone());
-                    let seeds = std::mem::take(&mut self.run.seeds);
-                    spawn("starts", move || starts::look_up(&shared, asked, seeds, &unwanted))?;
+                    spawn("starts", move || starts::look_up(&shared, asked, &unwanted))?;
                 }
-                self.owed = Some(Owed::Assign { partitions, _lookup_wanted: wanted });
+                self.owed = Some(Owed::Assign {
+                    partitions,
+                    due: now + LOOKUP_PATIENCE,
+                    _lookup_wanted: wanted,
+                });
             }
             GroupEvent::Revoked(partitions) => {
                 self.crew.stop(&partitions);
@@ -75,10 +90,12 @@ impl Coordinator<'_> {
         Ok(())
     }
 
-    /// Gives the group the answer that it is owed, if that is ready.
-    pub(super) fn answer_group(&mut self, now: Instant) -> Result<(), String> {
+    /// Gives the group the answer that it is owed, if that is ready or the client is `closing`.
+    pub(super) fn answer_group(&mut self, now: Instant, closing: bool) -> Result<(), String> {
         let ready = self.owed.take_if(|owed| match owed {
-            Owed::Assign { .. } => self.ending.is_some(),
+            Owed::Assign { .. } => {
+                closing || (self.ending.is_some() && self.shared.committer.is_idle())
+            }
             Owed::Unassign { partitions, release } => self.crew.advance(partitions, *release, now),
         });
         match ready {
@@ -112,9 +129,10 @@ impl Coordinator<'_> {
         }
         self.owed = None;
         let start = |partition: Partition| {
+            let seed = self.run.seeds.remove(&partition);
             let start = match found.committed.get(&partition) {
                 Some(commit) if self.run.history.is_stale(&partition, *commit) => Some(Position(0)),
-                commit => commit.or(found.seeds.get(&partition)).copied(),
+                commit => commit.copied().or(seed),
             };
             (partition, start)
         };

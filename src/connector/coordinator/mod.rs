@@ -176,7 +176,7 @@ impl<'a> Coordinator<'a> {
         let unconfirmed = self.crew.let_go(&self.crew.partitions(), self.run);
         report::unconfirmed(&unconfirmed);
         // The group must have its answer before it will let us leave.
-        _ = self.answer_group(Instant::now());
+        _ = self.answer_group(Instant::now(), true);
         let consumer = self.shared.consumer.clone();
         consumer.close(release.leave_by());
         drop(self);

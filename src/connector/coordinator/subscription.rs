@@ -54,6 +54,7 @@ impl Coordinator<'_> {
             }
         });
         for topic in replaced {
+            self.run.seeds.retain(|partition, _| *partition.topic != topic);
             self.end(Ending::Renew);
             report::replaced(&topic);
         }

@@ -118,6 +118,8 @@ pub struct Machine {
     ledger: Ledger,
     trouble: Trouble,
     stopping: bool,
+    /// The log seemed to go back, and is being asked again.
+    doubting: bool,
     end: Option<Position>,
     /// The first offset and the length of the current run of poison records.
     poison_run: Option<(Offset, u64)>,
@@ -134,6 +136,7 @@ impl Machine {
             ledger,
             trouble: Trouble::default(),
             stopping: false,
+            doubting: false,
             end: None,
             poison_run: None,
             totals: Totals::default(),
@@ -215,7 +218,7 @@ impl Machine {
         now: Instant,
     ) -> bool {
         self.caught_up(offset.at(), oldest, now);
-        let take = self.state == State::Fetching && !self.reached_end();
+        let take = self.state == State::Fetching && !self.doubting && !self.reached_end();
         if take {
             self.state = State::Sending(offset);
             self.trouble.begin(now);
@@ -231,7 +234,15 @@ impl Machine {
         oldest: impl FnOnce() -> Option<Position>,
         now: Instant,
     ) {
-        if self.state == State::Fetching {
+        if self.state != State::Fetching {
+            return;
+        }
+        // A rebalance can make librdkafka fetch again a record that it has just handed over. So a
+        // step back is believed only if a fetch from our own position leads to it again.
+        self.doubting = !self.doubting && self.ledger.position().is_some_and(|at| position < at);
+        if self.doubting {
+            self.queue = Queue::Spoiled;
+        } else {
             self.clear_trouble(now);
             self.notes.extend(self.ledger.arrive(position, oldest).map(Note::Jumped));
         }

@@ -131,12 +131,23 @@ fn a_gap_is_a_loss_only_below_the_start_of_the_log() {
         (5, 5, Some(removed(2, 5))),
         (7, 5, Some(removed(2, 5))),
         (5, 9, Some(removed(2, 5))),
-        (0, 0, Some(Jump::Back { from: p(2), to: p(0) })),
     ] {
         let mut machine = at(2, policy(PoisonRule::Log));
         machine.fetched(Offset(arrives), || Some(p(oldest)), Instant::now());
         assert_eq!(machine.take_notes().pop(), expected.map(Note::Jumped), "{arrives}, {oldest}");
         assert_eq!(machine.position(), Some(p(arrives)));
+    }
+}
+
+#[test]
+fn a_step_back_is_believed_only_when_a_second_fetch_shows_it() {
+    let back = Note::Jumped(Jump::Back { from: Position(2), to: Position(0) });
+    for (second, expected) in [(2, None), (0, Some(back))] {
+        let (now, mut machine) = (Instant::now(), at(2, policy(PoisonRule::Log)));
+        assert!(!machine.fetched(Offset(0), || None, now));
+        assert_eq!(machine.step(now), Step::Refetch(Some(Position(2))));
+        assert!(machine.fetched(Offset(second), || None, now));
+        assert_eq!(machine.take_notes().pop(), expected);
     }
 }
 
