@@ -29,9 +29,9 @@ impl Capped {
 impl Log for Capped {
     fn enabled(&self, metadata: &Metadata) -> bool {
         let capped = CAPPED.iter().any(|name| metadata.target().starts_with(name));
-        // The crate's own lines are about its inner workings: it logs an error for dropping a
-        // consumer that is already closed. What librdkafka has to say comes through `kafka`.
-        let muted = metadata.target().starts_with("rdkafka");
+        // The crate's one error is for dropping a consumer that is already closed. What librdkafka
+        // has to say comes through `kafka`.
+        let muted = metadata.target().starts_with("rdkafka") && metadata.level() == Level::Error;
         !muted && (!capped || metadata.level() <= Level::Warn) && self.0.enabled(metadata)
     }
 
