@@ -92,7 +92,7 @@ pub(super) fn for_completions() -> Command {
 /// Adds the flags that were given at one level of the command line.
 pub(super) fn add_flags(matches: &ArgMatches, typed: &mut Typed) {
     let on = OsStr::new("true");
-    for setting in settings::ALL {
+    for setting in settings::ALL.iter() {
         let values = match setting.kind {
             Kind::Switch => vec![on; matches.get_flag(setting.flag).into()],
             Kind::Count => vec![on; matches.get_count(setting.flag).into()],

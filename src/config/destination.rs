@@ -14,7 +14,7 @@ use super::settings::{
 };
 use super::typed::Layer;
 use super::values::{self, Parsed};
-use super::{ApiKey, Destination, EventsUrl, Secret};
+use super::{ApiKey, Destination, Secret, Url};
 use crate::rules::verdict::StatusRules;
 
 const LONGEST_KEY: usize = 12 * 1024;
@@ -27,7 +27,7 @@ pub(super) fn destination(reader: &mut Reader) -> Option<Destination> {
     Some(Destination { url: url?, api_key, request_timeout: request_timeout?, statuses })
 }
 
-fn events_url(text: &str) -> Parsed<EventsUrl> {
+fn events_url(text: &str) -> Parsed<Url> {
     let (scheme, rest) = text.trim().split_once("://").unwrap_or_default();
     let scheme = scheme.to_lowercase();
     if scheme != "http" && scheme != "https" {
@@ -52,7 +52,7 @@ fn events_url(text: &str) -> Parsed<EventsUrl> {
     let colon = if login.is_empty() || login.contains(':') { "" } else { ":" };
     let login = percent_decode_str(login).decode_utf8().map_err(|_| "write the login in UTF-8")?;
     let secret = |text: String| (!text.is_empty()).then(|| Secret::new(text));
-    Ok(EventsUrl {
+    Ok(Url {
         address: format!("{scheme}://{host}{base}/events"),
         query: secret(query.to_owned()),
         login: secret(format!("{login}{colon}")),

@@ -4,6 +4,7 @@ mod catalogue;
 mod destination;
 mod findings;
 mod guarded;
+mod live;
 mod logging;
 mod properties;
 mod reader;
@@ -18,6 +19,7 @@ mod values;
 
 pub use findings::{Findings, nearest};
 pub use guarded::{FORCED_CONSUMER, FORCED_PRODUCER};
+pub use live::{Live, read_file};
 pub use logging::Logging;
 pub use properties::PropertyCheck;
 pub use resolve::{Resolution, resolve};

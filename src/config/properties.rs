@@ -8,7 +8,7 @@ use super::guarded::{Ruling, rule};
 use super::reader::Reader;
 use super::settings::{BROKERS, PROPERTY};
 use super::typed::{Given, Origin};
-use super::{Cluster, Secret, values};
+use super::{Cluster, Live, values};
 
 /// Asks librdkafka whether a property takes a value. The reason may repeat the value.
 pub type PropertyCheck = fn(name: &str, value: &str) -> Result<(), String>;
@@ -20,6 +20,7 @@ struct Property<'a> {
     value: &'a str,
     only: Option<Client>,
     origin: &'a Origin,
+    live: Option<&'a Live>,
 }
 
 pub(super) fn cluster(reader: &mut Reader, check: PropertyCheck) -> Cluster {
@@ -34,7 +35,7 @@ pub(super) fn cluster(reader: &mut Reader, check: PropertyCheck) -> Cluster {
     // Weakest first. The sort is stable, so among equals the last one typed wins.
     properties.sort_by_key(|property| (property.origin.layer(), property.only.is_some()));
     let [consumer, producer] = Client::BOTH.map(|c| for_client(reader, c, &properties, check));
-    Cluster { brokers, consumer, producer }
+    Cluster { brokers, consumer, producer, oauth: None }
 }
 
 fn property(given: &Given) -> Result<Property<'_>, String> {
@@ -61,7 +62,7 @@ fn property(given: &Given) -> Result<Property<'_>, String> {
             client.name()
         )));
     }
-    Ok(Property { key, name, value, only, origin })
+    Ok(Property { key, name, value, only, origin, live: given.live.as_ref() })
 }
 
 fn unknown(name: &str) -> String {
@@ -86,21 +87,24 @@ fn for_client(
     client: Client,
     properties: &[Property],
     check: PropertyCheck,
-) -> BTreeMap<String, Secret> {
+) -> BTreeMap<String, Live> {
     let effective: BTreeMap<_, _> = properties
         .iter()
         .filter(|p| p.only.is_none_or(|only| only == client) && client.takes(p.name))
         .map(|property| (property.name, property))
         .collect();
     let mut accepted = BTreeMap::new();
-    for &Property { key, name, value, origin, .. } in effective.into_values() {
+    for &Property { key, name, value, origin, live, .. } in effective.into_values() {
         let hidden = catalogue::is_secret(name);
         let why = match rule(client, name, value) {
             Ruling::Redundant => continue,
             Ruling::Refused(why) => why,
             Ruling::Free => match check(name, value) {
                 Ok(()) => {
-                    accepted.insert(name.to_owned(), Secret::new(value));
+                    accepted.insert(
+                        name.to_owned(),
+                        live.cloned().unwrap_or_else(|| Live::fixed(value)),
+                    );
                     continue;
                 }
                 Err(why) if hidden && !value.is_empty() => {

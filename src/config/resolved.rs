@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use regex::Regex;
 
-use super::Secret;
+use super::{Live, Secret};
 use crate::event::Shape;
 use crate::rules::backoff::Backoff;
 use crate::rules::verdict::StatusRules;
@@ -37,8 +37,28 @@ pub struct Config {
 pub struct Cluster {
     pub brokers: Vec<String>,
     /// The user's librdkafka properties for each client, under their canonical names.
-    pub consumer: BTreeMap<String, Secret>,
-    pub producer: BTreeMap<String, Secret>,
+    pub consumer: BTreeMap<String, Live>,
+    pub producer: BTreeMap<String, Live>,
+    /// For OAUTHBEARER with client credentials. Its properties are in neither map.
+    pub oauth: Option<KafkaOAuth>,
+}
+
+#[derive(Clone, Debug)]
+pub struct KafkaOAuth {
+    pub client: OAuth,
+    /// SASL extensions, sent to the broker with each token.
+    pub extensions: Vec<(String, String)>,
+    /// Authorities to trust for the token server, besides the system's.
+    pub ca_file: Option<PathBuf>,
+}
+
+/// OAuth2 client credentials.
+#[derive(Clone, Debug)]
+pub struct OAuth {
+    pub token_url: Url,
+    pub client_id: String,
+    pub client_secret: Live,
+    pub scope: Option<String>,
 }
 
 /// Which partitions are read.
@@ -93,16 +113,17 @@ pub enum Start {
 /// How to reach Duraton, and how to read its answers.
 #[derive(Clone, Debug)]
 pub struct Destination {
-    pub url: EventsUrl,
+    /// Its path ends in `/events`.
+    pub url: Url,
     pub api_key: Option<ApiKey>,
     pub request_timeout: Duration,
     pub statuses: StatusRules,
 }
 
-/// The URL of `POST /events`, taken apart so that its secrets stay out of messages.
+/// A URL, taken apart so that its secrets stay out of messages.
 #[derive(Clone, Debug)]
-pub struct EventsUrl {
-    /// Scheme, host, port and the path that ends in `/events`. Safe to print.
+pub struct Url {
+    /// Scheme, host, port and path. Safe to print.
     pub address: String,
     /// What followed `?`, as typed.
     pub query: Option<Secret>,

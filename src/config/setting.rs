@@ -1,4 +1,4 @@
-//! What the definition of a setting holds. The definitions themselves are in `settings.rs`.
+//! What the definition of a setting holds. The definitions themselves are in `settings`.
 
 use std::fmt;
 

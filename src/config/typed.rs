@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fmt;
 
+use super::Live;
 use super::findings::nearest;
 use super::setting::{Kind, Setting, VARIABLE_PREFIX};
 use super::settings::{ALL, PROPERTY};
@@ -48,6 +49,9 @@ impl fmt::Display for Origin {
 pub(super) struct Given {
     pub text: OsString,
     pub origin: Origin,
+    /// Reads the value afresh, where some of it came from a file. For a Kafka property that is the
+    /// part after `KEY=`.
+    pub live: Option<Live>,
 }
 
 /// Everything that was typed, in every layer.
@@ -89,7 +93,7 @@ impl Typed {
     }
 
     fn add(&mut self, setting: &Setting, text: OsString, origin: Origin) {
-        self.given.entry(setting.flag).or_default().push(Given { text, origin });
+        self.given.entry(setting.flag).or_default().push(Given { text, origin, live: None });
     }
 
     /// Whether nothing at all was meant for this program. Variables shared with Duraton's SDK
@@ -111,7 +115,8 @@ impl Typed {
     pub(super) fn effective(&self, setting: &Setting) -> Vec<Given> {
         let all = self.all(setting);
         let Some(top) = all.iter().map(|given| given.origin.layer()).max() else {
-            let default = |text: &str| Given { text: text.into(), origin: Origin::Default };
+            let default =
+                |text: &str| Given { text: text.into(), origin: Origin::Default, live: None };
             return setting.default.map(default).into_iter().collect();
         };
         let winners = all.iter().filter(|given| given.origin.layer() == top).cloned();

@@ -7,7 +7,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::credentials::basic_token;
-use crate::config::{EventsUrl, Secret};
+use crate::config::{Secret, Url};
 
 const QUOTED_BYTES: usize = 600;
 /// How far past the cut the search looks, so that what straddles it is still recognised.
@@ -28,7 +28,7 @@ pub(super) struct Excerpts {
 }
 
 impl Excerpts {
-    pub(super) fn new(url: &EventsUrl, proxy_login: Option<&Secret>, log_payloads: bool) -> Self {
+    pub(super) fn new(url: &Url, proxy_login: Option<&Secret>, log_payloads: bool) -> Self {
         let mut secrets = Vec::new();
         for login in url.login.iter().chain(proxy_login) {
             // With no password, the user name is the token.
@@ -185,7 +185,7 @@ mod tests {
         br#"{"name":"orders","data":{"customerId":4711,"email":"ann@shop.test"},"dedupeId":"orders:0:1"}"#;
 
     fn quote(said: &str, log_payloads: bool) -> String {
-        let url = EventsUrl {
+        let url = Url {
             address: "http://d.test/events".into(),
             query: Some(Secret::new("v=1&sig=Zq%2F9+x&bareTOKEN")),
             login: Some(Secret::new("ann:p\"w&d")),

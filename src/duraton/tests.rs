@@ -10,7 +10,7 @@ use rustls::{ServerConfig, ServerConnection, StreamOwned};
 use ureq::tls::Certificate;
 
 use super::*;
-use crate::config::{ApiKey, EventsUrl, Secret};
+use crate::config::{ApiKey, Secret, Url};
 use crate::rules::verdict::{Failure, Verdict};
 
 const BODY: &[u8] = br#"{"name":"orders"}"#;
@@ -67,7 +67,7 @@ fn await_close(mut stream: TcpStream) {
 
 fn destination(base: &str) -> Destination {
     Destination {
-        url: EventsUrl { address: format!("{base}/events"), query: None, login: None },
+        url: Url { address: format!("{base}/events"), query: None, login: None },
         api_key: None,
         request_timeout: PATIENT,
         statuses: StatusRules::default(),

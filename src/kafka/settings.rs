@@ -17,7 +17,7 @@ const LONGEST: Duration = Duration::from_secs(3_600);
 
 /// For a consumer that may come to hold `partitions` partitions.
 pub fn consumer(config: &Config, partitions: usize) -> ClientConfig {
-    let user = &config.cluster.consumer;
+    let user = &read(&config.cluster.consumer);
     let number = |name| user.get(name).and_then(|value| value.expose().parse::<usize>().ok());
     let mut client = common(config);
 
@@ -66,7 +66,11 @@ pub fn producer(config: &Config) -> ClientConfig {
         .set("topic.metadata.propagation.max.ms", "1000")
         // The topic's own limit is the one that counts.
         .set("message.max.bytes", "1000000000");
-    finish(client, &config.cluster.producer, FORCED_PRODUCER)
+    finish(client, &read(&config.cluster.producer), FORCED_PRODUCER)
+}
+
+fn read(properties: &BTreeMap<String, crate::config::Live>) -> BTreeMap<String, Secret> {
+    properties.iter().filter_map(|(name, value)| Some((name.clone(), value.read().ok()?))).collect()
 }
 
 fn common(config: &Config) -> ClientConfig {

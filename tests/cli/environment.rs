@@ -11,7 +11,7 @@ const NOT_UTF8: &[u8] = b"a\xff";
 
 #[test]
 fn every_setting_has_a_variable_and_survives_bytes_that_are_not_utf8() {
-    for setting in settings::ALL {
+    for setting in settings::ALL.iter() {
         let key = if setting.kind == Kind::Properties { "CLIENT_ID" } else { "" };
         let variable = setting.variable() + key;
         let mut commands = vec![(command("run"), format!("from the variable {variable}"))];

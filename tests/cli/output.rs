@@ -33,7 +33,7 @@ fn short_help_fits_a_screen() {
 #[test]
 fn long_help_has_every_setting_under_its_subject() {
     let help = stdout("--help");
-    for setting in settings::ALL {
+    for setting in settings::ALL.iter() {
         assert!(help.contains(&setting.variable()), "{setting}");
         if setting.secrecy != Secrecy::NoFlag {
             let (_, section) =

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use duraton_kafka::config::{FORCED_CONSUMER, FORCED_PRODUCER, Secret};
+use duraton_kafka::config::{FORCED_CONSUMER, FORCED_PRODUCER, Live};
 
 use crate::process::{check_refusals, command, run};
 use crate::resolved::config;
@@ -64,8 +64,9 @@ fn a_wrong_name_or_value_is_refused_with_what_was_meant() {
 
 fn clients(flags: &str) -> [String; 2] {
     let cluster = config(&format!("-G g -t t {flags}")).cluster;
-    let pairs = |map: BTreeMap<String, Secret>| {
-        let pairs: Vec<_> = map.iter().map(|(k, v)| format!("{k}={}", v.expose())).collect();
+    let pairs = |map: BTreeMap<String, Live>| {
+        let pairs: Vec<_> =
+            map.iter().map(|(k, v)| format!("{k}={}", v.read().unwrap().expose())).collect();
         pairs.join(" ")
     };
     [cluster.consumer, cluster.producer].map(pairs)

@@ -1,0 +1,110 @@
+//! The settings for poison, retries, commits and stopping.
+
+use crate::config::{Kind, Setting, Subject};
+
+settings! {
+    ON_POISON {
+        flag: "on-poison",
+        key: Some("onPoison"),
+        value_name: "POLICY",
+        choices: &["commit-and-log", "commit-and-produce", "halt"],
+        default: Some("commit-and-log"),
+        subject: Subject::Poison,
+        common: true,
+        summary: "The poison policy",
+        details: "With commit-and-log a poison record is logged and skipped. With \
+            commit-and-produce it is first copied to --poison-topic. With halt it stays \
+            uncommitted and the process exits with status 3.",
+    }
+    POISON_TOPIC {
+        flag: "poison-topic",
+        key: Some("poisonTopic"),
+        value_name: "TOPIC",
+        subject: Subject::Poison,
+        summary: "Where commit-and-produce copies poison records",
+        details: "It must not be a topic that this connector reads. While it cannot be written \
+            to, the partition stalls.",
+    }
+    POISON_STATUSES {
+        flag: "poison-statuses",
+        key: Some("poison.statuses"),
+        kind: Kind::List,
+        value_name: "CODES",
+        subject: Subject::Poison,
+        summary: "4xx codes to treat as poison instead of retrying",
+        details: "With 401, 403 or 404 here, a wrong key or URL makes poison of every record.",
+    }
+    RETRY_MIN {
+        flag: "retry-min",
+        key: Some("retry.min"),
+        kind: Kind::Number,
+        value_name: "DURATION",
+        default: Some("500ms"),
+        subject: Subject::Retries,
+        summary: "The shortest wait after a failure",
+        details: "Each wait is drawn between this and a window that starts here and doubles with \
+            each failure. It paces requests, fetches, poison writes and reconnects alike.",
+    }
+    RETRY_MAX {
+        flag: "retry-max",
+        key: Some("retry.max"),
+        kind: Kind::Number,
+        value_name: "DURATION",
+        default: Some("30s"),
+        subject: Subject::Retries,
+        summary: "The longest wait after a failure",
+        details: "It caps Retry-After too. The number of attempts has no limit.",
+    }
+    RETRY_STATUSES {
+        flag: "retry-statuses",
+        key: Some("retry.statuses"),
+        kind: Kind::List,
+        value_name: "CODES",
+        subject: Subject::Retries,
+        summary: "4xx codes to retry instead of treating as poison",
+        details: "These are added to 401 to 405, 407, 408, 417, 421, 425, 426, 429 and 431. \
+            Every 3xx and 5xx is always retried.",
+    }
+    STALL_WARNING {
+        flag: "stall-warning",
+        key: Some("stallWarning"),
+        kind: Kind::Number,
+        value_name: "DURATION",
+        default: Some("30s"),
+        subject: Subject::Retries,
+        summary: "Warn when a record is unsettled for this long",
+        details: "The warning has the word stalled, and comes again once a minute.",
+    }
+    COMMIT_INTERVAL {
+        flag: "commit-interval",
+        key: Some("commit.interval"),
+        kind: Kind::Number,
+        value_name: "DURATION",
+        default: Some("100ms"),
+        subject: Subject::Commits,
+        summary: "The time between commits while records flow",
+        details: "After a quiet spell the first commit goes at once.",
+    }
+    COMMIT_RECORDS {
+        flag: "commit-records",
+        key: Some("commit.records"),
+        kind: Kind::Number,
+        value_name: "COUNT",
+        default: Some("1000"),
+        subject: Subject::Commits,
+        summary: "The most records that a partition runs ahead of its commit",
+        details: "This bounds the repeats after a crash. With 1, the broker confirms each commit \
+            before the next record is sent.",
+    }
+    SHUTDOWN_TIMEOUT {
+        flag: "shutdown-timeout",
+        key: Some("shutdownTimeout"),
+        kind: Kind::Number,
+        value_name: "DURATION",
+        default: Some("5s"),
+        subject: Subject::Commits,
+        summary: "How long a stop or a rebalance waits for a request in flight",
+        details: "After that the request is abandoned and its record stays uncommitted. A \
+            stopping process is gone within this time plus a second.",
+    }
+}
