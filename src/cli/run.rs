@@ -7,7 +7,7 @@ use crate::config::{Resolution, Typed, resolve};
 use crate::{kafka, observe};
 
 pub(super) fn run(typed: &Typed) -> u8 {
-    let Resolution { config, logging, findings } = resolve(typed, kafka::properties::check);
+    let Resolution { config, logging, findings, .. } = resolve(typed, kafka::properties::check);
     let format = log_format(logging.json);
     let Some(config) = config else {
         findings.warnings.iter().for_each(|text| observe::report(format, Level::Warn, text));

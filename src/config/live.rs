@@ -6,7 +6,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::Secret;
+use super::{Secret, read_text};
 
 /// The most that is read from a file of settings or secrets.
 pub const MAX_FILE_BYTES: usize = 1024 * 1024;
@@ -36,14 +36,9 @@ impl Live {
     /// A pipe, as from `<(command)`, can be read only once, so it gives a fixed value.
     pub fn file(path: PathBuf) -> Result<Self, String> {
         let regular = path.is_file();
-        let live = Self::new(move || {
-            let bytes = read_file(&path)?;
-            let text = str::from_utf8(&bytes)
-                .map_err(|_| format!("{} is not UTF-8 text", path.display()))?;
-            match text.trim_start_matches('\u{feff}').trim() {
-                "" => Err(format!("{} is empty", path.display())),
-                text => Ok(Secret::new(text)),
-            }
+        let live = Self::new(move || match read_text(&path)?.trim() {
+            "" => Err(format!("{} is empty", path.display())),
+            text => Ok(Secret::new(text)),
         });
         let first = live.read()?;
         Ok(if regular { live } else { Self(Source::Fixed(first)) })

@@ -2,21 +2,25 @@
 
 mod catalogue;
 mod destination;
+mod effective;
 mod findings;
 mod guarded;
 mod live;
 mod logging;
 mod properties;
 mod reader;
+mod reference;
 mod resolve;
 mod resolved;
 mod secret;
 mod setting;
 pub mod settings;
 mod source;
+mod text;
 mod typed;
 mod values;
 
+pub use effective::Effective;
 pub use findings::{Findings, nearest};
 pub use guarded::{FORCED_CONSUMER, FORCED_PRODUCER};
 pub use live::{Live, read_file};
@@ -26,4 +30,5 @@ pub use resolve::{Resolution, resolve};
 pub use resolved::*;
 pub use secret::Secret;
 pub use setting::{Kind, Secrecy, Setting, Subject};
+pub use text::{decode_text, java_properties, read_text};
 pub use typed::Typed;

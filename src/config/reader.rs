@@ -1,7 +1,11 @@
 //! Reads one setting at a time out of what was typed, and words the refusals.
 
+use std::path::Path;
+
+use super::Live;
 use super::findings::{Findings, nearest, quoted};
 use super::setting::{Kind, Setting};
+use super::settings::PROPERTY;
 use super::typed::{Given, Layer, Origin, Typed};
 use super::values::{self, Parsed};
 
@@ -10,12 +14,14 @@ use super::values::{self, Parsed};
 pub(super) struct Reader<'a> {
     pub typed: &'a Typed,
     pub findings: Findings,
+    /// What [`Reader::file_property`] has made.
+    pub file_properties: Vec<Given>,
 }
 
 impl<'a> Reader<'a> {
     pub fn new(typed: &'a Typed) -> Self {
         let findings = Findings { refusals: Vec::new(), warnings: typed.stray_warnings() };
-        Self { typed, findings }
+        Self { typed, findings, file_properties: Vec::new() }
     }
 
     pub fn refuse(&mut self, message: String) {
@@ -41,7 +47,10 @@ impl<'a> Reader<'a> {
         let effective = self.typed.effective(setting);
         let texts: Vec<_> = effective.iter().map(|given| given.text.to_string_lossy()).collect();
         match effective.first() {
-            Some(given) => statement(setting, "is", &texts.join(", "), &given.origin),
+            Some(given) => {
+                let shown = effective.iter().all(|given| given.may_show(setting));
+                statement(setting, "is", shown.then_some(&texts.join(", ")), &given.origin)
+            }
             None => format!("{setting} is not set"),
         }
     }
@@ -52,6 +61,9 @@ impl<'a> Reader<'a> {
     }
 
     fn text<'g>(&mut self, setting: &Setting, given: &'g Given) -> Option<&'g str> {
+        if self.typed.refused.contains(setting.flag) {
+            return None;
+        }
         let text = given.text.to_str();
         if text.is_none() {
             self.refuse_value(setting, "that is not valid UTF-8; retype it, or check the locale");
@@ -63,6 +75,30 @@ impl<'a> Reader<'a> {
         let given = self.typed.effective(setting).pop()?;
         let parsed = parse(self.text(setting, &given)?);
         parsed.map_err(|why| self.refuse_value(setting, &why)).ok()
+    }
+
+    /// A setting's value, which follows the files that it refers to.
+    #[allow(dead_code)]
+    pub fn live(&mut self, setting: &Setting) -> Option<Live> {
+        let given = self.typed.effective(setting).pop()?;
+        let text = self.text(setting, &given)?;
+        Some(given.live.clone().unwrap_or_else(|| Live::fixed(text)))
+    }
+
+    /// A Kafka property from a line of a properties file, with its references expanded.
+    #[allow(dead_code)]
+    pub fn file_property(
+        &mut self,
+        path: &Path,
+        line: usize,
+        key: &str,
+        value: &str,
+    ) -> Option<Given> {
+        let origin = Origin::PropertiesFile { path: path.to_owned(), line };
+        let mut given = Given::new(format!("{key}={value}"), origin);
+        given.expand(&PROPERTY, &self.typed.variables).map_err(|why| self.refuse(why)).ok()?;
+        self.file_properties.push(given.clone());
+        Some(given)
     }
 
     pub fn switch(&mut self, setting: &Setting) -> bool {
@@ -101,7 +137,7 @@ impl<'a> Reader<'a> {
                     Ok(value) => good.push(value),
                     Err(why) => {
                         // A comma in a password would otherwise expose the piece before it.
-                        let shown = if setting.may_show(text) { item } else { text };
+                        let shown = given.may_show(setting).then_some(item);
                         let subject = statement(setting, "has", shown, &given.origin);
                         self.refuse(format!("{subject}: {why}"));
                     }
@@ -112,8 +148,8 @@ impl<'a> Reader<'a> {
     }
 }
 
-fn statement(setting: &Setting, verb: &str, value: &str, origin: &Origin) -> String {
-    if setting.may_show(value) {
+fn statement(setting: &Setting, verb: &str, shown: Option<&str>, origin: &Origin) -> String {
+    if let Some(value) = shown {
         format!("{setting} {verb} {} {origin}", quoted(value))
     } else {
         format!("{setting} {verb} a hidden value {origin}")

@@ -1,5 +1,6 @@
 //! Turns what was typed into a [`Config`], or into every reason why it can't be one.
 
+use super::effective::{Effective, effective};
 use super::findings::Findings;
 use super::logging::{Logging, logging};
 use super::properties::{PropertyCheck, cluster};
@@ -14,14 +15,24 @@ pub struct Resolution {
     pub config: Option<Config>,
     pub logging: Logging,
     pub findings: Findings,
+    pub effective: Vec<Effective>,
 }
 
 pub fn resolve(typed: &Typed, check: PropertyCheck) -> Resolution {
-    let mut reader = Reader::new(typed);
+    let mut typed = typed.clone();
+    let refusals = typed.expand();
+    let mut reader = Reader::new(&typed);
+    reader.findings.refusals = refusals;
     let config = config(&mut reader, check);
     let logging = logging(&mut reader);
+    let effective = effective(&reader);
     let findings = reader.findings;
-    Resolution { config: config.filter(|_| findings.refusals.is_empty()), logging, findings }
+    Resolution {
+        config: config.filter(|_| findings.refusals.is_empty()),
+        logging,
+        findings,
+        effective,
+    }
 }
 
 fn config(reader: &mut Reader, check: PropertyCheck) -> Option<Config> {

@@ -16,6 +16,8 @@ pub struct Setting {
     pub shared_variable: Option<&'static str>,
     pub kind: Kind,
     pub value_name: &'static str,
+    /// Lets the config file give the items as a map, and joins each name to its value.
+    pub joiner: Option<&'static str>,
     /// The only values that it takes, when there are few.
     pub choices: &'static [&'static str],
     pub default: Option<&'static str>,
@@ -91,6 +93,7 @@ impl Setting {
         shared_variable: None,
         kind: Kind::Text,
         value_name: "",
+        joiner: None,
         choices: &[],
         default: None,
         subject: Subject::Kafka,

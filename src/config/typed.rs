@@ -1,18 +1,22 @@
 //! What the user typed: raw text and where it came from, before any of it is judged.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
 use std::fmt;
+use std::path::{Path, PathBuf};
 
 use super::Live;
 use super::findings::nearest;
-use super::setting::{Kind, Setting, VARIABLE_PREFIX};
+use super::reference::{self, Variables};
+use super::setting::{Kind, Secrecy, Setting, VARIABLE_PREFIX};
 use super::settings::{ALL, PROPERTY};
 
 /// Where a value came from. A later variant beats an earlier one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Layer {
     Default,
+    PropertiesFile,
+    ConfigFile,
     Environment,
     CommandLine,
 }
@@ -20,6 +24,15 @@ pub(super) enum Layer {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Origin {
     Default,
+    PropertiesFile {
+        path: PathBuf,
+        line: usize,
+    },
+    #[allow(dead_code)]
+    ConfigFile {
+        path: PathBuf,
+        line: usize,
+    },
     Variable(String),
     Flag,
 }
@@ -28,8 +41,21 @@ impl Origin {
     pub fn layer(&self) -> Layer {
         match self {
             Self::Default => Layer::Default,
+            Self::PropertiesFile { .. } => Layer::PropertiesFile,
+            Self::ConfigFile { .. } => Layer::ConfigFile,
             Self::Variable(_) => Layer::Environment,
             Self::Flag => Layer::CommandLine,
+        }
+    }
+
+    /// Where a relative path starts, for a value that was written in a file.
+    fn directory(&self) -> Option<&Path> {
+        match self {
+            Self::PropertiesFile { path, .. } | Self::ConfigFile { path, .. } => {
+                // A pipe has no directory of its own.
+                Some(path.parent().filter(|_| path.is_file()).unwrap_or(Path::new("")))
+            }
+            _ => None,
         }
     }
 }
@@ -38,13 +64,16 @@ impl fmt::Display for Origin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Default => f.write_str("by default"),
+            Self::PropertiesFile { path, line } | Self::ConfigFile { path, line } => {
+                write!(f, "from {} line {line}", path.display())
+            }
             Self::Variable(name) => write!(f, "from the variable {name}"),
             Self::Flag => f.write_str("from the command line"),
         }
     }
 }
 
-/// One use of a flag, or one variable. No `Debug`: the text may be a secret.
+/// One use of a flag, one variable, or one value in a file. No `Debug`: the text may be a secret.
 #[derive(Clone)]
 pub(super) struct Given {
     pub text: OsString,
@@ -52,12 +81,60 @@ pub(super) struct Given {
     /// Reads the value afresh, where some of it came from a file. For a Kafka property that is the
     /// part after `KEY=`.
     pub live: Option<Live>,
+    /// Whether some of the text came through a `${…}` reference, and so may be a secret.
+    pub referenced: bool,
+}
+
+impl Given {
+    pub fn new(text: impl Into<OsString>, origin: Origin) -> Self {
+        Self { text: text.into(), origin, live: None, referenced: false }
+    }
+
+    pub fn may_show(&self, setting: &Setting) -> bool {
+        setting.may_show(&self.text.to_string_lossy())
+            && (!self.referenced || setting.secrecy == Secrecy::Public)
+    }
+
+    /// Expands the references, and anchors a path from the config file. The error is a whole message.
+    pub fn expand(&mut self, setting: &Setting, variables: &Variables) -> Result<(), String> {
+        let directory = self.origin.directory();
+        // Outside a file, a `${` that starts no reference has been through a shell and is meant.
+        let wanted = |text: &&str| directory.is_some() || reference::has_reference(text);
+        let Some(text) = self.text.to_str().filter(wanted) else { return Ok(()) };
+        let directory = directory.unwrap_or(Path::new(""));
+        let (key, value) = match text.split_once('=') {
+            _ if setting.kind != Kind::Properties => (None, text),
+            Some((key, value)) => (Some(key), value),
+            None => return Ok(()),
+        };
+        let expanded = reference::expand(value, variables, directory).map_err(|why| {
+            let name = key.map_or_else(|| setting.to_string(), |key| format!("kafka.{key}"));
+            format!("{name} is set {}: {why}", self.origin)
+        })?;
+        // `probe` asks librdkafka to look for the system's certificates.
+        let is_location = |key: &str| key.ends_with(".location") && expanded.text != "probe";
+        let is_path = key.map_or(setting.kind == Kind::Path, is_location);
+        let mut text = OsString::from(key.map(|key| format!("{key}=")).unwrap_or_default());
+        if is_path && self.origin.layer() == Layer::ConfigFile && !expanded.text.is_empty() {
+            text.push(directory.join(&expanded.text));
+        } else {
+            text.push(&expanded.text);
+            self.live = expanded.live;
+        }
+        self.text = text;
+        self.referenced = expanded.referenced;
+        Ok(())
+    }
 }
 
 /// Everything that was typed, in every layer.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Typed {
     given: BTreeMap<&'static str, Vec<Given>>,
+    /// The whole environment, for references.
+    pub(super) variables: Variables,
+    /// The flags of settings whose value is already refused, and needs no second message.
+    pub(super) refused: BTreeSet<&'static str>,
     pub(super) rust_log: Option<OsString>,
     /// Variables that look like ours and name no setting.
     strays: Vec<String>,
@@ -69,7 +146,7 @@ impl Typed {
         let known: BTreeMap<_, _> = ALL.iter().map(|s| (s.variable(), *s)).collect();
         let properties = PROPERTY.variable();
         let sorted: BTreeMap<_, _> = variables.into_iter().collect();
-        let mut typed = Self::default();
+        let mut typed = Self { variables: sorted.clone(), ..Self::default() };
         for (name, text) in sorted.into_iter().filter(|(_, text)| !text.is_empty()) {
             let name = name.to_string_lossy().into_owned();
             if let Some(key) = name.strip_prefix(&properties) {
@@ -92,8 +169,29 @@ impl Typed {
         self.add(setting, text.into(), Origin::Flag);
     }
 
-    fn add(&mut self, setting: &Setting, text: OsString, origin: Origin) {
-        self.given.entry(setting.flag).or_default().push(Given { text, origin, live: None });
+    pub(super) fn add(&mut self, setting: &Setting, text: OsString, origin: Origin) {
+        self.given.entry(setting.flag).or_default().push(Given::new(text, origin));
+    }
+
+    /// Expands the references in every value that is not overridden, and returns the refusals.
+    pub(super) fn expand(&mut self) -> Vec<String> {
+        let mut refusals = Vec::new();
+        for setting in ALL.iter() {
+            let Some(givens) = self.given.get_mut(setting.flag) else { continue };
+            let top = givens.iter().map(|given| given.origin.layer()).max();
+            let merged = setting.kind == Kind::Properties;
+            givens.retain_mut(|given| {
+                if (merged || Some(given.origin.layer()) == top)
+                    && let Err(refusal) = given.expand(setting, &self.variables)
+                {
+                    refusals.push(refusal);
+                    self.refused.insert(setting.flag);
+                    return !merged;
+                }
+                true
+            });
+        }
+        refusals
     }
 
     /// Whether nothing at all was meant for this program. Variables shared with Duraton's SDK
@@ -115,8 +213,7 @@ impl Typed {
     pub(super) fn effective(&self, setting: &Setting) -> Vec<Given> {
         let all = self.all(setting);
         let Some(top) = all.iter().map(|given| given.origin.layer()).max() else {
-            let default =
-                |text: &str| Given { text: text.into(), origin: Origin::Default, live: None };
+            let default = |text: &str| Given::new(text, Origin::Default);
             return setting.default.map(default).into_iter().collect();
         };
         let winners = all.iter().filter(|given| given.origin.layer() == top).cloned();

@@ -1,0 +1,62 @@
+//! Reads text as editors and shells save it, and the Java properties format.
+
+use std::path::Path;
+
+use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
+use java_properties::{LineContent, PropertiesIter};
+
+use super::read_file;
+
+/// UTF-8 or UTF-16, with or without a byte order mark. Every line of the result ends in `\n` alone.
+/// The error reads on from a file's name.
+pub fn decode_text(bytes: &[u8]) -> Result<String, String> {
+    let (encoding, mark) = Encoding::for_bom(bytes).unwrap_or(match bytes {
+        [1..=255, 0, ..] => (UTF_16LE, 0),
+        [0, 1..=255, ..] => (UTF_16BE, 0),
+        _ => (UTF_8, 0),
+    });
+    let (text, malformed) = encoding.decode_without_bom_handling(&bytes[mark..]);
+    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
+    match text.find(|c| c == '\0' || (malformed && c == char::REPLACEMENT_CHARACTER)) {
+        None => Ok(text),
+        Some(at) => Err(format!(
+            "is not UTF-8 or UTF-16 text at line {}; save it as UTF-8",
+            text[..at].matches('\n').count() + 1
+        )),
+    }
+}
+
+/// A whole file through [`decode_text`]. The error names the file.
+pub fn read_text(path: &Path) -> Result<String, String> {
+    decode_text(&read_file(path)?).map_err(|why| format!("{} {why}", path.display()))
+}
+
+/// The line, key and value of each entry, in order. The error reads on from a file's name.
+pub fn java_properties(text: &str) -> Result<Vec<(usize, String, String)>, String> {
+    // The parser drops an entry whose last line ends in a backslash and the file with it.
+    let text = format!("{text}\n");
+    let lines: Vec<_> = text.lines().collect();
+    let mut entries = Vec::new();
+    for line in PropertiesIter::new_with_encoding(text.as_bytes(), UTF_8) {
+        match line {
+            Ok(line) => {
+                let number = line.line_number();
+                if let LineContent::KVPair(key, value) = line.consume_content() {
+                    entries.push((number, key, value));
+                }
+            }
+            Err(error) => {
+                let number = error.line_number().unwrap_or(1);
+                // Unlike Java, the parser reads escapes in comments too, such as `# C:\users`.
+                let line = lines.get(number.saturating_sub(1));
+                if !line.is_some_and(|line| line.trim_start().starts_with(['#', '!'])) {
+                    return Err(format!(
+                        "has a \\u escape that can't be read at line {number}; write the \
+                         character itself, and a backslash as \\\\"
+                    ));
+                }
+            }
+        }
+    }
+    Ok(entries)
+}
