@@ -28,6 +28,15 @@ pub(super) fn destination(reader: &mut Reader) -> Option<Destination> {
 }
 
 fn events_url(text: &str) -> Parsed<Url> {
+    let url = url(text)?;
+    let address = url.address.trim_end_matches('/');
+    // In `http://events` the word is the host.
+    let base = address.strip_suffix("/events").filter(|base| !base.ends_with(":/"));
+    Ok(Url { address: format!("{}/events", base.unwrap_or(address)), ..url })
+}
+
+/// Any http or https URL, with its path as typed.
+pub(super) fn url(text: &str) -> Parsed<Url> {
     let (scheme, rest) = text.trim().split_once("://").unwrap_or_default();
     let scheme = scheme.to_lowercase();
     if scheme != "http" && scheme != "https" {
@@ -46,14 +55,12 @@ fn events_url(text: &str) -> Parsed<Url> {
         return Err("percent-encode spaces and special characters in the path and the query".into());
     }
     let (path, query) = tail.split_once('?').unwrap_or((tail, ""));
-    let path = path.trim_end_matches('/');
-    let base = path.strip_suffix("/events").unwrap_or(path);
 
     let colon = if login.is_empty() || login.contains(':') { "" } else { ":" };
     let login = percent_decode_str(login).decode_utf8().map_err(|_| "write the login in UTF-8")?;
     let secret = |text: String| (!text.is_empty()).then(|| Secret::new(text));
     Ok(Url {
-        address: format!("{scheme}://{host}{base}/events"),
+        address: format!("{scheme}://{host}{path}"),
         query: secret(query.to_owned()),
         login: secret(format!("{login}{colon}")),
     })
@@ -73,20 +80,20 @@ fn api_key(reader: &mut Reader) -> Option<ApiKey> {
         let both = format!("{} and {}", reader.describe(&API_KEY), reader.describe(&API_KEY_FILE));
         reader.refuse(format!("{both}: only one key can be sent; unset the other"));
     }
-    let given = reader.one(&API_KEY, key).map(ApiKey::Given);
+    let given = reader.one(&API_KEY, header_text).map(ApiKey::Given);
     let Some(path) = reader.typed.effective(&API_KEY_FILE).pop() else { return given };
     key_file(path.text.into()).map_err(|why| reader.refuse_value(&API_KEY_FILE, &why)).ok()
 }
 
-fn key(text: &str) -> Parsed<Secret> {
+/// A key, a token or a header's value, trimmed.
+pub fn header_text(text: &str) -> Result<Secret, String> {
     let key = text.trim_start_matches('\u{feff}').trim();
     if key.is_empty() {
-        Err("the key is empty; put one there, or leave the setting out".into())
+        Err("it is empty; put a value there, or leave the setting out".into())
     } else if text.len() > LONGEST_KEY {
-        Err(format!("that is over {LONGEST_KEY} bytes; give the key alone"))
+        Err(format!("that is over {LONGEST_KEY} bytes; give the value alone"))
     } else if !key.bytes().all(|byte| byte == b' ' || byte.is_ascii_graphic()) {
-        Err("the key can't go in an HTTP header; give it alone, on one line of printable ASCII"
-            .into())
+        Err("it can't go in an HTTP header; give it alone, on one line of printable ASCII".into())
     } else {
         Ok(Secret::new(key))
     }
@@ -99,7 +106,7 @@ fn key_file(path: PathBuf) -> Parsed<ApiKey> {
         .map_err(|error| {
             format!("it can't be read: {error}; check the path and its permissions")
         })?;
-    let key = key(&String::from_utf8_lossy(&bytes))?;
+    let key = header_text(&String::from_utf8_lossy(&bytes))?;
     // A pipe, as from `<(command)`, can be read only once.
     Ok(if path.is_file() { ApiKey::File(path) } else { ApiKey::Given(key) })
 }

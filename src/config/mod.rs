@@ -1,6 +1,7 @@
 //! The settings: each defined once, gathered as [`Typed`] text, then resolved into a [`Config`].
 
 mod catalogue;
+mod certificates;
 mod destination;
 mod effective;
 mod findings;
@@ -20,6 +21,8 @@ mod text;
 mod typed;
 mod values;
 
+pub use certificates::{Identity, Pair, PemFile, TlsFiles, crypto_provider};
+pub use destination::header_text;
 pub use effective::Effective;
 pub use findings::{Findings, nearest};
 pub use guarded::{FORCED_CONSUMER, FORCED_PRODUCER};

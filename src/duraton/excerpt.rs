@@ -18,17 +18,16 @@ const SECRET_RUN: usize = 6;
 const PAYLOAD_RUN: usize = 16;
 /// Bounds the work that one refusal of a huge record costs.
 const PAYLOAD_SEARCHED: usize = 1024 * 1024;
-const URL_ESCAPED: &AsciiSet =
+pub(super) const URL_ESCAPED: &AsciiSet =
     &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
 pub(super) struct Excerpts {
     /// Those that never change: what the URL and the proxy's address hold.
     secrets: Vec<Secret>,
-    log_payloads: bool,
 }
 
 impl Excerpts {
-    pub(super) fn new(url: &Url, proxy_login: Option<&Secret>, log_payloads: bool) -> Self {
+    pub(super) fn new(url: &Url, proxy_login: Option<&Secret>) -> Self {
         let mut secrets = Vec::new();
         for login in url.login.iter().chain(proxy_login) {
             // With no password, the user name is the token.
@@ -41,17 +40,17 @@ impl Excerpts {
             let decoded = |text: &str| Secret::new(percent_decode_str(text).decode_utf8_lossy());
             secrets.extend([Secret::new(value), decoded(value), decoded(&value.replace('+', " "))]);
         }
-        Self { secrets, log_payloads }
+        Self { secrets }
     }
 
-    /// The start of `said`, fit for a log. `request` is the body that it answers.
-    pub(super) fn quote(&self, said: &[u8], keys: &[Secret], request: &[u8]) -> String {
+    /// The start of `said`, fit for a log. `request` is an event whose data is to be hidden.
+    pub(super) fn quote(&self, said: &[u8], keys: &[Secret], request: Option<&[u8]>) -> String {
         let text = String::from_utf8_lossy(&said[..said.len().min(QUOTED_BYTES + LOOK_AHEAD)]);
         if text.is_empty() {
             return String::new();
         }
         let mut page = Page { text: &text, hidden: vec![None; text.len()] };
-        if !self.log_payloads {
+        if let Some(request) = request {
             page.hide_payload(request);
         }
         for form in self.secrets.iter().chain(keys).flat_map(|secret| forms(secret.expose())) {
@@ -191,7 +190,7 @@ mod tests {
             login: Some(Secret::new("ann:p\"w&d")),
         };
         let keys = [Secret::new("dk_NEW_0123456789"), Secret::new("OLDKEY")];
-        Excerpts::new(&url, None, log_payloads).quote(said.as_bytes(), &keys, REQUEST)
+        Excerpts::new(&url, None).quote(said.as_bytes(), &keys, (!log_payloads).then_some(REQUEST))
     }
 
     #[test]

@@ -7,7 +7,7 @@ use ureq::Error;
 
 use super::proxy::TunnelRefused;
 use super::resolver::LookupFailed;
-use super::route::Route;
+use super::route::{Peer, Route};
 use crate::rules::verdict::Failure;
 
 pub(super) fn aborted() -> Failure {
@@ -35,13 +35,14 @@ pub(super) fn explain(error: &Error, route: &Route) -> Failure {
 }
 
 fn cause_and_remedy(error: &Error, route: &Route) -> (String, String) {
+    let Peer { name, url_setting, timeout_setting, .. } = route.peer;
     let host = route.resolver.name();
     let (peer, setting) = match &route.proxy {
         Some(proxy) => (format!("the proxy {host}"), proxy.variable),
-        None => (host.to_owned(), "duraton.url (--url)"),
+        None => (host.to_owned(), *url_setting),
     };
     if let Some(error) = source::<rustls::Error>(error) {
-        return tls(error);
+        return tls(error, route.peer);
     }
     if let Some(LookupFailed(why)) = source(error) {
         return (
@@ -51,10 +52,10 @@ fn cause_and_remedy(error: &Error, route: &Route) -> (String, String) {
     }
     if let Some(TunnelRefused(status)) = source(error) {
         return (
-            format!("{peer} refused a tunnel to Duraton with HTTP {status}"),
+            format!("{peer} refused a tunnel to {name} with HTTP {status}"),
             match status {
                 401 | 407 => format!("check the login in {setting}"),
-                _ => "check that the proxy may reach Duraton, or list the host in no_proxy".into(),
+                _ => format!("check that the proxy may reach {name}, or list the host in no_proxy"),
             },
         );
     }
@@ -62,9 +63,10 @@ fn cause_and_remedy(error: &Error, route: &Route) -> (String, String) {
     match error {
         Error::Timeout(_) => (
             format!("timed out: no answer from {peer} within {:?}", route.timeout),
-            format!(
-                "{reachable}; if Duraton is only slow, raise duraton.requestTimeout (--request-timeout)"
-            ),
+            match timeout_setting {
+                Some(timeout) => format!("{reachable}; if {name} is only slow, raise {timeout}"),
+                None => reachable,
+            },
         ),
         Error::Io(error) if error.kind() == ErrorKind::ConnectionRefused => (
             format!("connection refused by {peer}"),
@@ -87,32 +89,41 @@ fn cause_and_remedy(error: &Error, route: &Route) -> (String, String) {
     }
 }
 
-fn tls(error: &rustls::Error) -> (String, String) {
+fn tls(error: &rustls::Error, peer: &Peer) -> (String, String) {
     use CertificateError as Certificate;
     use rustls::Error::{InvalidCertificate, InvalidMessage};
+    let Peer { url_setting, ca_setting, .. } = peer;
     let remedy = match error {
         InvalidMessage(_) => {
             return (
                 "the server does not speak TLS on this port".into(),
-                "start duraton.url (--url) with http://, or give it the TLS port".into(),
+                format!("start {url_setting} with http://, or give it the TLS port"),
             );
         }
         InvalidCertificate(
             Certificate::NotValidForName | Certificate::NotValidForNameContext { .. },
-        ) => "use a host name in duraton.url (--url) that the certificate lists",
+        ) => format!("use a host name in {url_setting} that the certificate lists"),
         InvalidCertificate(
             Certificate::Expired
             | Certificate::ExpiredContext { .. }
             | Certificate::NotValidYet
             | Certificate::NotValidYetContext { .. },
-        ) => "renew the server's certificate, or correct this machine's clock",
-        InvalidCertificate(_) => {
-            "add the authority that signed the server's certificate to the system's store, or \
-             name its PEM file in SSL_CERT_FILE, and restart"
-        }
-        _ => "check that the server takes TLS 1.2 or 1.3 and needs no client certificate",
+        ) => "renew the server's certificate, or correct this machine's clock".into(),
+        InvalidCertificate(_) => format!(
+            "name the PEM file of the authority that signed the server's certificate in \
+             {ca_setting}, or add it to the system's store or SSL_CERT_FILE and restart"
+        ),
+        _ => match peer.identity_settings {
+            Some(settings) => format!(
+                "if the server wants a client certificate, give one that it trusts in {settings}; \
+                 and check that it takes TLS 1.2 or 1.3"
+            ),
+            None => {
+                "check that the server takes TLS 1.2 or 1.3 and needs no client certificate".into()
+            }
+        },
     };
-    (format!("TLS failed: {error}"), remedy.into())
+    (format!("TLS failed: {error}"), remedy)
 }
 
 /// The error that ureq has wrapped, if it is a `T`.

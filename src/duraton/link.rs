@@ -27,7 +27,8 @@ pub(super) enum Carries {
     /// Bytes for the next layer. To ureq this is never TLS, even where it runs over TLS to a
     /// proxy, or it would skip the handshake with Duraton.
     Bytes,
-    Tls,
+    /// Until the flag says that the certificates have changed.
+    Tls(Arc<AtomicBool>),
     /// Plain requests to a proxy, which needs this `http://host:port` before each path.
     RequestsFor(String),
 }
@@ -112,20 +113,22 @@ impl Transport for Link {
 
     fn is_open(&mut self) -> bool {
         !self.upload_cut.load(Ordering::Relaxed)
+            && !matches!(&self.carries, Carries::Tls(retired) if retired.load(Ordering::Relaxed))
             && self.opened.elapsed() < LIFETIME
             && self.inner.is_open()
     }
 
     fn is_tls(&self) -> bool {
-        matches!(self.carries, Carries::Tls)
+        matches!(self.carries, Carries::Tls(_))
     }
 }
 
 /// `output` with `origin` before its path, if it starts with a request line. No piece of a body
 /// can pass for one: in JSON these words stand only inside a string, and a line break never does.
 fn absolute_form(output: &[u8], origin: &str) -> Option<Vec<u8>> {
-    let target = output.strip_prefix(b"POST ")?;
+    let method = ["POST ", "GET "].into_iter().find(|word| output.starts_with(word.as_bytes()))?;
+    let target = &output[method.len()..];
     let path = target.split(|byte| *byte == b'\r').next()?.strip_suffix(b" HTTP/1.1")?;
     let ends_line = target.len() > path.len() + " HTTP/1.1".len();
-    ends_line.then(|| [b"POST ", origin.as_bytes(), target].concat())
+    ends_line.then(|| [method.as_bytes(), origin.as_bytes(), target].concat())
 }

@@ -4,37 +4,57 @@ mod credentials;
 mod excerpt;
 mod fault;
 mod link;
+mod network;
 mod proxy;
 mod resolver;
 mod route;
 mod sender;
+mod tls;
+mod token;
+mod watched;
 
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use ureq::http::Uri;
+use ureq::http::{Request, header};
 
-use crate::config::Destination;
-use crate::rules::verdict::StatusRules;
-use credentials::Credentials;
-use excerpt::Excerpts;
-use proxy::Proxy;
-use route::{Roots, Route};
+use crate::config::{Destination, TlsFiles, Url};
+use crate::rules::verdict::{Failure, StatusRules};
+use credentials::{Credentials, Held};
+use network::Network;
+use route::{Peer, Route};
 pub use sender::{Abort, Sender};
+pub use token::{Token, TokenClient};
 
 const USER_AGENT: &str = concat!(env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VERSION"));
 const SUSPENDED_WARNING_EVERY: Duration = Duration::from_secs(60);
+
+const DURATON: Peer = Peer {
+    name: "Duraton",
+    url_setting: "duraton.url (--url)",
+    ca_setting: "duraton.tls.caFile (--ca-file)",
+    timeout_setting: Some("duraton.requestTimeout (--request-timeout)"),
+    identity_settings: Some("duraton.tls.certFile (--cert-file) and its key"),
+};
+
+/// What a `GET` drew.
+#[derive(Clone, Debug)]
+pub struct Probe {
+    pub status: u16,
+    /// The start of the body, or a page's title, free of secrets. It may hold events' data.
+    pub excerpt: String,
+    pub is_json: bool,
+}
 
 /// What every partition shares: the credentials, the trusted roots and the DNS cache.
 #[derive(Clone)]
 pub struct Client(Arc<Shared>);
 
 struct Shared {
-    /// With its query, so not for printing.
-    url: Uri,
+    url: Url,
     route: Arc<Route>,
     credentials: Credentials,
-    excerpts: Excerpts,
+    log_payloads: bool,
     statuses: StatusRules,
     warned_of_suspension: Mutex<Option<Instant>>,
 }
@@ -42,35 +62,19 @@ struct Shared {
 impl Client {
     /// Makes no connection. An error is a mistake in the settings, and says how to mend it.
     pub fn new(destination: &Destination, log_payloads: bool) -> Result<Self, String> {
-        Self::with_environment(destination, log_payloads, route::system_roots, |name| {
-            std::env::var_os(name).map(|value| value.to_string_lossy().into_owned())
-        })
+        Self::over(Network::of_this_machine(&TlsFiles::default()), destination, log_payloads)
     }
 
-    fn with_environment(
+    fn over(
+        mut network: Network,
         destination: &Destination,
         log_payloads: bool,
-        roots: impl FnOnce() -> Result<Roots, String>,
-        variable: impl Fn(&str) -> Option<String>,
     ) -> Result<Self, String> {
-        let address = &destination.url.address;
-        let url = match &destination.url.query {
-            Some(query) => format!("{address}?{}", query.expose()),
-            None => address.clone(),
-        };
-        let url: Uri = url.parse().map_err(|error| {
-            format!(
-                "duraton.url (--url) is not a URL ({error}): percent-encode spaces and other \
-                 special characters in {address} and its query"
-            )
-        })?;
-        let proxy = Proxy::choose(&url, variable)?;
-        let proxy_login = proxy.as_ref().and_then(|proxy| proxy.login.as_ref());
         Ok(Self(Arc::new(Shared {
-            excerpts: Excerpts::new(&destination.url, proxy_login, log_payloads),
+            route: network.route(&destination.url, &DURATON, destination.request_timeout)?,
             credentials: Credentials::new(destination)?,
-            route: Arc::new(Route::new(&url, proxy, destination.request_timeout, roots)?),
-            url,
+            url: destination.url.clone(),
+            log_payloads,
             statuses: destination.statuses.clone(),
             warned_of_suspension: Mutex::new(None),
         })))
@@ -80,9 +84,34 @@ impl Client {
     pub fn sender(&self) -> Sender {
         Sender::new(Arc::clone(&self.0))
     }
+
+    /// Asks for a path under the base URL, such as `/healthz`, with all that a delivery carries.
+    pub fn get(&self, path_and_query: &str) -> Result<Probe, Failure> {
+        let Shared { url, route, credentials, .. } = &*self.0;
+        let base = url.address.strip_suffix("/events").unwrap_or(&url.address);
+        let mut request = Request::new(());
+        *request.uri_mut() =
+            route::uri(&format!("{base}{path_and_query}"), url.query.as_ref(), &DURATON)
+                .map_err(|cause| Failure { cause, ..Failure::default() })?;
+        if let Some(value) = Held::default().get(credentials, false) {
+            request.headers_mut().insert(header::AUTHORIZATION, value);
+        }
+        let reply = route.exchange(request)?;
+        let answer = reply.answer();
+        // A long answer is read only in part, so JSON that has begun well counts.
+        let is_json = match serde_json::from_slice::<serde::de::IgnoredAny>(answer.body) {
+            Ok(_) => true,
+            Err(error) => error.is_eof() && answer.body.len() as u64 == route::MAX_ANSWER_BYTES,
+        };
+        Ok(Probe { status: answer.status, excerpt: self.0.quote(answer.gist(), None), is_json })
+    }
 }
 
 impl Shared {
+    fn quote(&self, said: &[u8], event: Option<&[u8]>) -> String {
+        self.route.excerpts.quote(said, &self.credentials.keys(), event)
+    }
+
     /// A suspended project stores events and runs nothing, which no status shows.
     fn warn_if_suspended(&self, answer: &[u8]) {
         #[derive(serde::Deserialize)]

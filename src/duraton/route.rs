@@ -1,23 +1,28 @@
-//! How a connection to Duraton is made: TCP, then a proxy if there is one, then TLS.
+//! How a connection to a URL is made: TCP, then a proxy if there is one, then TLS.
 
 use std::fmt;
+use std::io::Read;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
-use ureq::config::Config;
-use ureq::http::{HeaderValue, Uri};
-use ureq::tls::{Certificate, RootCerts, TlsConfig};
-use ureq::unversioned::transport::{
-    ConnectionDetails, Connector, RustlsConnector, TcpConnector, Transport,
-};
-use ureq::{Agent, Error};
+use ureq::config::{Config, ConfigBuilder};
+use ureq::http::{HeaderValue, Request, Response, Uri, header, response};
+use ureq::typestate::AgentScope;
+use ureq::unversioned::transport::{ConnectionDetails, Connector, TcpConnector, Transport};
+use ureq::{Agent, AsSendBody, Body, Error};
 
+use super::excerpt::Excerpts;
 use super::link::{Carries, Link};
 use super::proxy::Proxy;
 use super::resolver::CachingResolver;
-use super::{USER_AGENT, credentials};
+use super::tls::Tls;
+use super::{USER_AGENT, credentials, fault};
+use crate::config::Secret;
+use crate::rules::answer::Answer;
+use crate::rules::verdict::Failure;
 
+pub(super) const MAX_ANSWER_BYTES: u64 = 64 * 1024;
 /// Each way, for each connection. One TLS record.
 const BUFFER_BYTES: usize = 16 * 1024;
 /// Under the 5 s of Node, Apache and uvicorn. A request that crosses the server's close costs a
@@ -30,59 +35,106 @@ const AWAIT_BODY: Duration = Duration::from_secs(1);
 /// Far enough to mean never, and near enough to add to a clock without overflow.
 const MAX_TIMEOUT: Duration = Duration::from_secs(365 * 24 * 3600);
 
-pub(super) type Roots = Vec<Certificate<'static>>;
+/// What messages call the server at the end of a route, and the settings that lead to it.
+pub(super) struct Peer {
+    pub(super) name: &'static str,
+    pub(super) url_setting: &'static str,
+    pub(super) ca_setting: &'static str,
+    pub(super) timeout_setting: Option<&'static str>,
+    pub(super) identity_settings: Option<&'static str>,
+}
 
 pub(super) struct Route {
+    /// With its query, so not for printing.
+    pub(super) url: Uri,
+    pub(super) peer: &'static Peer,
+    pub(super) excerpts: Excerpts,
+    /// Only where some hop is https.
+    pub(super) tls: Option<Arc<Tls>>,
     pub(super) proxy: Option<Proxy>,
     pub(super) resolver: CachingResolver,
     pub(super) timeout: Duration,
     /// Set when requests are handed to the proxy, not tunnelled through it.
     forwarded_to: Option<String>,
     config: Config,
-    /// It builds rustls's configuration, roots and all, on first use: so there is only this one.
-    tls: RustlsConnector,
+}
+
+/// An answer, with the start of its body.
+pub(super) struct Reply {
+    pub(super) head: response::Parts,
+    pub(super) body: Vec<u8>,
+    cut_short: bool,
+}
+
+impl Reply {
+    /// Reads into `body`, which must be empty.
+    pub(super) fn read(response: Response<Body>, mut body: Vec<u8>) -> Self {
+        let (head, stream) = response.into_parts();
+        let cut_short = stream.into_reader().take(MAX_ANSWER_BYTES).read_to_end(&mut body).is_err();
+        Self { head, body, cut_short }
+    }
+
+    pub(super) fn answer(&self) -> Answer<'_> {
+        let text = |name| self.head.headers.get(name).and_then(|value| value.to_str().ok());
+        Answer {
+            status: self.head.status.as_u16(),
+            content_type: text(header::CONTENT_TYPE),
+            location: text(header::LOCATION),
+            retry_after: text(header::RETRY_AFTER),
+            body: &self.body,
+            cut_short: self.cut_short,
+            request: b"",
+        }
+    }
 }
 
 impl Route {
     pub(super) fn new(
-        url: &Uri,
+        url: Uri,
+        peer: &'static Peer,
         proxy: Option<Proxy>,
+        tls: Option<Arc<Tls>>,
+        excerpts: Excerpts,
         timeout: Duration,
-        roots: impl FnOnce() -> Result<Roots, String>,
-    ) -> Result<Self, String> {
-        let first_hop = proxy.as_ref().map_or(url, |proxy| &proxy.url);
-        let roots = if is_https(url) || is_https(first_hop) { roots()? } else { Vec::new() };
-        // Deprecated for its lack of post-quantum key exchange. The provider that has it is a C
-        // library eight times the size.
-        #[allow(deprecated)]
-        let provider = rustls::crypto::ring::default_provider();
-        let tls = TlsConfig::builder()
-            .root_certs(RootCerts::Specific(Arc::new(roots)))
-            .unversioned_rustls_crypto_provider(Arc::new(provider))
-            .build();
-        let config = Agent::config_builder()
-            .http_status_as_error(false)
-            .max_redirects(0)
-            .proxy(None)
-            .user_agent(USER_AGENT)
-            .accept("application/json")
-            .tls_config(tls)
+    ) -> Self {
+        let first_hop = proxy.as_ref().map_or(&url, |proxy| &proxy.url);
+        let config = agent_config()
             .timeout_global(Some(timeout.min(MAX_TIMEOUT)))
             .timeout_await_100(Some(AWAIT_CONTINUE.min(timeout / 4)))
             .timeout_recv_body(Some(AWAIT_BODY))
-            .max_idle_age(MAX_IDLE)
-            .input_buffer_size(BUFFER_BYTES)
-            .output_buffer_size(BUFFER_BYTES)
             .build();
-        let forwarded = url.authority().filter(|_| proxy.is_some() && !is_https(url));
-        Ok(Self {
+        let forwarded = url.authority().filter(|_| proxy.is_some() && !is_https(&url));
+        Self {
             resolver: CachingResolver::new(host_and_port(first_hop)),
             forwarded_to: forwarded.map(|authority| format!("http://{authority}")),
             proxy,
             timeout,
             config,
-            tls: RustlsConnector::default(),
-        })
+            url,
+            peer,
+            excerpts,
+            tls,
+        }
+    }
+
+    /// One request on a connection of its own, for what is asked too seldom to keep one open.
+    pub(super) fn exchange(
+        self: &Arc<Self>,
+        mut request: Request<impl AsSendBody>,
+    ) -> Result<Reply, Failure> {
+        if let Some(value) = self.proxy_authorization() {
+            request.headers_mut().insert(header::PROXY_AUTHORIZATION, value);
+        }
+        let agent = self.agent(&Arc::default());
+        // Here the body is what was asked for, so it gets the whole timeout.
+        let request = agent.configure_request(request).timeout_recv_body(None).build();
+        let response = agent.run(request).map_err(|error| self.unanswered(&error))?;
+        Ok(Reply::read(response, Vec::new()))
+    }
+
+    pub(super) fn unanswered(&self, error: &Error) -> Failure {
+        self.resolver.doubt();
+        fault::explain(error, self)
     }
 
     /// An agent of its own lets one sender be shut down while the others go on.
@@ -111,15 +163,7 @@ impl Connector for Dialler {
         let socket = TcpConnector::default().connect(details, None::<()>)?;
         let mut link = self.link(socket.ok_or(Error::ConnectionFailed)?, Carries::Bytes);
         if let Some(proxy) = &self.route.proxy {
-            let to_proxy = ConnectionDetails {
-                uri: &proxy.url,
-                addrs: details.resolver.empty(),
-                current_time: Arc::clone(&details.current_time),
-                run_connector: Arc::clone(&details.run_connector),
-                register_shutdown: Arc::clone(&details.register_shutdown),
-                ..*details
-            };
-            link = self.secure(&to_proxy, link)?;
+            link = self.secure(&redirected(details, &proxy.url), link)?;
             if let Some(origin) = &self.route.forwarded_to {
                 return Ok(Some(self.link(link, Carries::RequestsFor(origin.clone()))));
             }
@@ -139,8 +183,15 @@ impl Dialler {
         if !details.needs_tls() {
             return Ok(link);
         }
-        let secured = self.route.tls.connect(details, Some(link))?;
-        Ok(self.link(secured.ok_or(Error::ConnectionFailed)?, Carries::Tls))
+        let edition = self.route.tls.as_ref().ok_or(Error::TlsRequired)?.edition();
+        let details = ConnectionDetails {
+            config: &edition.config,
+            request_level: false,
+            ..redirected(details, details.uri)
+        };
+        let secured = edition.connector.connect(&details, Some(link))?;
+        let carries = Carries::Tls(Arc::clone(&edition.retired));
+        Ok(self.link(secured.ok_or(Error::ConnectionFailed)?, carries))
     }
 }
 
@@ -150,19 +201,41 @@ impl fmt::Debug for Dialler {
     }
 }
 
-pub(super) fn system_roots() -> Result<Roots, String> {
-    let found = rustls_native_certs::load_native_certs();
-    if found.certs.is_empty() {
-        let why = found.errors.first().map(|error| format!(" ({error})")).unwrap_or_default();
-        return Err(format!(
-            "https needs trusted root certificates, and none were found{why}: install the \
-             ca-certificates package, or set SSL_CERT_FILE to a PEM file that holds them"
-        ));
+/// The same details for a layer above the socket, which may lead to another `uri`.
+fn redirected<'a>(details: &ConnectionDetails<'a>, uri: &'a Uri) -> ConnectionDetails<'a> {
+    ConnectionDetails {
+        uri,
+        addrs: details.resolver.empty(),
+        current_time: Arc::clone(&details.current_time),
+        run_connector: Arc::clone(&details.run_connector),
+        register_shutdown: Arc::clone(&details.register_shutdown),
+        ..*details
     }
-    for error in &found.errors {
-        log::warn!("some trusted root certificates could not be read: {error}");
-    }
-    Ok(found.certs.iter().map(|der| Certificate::from_der(der).to_owned()).collect())
+}
+
+pub(super) fn agent_config() -> ConfigBuilder<AgentScope> {
+    Agent::config_builder()
+        .http_status_as_error(false)
+        .max_redirects(0)
+        .proxy(None)
+        .user_agent(USER_AGENT)
+        .accept("application/json")
+        .max_idle_age(MAX_IDLE)
+        .input_buffer_size(BUFFER_BYTES)
+        .output_buffer_size(BUFFER_BYTES)
+}
+
+/// `address` with `query` after any that it has.
+pub(super) fn uri(address: &str, query: Option<&Secret>, peer: &Peer) -> Result<Uri, String> {
+    let joint = if address.contains('?') { '&' } else { '?' };
+    let query = query.map(|query| format!("{joint}{}", query.expose())).unwrap_or_default();
+    format!("{address}{query}").parse().map_err(|error| {
+        format!(
+            "{} is not a URL ({error}): percent-encode spaces and other special characters in \
+             {address} and its query",
+            peer.url_setting
+        )
+    })
 }
 
 pub(super) fn is_https(url: &Uri) -> bool {

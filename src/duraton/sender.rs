@@ -1,19 +1,18 @@
 //! One partition's connection to Duraton, and one attempt over it.
 
-use std::io::Read;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::SystemTime;
+use std::time::{Instant, SystemTime};
 
 use ureq::http::{HeaderValue, Response, header};
 use ureq::{Agent, Body};
 
 use super::credentials::Held;
+use super::route::Reply;
+use super::watched::REREAD_EVERY;
 use super::{Shared, fault};
 use crate::rules::answer::Answer;
 use crate::rules::verdict::{Failure, Verdict};
-
-const MAX_ANSWER_BYTES: u64 = 64 * 1024;
 
 /// From this size a request asks before it uploads, so that a refusal is not lost to a broken pipe.
 /// Asking costs a round trip, and a whole wait where the server ignores the question.
@@ -25,6 +24,7 @@ pub struct Sender {
     /// Set by the connection when the server hangs up on a request that is still being written.
     upload_cut: Arc<AtomicBool>,
     authorization: Held,
+    tls_checked: Instant,
     last_attempt_failed: bool,
     ask_first: AskFirst,
     answer: Vec<u8>,
@@ -67,6 +67,7 @@ impl Sender {
             abort: Abort { agent: shared.route.agent(&upload_cut), aborted: Arc::default() },
             upload_cut,
             authorization: Held::default(),
+            tls_checked: Instant::now(),
             last_attempt_failed: false,
             ask_first: AskFirst::IfLarge,
             answer: Vec::new(),
@@ -106,7 +107,14 @@ impl Sender {
 
     fn post(&mut self, body: &[u8], ask_first: bool) -> Result<Response<Body>, ureq::Error> {
         let shared = &self.shared;
-        let mut request = (self.abort.agent.post(shared.url.clone()))
+        if let Some(tls) = shared.route.tls.as_ref().filter(|tls| tls.has_files())
+            && self.tls_checked.elapsed() >= REREAD_EVERY
+        {
+            // Looking is what retires the connections that older files made.
+            tls.edition();
+            self.tls_checked = Instant::now();
+        }
+        let mut request = (self.abort.agent.post(shared.route.url.clone()))
             .header(header::CONTENT_TYPE, const { HeaderValue::from_static("application/json") });
         if let Some(value) = self.authorization.get(&shared.credentials, self.last_attempt_failed) {
             request = request.header(header::AUTHORIZATION, value);
@@ -128,22 +136,12 @@ impl Sender {
 
     fn judge(&mut self, response: Response<Body>, request: &[u8]) -> Verdict {
         let shared = &self.shared;
-        let (head, body) = response.into_parts();
-        self.answer.clear();
-        let read = body.into_reader().take(MAX_ANSWER_BYTES).read_to_end(&mut self.answer);
-        let text = |name| head.headers.get(name).and_then(|value| value.to_str().ok());
-        let answer = Answer {
-            status: head.status.as_u16(),
-            content_type: text(header::CONTENT_TYPE),
-            location: text(header::LOCATION),
-            retry_after: text(header::RETRY_AFTER),
-            body: &self.answer,
-            cut_short: read.is_err(),
-            request,
-        };
+        let reply = Reply::read(response, std::mem::take(&mut self.answer));
+        let answer = Answer { request, ..reply.answer() };
         let verdict = shared.statuses.judge(&answer, SystemTime::now(), |said| {
-            shared.excerpts.quote(said, &shared.credentials.keys(), request)
+            shared.quote(said, (!shared.log_payloads).then_some(request))
         });
+        self.answer = reply.body;
         if verdict == Verdict::Accepted {
             shared.warn_if_suspended(&self.answer);
         }
@@ -160,8 +158,7 @@ impl Sender {
         if fault::is_hang_up(error) {
             self.ask_next(AskFirst::UntilAnswered);
         }
-        self.shared.route.resolver.doubt();
-        fault::explain(error, &self.shared.route)
+        self.shared.route.unanswered(error)
     }
 
     fn ask_next(&mut self, when: AskFirst) {

@@ -7,8 +7,8 @@ use std::thread::{self, JoinHandle};
 
 use rustls::pki_types::PrivateKeyDer;
 use rustls::{ServerConfig, ServerConnection, StreamOwned};
-use ureq::tls::Certificate;
 
+use super::tls::Roots;
 use super::*;
 use crate::config::{ApiKey, Secret, Url};
 use crate::rules::verdict::{Failure, Verdict};
@@ -76,7 +76,10 @@ fn destination(base: &str) -> Destination {
 
 fn sender(destination: &Destination, roots: Roots, proxy: Option<String>) -> Sender {
     let variable = |name: &str| proxy.clone().filter(|_| name == "all_proxy");
-    Client::with_environment(destination, false, || Ok(roots), variable).unwrap().sender()
+    let (files, roots) = (&TlsFiles::default(), &|| Ok(roots.clone()));
+    Client::over(Network { files, roots, variable: &variable, tls: None }, destination, false)
+        .unwrap()
+        .sender()
 }
 
 fn plain(address: SocketAddr) -> Sender {
@@ -91,7 +94,7 @@ fn identity(names: &[&str]) -> (Arc<ServerConfig>, Roots) {
     #[allow(deprecated)]
     let config = ServerConfig::builder().with_no_client_auth();
     let config = config.with_single_cert(vec![made.cert.der().clone()], key).unwrap();
-    (Arc::new(config), vec![Certificate::from_der(made.cert.der()).to_owned()])
+    (Arc::new(config), vec![made.cert.der().clone()])
 }
 
 fn secure<S: Read + Write>(
