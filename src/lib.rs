@@ -10,6 +10,7 @@ pub mod connector;
 pub mod duraton;
 pub mod event;
 pub mod kafka;
+pub mod login;
 pub mod observe;
 pub mod record;
 pub mod rules;

@@ -24,13 +24,14 @@ use log::error;
 use crate::config::{Config, OnPoison};
 use crate::duraton::Client;
 use crate::kafka::PoisonTopic;
+use crate::login::{self, Login};
 use crate::rules::partition::Totals;
 use coordinator::{Coordinator, Ending};
 use history::History;
 use starts::Seeds;
 use stopping::Stop;
 pub use stopping::signals;
-use topics::Survey;
+pub use topics::Survey;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exit {
@@ -58,7 +59,7 @@ impl Exit {
 struct Run {
     config: Arc<Config>,
     http: Client,
-    poison: Option<Arc<PoisonTopic>>,
+    login: Login,
     stop: Stop,
     started: Instant,
     /// When a start with `exitAtEnd` must have reached its topics.
@@ -91,9 +92,6 @@ pub fn run_until(config: Config, stop: Receiver<()>) -> Exit {
         }
     });
     report::summary(run.totals, run.started.elapsed(), exit);
-    // Destroying a producer can wait on a silent broker.
-    let poison = run.poison.take();
-    _ = spawn("discard", move || drop(poison));
     exit
 }
 
@@ -101,18 +99,15 @@ fn prepare(config: Config, stop: Receiver<()>) -> Result<Run, String> {
     let started = Instant::now();
     let stop = Stop::watch(stop, config.shutdown_timeout)?;
     let http = Client::new(&config.destination, config.log_payloads)?;
-    let poison = match &config.on_poison {
-        OnPoison::Produce { topic } => Some(Arc::new(
-            PoisonTopic::new(&config, topic)
-                .map_err(|error| report::no_client("producer", &error))?,
-        )),
-        OnPoison::Log | OnPoison::Halt => None,
-    };
+    let (login, config) = (login::open(&config)?, Arc::new(config));
+    // Made only so that bad properties are refused before anything is consumed.
+    discard(poison_topic(&config, &login)?);
+    login.watch_files(config.clone())?;
     Ok(Run {
         give_up_at: config.exit_at_end.then(|| started + startup::PATIENCE),
-        config: Arc::new(config),
+        config,
         http,
-        poison,
+        login,
         stop,
         started,
         survey: Survey::default(),
@@ -120,6 +115,18 @@ fn prepare(config: Config, stop: Receiver<()>) -> Result<Run, String> {
         history: History::default(),
         totals: Totals::default(),
     })
+}
+
+fn poison_topic(config: &Arc<Config>, login: &Login) -> Result<Option<PoisonTopic>, String> {
+    let OnPoison::Produce { topic } = &config.on_poison else { return Ok(None) };
+    PoisonTopic::new(config, login.access(), topic)
+        .map(Some)
+        .map_err(|error| report::no_client("producer", &error))
+}
+
+/// Destroying a Kafka client can wait on a silent broker, so it gets a thread of its own.
+fn discard(clients: impl Send + 'static) {
+    _ = spawn("discard", move || drop(clients));
 }
 
 fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>, String> {

@@ -24,7 +24,7 @@ const LOOK_AGAIN: Duration = Duration::from_secs(2);
 pub struct Shared {
     pub config: Arc<Config>,
     pub consumer: Arc<Consumer>,
-    pub poison: Option<Arc<PoisonTopic>>,
+    pub poison: Option<PoisonTopic>,
     pub committer: Committer,
     pub events: Tell<Event>,
     /// Asks for the topics to be looked at now.

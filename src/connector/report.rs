@@ -13,7 +13,7 @@ use crate::kafka::KafkaError;
 use crate::record::{Partition, Position, Record};
 use crate::rules::ledger::Jump;
 use crate::rules::partition::{Note, SUSPECT_RUN, Stall, Task, Totals};
-use crate::rules::verdict::{Failure, Refusal};
+use crate::rules::verdict::Refusal;
 
 /// The most of a value that `--log-payloads` shows.
 const PAYLOAD_SHOWN: usize = 4_096;
@@ -133,12 +133,8 @@ pub fn note(partition: &Partition, note: Note) {
             let level = if attempt == 1 { Level::Warn } else { Level::Debug };
             let fields =
                 [("status", failure.status.map(Value::from)), ("attempts", Some(attempt.into()))];
-            let message = format!(
-                "{} failed, and is retried in {}: {}",
-                noun(task),
-                span(wait),
-                explain(&failure)
-            );
+            let message =
+                format!("{} failed, and is retried in {}: {}", noun(task), span(wait), failure);
             line(level, partition, at, &fields, &message);
         }
         Note::Recovered { at, failures, after } => {
@@ -177,7 +173,7 @@ pub fn note(partition: &Partition, note: Note) {
 
 pub fn stall(partition: &Partition, stall: &Stall) {
     let why = match (&stall.last, stall.task) {
-        (Some(failure), task) => format!("{} keeps failing: {}", noun(task), explain(failure)),
+        (Some(failure), task) => format!("{} keeps failing: {}", noun(task), failure),
         (None, Task::Commit) => {
             "Kafka has not confirmed a commit; check the group's coordinator".into()
         }
@@ -233,13 +229,6 @@ fn noun(task: Task) -> &'static str {
         Task::Send => "the delivery",
         Task::Copy => "the copy to the poison topic",
         Task::Commit => "the commit",
-    }
-}
-
-fn explain(failure: &Failure) -> String {
-    match &failure.remedy {
-        Some(remedy) => format!("{}; {remedy}", failure.cause),
-        None => failure.cause.clone(),
     }
 }
 

@@ -21,15 +21,45 @@ const SPARE_FILES: u64 = 256;
 
 /// Fills in the survey and the seeds, or says how the process ends instead.
 pub fn reach_cluster(run: &mut Run) -> Result<(), Exit> {
-    let fail = |exit, problem: String| {
-        error!("{problem}");
-        exit
+    let mut announce = true;
+    (run.survey, run.seeds) = loop {
+        if let Some(found) = try_with_current_credentials(run, std::mem::take(&mut announce))? {
+            break found;
+        }
     };
-    let (wake, woken) = bounded(1);
-    let client = Consumer::outsider(&run.config, wake)
-        .map_err(|error| fail(Exit::BadConfig, report::no_client("consumer", &error)))?;
-    report::start(&run.config);
+    run.history.replaced(&run.survey.ids);
 
+    let count = run.survey.partitions.len();
+    if count > MAX_PARTITIONS && matches!(run.config.source, Source::Assign(_)) {
+        return Err(fail(
+            Exit::BadConfig,
+            format!(
+                "duraton.assign (--assign) comes to {count} partitions, and one process takes at most \
+                 {MAX_PARTITIONS}: split them between processes"
+            ),
+        ));
+    }
+    raise_file_limit(count.min(MAX_PARTITIONS));
+    Ok(())
+}
+
+fn fail(exit: Exit, problem: String) -> Exit {
+    error!("{problem}");
+    exit
+}
+
+/// `None` if the credentials were replaced first.
+fn try_with_current_credentials(
+    run: &Run,
+    announce: bool,
+) -> Result<Option<(Survey, Seeds)>, Exit> {
+    let (access, (wake, woken)) = (run.login.access(), bounded(1));
+    let credentials = access.generation();
+    let client = Consumer::outsider(&run.config, access, wake)
+        .map_err(|error| fail(Exit::BadConfig, report::no_client("consumer", &error)))?;
+    if announce {
+        report::start(&run.config);
+    }
     let (client, (tell, told), (_wanted, unwanted)) = (Arc::new(client), bounded(1), bounded(0));
     let (config, asker) = (run.config.clone(), client.clone());
     spawn("startup", move || ask(&config, &asker, &tell, &unwanted))
@@ -41,41 +71,31 @@ pub fn reach_cluster(run: &mut Run) -> Result<(), Exit> {
         client.poll();
         select! {
             recv(woken) -> _ => {}
-            recv(told) -> answer => break answer.map_err(|_| Exit::Fatal),
+            recv(told) -> answer => break answer.map(Some).map_err(|_| Exit::Fatal),
             recv(give_up) -> _ => break Err(fail(Exit::Fatal, report::gave_up())),
             recv(run.stop.asked) -> _ => {
                 info!("stopping on a signal");
                 break Err(Exit::Clean);
             }
+            default(Duration::from_millis(100)) => {}
+        }
+        if access.generation() != credentials {
+            break Ok(None);
         }
     };
     client.discard();
-    (run.survey, run.seeds) = result?;
-    run.history.replaced(&run.survey.ids);
-
-    let count = run.survey.partitions.len();
-    if count > MAX_PARTITIONS && matches!(run.config.source, Source::Assign(_)) {
-        return Err(fail(
-            Exit::BadConfig,
-            format!(
-                "duraton.assign (--assign) comes to {count} partitions, and one process takes at most \
-             {MAX_PARTITIONS}: split them between processes"
-            ),
-        ));
-    }
-    raise_file_limit(count.min(MAX_PARTITIONS));
-    Ok(())
+    result
 }
 
 fn ask(config: &Config, client: &Consumer, tell: &Sender<(Survey, Seeds)>, wanted: &Receiver<()>) {
-    client.connect();
+    _ = client.connect();
     let (mut reported, mut last_problem) = (Survey::default(), String::new());
     for failures in 1.. {
         let problem = match Survey::take(config, client) {
             Err(error) => format!(
                 "cannot reach Kafka at {}: {}",
                 config.cluster.brokers.join(","),
-                error.explained()
+                client.last_error().unwrap_or(error).explained()
             ),
             Ok(survey) => {
                 survey.report_since(&reported);
@@ -91,9 +111,11 @@ fn ask(config: &Config, client: &Consumer, tell: &Sender<(Survey, Seeds)>, wante
                 }
             }
         };
-        if problem != last_problem {
+        // What librdkafka puts in brackets differs from one attempt to the next.
+        let gist: String = problem.split('(').next().unwrap_or_default().into();
+        if gist != last_problem {
             warn!("{problem} (the connector keeps trying)");
-            last_problem = problem;
+            last_problem = gist;
         }
         let wait = config.backoff.wait(failures, None, &mut rand::rng());
         if wanted.recv_timeout(wait) == Err(RecvTimeoutError::Disconnected) {

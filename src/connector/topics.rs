@@ -117,7 +117,7 @@ pub fn watch(
     asks: &Receiver<()>,
     events: &Sender<Event>,
 ) {
-    client.connect();
+    _ = client.connect();
     let mut misses = 0;
     loop {
         misses = if complete { 0 } else { misses + 1 };

@@ -10,8 +10,9 @@ use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::{BaseConsumer, Consumer as _, ConsumerContext, RebalanceProtocol};
 use rdkafka::error::{KafkaError as Raw, RDKafkaErrorCode as Code};
 use rdkafka::types::RDKafkaRespErr;
-use rdkafka::{ClientConfig, ClientContext, Offset, TopicPartitionList, bindings as sys};
+use rdkafka::{ClientContext, Offset, TopicPartitionList, bindings as sys};
 
+use super::access::{Access, Enrolment, Role};
 use super::native::{self, Queue};
 use super::{KafkaError, chatter, settings};
 use crate::config::{Config, Source};
@@ -35,38 +36,95 @@ pub enum GroupEvent {
 }
 
 pub struct Consumer {
-    // Declared first, so that it is dropped before the client that it belongs to.
+    // These two come first, so that they are dropped before the client that they belong to.
     main_queue: Queue,
+    enrolment: Enrolment,
     pub(super) client: BaseConsumer<Context>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Purpose {
+    Read { partitions: usize },
+    Ask,
+    Probe,
 }
 
 impl Consumer {
     /// `wake` gets a message whenever [`Consumer::poll`] has work.
-    pub fn new(config: &Config, partitions: usize, wake: Sender<()>) -> Result<Self, KafkaError> {
-        Self::create(config, &settings::consumer(config, partitions), wake)
+    pub fn new(
+        config: &Config,
+        access: &Arc<Access>,
+        partitions: usize,
+        wake: Sender<()>,
+    ) -> Result<Self, KafkaError> {
+        Self::create(config, access, Purpose::Read { partitions }, wake)
     }
 
-    /// A client that only asks questions, and commits as an outsider to the group.
-    pub fn outsider(config: &Config, wake: Sender<()>) -> Result<Self, KafkaError> {
-        Self::create(config, settings::consumer(config, 1).remove("group.instance.id"), wake)
+    /// A client that joins no group. It commits as an outsider, which only an empty group allows.
+    pub fn outsider(
+        config: &Config,
+        access: &Arc<Access>,
+        wake: Sender<()>,
+    ) -> Result<Self, KafkaError> {
+        Self::create(config, access, Purpose::Ask, wake)
+    }
+
+    /// An outsider that logs no warnings: its troubles are for [`Consumer::last_error`] to tell.
+    pub fn probe(
+        config: &Config,
+        access: &Arc<Access>,
+        wake: Sender<()>,
+    ) -> Result<Self, KafkaError> {
+        Self::create(config, access, Purpose::Probe, wake)
     }
 
     fn create(
         config: &Config,
-        settings: &ClientConfig,
+        access: &Arc<Access>,
+        purpose: Purpose,
         wake: Sender<()>,
     ) -> Result<Self, KafkaError> {
+        let mut user = access.properties(Role::Consumer);
+        let partitions = match purpose {
+            Purpose::Read { partitions } => partitions,
+            Purpose::Ask | Purpose::Probe => {
+                user.remove("group.instance.id");
+                1
+            }
+        };
         let context = Context {
             in_group: matches!(config.source, Source::Group { .. }),
+            quiet: purpose == Purpose::Probe,
+            access: access.clone(),
             closing: AtomicBool::new(false),
             events: Mutex::default(),
+            last_error: Mutex::default(),
         };
-        let mut client: BaseConsumer<Context> = settings.create_with_context(context)?;
+        let mut client: BaseConsumer<Context> =
+            settings::consumer(config, &user, partitions).create_with_context(context)?;
         client.set_nonempty_callback(move || _ = wake.try_send(()));
-        // SAFETY: the client is live, and gives us a handle of our own.
-        let main_queue =
-            unsafe { Queue::own(sys::rd_kafka_queue_get_consumer(client.client().native_ptr())) }?;
-        Ok(Self { main_queue, client })
+        let raw = client.client().native_ptr();
+        // SAFETY: the client is live, gives us a queue handle of our own, and is dropped last.
+        let (main_queue, enrolment) = unsafe {
+            (Queue::own(sys::rd_kafka_queue_get_consumer(raw))?, access.enrol(raw, Role::Consumer))
+        };
+        Ok(Self { main_queue, enrolment, client })
+    }
+
+    /// The latest failure to connect or log in, as of the last [`Consumer::poll`].
+    pub fn last_error(&self) -> Option<KafkaError> {
+        match self.enrolment.access.token_problem() {
+            Some(problem) => {
+                Some(KafkaError::new(Code::Fail, format!("there is no token: {problem}")))
+            }
+            None => self
+                .client
+                .context()
+                .last_error
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner)
+                .clone(),
+        }
     }
 
     pub(super) fn ptr(&self) -> *mut sys::rd_kafka_t {
@@ -221,8 +279,11 @@ fn answer(
 
 pub(super) struct Context {
     in_group: bool,
+    quiet: bool,
+    access: Arc<Access>,
     closing: AtomicBool,
     events: Mutex<Vec<GroupEvent>>,
+    last_error: Mutex<Option<KafkaError>>,
 }
 
 impl Context {
@@ -233,7 +294,7 @@ impl Context {
 
 impl ClientContext for Context {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
-        chatter::log(level, facility, message);
+        chatter::log(if self.quiet { RDKafkaLogLevel::Debug } else { level }, facility, message);
     }
 
     fn stats_raw(&self, _: &[u8]) {}
@@ -247,7 +308,19 @@ impl ClientContext for Context {
             }
             self.tell(GroupEvent::Denied);
         }
-        chatter::error(&KafkaError::new(code, reason));
+        let error = KafkaError::new(code, reason);
+        if code == Code::Authentication {
+            self.access.note_refused_login();
+        }
+        if !self.quiet {
+            chatter::error(&error);
+        }
+        if matches!(
+            code,
+            Code::Authentication | Code::SSL | Code::Resolve | Code::BrokerTransportFailure
+        ) {
+            *self.last_error.lock().unwrap_or_else(PoisonError::into_inner) = Some(error);
+        }
     }
 }
 

@@ -2,6 +2,7 @@
 
 #![allow(unsafe_code)]
 
+mod access;
 mod chatter;
 mod consumer;
 mod error;
@@ -13,6 +14,7 @@ pub mod properties;
 mod query;
 mod settings;
 
+pub use access::{Access, Bearer};
 pub use consumer::{Consumer, GroupEvent};
 pub use error::KafkaError;
 pub use feed::{Feed, Fetched};

@@ -8,8 +8,9 @@ use crossbeam_channel::{Receiver, Sender, bounded};
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::{KafkaError as Raw, RDKafkaErrorCode as Code};
 use rdkafka::producer::{DeliveryResult, Producer as _, ProducerContext, ThreadedProducer};
-use rdkafka::{ClientConfig, ClientContext, IntoOpaque, bindings as sys};
+use rdkafka::{ClientContext, IntoOpaque, bindings as sys};
 
+use super::access::{Access, Enrolment, Role};
 use super::native::{self, Headers};
 use super::{KafkaError, chatter, settings};
 use crate::config::Config;
@@ -21,16 +22,36 @@ pub type Ack = Result<(), KafkaError>;
 
 pub struct PoisonTopic {
     name: CString,
-    settings: ClientConfig,
-    producer: Mutex<Arc<ThreadedProducer<Context>>>,
+    config: Arc<Config>,
+    access: Arc<Access>,
+    producer: Mutex<Arc<Producer>>,
+}
+
+struct Producer {
+    /// First, so that it is dropped before the client.
+    _enrolment: Enrolment,
+    client: ThreadedProducer<Context>,
+}
+
+impl Producer {
+    fn new(config: &Config, access: &Arc<Access>) -> Result<Arc<Self>, KafkaError> {
+        let settings = settings::producer(config, &access.properties(Role::Producer));
+        let client: ThreadedProducer<Context> = settings.create_with_context(Context)?;
+        // SAFETY: the client is live, and is dropped last.
+        let enrolment = unsafe { access.enrol(client.client().native_ptr(), Role::Producer) };
+        Ok(Arc::new(Self { _enrolment: enrolment, client }))
+    }
 }
 
 impl PoisonTopic {
-    pub fn new(config: &Config, topic: &str) -> Result<Self, KafkaError> {
+    pub fn new(
+        config: &Arc<Config>,
+        access: &Arc<Access>,
+        topic: &str,
+    ) -> Result<Self, KafkaError> {
         let name = CString::new(topic).map_err(|_| KafkaError::new(Code::InvalidTopic, ""))?;
-        let settings = settings::producer(config);
-        let producer = Mutex::new(Arc::new(settings.create_with_context(Context)?));
-        Ok(Self { name, settings, producer })
+        let producer = Mutex::new(Producer::new(config, access)?);
+        Ok(Self { name, config: config.clone(), access: access.clone(), producer })
     }
 
     pub fn name(&self) -> Cow<'_, str> {
@@ -38,10 +59,10 @@ impl PoisonTopic {
     }
 
     /// An idempotent producer that has met a fatal error refuses every later write, so it is replaced.
-    fn producer(&self) -> Result<Arc<ThreadedProducer<Context>>, KafkaError> {
+    fn producer(&self) -> Result<Arc<Producer>, KafkaError> {
         let mut producer = self.producer.lock().unwrap_or_else(PoisonError::into_inner);
-        if producer.client().fatal_error().is_some() {
-            *producer = Arc::new(self.settings.create_with_context(Context)?);
+        if producer.client.client().fatal_error().is_some() {
+            *producer = Producer::new(&self.config, &self.access)?;
         }
         Ok(producer.clone())
     }
@@ -89,7 +110,7 @@ impl PoisonTopic {
         // headers and gives `tell` back in the delivery report; on failure both are still ours.
         unsafe {
             let error = sys::rd_kafka_produceva(
-                producer.client().native_ptr(),
+                producer.client.client().native_ptr(),
                 fields.as_ptr(),
                 fields.len(),
             );

@@ -34,11 +34,12 @@ pub type Positions = BTreeMap<Partition, Position>;
 impl Consumer {
     /// Opens a connection. librdkafka drops its bootstrap broker after the first answer, and waits
     /// half the reconnect backoff before it picks another, unless a request names one, as this does.
-    pub fn connect(&self) {
+    pub fn connect(&self) -> Result<(), KafkaError> {
         // SAFETY: the client is live, and so are the options and the queue during the call.
-        _ = self.admin(|options, queue| unsafe {
+        self.admin(|options, queue| unsafe {
             sys::rd_kafka_DescribeCluster(self.ptr(), options, queue)
-        });
+        })
+        .map(drop)
     }
 
     /// The partition count of one topic, or of all that this user may see.

@@ -1,13 +1,12 @@
 //! The properties that each client is made with: our defaults, then the user's, then those that the
 //! contract rests on. Names must be the canonical ones, or the user's would not replace ours.
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
 use rdkafka::ClientConfig;
 use rdkafka::config::RDKafkaLogLevel;
 
-use crate::config::{Config, FORCED_CONSUMER, FORCED_PRODUCER, Secret, Source};
+use crate::config::{Config, FORCED_CONSUMER, FORCED_PRODUCER, Properties, Source};
 
 const KIB: usize = 1024;
 const MIB: usize = 1024 * KIB;
@@ -16,8 +15,7 @@ const MIB: usize = 1024 * KIB;
 const LONGEST: Duration = Duration::from_secs(3_600);
 
 /// For a consumer that may come to hold `partitions` partitions.
-pub fn consumer(config: &Config, partitions: usize) -> ClientConfig {
-    let user = &read(&config.cluster.consumer);
+pub fn consumer(config: &Config, user: &Properties, partitions: usize) -> ClientConfig {
     let number = |name| user.get(name).and_then(|value| value.expose().parse::<usize>().ok());
     let mut client = common(config);
 
@@ -57,7 +55,7 @@ pub fn consumer(config: &Config, partitions: usize) -> ClientConfig {
     finish(client, user, FORCED_CONSUMER)
 }
 
-pub fn producer(config: &Config) -> ClientConfig {
+pub fn producer(config: &Config, user: &Properties) -> ClientConfig {
     let mut client = common(config);
     client
         .set("queue.buffering.max.ms", "0")
@@ -66,11 +64,7 @@ pub fn producer(config: &Config) -> ClientConfig {
         .set("topic.metadata.propagation.max.ms", "1000")
         // The topic's own limit is the one that counts.
         .set("message.max.bytes", "1000000000");
-    finish(client, &read(&config.cluster.producer), FORCED_PRODUCER)
-}
-
-fn read(properties: &BTreeMap<String, crate::config::Live>) -> BTreeMap<String, Secret> {
-    properties.iter().filter_map(|(name, value)| Some((name.clone(), value.read().ok()?))).collect()
+    finish(client, user, FORCED_PRODUCER)
 }
 
 fn common(config: &Config) -> ClientConfig {
@@ -89,11 +83,7 @@ fn common(config: &Config) -> ClientConfig {
     client
 }
 
-fn finish(
-    mut client: ClientConfig,
-    user: &BTreeMap<String, Secret>,
-    forced: &[(&str, &str)],
-) -> ClientConfig {
+fn finish(mut client: ClientConfig, user: &Properties, forced: &[(&str, &str)]) -> ClientConfig {
     let given = user.iter().map(|(name, value)| (name.as_str(), value.expose()));
     for (name, value) in given.chain(forced.iter().copied()) {
         client.set(name, value);

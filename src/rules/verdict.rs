@@ -35,6 +35,14 @@ pub struct Failure {
     pub retry_after: Option<Duration>,
 }
 
+/// The cause, then the remedy.
+impl std::fmt::Display for Failure {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&self.cause)?;
+        self.remedy.iter().try_for_each(|remedy| write!(f, "; {remedy}"))
+    }
+}
+
 /// Why a record is poison.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Refusal {

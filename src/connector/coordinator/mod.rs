@@ -10,14 +10,14 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender, bounded, select};
-use log::{error, info};
+use log::{error, info, warn};
 
 use super::committer::Committer;
 use super::crew::Crew;
 use super::partition::Shared;
 use super::starts::Found;
 use super::topics::{self, Survey};
-use super::{Exit, Run, report, spawn};
+use super::{Exit, Run, discard, poison_topic, report, spawn};
 use crate::kafka::{Consumer, GroupEvent};
 use crate::rules::release::Release;
 use finish::Ends;
@@ -52,6 +52,8 @@ pub struct Coordinator<'a> {
     run: &'a mut Run,
     shared: Arc<Shared>,
     crew: Crew,
+    /// The generation of the credentials that the clients were made with.
+    credentials: u64,
     news: VecDeque<GroupEvent>,
     owed: Option<Owed>,
     ending: Option<(Ending, Release)>,
@@ -67,19 +69,28 @@ pub struct Coordinator<'a> {
 impl<'a> Coordinator<'a> {
     pub fn run(run: &'a mut Run) -> Ending {
         let ((wake, woken), (tell, events)) = (bounded(1), bounded(64));
-        match Self::new(run, wake, tell) {
-            Ok(coordinator) => coordinator.turn(&woken, &events),
-            Err(problem) => {
-                error!("{problem}");
-                Ending::Exit(Exit::Fatal)
+        for failures in 1.. {
+            match Coordinator::new(run, wake.clone(), tell.clone()) {
+                Ok(coordinator) => return coordinator.turn(&woken, &events),
+                // The settings made clients at start-up, so this is a file in mid-rewrite or a
+                // shortage, and may pass.
+                Err(problem) if failures == 1 => warn!("{problem} (the connector keeps trying)"),
+                Err(_) => {}
+            }
+            let wait = run.config.backoff.wait(failures, None, &mut rand::rng());
+            if run.stop.asked.recv_timeout(wait).is_ok() {
+                break;
             }
         }
+        Ending::Exit(Exit::Clean)
     }
 
     fn new(run: &'a mut Run, wake: Sender<()>, events: Sender<Event>) -> Result<Self, String> {
-        let config = run.config.clone();
-        let consumer = Consumer::new(&config, run.survey.partitions.len(), wake)
-            .map_err(|error| report::no_client("consumer", &error))?;
+        let (config, credentials) = (run.config.clone(), run.login.access().generation());
+        let poison = poison_topic(&config, &run.login)?;
+        let consumer =
+            Consumer::new(&config, run.login.access(), run.survey.partitions.len(), wake)
+                .map_err(|error| report::no_client("consumer", &error))?;
         let (consumer, (survey, asks)) = (Arc::new(consumer), bounded(1));
         let committer = Committer::start(config.clone(), consumer.clone())?;
         let watcher =
@@ -87,18 +98,12 @@ impl<'a> Coordinator<'a> {
         spawn("topics", move || {
             topics::watch(&watcher.0, &watcher.1, watcher.2, &asks, &watcher.3)
         })?;
-        let shared = Arc::new(Shared {
-            config,
-            consumer,
-            poison: run.poison.clone(),
-            committer,
-            events,
-            survey,
-        });
+        let shared = Arc::new(Shared { config, consumer, poison, committer, events, survey });
         Ok(Self {
             run,
             crew: Crew::new(shared.clone()),
             shared,
+            credentials,
             news: VecDeque::new(),
             owed: None,
             ending: None,
@@ -153,6 +158,9 @@ impl<'a> Coordinator<'a> {
     fn advance(&mut self, now: Instant) -> Result<(), String> {
         self.serve_group(now)?;
         self.crew.tend(now);
+        if self.ending.is_none() && self.credentials != self.run.login.access().generation() {
+            self.end(Ending::Renew);
+        }
         if self.run.config.exit_at_end && self.ending.is_none() {
             self.watch_for_end(now)?;
         }
@@ -177,9 +185,7 @@ impl<'a> Coordinator<'a> {
         report::unconfirmed(&unconfirmed);
         // The group must have its answer before it will let us leave.
         _ = self.answer_group(Instant::now(), true);
-        let consumer = self.shared.consumer.clone();
-        consumer.close(release.leave_by());
-        drop(self);
-        consumer.discard();
+        self.shared.consumer.close(release.leave_by());
+        discard((self.crew, self.shared));
     }
 }
