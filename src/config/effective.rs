@@ -59,6 +59,12 @@ fn bare_address(text: &str) -> String {
     format!("{scheme}{}", address.rsplit('@').next().unwrap_or_default())
 }
 
+/// A property's `consumer.` or `producer.`, which may be missing, and the rest.
+pub(super) fn split_client(key: &str) -> (&str, &str) {
+    let client = ["consumer.", "producer."].into_iter().find(|client| key.starts_with(client));
+    key.split_at(client.map_or(0, str::len))
+}
+
 fn properties(reader: &Reader) -> impl Iterator<Item = Effective> {
     let mut givens: Vec<_> =
         reader.file_properties.iter().chain(reader.typed.all(&PROPERTY)).collect();
@@ -69,9 +75,8 @@ fn properties(reader: &Reader) -> impl Iterator<Item = Effective> {
             continue;
         };
         let key = key.trim();
-        let client = ["consumer.", "producer."].into_iter().find(|c| key.starts_with(c));
-        let client = client.unwrap_or_default();
-        let Some(name) = catalogue::canonical(&key[client.len()..]) else { continue };
+        let (client, bare) = split_client(key);
+        let Some(name) = catalogue::canonical(bare) else { continue };
         let value = match value {
             _ if given.referenced || catalogue::is_secret(name) => HIDDEN.into(),
             url if url.contains("://") => bare_address(url),

@@ -4,6 +4,7 @@ mod catalogue;
 mod certificates;
 mod destination;
 mod effective;
+mod file;
 mod findings;
 mod guarded;
 mod live;
@@ -21,6 +22,7 @@ mod source;
 mod text;
 mod typed;
 mod values;
+mod yaml;
 
 pub use certificates::{Identity, Pair, PemFile, TlsFiles, crypto_provider};
 pub use destination::header_text;

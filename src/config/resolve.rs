@@ -6,7 +6,7 @@ use super::logging::{Logging, logging};
 use super::properties::{PropertyCheck, cluster};
 use super::reader::Reader;
 use super::settings::*;
-use super::{Config, OnPoison, Typed, destination, source, values};
+use super::{Config, OnPoison, Typed, destination, file, source, values};
 use crate::event::{Shape, Tombstones, ValueFormat};
 use crate::rules::backoff::Backoff;
 
@@ -20,9 +20,19 @@ pub struct Resolution {
 
 pub fn resolve(typed: &Typed, check: PropertyCheck) -> Resolution {
     let mut typed = typed.clone();
-    let refusals = typed.expand();
+    let mut of_file = match file::load(&mut typed) {
+        Ok(findings) => findings,
+        // All that the file would have set is missing, and to list that would bury the cause.
+        Err(refusal) => {
+            let findings = Findings { refusals: vec![refusal], warnings: Vec::new() };
+            let logging = Logging::of(&typed);
+            return Resolution { config: None, logging, findings, effective: Vec::new() };
+        }
+    };
+    of_file.refusals.extend(typed.expand());
     let mut reader = Reader::new(&typed);
-    reader.findings.refusals = refusals;
+    reader.findings.refusals = of_file.refusals;
+    reader.findings.warnings.extend(of_file.warnings);
     let config = config(&mut reader, check);
     let logging = logging(&mut reader);
     let effective = effective(&reader);

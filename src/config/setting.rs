@@ -61,6 +61,7 @@ pub enum Secrecy {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Subject {
+    File,
     Kafka,
     Duraton,
     Events,
@@ -73,6 +74,7 @@ pub enum Subject {
 impl Subject {
     pub fn title(self) -> &'static str {
         match self {
+            Self::File => "The config file",
             Self::Kafka => "Reading from Kafka",
             Self::Duraton => "Reaching Duraton",
             Self::Events => "Making events",

@@ -24,15 +24,8 @@ pub(super) enum Layer {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Origin {
     Default,
-    PropertiesFile {
-        path: PathBuf,
-        line: usize,
-    },
-    #[allow(dead_code)]
-    ConfigFile {
-        path: PathBuf,
-        line: usize,
-    },
+    PropertiesFile { path: PathBuf, line: usize },
+    ConfigFile { path: PathBuf, line: usize },
     Variable(String),
     Flag,
 }
@@ -188,7 +181,8 @@ impl Typed {
                     self.refused.insert(setting.flag);
                     return !merged;
                 }
-                true
+                // As with a variable, so that `${env:NAME:-}` can leave a setting out.
+                !(given.text.is_empty() && given.origin.layer() == Layer::ConfigFile)
             });
         }
         refusals

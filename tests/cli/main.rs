@@ -1,6 +1,7 @@
 //! The command line, through the real binary, as far as it needs no broker.
 
 mod environment;
+mod file;
 mod manual;
 mod output;
 mod process;

@@ -3,30 +3,40 @@
 use std::process::Command;
 use std::{env, fs};
 
-use duraton_kafka::config::{FORCED_CONSUMER, FORCED_PRODUCER, Secrecy, Setting, settings};
+use duraton_kafka::config::{FORCED_CONSUMER, FORCED_PRODUCER, Kind, Secrecy, Setting, settings};
 
 use crate::process::run;
 
 const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/man/duraton-kafka.1");
+const FILE_PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/man/duraton-kafka.5");
 
 #[test]
 fn the_manual_is_current() {
-    let page = fs::read_to_string(PAGE).unwrap();
     let parts = [("options", options()), ("properties", properties()), ("variables", variables())];
+    check_current(PAGE, &parts);
+}
+
+#[test]
+fn the_manual_of_the_config_file_is_current() {
+    check_current(FILE_PAGE, &[("keys", keys())]);
+}
+
+fn check_current(path: &str, parts: &[(&str, String)]) {
+    let page = fs::read_to_string(path).unwrap();
     let fresh = parts.iter().fold(page.clone(), |page, (name, text)| with_part(&page, name, text));
     if env::var_os("UPDATE_MANUAL").is_some() {
-        fs::write(PAGE, fresh).unwrap();
+        fs::write(path, fresh).unwrap();
     } else {
         assert!(
             page == fresh,
-            "{PAGE} is stale; run: UPDATE_MANUAL=1 cargo test --test cli is_current"
+            "{path} is stale; run: UPDATE_MANUAL=1 cargo test --test cli is_current"
         );
     }
 }
 
 #[test]
 fn the_manual_draws_no_warning_from_mandoc() {
-    let output = Command::new("mandoc").args(["-Tlint", PAGE]).output();
+    let output = Command::new("mandoc").args(["-Tlint", PAGE, FILE_PAGE]).output();
     let output = output.expect("this test needs mandoc; scripts/test installs it");
     assert!(output.status.success() && output.stdout.is_empty(), "{output:?}");
 }
@@ -71,6 +81,32 @@ fn options() -> String {
         }
     }
     roff
+}
+
+fn keys() -> String {
+    let entry = |setting: &&Setting| {
+        let takes = match setting.kind {
+            Kind::Switch => "true or false".into(),
+            _ if !setting.choices.is_empty() => setting.choices.join(", "),
+            _ if setting.joiner.is_some() => "map or list".into(),
+            Kind::List | Kind::Repeated => "list".into(),
+            _ => setting.value_name.to_lowercase(),
+        };
+        let default = setting.default.map(|text| format!(".br\nDefault: {}\n", escape(text)));
+        let stronger = match setting.secrecy {
+            Secrecy::NoFlag => setting.variable(),
+            _ => format!("--{}, {}", setting.flag, setting.variable()),
+        };
+        Some(format!(
+            ".TP\n{}: \\fI{}\\fR\n{}{}.br\nOverridden by: {}\n",
+            bold(setting.key?),
+            escape(&takes),
+            description(setting),
+            default.unwrap_or_default(),
+            escape(&stronger)
+        ))
+    };
+    settings::ALL.iter().filter_map(entry).collect()
 }
 
 fn variables() -> String {

@@ -5,6 +5,7 @@ mod support;
 mod answers;
 mod choosing;
 mod commits;
+mod config_file;
 mod exit_at_end;
 mod fetching;
 mod harness;

@@ -72,6 +72,7 @@ settings! {
     ASSIGN {
         flag: "assign",
         key: Some("assign"),
+        joiner: Some(":"),
         kind: Kind::Repeated,
         value_name: "TOPIC[:P,...]",
         subject: Subject::Kafka,

@@ -22,7 +22,8 @@ macro_rules! parts {
 mod delivery;
 mod duraton;
 mod events;
+mod file;
 mod kafka;
 mod logs;
 
-parts!(kafka, duraton, events, delivery, logs);
+parts!(file, kafka, duraton, events, delivery, logs);

@@ -1,0 +1,68 @@
+# Every key of the config file. Only group and topics are needed; man 5 duraton-kafka has the rest.
+# Keys are dotted here, and may be nested instead, as in retry: {min: 1s}.
+duraton:
+  # What to read.
+  brokers: [localhost:9092]
+  group: orders-to-duraton
+  topics: [orders, refunds]
+  # topicPattern: 'orders\..*'
+  # excludeTopics: [orders.poison]
+  topicRefresh: 30s
+  # In place of a group and topics. An empty list means all partitions.
+  # assign: {orders: [0, 1], refunds: []}
+  from: earliest
+  exitAtEnd: false
+
+  # Where to send it.
+  url: ${env:ORDERS_URL:-http://localhost:6770}
+  # apiKey: ${env:ORDERS_KEY}
+  # apiKeyFile: /run/secrets/duraton-key
+  requestTimeout: 30s
+  # httpHeaders: {X-Team: payments}
+  # tls.caFile: ca.pem
+  # tls.certFile: client.pem
+  # tls.keyFile: client.key
+  # In place of an API key.
+  # oauth.tokenUrl: https://login.example.com/token
+  # oauth.clientId: orders
+  # oauth.clientSecret: ${env:ORDERS_SECRET}
+  # oauth.clientSecretFile: /run/secrets/oauth
+  # oauth.scope: events
+
+  # What an event looks like.
+  app: shop
+  # eventName: order.changed
+  # dedupePrefix: eu-
+  valueFormat: json
+  tombstones: deliver
+  maxRecordBytes: 16MiB
+
+  # Records that can never be delivered.
+  onPoison: commit-and-produce
+  poisonTopic: orders.poison
+  # poison.statuses: [409]
+
+  # Failures that may pass.
+  retry.min: 500ms
+  retry.max: 30s
+  # retry.statuses: [422]
+  stallWarning: 30s
+
+  commit.interval: 100ms
+  commit.records: 1000
+  shutdownTimeout: 5s
+
+  log.format: text
+  log.payloads: false
+
+# librdkafka properties.
+kafka:
+  client.id: orders-to-duraton
+  # security.protocol: sasl_ssl
+  # sasl.mechanism: SCRAM-SHA-512
+  # sasl.username: orders
+  # sasl.password: ${file:/run/secrets/kafka.properties:password}
+  consumer:
+    session.timeout.ms: 45000
+  producer:
+    compression.type: zstd
