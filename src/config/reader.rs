@@ -25,6 +25,8 @@ impl<'a> Reader<'a> {
     }
 
     pub fn refuse(&mut self, message: String) {
+        let properties = self.typed.all(&PROPERTY).iter().chain(&self.file_properties);
+        let message = properties.filter(|given| given.referenced).fold(message, without_value);
         if !self.findings.refusals.contains(&message) {
             self.findings.refusals.push(message);
         }
@@ -146,6 +148,19 @@ impl<'a> Reader<'a> {
         }
         good
     }
+}
+
+/// A property that is no secret by its name may still hold one that a reference brought in.
+fn without_value(message: String, property: &Given) -> String {
+    let text = property.text.to_string_lossy();
+    let value = text.split_once('=').unwrap_or_default().1;
+    if !message.starts_with("kafka.") || !message.contains(&property.origin.to_string()) {
+        return message;
+    }
+    let message = message.replace(&quoted(value), "a hidden value");
+    // librdkafka repeats the value, or the one item of a list that it doesn't know.
+    let pieces = value.split(',').map(str::trim).chain([value]);
+    pieces.fold(message, |message, piece| message.replace(&format!("\"{piece}\""), "[hidden]"))
 }
 
 fn statement(setting: &Setting, verb: &str, shown: Option<&str>, origin: &Origin) -> String {

@@ -152,6 +152,8 @@ fn a_bad_line_is_refused_with_its_number_and_a_remedy() {
         ("  apiKey: @SECRET", &["line 4", "quote"]),
         ("kafka: {sasl.password: a,SECRET}", &["line 4", "comma"]),
         ("kafka: {sasl.password:SECRET}", &["line 4", "space"]),
+        ("kafka.linger.ms: ${file:secret}", &["line 4", "hidden"]),
+        ("kafka.debug: cgrp,${file:secret}", &["line 4", "hidden"]),
         ("  apiKey: é${file:secret}", &["line 4", "hidden"]),
     ];
     for (lines, words) in cases {
