@@ -191,12 +191,18 @@ fn syntax_fault(error: &ScanError, text: &str) -> Fault {
     let line = error.marker().line();
     let written = text.lines().nth(line.saturating_sub(1)).unwrap_or_default();
     let indent = &written[..written.len() - written.trim_start().len()];
+    // The parser often notices a slip only on the next line.
+    let nearby = || text.lines().take(line).skip(line.saturating_sub(2));
     // One of the parser's messages ends with a character of the file.
     let cause = error.info().split(": `").next().unwrap_or_default();
     let remedy = if indent.contains('\t') {
         "indent with spaces, not tabs"
-    } else if !indent.is_ascii() {
-        "indent with plain spaces, not no-break ones"
+    } else if written.starts_with("```") {
+        "remove the Markdown fence"
+    } else if nearby().any(|line| line.contains('\u{a0}')) {
+        "there is a no-break space on this line or the one before; retype it as a plain space"
+    } else if nearby().any(|line| line.trim_start().starts_with("//")) {
+        "start a comment with #, not //"
     } else if written.contains("${") && written.contains(['[', ',']) {
         "inside [ ] or { }, put a reference in quotes"
     } else if cause.contains("escape") {
