@@ -4,8 +4,8 @@ use std::ffi::{OsStr, OsString};
 
 use clap::builder::PossibleValuesParser;
 use clap::{Arg, ArgAction, ArgMatches, Command, ValueHint, value_parser};
-use clap_complete::Shell;
 
+use super::SUBCOMMANDS;
 use crate::config::{Kind, Secrecy, Setting, Typed, settings};
 
 pub(super) const NAME: &str = "duraton-kafka";
@@ -18,8 +18,8 @@ DURATON_API_KEY or --api-key-file. A duration needs a unit: 250ms, 1.5s, 2m. A l
 or a repeated flag.
 
 Exit status:
-  0  stopped by a signal, or reached the end
-  1  a fatal error
+  0  stopped by a signal, or reached the end; for check, no probe failed
+  1  a fatal error; for check, a failed probe
   2  bad usage or settings; nothing was consumed
   3  halted on a poison record
 
@@ -31,24 +31,34 @@ pub(super) fn command() -> Command {
 }
 
 fn command_with(flags: Vec<Arg>) -> Command {
-    // The flags are not `global`, which would let those after a subcommand replace a list begun
-    // before it.
-    let with_settings = |command: Command| command.args(&flags).after_long_help(AFTER_LONG_HELP);
-    let run = Command::new("run").about("Run the connector (the default)");
-    let demo = Command::new("demo").about("See it work, with no broker and no Duraton");
-    let completions = Command::new("completions").about("Print completions for a shell").arg(
-        Arg::new("shell").value_name("SHELL").required(true).value_parser(value_parser!(Shell)),
-    );
-    with_settings(Command::new(NAME))
+    let subcommands = SUBCOMMANDS.iter().map(|subcommand| {
+        let command = (subcommand.define)(Command::new(subcommand.name));
+        if subcommand.takes_settings { with_settings(command, &flags) } else { command }
+    });
+    with_settings(Command::new(NAME), &flags)
         .version(env!("CARGO_PKG_VERSION"))
         .about("Send the records of Kafka topics to Duraton as events")
         .long_about(format!("{}.\n\nExample:\n  {EXAMPLE}", env!("CARGO_PKG_DESCRIPTION")))
         .override_usage("duraton-kafka [run] -G <NAME> -t <TOPICS> [OPTIONS]")
         .disable_help_subcommand(true)
         .max_term_width(100)
-        .subcommand(with_settings(run))
-        .subcommand(demo)
-        .subcommand(completions)
+        .subcommands(subcommands)
+}
+
+/// The flags are not `global`, which would let those after a subcommand replace a list begun
+/// before it.
+fn with_settings(command: Command, flags: &[Arg]) -> Command {
+    let command = command.mut_subcommands(|nested| with_settings(nested, flags));
+    command.args(flags).after_long_help(AFTER_LONG_HELP)
+}
+
+/// A subcommand's own flag that takes no value.
+pub(super) fn switch(name: &'static str, help: &'static str) -> Arg {
+    Arg::new(name).long(name).help(help).action(ArgAction::SetTrue).overrides_with(name)
+}
+
+pub(super) fn json() -> Arg {
+    switch("json", "Print the result as JSON")
 }
 
 fn argument(setting: &Setting) -> Arg {
@@ -73,10 +83,14 @@ fn argument(setting: &Setting) -> Arg {
         .allow_hyphen_values(setting.kind == Kind::Number || setting.secrecy == Secrecy::NoFlag)
 }
 
-/// For `-h`: the common options in one block, so that they fit a screen.
+/// For `-h`: the common options in one block and the commands on one line, so that they fit a screen.
 pub(super) fn for_short_help() -> Command {
     let flags = settings::ALL.iter().map(|s| argument(s).help_heading(None).hide(!s.common));
-    command_with(flags.collect()).disable_version_flag(true)
+    let names: Vec<_> = SUBCOMMANDS.iter().map(|subcommand| subcommand.name).collect();
+    command_with(flags.collect())
+        .disable_version_flag(true)
+        .mut_subcommands(|subcommand| subcommand.hide(true))
+        .after_help(format!("Commands: {}", names.join(", ")))
 }
 
 /// For completions, which offer a setting's choices, and would offer a hidden flag too.

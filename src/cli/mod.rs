@@ -1,14 +1,17 @@
 //! The command line: parses the arguments, and hands over to one file for each subcommand.
 
+mod check;
 mod command;
 mod completions;
 mod demo;
+mod palette;
 mod run;
+mod setup;
 mod usage;
 
-use std::env;
 use std::ffi::OsString;
 use std::io::{self, Write};
+use std::{env, iter};
 
 use clap::error::ErrorKind;
 use clap::{ArgMatches, Command};
@@ -17,6 +20,20 @@ use log::Level;
 use crate::config::{Config, Logging, Typed, resolve, settings};
 use crate::kafka;
 use crate::observe::{self, Format};
+
+/// In the order of the help.
+const SUBCOMMANDS: &[Subcommand] =
+    &[run::SUBCOMMAND, check::SUBCOMMAND, demo::SUBCOMMAND, completions::SUBCOMMAND];
+
+struct Subcommand {
+    name: &'static str,
+    /// Adds its description and its own arguments.
+    define: fn(Command) -> Command,
+    /// Whether it takes the connector's flags, before or after its name.
+    takes_settings: bool,
+    /// Gets its own arguments and the settings, and returns the exit status.
+    run: fn(&ArgMatches, &Typed) -> u8,
+}
 
 const FATAL: u8 = 1;
 const BAD_USAGE: u8 = 2;
@@ -35,17 +52,21 @@ pub fn main() -> u8 {
         Ok(matches) => matches,
         Err(error) => return unparsed(&error, &arguments, typed),
     };
-    match matches.subcommand() {
-        Some((name, _)) if name != "run" && arguments[0] != name => {
-            refuse(&format!("{name} takes none of the connector's options"), &arguments, typed)
-        }
-        Some(("completions", matches)) => completions::run(matches),
-        Some(("demo", _)) => demo::run(),
-        _ => {
-            add_connector_flags(&matches, &mut typed);
-            run::run(&typed)
-        }
+    let (subcommand, own) = chosen(&matches);
+    if subcommand.takes_settings {
+        add_connector_flags(&matches, &mut typed);
+    } else if arguments[0] != subcommand.name {
+        let problem = format!("{} takes none of the connector's options", subcommand.name);
+        return refuse(&problem, &arguments, typed);
     }
+    (subcommand.run)(own, &typed)
+}
+
+fn chosen(matches: &ArgMatches) -> (&'static Subcommand, &ArgMatches) {
+    let named = matches.subcommand().and_then(|(name, own)| {
+        Some((SUBCOMMANDS.iter().find(|subcommand| subcommand.name == name)?, own))
+    });
+    named.unwrap_or((&run::SUBCOMMAND, matches))
 }
 
 /// The connector's settings from its flags alone, whatever the environment holds. The list has no
@@ -67,10 +88,9 @@ fn parse(command: Command, arguments: &[OsString]) -> Result<ArgMatches, clap::E
 }
 
 fn add_connector_flags(matches: &ArgMatches, typed: &mut Typed) {
-    command::add_flags(matches, typed);
-    if let Some(("run", matches)) = matches.subcommand() {
-        command::add_flags(matches, typed);
-    }
+    let depth = if chosen(matches).0.takes_settings { usize::MAX } else { 1 };
+    let levels = iter::successors(Some(matches), |level| Some(level.subcommand()?.1));
+    levels.take(depth).for_each(|level| command::add_flags(level, typed));
 }
 
 /// clap reports a request for help or for the version as an error too.

@@ -46,7 +46,9 @@ pub(super) fn explain(error: &Error, arguments: &[OsString]) -> String {
 
 fn unknown_flag(typed: &str) -> String {
     let flag = typed.split(['=', ' ', ':']).next().unwrap_or_default();
-    let flags = settings::ALL.iter().map(|setting| setting.flag).chain(["help", "version"]);
+    let command = command();
+    let arguments = command.get_subcommands().flat_map(clap::Command::get_arguments);
+    let flags = arguments.filter_map(clap::Arg::get_long).chain(["help", "version"]);
     match nearest(flag.trim_start_matches('-'), flags) {
         Some(meant) if flag == typed && flag.strip_prefix("--") == Some(meant) => {
             format!("this command does not take {flag}")

@@ -28,6 +28,7 @@ use crate::login::{self, Login};
 use crate::rules::partition::Totals;
 use coordinator::{Coordinator, Ending};
 use history::History;
+pub use report::no_client;
 use starts::Seeds;
 use stopping::Stop;
 pub use stopping::signals;
@@ -129,7 +130,7 @@ fn discard(clients: impl Send + 'static) {
     _ = spawn("discard", move || drop(clients));
 }
 
-fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>, String> {
+pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>, String> {
     thread::Builder::new().name(name.to_owned()).spawn(work).map_err(|error| {
         format!("cannot start the thread {name}: {error}; raise the limit on processes (ulimit -u)")
     })

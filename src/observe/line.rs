@@ -55,7 +55,7 @@ fn is_unprintable(c: char) -> bool {
 }
 
 /// The escapes are JSON's, so that a JSON line still parses to the text that was logged.
-pub(super) fn escaped(text: &str) -> String {
+pub fn escaped(text: &str) -> String {
     let mut out = String::with_capacity(text.len() + 1);
     for c in text.chars() {
         match c {

@@ -4,6 +4,6 @@ mod line;
 mod logger;
 mod panic;
 
-pub use line::Format;
+pub use line::{Format, escaped};
 pub use logger::{report, start_logger};
 pub use panic::exit_on_panic;

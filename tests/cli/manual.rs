@@ -46,7 +46,7 @@ fn the_manual_has_every_command() {
     let page = fs::read_to_string(PAGE).unwrap();
     let (_, commands) = page.split_once(".SH COMMANDS").unwrap();
     let tags: Vec<_> = commands.split(".SH").next().unwrap().split(".TP\n").skip(1).collect();
-    let help = run(&mut crate::process::command("-h")).stdout;
+    let help = run(&mut crate::process::command("--help")).stdout;
     let (_, listed) = help.split_once("Commands:\n").unwrap();
     for name in listed.lines().map_while(|line| line.split_whitespace().next()) {
         assert!(tags.iter().any(|tag| tag.lines().next().unwrap().contains(name)), "{name}");

@@ -3,6 +3,7 @@
 mod support;
 
 mod answers;
+mod check;
 mod choosing;
 mod commits;
 mod config_file;

@@ -41,7 +41,14 @@ impl From<io::Error> for Cut {
     }
 }
 
-pub(super) fn run() -> u8 {
+pub(super) const SUBCOMMAND: super::Subcommand = super::Subcommand {
+    name: "demo",
+    define: |command| command.about("See it work, with no broker and no Duraton"),
+    takes_settings: false,
+    run: |_, _| run(),
+};
+
+fn run() -> u8 {
     // The story tells of the failures that it stages, so the log is kept for any others.
     observe::start_logger(Format::Text, "duraton_kafka=error");
     match play() {

@@ -1,32 +1,23 @@
 //! The demo's output: plain lines, coloured only on a terminal.
 
-use std::io::{self, IsTerminal, Write};
-use std::{env, fmt};
+use std::fmt;
+use std::io::{self, Write};
 
-use clap::builder::styling::{AnsiColor, Style};
+use clap::builder::styling::Style;
 
 use super::Cut;
-
-pub(super) const STRONG: Style = Style::new().bold();
-pub(super) const FAINT: Style = Style::new().dimmed();
-pub(super) const GOOD: Style = AnsiColor::Green.on_default();
-pub(super) const WAITING: Style = AnsiColor::Yellow.on_default();
-pub(super) const BAD: Style = AnsiColor::Red.on_default();
+use crate::cli::palette::{FAINT, Palette, STRONG};
 
 #[derive(Clone, Copy)]
-pub(super) struct Screen {
-    coloured: bool,
-}
+pub(super) struct Screen(Palette);
 
 impl Screen {
     pub(super) fn new() -> Self {
-        let declined = env::var_os("NO_COLOR").is_some_and(|value| !value.is_empty())
-            || env::var_os("TERM").is_some_and(|terminal| terminal == "dumb");
-        Self { coloured: io::stdout().is_terminal() && !declined }
+        Self(Palette::for_stdout())
     }
 
     pub(super) fn paint(self, style: Style, text: impl fmt::Display) -> String {
-        if self.coloured { format!("{style}{text}{style:#}") } else { text.to_string() }
+        self.0.paint(style, text)
     }
 
     pub(super) fn heading(self, text: &str) -> Result<(), Cut> {

@@ -4,11 +4,12 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, select};
 
-use super::screen::{BAD, FAINT, GOOD, Screen, WAITING};
+use super::screen::Screen;
 use super::stand_in::{ACCEPTED, DOWN, Exchange, StandIn, phrase};
 use super::totals::Totals;
 use super::{Cut, POISON_TOPIC, TOPIC};
 use crate::cli::command::EXAMPLE;
+use crate::cli::palette::{BAD, FAINT, GOOD, WAITING};
 use crate::kafka::mock::MockKafka;
 
 /// A pause for the reader.
