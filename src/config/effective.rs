@@ -66,8 +66,7 @@ pub(super) fn split_client(key: &str) -> (&str, &str) {
 }
 
 fn properties(reader: &Reader) -> impl Iterator<Item = Effective> {
-    let mut givens: Vec<_> =
-        reader.file_properties.iter().chain(reader.typed.all(&PROPERTY)).collect();
+    let mut givens: Vec<_> = reader.typed.all(&PROPERTY).iter().collect();
     givens.sort_by_key(|given| given.origin.layer());
     let mut winners: BTreeMap<(&str, &str), (Layer, Effective)> = BTreeMap::new();
     for given in givens {

@@ -2,11 +2,13 @@
 
 mod catalogue;
 mod certificates;
+mod client_file;
 mod destination;
 mod effective;
 mod file;
 mod findings;
 mod guarded;
+mod kafka_login;
 mod live;
 mod logging;
 mod properties;

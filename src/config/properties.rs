@@ -5,22 +5,40 @@ use std::collections::BTreeMap;
 use super::catalogue::{self, Client};
 use super::findings::{nearest, quoted};
 use super::guarded::{Ruling, rule};
+use super::kafka_login::{self, Chosen};
 use super::reader::Reader;
 use super::settings::{BROKERS, PROPERTY};
-use super::typed::{Given, Origin};
+use super::typed::{Given, Layer, Origin};
 use super::{Cluster, Live, values};
 
 /// Asks librdkafka whether a property takes a value. The reason may repeat the value.
 pub type PropertyCheck = fn(name: &str, value: &str) -> Result<(), String>;
 
-struct Property<'a> {
+pub(super) struct Property<'a> {
     /// As typed, with any prefix.
     key: &'a str,
     name: &'static str,
-    value: &'a str,
+    pub value: &'a str,
     only: Option<Client>,
     origin: &'a Origin,
     live: Option<&'a Live>,
+    referenced: bool,
+}
+
+impl Property<'_> {
+    pub fn refusal(&self, why: &str) -> String {
+        let hidden = self.is_hidden();
+        let shown = if hidden { "a hidden value".into() } else { quoted(self.value) };
+        format!("{} is {shown} {}: {why}", label(self.key, self.origin), self.origin)
+    }
+
+    fn is_hidden(&self) -> bool {
+        self.referenced || catalogue::is_secret(self.name)
+    }
+
+    pub fn live(&self) -> Live {
+        self.live.cloned().unwrap_or_else(|| Live::fixed(self.value))
+    }
 }
 
 pub(super) fn cluster(reader: &mut Reader, check: PropertyCheck) -> Cluster {
@@ -34,8 +52,18 @@ pub(super) fn cluster(reader: &mut Reader, check: PropertyCheck) -> Cluster {
     }
     // Weakest first. The sort is stable, so among equals the last one typed wins.
     properties.sort_by_key(|property| (property.origin.layer(), property.only.is_some()));
-    let [consumer, producer] = Client::BOTH.map(|c| for_client(reader, c, &properties, check));
-    Cluster { brokers, consumer, producer, oauth: None }
+    let mut oauth = None;
+    let [consumer, producer] = Client::BOTH.map(|client| {
+        let chosen: Chosen = properties
+            .iter()
+            .filter(|p| p.only.is_none_or(|only| only == client) && client.takes(p.name))
+            .map(|property| (property.name, property))
+            .collect();
+        let accepted = accepted(reader, client, &chosen, check);
+        oauth = kafka_login::judge(reader, &chosen, &brokers).or(oauth.take());
+        accepted
+    });
+    Cluster { brokers, consumer, producer, oauth }
 }
 
 fn property(given: &Given) -> Result<Property<'_>, String> {
@@ -51,7 +79,7 @@ fn property(given: &Given) -> Result<Property<'_>, String> {
              -X client.id=orders"
         ));
     };
-    let refuse = |why: &str| format!("kafka.{key} (-X) is set {origin}: {why}");
+    let refuse = |why: &str| format!("{} is set {origin}: {why}", label(key, origin));
 
     let prefixed = |c: Client| Some((Some(c), key.strip_prefix(c.name())?.strip_prefix('.')?));
     let (only, bare) = Client::BOTH.into_iter().find_map(prefixed).unwrap_or((None, key));
@@ -62,7 +90,25 @@ fn property(given: &Given) -> Result<Property<'_>, String> {
             client.name()
         )));
     }
-    Ok(Property { key, name, value, only, origin, live: given.live.as_ref() })
+    if only.is_some() && kafka_login::is_for_tokens(name) {
+        return Err(refuse("both clients share one token; drop the prefix"));
+    }
+    Ok(Property {
+        key,
+        name,
+        value,
+        only,
+        origin,
+        live: given.live.as_ref(),
+        referenced: given.referenced,
+    })
+}
+
+fn label(key: &str, origin: &Origin) -> String {
+    match origin.layer() {
+        Layer::PropertiesFile => format!("kafka.{key} (-F)"),
+        _ => format!("kafka.{key} (-X)"),
+    }
 }
 
 fn unknown(name: &str) -> String {
@@ -71,7 +117,7 @@ fn unknown(name: &str) -> String {
                 connector with no broker, run duraton-kafka demo"
             .into();
     } else if name == "sasl.jaas.config" {
-        "it is Java's, so set sasl.username and sasl.password".into()
+        "it is Java's, so set sasl.username and sasl.password, or give the whole file to -F".into()
     } else if name.starts_with("ssl.truststore.") {
         "it is Java's, so set ssl.ca.location to a PEM file".into()
     } else if let Some(meant) = nearest(name, catalogue::names()) {
@@ -82,39 +128,34 @@ fn unknown(name: &str) -> String {
     format!("librdkafka has no such property to set; {advice}")
 }
 
-fn for_client(
+fn accepted(
     reader: &mut Reader,
     client: Client,
-    properties: &[Property],
+    chosen: &Chosen,
     check: PropertyCheck,
 ) -> BTreeMap<String, Live> {
-    let effective: BTreeMap<_, _> = properties
-        .iter()
-        .filter(|p| p.only.is_none_or(|only| only == client) && client.takes(p.name))
-        .map(|property| (property.name, property))
-        .collect();
     let mut accepted = BTreeMap::new();
-    for &Property { key, name, value, origin, live, .. } in effective.into_values() {
-        let hidden = catalogue::is_secret(name);
+    for &property in chosen.values() {
+        let Property { name, value, .. } = *property;
         let why = match rule(client, name, value) {
             Ruling::Redundant => continue,
             Ruling::Refused(why) => why,
+            Ruling::Free if kafka_login::is_for_tokens(name) => {
+                let Some(why) = kafka_login::unsupported(name, value) else { continue };
+                why
+            }
             Ruling::Free => match check(name, value) {
                 Ok(()) => {
-                    accepted.insert(
-                        name.to_owned(),
-                        live.cloned().unwrap_or_else(|| Live::fixed(value)),
-                    );
+                    accepted.insert(name.to_owned(), property.live());
                     continue;
                 }
-                Err(why) if hidden && !value.is_empty() => {
+                Err(why) if property.is_hidden() && !value.is_empty() => {
                     rejected(&why.replace(value, "[hidden]"))
                 }
                 Err(why) => rejected(&why),
             },
         };
-        let shown = if hidden { "a hidden value".into() } else { quoted(value) };
-        reader.refuse(format!("kafka.{key} (-X) is {shown} {origin}: {why}"));
+        reader.refuse(property.refusal(&why));
     }
     accepted
 }

@@ -1,7 +1,5 @@
 //! Reads one setting at a time out of what was typed, and words the refusals.
 
-use std::path::Path;
-
 use super::Live;
 use super::findings::{Findings, nearest, quoted};
 use super::setting::{Kind, Setting};
@@ -14,18 +12,16 @@ use super::values::{self, Parsed};
 pub(super) struct Reader<'a> {
     pub typed: &'a Typed,
     pub findings: Findings,
-    /// What [`Reader::file_property`] has made.
-    pub file_properties: Vec<Given>,
 }
 
 impl<'a> Reader<'a> {
     pub fn new(typed: &'a Typed) -> Self {
         let findings = Findings { refusals: Vec::new(), warnings: typed.stray_warnings() };
-        Self { typed, findings, file_properties: Vec::new() }
+        Self { typed, findings }
     }
 
     pub fn refuse(&mut self, message: String) {
-        let properties = self.typed.all(&PROPERTY).iter().chain(&self.file_properties);
+        let properties = self.typed.all(&PROPERTY).iter();
         let message = properties.filter(|given| given.referenced).fold(message, without_value);
         if !self.findings.refusals.contains(&message) {
             self.findings.refusals.push(message);
@@ -85,22 +81,6 @@ impl<'a> Reader<'a> {
         let given = self.typed.effective(setting).pop()?;
         let text = self.text(setting, &given)?;
         Some(given.live.clone().unwrap_or_else(|| Live::fixed(text)))
-    }
-
-    /// A Kafka property from a line of a properties file, with its references expanded.
-    #[allow(dead_code)]
-    pub fn file_property(
-        &mut self,
-        path: &Path,
-        line: usize,
-        key: &str,
-        value: &str,
-    ) -> Option<Given> {
-        let origin = Origin::PropertiesFile { path: path.to_owned(), line };
-        let mut given = Given::new(format!("{key}={value}"), origin);
-        given.expand(&PROPERTY, &self.typed.variables).map_err(|why| self.refuse(why)).ok()?;
-        self.file_properties.push(given.clone());
-        Some(given)
     }
 
     pub fn switch(&mut self, setting: &Setting) -> bool {

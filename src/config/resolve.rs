@@ -30,9 +30,12 @@ pub fn resolve(typed: &Typed, check: PropertyCheck) -> Resolution {
         }
     };
     of_file.refusals.extend(typed.expand());
+    let from_files = super::client_file::load(&mut typed);
     let mut reader = Reader::new(&typed);
     reader.findings.refusals = of_file.refusals;
     reader.findings.warnings.extend(of_file.warnings);
+    reader.findings.refusals.extend(from_files.refusals);
+    reader.findings.warnings.extend(from_files.warnings);
     let config = config(&mut reader, check);
     let logging = logging(&mut reader);
     let effective = effective(&reader);

@@ -42,7 +42,7 @@ impl Origin {
     }
 
     /// Where a relative path starts, for a value that was written in a file.
-    fn directory(&self) -> Option<&Path> {
+    pub fn directory(&self) -> Option<&Path> {
         match self {
             Self::PropertiesFile { path, .. } | Self::ConfigFile { path, .. } => {
                 // A pipe has no directory of its own.
@@ -163,7 +163,11 @@ impl Typed {
     }
 
     pub(super) fn add(&mut self, setting: &Setting, text: OsString, origin: Origin) {
-        self.given.entry(setting.flag).or_default().push(Given::new(text, origin));
+        self.add_given(setting, Given::new(text, origin));
+    }
+
+    pub(super) fn add_given(&mut self, setting: &Setting, given: Given) {
+        self.given.entry(setting.flag).or_default().push(given);
     }
 
     /// Expands the references in every value that is not overridden, and returns the refusals.

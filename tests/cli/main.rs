@@ -1,8 +1,11 @@
 //! The command line, through the real binary, as far as it needs no broker.
 
 mod check;
+mod client_file;
 mod environment;
 mod file;
+mod kafka_login;
+mod librdkafka;
 mod manual;
 mod output;
 mod process;

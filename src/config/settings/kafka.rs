@@ -105,6 +105,19 @@ settings! {
         details: "The end of a partition is its last stable offset at the time it was assigned. \
             The process commits, then exits with status 0.",
     }
+    PROPERTIES_FILE {
+        flag: "properties-file",
+        short: Some('F'),
+        key: Some("propertiesFiles"),
+        kind: Kind::Repeated,
+        value_name: "FILE",
+        subject: Subject::Kafka,
+        summary: "Read Kafka properties from a kcat or Java client file",
+        details: "Java's names are translated, sasl.jaas.config and PEM or PKCS12 keystores among \
+            them. The file's bootstrap.servers and group.id stand in for --brokers and --group. \
+            Every other source of settings beats it, and a later file beats an earlier one. \
+            Its passwords are read again when it changes.",
+    }
     PROPERTY {
         flag: "property",
         short: Some('X'),
