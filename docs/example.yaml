@@ -12,6 +12,8 @@ duraton:
   # assign: {orders: [0, 1], refunds: []}
   from: earliest
   exitAtEnd: false
+  # Files of kcat or a Java client, which everything else here overrides.
+  # propertiesFiles: [client.properties]
 
   # Where to send it.
   url: ${env:ORDERS_URL:-http://localhost:6770}
