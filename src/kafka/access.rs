@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::SystemTime;
 
 use rdkafka::bindings as sys;
+use rdkafka::types::RDKafkaRespErr;
 
 use super::native;
 use crate::config::{Properties, Secret, Snapshot};
@@ -194,7 +195,11 @@ impl Handle {
                 complaint.as_mut_ptr(),
                 complaint.len(),
             );
-            native::check(code).map_err(|_| native::text(complaint.as_ptr()))
+            match code {
+                // This client logs in some other way.
+                RDKafkaRespErr::RD_KAFKA_RESP_ERR__STATE => Ok(()),
+                code => native::check(code).map_err(|_| native::text(complaint.as_ptr())),
+            }
         }
     }
 }

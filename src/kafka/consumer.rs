@@ -309,6 +309,7 @@ impl ClientContext for Context {
             self.tell(GroupEvent::Denied);
         }
         let error = KafkaError::new(code, reason);
+        let code = error.code;
         if code == Code::Authentication {
             self.access.note_refused_login();
         }

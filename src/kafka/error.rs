@@ -15,7 +15,17 @@ pub struct KafkaError {
 
 impl KafkaError {
     pub(super) fn new(code: Code, detail: impl Into<String>) -> Self {
-        Self { code, detail: detail.into() }
+        let detail = detail.into();
+        // librdkafka names an error for when it happened, and the remedy depends on what it was.
+        let code = match code {
+            Code::Authentication if detail.contains("Local: Broker transport failure") => {
+                Code::BrokerTransportFailure
+            }
+            // Under TLS 1.3 a refused client certificate shows only at the first read.
+            Code::BrokerTransportFailure if detail.contains("SSL alert number") => Code::SSL,
+            code => code,
+        };
+        Self { code, detail }
     }
 
     pub fn producer_replaced() -> Self {
