@@ -1,30 +1,84 @@
-//! Resolves how Duraton is reached: the URL, the key, and the statuses that the user has moved.
+//! Resolves how Duraton is reached: the URL, the credentials, and the statuses that the user has moved.
 
 use std::collections::BTreeSet;
-use std::fs::File;
-use std::io::Read;
-use std::path::PathBuf;
+use std::net::IpAddr;
 
 use percent_encoding::percent_decode_str;
 use ureq::http::Uri;
 
 use super::reader::Reader;
-use super::settings::{
-    API_KEY, API_KEY_FILE, POISON_STATUSES, REQUEST_TIMEOUT, RETRY_STATUSES, URL,
-};
-use super::typed::Layer;
+use super::settings::{OAUTH_TOKEN_URL, POISON_STATUSES, REQUEST_TIMEOUT, RETRY_STATUSES, URL};
 use super::values::{self, Parsed};
-use super::{ApiKey, Destination, Secret, Url};
+use super::{Destination, Secret, Url, authentication};
 use crate::rules::verdict::StatusRules;
-
-const LONGEST_KEY: usize = 12 * 1024;
 
 pub(super) fn destination(reader: &mut Reader) -> Option<Destination> {
     let url = reader.one(&URL, events_url);
-    let api_key = api_key(reader);
+    let api_key = authentication::api_key(reader);
+    let oauth = authentication::oauth(reader);
+    let headers = authentication::headers(reader);
+    let authorizer = authentication::authorizer(reader, &headers);
+    let tls = authentication::tls(reader);
     let request_timeout = reader.one(&REQUEST_TIMEOUT, values::duration);
     let statuses = statuses(reader);
-    Some(Destination { url: url?, api_key, request_timeout: request_timeout?, statuses })
+    let (url, request_timeout) = (url?, request_timeout?);
+    if let Some(other) = authorizer.filter(|_| url.login.is_some()) {
+        reader.warn(format!(
+            "the login in {URL} is not sent: {other} takes the Authorization header"
+        ));
+    }
+    let destination = Destination { url, api_key, oauth, headers, tls, request_timeout, statuses };
+    warn_of_clear_text(reader, &destination);
+    Some(destination)
+}
+
+fn warn_of_clear_text(reader: &mut Reader, destination: &Destination) {
+    let Destination { url, api_key, oauth, headers, tls, .. } = destination;
+    let carried = [
+        api_key.as_ref().map(|_| "the API key"),
+        oauth.as_ref().map(|_| "the OAuth token"),
+        headers.first().map(|_| "the extra headers"),
+        url.login.as_ref().map(|_| "the URL's login"),
+    ];
+    let carried = Vec::from_iter(carried.into_iter().flatten()).join(" and ");
+    let mut trips = vec![(carried.as_str(), url, &URL)];
+    trips.extend(
+        oauth.iter().map(|to| ("the OAuth client secret", &to.token_url, &OAUTH_TOKEN_URL)),
+    );
+    for (what, url, setting) in &trips {
+        if !what.is_empty() && url.crosses_network_in_clear() {
+            reader.warn(format!(
+                "{what} would cross the network in clear text to {}; start {setting} with https://",
+                url.address
+            ));
+        }
+    }
+    if tls.identity.is_some() && trips.iter().all(|(_, url, _)| url.address.starts_with("http:")) {
+        reader
+            .warn(format!("the client certificate is not shown to Duraton: {URL} is not https://"));
+    }
+}
+
+impl Url {
+    pub fn crosses_network_in_clear(&self) -> bool {
+        self.address.parse::<Uri>().is_ok_and(|uri| {
+            uri.scheme_str() == Some("http")
+                && !is_loopback(&bare_host(uri.host().unwrap_or_default()))
+        })
+    }
+}
+
+/// A host in lower case, without an IPv6 address's brackets or a name's final dot.
+pub fn bare_host(host: &str) -> String {
+    host.trim_matches(['[', ']']).trim_end_matches('.').to_ascii_lowercase()
+}
+
+/// Whether a [`bare_host`] is this machine.
+pub fn is_loopback(host: &str) -> bool {
+    match host.parse::<IpAddr>() {
+        Ok(address) => address.to_canonical().is_loopback() || address.is_unspecified(),
+        Err(_) => host == "localhost" || host.ends_with(".localhost"),
+    }
 }
 
 fn events_url(text: &str) -> Parsed<Url> {
@@ -64,51 +118,6 @@ pub(super) fn url(text: &str) -> Parsed<Url> {
         query: secret(query.to_owned()),
         login: secret(format!("{login}{colon}")),
     })
-}
-
-fn api_key(reader: &mut Reader) -> Option<ApiKey> {
-    if reader.layer(&API_KEY) == Layer::CommandLine {
-        let remedy = format!(
-            "other users can read a command line; put the key in {}, or use --{}",
-            API_KEY.variable(),
-            API_KEY_FILE.flag
-        );
-        reader.refuse_value(&API_KEY, &remedy);
-        return None;
-    }
-    if reader.is_given(&API_KEY) && reader.is_given(&API_KEY_FILE) {
-        let both = format!("{} and {}", reader.describe(&API_KEY), reader.describe(&API_KEY_FILE));
-        reader.refuse(format!("{both}: only one key can be sent; unset the other"));
-    }
-    let given = reader.one(&API_KEY, header_text).map(ApiKey::Given);
-    let Some(path) = reader.typed.effective(&API_KEY_FILE).pop() else { return given };
-    key_file(path.text.into()).map_err(|why| reader.refuse_value(&API_KEY_FILE, &why)).ok()
-}
-
-/// A key, a token or a header's value, trimmed.
-pub fn header_text(text: &str) -> Result<Secret, String> {
-    let key = text.trim_start_matches('\u{feff}').trim();
-    if key.is_empty() {
-        Err("it is empty; put a value there, or leave the setting out".into())
-    } else if text.len() > LONGEST_KEY {
-        Err(format!("that is over {LONGEST_KEY} bytes; give the value alone"))
-    } else if !key.bytes().all(|byte| byte == b' ' || byte.is_ascii_graphic()) {
-        Err("it can't go in an HTTP header; give it alone, on one line of printable ASCII".into())
-    } else {
-        Ok(Secret::new(key))
-    }
-}
-
-fn key_file(path: PathBuf) -> Parsed<ApiKey> {
-    let mut bytes = Vec::new();
-    File::open(&path)
-        .and_then(|file| file.take(LONGEST_KEY as u64 + 1).read_to_end(&mut bytes))
-        .map_err(|error| {
-            format!("it can't be read: {error}; check the path and its permissions")
-        })?;
-    let key = header_text(&String::from_utf8_lossy(&bytes))?;
-    // A pipe, as from `<(command)`, can be read only once.
-    Ok(if path.is_file() { ApiKey::File(path) } else { ApiKey::Given(key) })
 }
 
 fn statuses(reader: &mut Reader) -> StatusRules {

@@ -1,5 +1,6 @@
 //! The settings: each defined once, gathered as [`Typed`] text, then resolved into a [`Config`].
 
+mod authentication;
 mod catalogue;
 mod certificates;
 mod client_file;
@@ -26,8 +27,9 @@ mod typed;
 mod values;
 mod yaml;
 
+pub use authentication::header_text;
 pub use certificates::{Identity, Pair, PemFile, TlsFiles, crypto_provider};
-pub use destination::header_text;
+pub use destination::{bare_host, is_loopback};
 pub use effective::Effective;
 pub use findings::{Findings, nearest};
 pub use guarded::{FORCED_CONSUMER, FORCED_PRODUCER};

@@ -76,7 +76,6 @@ impl<'a> Reader<'a> {
     }
 
     /// A setting's value, which follows the files that it refers to.
-    #[allow(dead_code)]
     pub fn live(&mut self, setting: &Setting) -> Option<Live> {
         let given = self.typed.effective(setting).pop()?;
         let text = self.text(setting, &given)?;

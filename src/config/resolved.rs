@@ -5,8 +5,9 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use regex::Regex;
+use ureq::http::HeaderName;
 
-use super::{Live, Secret};
+use super::{Live, Secret, TlsFiles};
 use crate::event::Shape;
 use crate::rules::backoff::Backoff;
 use crate::rules::verdict::StatusRules;
@@ -115,7 +116,11 @@ pub enum Start {
 pub struct Destination {
     /// Its path ends in `/events`.
     pub url: Url,
-    pub api_key: Option<ApiKey>,
+    /// Every reading of this, and of a header's value, is fit for a header.
+    pub api_key: Option<Live>,
+    pub oauth: Option<OAuth>,
+    pub headers: Vec<(HeaderName, Live)>,
+    pub tls: TlsFiles,
     pub request_timeout: Duration,
     pub statuses: StatusRules,
 }
@@ -129,13 +134,6 @@ pub struct Url {
     pub query: Option<Secret>,
     /// `user:password`, percent-decoded, for Basic authentication.
     pub login: Option<Secret>,
-}
-
-#[derive(Clone, Debug)]
-pub enum ApiKey {
-    Given(Secret),
-    /// Read at start-up, and again when it changes.
-    File(PathBuf),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -6,6 +6,7 @@ mod fault;
 mod link;
 mod network;
 mod proxy;
+mod renewal;
 mod resolver;
 mod route;
 mod sender;
@@ -13,15 +14,17 @@ mod tls;
 mod token;
 mod watched;
 
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use ureq::http::{Request, header};
 
-use crate::config::{Destination, TlsFiles, Url};
+use crate::config::{Destination, Url};
 use crate::rules::verdict::{Failure, StatusRules};
 use credentials::{Credentials, Held};
 use network::Network;
+use renewal::{HeldToken, Renewal};
 use route::{Peer, Route};
 pub use sender::{Abort, Sender};
 pub use token::{Token, TokenClient};
@@ -35,6 +38,12 @@ const DURATON: Peer = Peer {
     ca_setting: "duraton.tls.caFile (--ca-file)",
     timeout_setting: Some("duraton.requestTimeout (--request-timeout)"),
     identity_settings: Some("duraton.tls.certFile (--cert-file) and its key"),
+};
+
+const TOKEN_SERVER: Peer = Peer {
+    name: "the token server",
+    url_setting: "duraton.oauth.tokenUrl (--oauth-token-url)",
+    ..DURATON
 };
 
 /// What a `GET` drew.
@@ -54,6 +63,7 @@ struct Shared {
     url: Url,
     route: Arc<Route>,
     credentials: Credentials,
+    renewal: Option<Renewal>,
     log_payloads: bool,
     statuses: StatusRules,
     warned_of_suspension: Mutex<Option<Instant>>,
@@ -62,7 +72,7 @@ struct Shared {
 impl Client {
     /// Makes no connection. An error is a mistake in the settings, and says how to mend it.
     pub fn new(destination: &Destination, log_payloads: bool) -> Result<Self, String> {
-        Self::over(Network::of_this_machine(&TlsFiles::default()), destination, log_payloads)
+        Self::over(Network::of_this_machine(&destination.tls), destination, log_payloads)
     }
 
     fn over(
@@ -70,8 +80,14 @@ impl Client {
         destination: &Destination,
         log_payloads: bool,
     ) -> Result<Self, String> {
+        let timeout = destination.request_timeout;
+        let renewal = destination.oauth.as_ref().map(|oauth| {
+            let route = network.route(&oauth.token_url, &TOKEN_SERVER, timeout)?;
+            Renewal::start(TokenClient::over(route, oauth)?, timeout)
+        });
         Ok(Self(Arc::new(Shared {
-            route: network.route(&destination.url, &DURATON, destination.request_timeout)?,
+            renewal: renewal.transpose()?,
+            route: network.route(&destination.url, &DURATON, timeout)?,
             credentials: Credentials::new(destination)?,
             url: destination.url.clone(),
             log_payloads,
@@ -87,13 +103,15 @@ impl Client {
 
     /// Asks for a path under the base URL, such as `/healthz`, with all that a delivery carries.
     pub fn get(&self, path_and_query: &str) -> Result<Probe, Failure> {
-        let Shared { url, route, credentials, .. } = &*self.0;
+        let Shared { url, route, credentials, renewal, .. } = &*self.0;
         let base = url.address.strip_suffix("/events").unwrap_or(&url.address);
         let mut request = Request::new(());
         *request.uri_mut() =
             route::uri(&format!("{base}{path_and_query}"), url.query.as_ref(), &DURATON)
                 .map_err(|cause| Failure { cause, ..Failure::default() })?;
-        if let Some(value) = Held::default().get(credentials, false) {
+        request.headers_mut().extend(Held::new(credentials).headers(credentials, false).to_vec());
+        if let Some(renewal) = renewal {
+            let value = HeldToken::default().header(renewal, &AtomicBool::new(false))?;
             request.headers_mut().insert(header::AUTHORIZATION, value);
         }
         let reply = route.exchange(request)?;
@@ -109,7 +127,9 @@ impl Client {
 
 impl Shared {
     fn quote(&self, said: &[u8], event: Option<&[u8]>) -> String {
-        self.route.excerpts.quote(said, &self.credentials.keys(), event)
+        let mut secrets = self.credentials.secrets();
+        secrets.extend(self.renewal.iter().flat_map(Renewal::secrets));
+        self.route.excerpts.quote(said, &secrets, event)
     }
 
     /// A suspended project stores events and runs nothing, which no status shows.

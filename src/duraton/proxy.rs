@@ -15,7 +15,7 @@ use super::USER_AGENT;
 use super::credentials::basic_token;
 use super::link::Link;
 use super::route::{host_and_port, is_https, port};
-use crate::config::Secret;
+use crate::config::{Secret, bare_host, is_loopback};
 
 pub(super) struct Proxy {
     /// Without the login.
@@ -44,7 +44,7 @@ impl Proxy {
         target: &Uri,
         variable: impl Fn(&str) -> Option<String>,
     ) -> Result<Option<Self>, String> {
-        let host = bare(target.host().unwrap_or_default());
+        let host = bare_host(target.host().unwrap_or_default());
         let exempt = ["no_proxy", "NO_PROXY"].into_iter().filter_map(&variable).any(|list| {
             list.split([',', ' ', '\t', '\n']).any(|entry| exempts(entry, &host, port(target)))
         });
@@ -122,18 +122,6 @@ impl Proxy {
     }
 }
 
-/// A host in lower case, without an IPv6 address's brackets or a name's final dot.
-fn bare(host: &str) -> String {
-    host.trim_matches(['[', ']']).trim_end_matches('.').to_ascii_lowercase()
-}
-
-fn is_loopback(host: &str) -> bool {
-    match host.parse::<IpAddr>() {
-        Ok(address) => address.to_canonical().is_loopback() || address.is_unspecified(),
-        Err(_) => host == "localhost" || host.ends_with(".localhost"),
-    }
-}
-
 /// An entry of `no_proxy` is `*`, a network, or an address or a domain with an optional port.
 /// A domain covers itself and its subdomains, with or without a leading `.` or `*.`.
 fn exempts(entry: &str, host: &str, port: u16) -> bool {
@@ -150,7 +138,7 @@ fn exempts(entry: &str, host: &str, port: u16) -> bool {
     if name == "*" {
         return true;
     }
-    let name = bare(name.trim_start_matches('*').trim_start_matches('.'));
+    let name = bare_host(name.trim_start_matches('*').trim_start_matches('.'));
     match address {
         Some(address) => name.parse() == Ok(address),
         None => host.strip_suffix(&name).is_some_and(|rest| rest.is_empty() || rest.ends_with('.')),

@@ -8,6 +8,7 @@ use ureq::http::{HeaderValue, Response, header};
 use ureq::{Agent, Body};
 
 use super::credentials::Held;
+use super::renewal::{Board, HeldToken, Renewal};
 use super::route::Reply;
 use super::watched::REREAD_EVERY;
 use super::{Shared, fault};
@@ -23,7 +24,8 @@ pub struct Sender {
     abort: Abort,
     /// Set by the connection when the server hangs up on a request that is still being written.
     upload_cut: Arc<AtomicBool>,
-    authorization: Held,
+    credentials: Held,
+    token: HeldToken,
     tls_checked: Instant,
     last_attempt_failed: bool,
     ask_first: AskFirst,
@@ -45,6 +47,7 @@ enum AskFirst {
 pub struct Abort {
     agent: Agent,
     aborted: Arc<AtomicBool>,
+    tokens: Option<Arc<Board>>,
 }
 
 impl Abort {
@@ -53,6 +56,9 @@ impl Abort {
     pub fn abort(&self) {
         self.aborted.store(true, Ordering::SeqCst);
         self.agent.clone().shutdown();
+        if let Some(tokens) = &self.tokens {
+            tokens.wake();
+        }
     }
 
     fn happened(&self) -> bool {
@@ -64,9 +70,14 @@ impl Sender {
     pub(super) fn new(shared: Arc<Shared>) -> Self {
         let upload_cut = Arc::default();
         Self {
-            abort: Abort { agent: shared.route.agent(&upload_cut), aborted: Arc::default() },
+            abort: Abort {
+                agent: shared.route.agent(&upload_cut),
+                aborted: Arc::default(),
+                tokens: shared.renewal.as_ref().map(Renewal::board),
+            },
             upload_cut,
-            authorization: Held::default(),
+            credentials: Held::new(&shared.credentials),
+            token: HeldToken::default(),
             tls_checked: Instant::now(),
             last_attempt_failed: false,
             ask_first: AskFirst::IfLarge,
@@ -79,17 +90,24 @@ impl Sender {
         self.abort.clone()
     }
 
-    /// Makes one attempt, which ends within the request timeout.
+    /// Makes one attempt, which ends within the request timeout. A wait for a token may take as
+    /// long again.
     pub fn send(&mut self, body: &[u8]) -> Verdict {
         if self.abort.happened() {
             return Verdict::Retry(fault::aborted());
         }
+        let token = (self.shared.renewal.as_ref())
+            .map(|renewal| self.token.header(renewal, &self.abort.aborted));
+        let token = match token.transpose() {
+            Ok(token) => token,
+            Err(failure) => return Verdict::Retry(failure),
+        };
         let ask_first = match self.ask_first {
             AskFirst::IfLarge => body.len() >= ASK_FIRST_BYTES,
             AskFirst::UntilAnswered => true,
             AskFirst::Never => false,
         };
-        let verdict = match self.post(body, ask_first) {
+        let verdict = match self.post(body, token, ask_first) {
             // Our own header drew this, so it is not poison whatever the user's statuses say.
             Ok(response) if ask_first && response.status() == 417 => {
                 self.ask_first = AskFirst::Never;
@@ -97,7 +115,12 @@ impl Sender {
             }
             Ok(response) => {
                 self.ask_next(AskFirst::IfLarge);
-                self.judge(response, body)
+                let verdict = self.judge(response, body);
+                let verdict = self.credentials.review(&self.shared.credentials, verdict);
+                match &self.shared.renewal {
+                    Some(renewal) => self.token.review(renewal, verdict),
+                    None => verdict,
+                }
             }
             Err(error) => Verdict::Retry(self.unanswered(&error)),
         };
@@ -105,7 +128,12 @@ impl Sender {
         verdict
     }
 
-    fn post(&mut self, body: &[u8], ask_first: bool) -> Result<Response<Body>, ureq::Error> {
+    fn post(
+        &mut self,
+        body: &[u8],
+        token: Option<HeaderValue>,
+        ask_first: bool,
+    ) -> Result<Response<Body>, ureq::Error> {
         let shared = &self.shared;
         if let Some(tls) = shared.route.tls.as_ref().filter(|tls| tls.has_files())
             && self.tls_checked.elapsed() >= REREAD_EVERY
@@ -116,7 +144,11 @@ impl Sender {
         }
         let mut request = (self.abort.agent.post(shared.route.url.clone()))
             .header(header::CONTENT_TYPE, const { HeaderValue::from_static("application/json") });
-        if let Some(value) = self.authorization.get(&shared.credentials, self.last_attempt_failed) {
+        for (name, value) in self.credentials.headers(&shared.credentials, self.last_attempt_failed)
+        {
+            request = request.header(name, value);
+        }
+        if let Some(value) = token {
             request = request.header(header::AUTHORIZATION, value);
         }
         if let Some(value) = shared.route.proxy_authorization() {

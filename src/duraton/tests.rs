@@ -10,7 +10,7 @@ use rustls::{ServerConfig, ServerConnection, StreamOwned};
 
 use super::tls::Roots;
 use super::*;
-use crate::config::{ApiKey, Secret, Url};
+use crate::config::{Live, OAuth, Secret, TlsFiles, header_text};
 use crate::rules::verdict::{Failure, Verdict};
 
 const BODY: &[u8] = br#"{"name":"orders"}"#;
@@ -69,6 +69,9 @@ fn destination(base: &str) -> Destination {
     Destination {
         url: Url { address: format!("{base}/events"), query: None, login: None },
         api_key: None,
+        oauth: None,
+        headers: Vec::new(),
+        tls: TlsFiles::default(),
         request_timeout: PATIENT,
         statuses: StatusRules::default(),
     }
@@ -239,9 +242,9 @@ fn the_attempt_after_a_failure_carries_the_last_good_key() {
         [403; 4].map(|status| exchange(&mut stream, status))
     });
     let mut destination = destination(&format!("http://{address}"));
-    destination.api_key = Some(ApiKey::File(path.clone()));
-    assert!(Client::new(&destination, false).err().unwrap().contains("--api-key-file"));
     fs::write(&path, "one\n").unwrap();
+    let file = Live::file(path.clone()).unwrap();
+    destination.api_key = Some(Live::new(move || header_text(file.read()?.expose())));
     let mut sender = sender(&destination, vec![], None);
     for next in ["two\n", "", "3\n4", ""] {
         assert_retry(sender.send(BODY), "API key");
@@ -287,6 +290,45 @@ fn plain_requests_are_handed_to_a_proxy_without_a_tunnel() {
         assert!(head.starts_with("POST http://d.test:6770/events HTTP/1.1\r\n"), "{head}");
         assert!(head.contains("proxy-authorization: Basic YW5uOnBAc3M=\r\n"), "{head}");
     }
+}
+
+#[test]
+fn a_probe_goes_the_way_of_a_delivery() {
+    let (address, proxy) = serve(|accept| {
+        let mut stream = accept();
+        let head = head(&mut stream);
+        stream.write_all(b"HTTP/1.1 401 X\r\n\r\n[\"the-key\"]").unwrap();
+        head
+    });
+    let mut destination = destination("http://d.test/api");
+    destination.url.query = Some(Secret::new("v=2"));
+    destination.api_key = Some(Live::fixed("the-key"));
+    let variable = &|name: &str| (name == "http_proxy").then(|| address.to_string());
+    let network = Network { variable, ..Network::of_this_machine(&destination.tls) };
+    let probe = Client::over(network, &destination, false).unwrap().get("/events?limit=1").unwrap();
+    assert_eq!((probe.status, &*probe.excerpt, probe.is_json), (401, r#"["[hidden]"]"#, true));
+    let head = proxy.join().unwrap();
+    assert!(head.starts_with("GET http://d.test/api/events?limit=1&v=2 "), "{head}");
+    assert!(head.contains("authorization: Bearer the-key\r\n"), "{head}");
+}
+
+#[test]
+fn an_abort_wakes_a_sender_that_waits_for_a_token() {
+    let (address, server) = serve(|accept| accept());
+    let mut destination = destination(&format!("http://{address}"));
+    destination.request_timeout = Duration::from_secs(3600);
+    destination.oauth = Some(OAuth {
+        token_url: destination.url.clone(),
+        client_id: "id".into(),
+        client_secret: Live::fixed("secret"),
+        scope: None,
+    });
+    let mut sender = sender(&destination, vec![], None);
+    let (abort, (done, verdict)) = (sender.abort_handle(), crossbeam_channel::bounded(1));
+    thread::spawn(move || done.send(sender.send(BODY)));
+    let _unanswered = server.join().unwrap();
+    abort.abort();
+    assert_retry(verdict.recv_timeout(PATIENT).unwrap(), "aborted");
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! The command line, through the real binary, as far as it needs no broker.
 
+mod access;
 mod check;
 mod client_file;
 mod environment;

@@ -114,7 +114,10 @@ fn an_unusable_api_key_is_refused() {
         ("--api-key-file .", &["can't be read"]),
         ("--api-key-file blank", &["empty"]),
         ("--api-key-file huge", &["bytes"]),
-        ("DURATON_API_KEY=k --api-key-file good", &["DURATON_API_KEY", "--api-key-file"]),
+        (
+            "DURATON_API_KEY=k DURATON_KAFKA_API_KEY_FILE=good",
+            &["DURATON_API_KEY", "--api-key-file"],
+        ),
         ("DURATON_API_KEY=a\nb", &["duraton.apiKey (DURATON_API_KEY)", "HTTP header"]),
         ("--api-key k", &["DURATON_API_KEY", "--api-key-file"]),
     ];

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use duraton_kafka::cli::config_from_arguments;
-use duraton_kafka::config::{ApiKey, Config, OnPoison, Secret, Source, Start, Subscription};
+use duraton_kafka::config::{Config, OnPoison, Secret, Source, Start, Subscription};
 use duraton_kafka::event::{Shape, Tombstones, ValueFormat};
 
 #[track_caller]
@@ -127,5 +127,5 @@ fn a_key_file_may_end_in_a_line_break() {
     std::fs::write(&file, "key\r\n").unwrap();
     let words = ["-G", "g", "-t", "t", "--api-key-file", file.path().to_str().unwrap()];
     let key = config_from_arguments(words).unwrap().destination.api_key;
-    assert!(matches!(key, Some(ApiKey::File(path)) if path == file.path()));
+    assert_eq!(key.unwrap().read().unwrap().expose(), "key");
 }

@@ -2,6 +2,7 @@
 
 mod support;
 
+mod access;
 mod answers;
 mod check;
 mod choosing;
@@ -14,6 +15,7 @@ mod install;
 mod kafka3;
 mod logs;
 mod network;
+mod oauth;
 mod outages;
 mod poison;
 mod rebalances;

@@ -36,7 +36,95 @@ settings! {
         common: true,
         summary: "Read the API key here, not in DURATON_API_KEY",
         details: "White space around the key is dropped. The file is read again when it changes, \
-            so a new key needs no restart.",
+            so a new key needs no restart. Where the key itself is set too, the stronger source \
+            wins.",
+    }
+    CA_FILE {
+        flag: "ca-file",
+        key: Some("tls.caFile"),
+        kind: Kind::Path,
+        value_name: "FILE",
+        subject: Subject::Duraton,
+        summary: "Trust these authorities too for https",
+        details: "PEM certificates, added to the system's roots, for Duraton and its token \
+            server. The file is read again when it changes.",
+    }
+    CERT_FILE {
+        flag: "cert-file",
+        key: Some("tls.certFile"),
+        kind: Kind::Path,
+        value_name: "FILE",
+        subject: Subject::Duraton,
+        summary: "The client certificate for https",
+        details: "PEM, with any intermediates after it. It needs --key-file. When the two files \
+            change to a new pair, connections are replaced.",
+    }
+    KEY_FILE {
+        flag: "key-file",
+        key: Some("tls.keyFile"),
+        kind: Kind::Path,
+        value_name: "FILE",
+        subject: Subject::Duraton,
+        summary: "The client certificate's key",
+        details: "PEM, without a passphrase. It may be the certificate's file.",
+    }
+    HTTP_HEADER {
+        flag: "http-header",
+        key: Some("httpHeaders"),
+        kind: Kind::Repeated,
+        joiner: Some(": "),
+        secrecy: Secrecy::Hidden,
+        value_name: "'NAME: VALUE'",
+        subject: Subject::Duraton,
+        summary: "Send this header with every request",
+        details: "Values are never logged. Other users can read a command line, so give a secret \
+            one as ${file:PATH}, which is also read again when it changes. Headers that \
+            frame the request, such as Content-Length, are refused.",
+    }
+    OAUTH_TOKEN_URL {
+        flag: "oauth-token-url",
+        key: Some("oauth.tokenUrl"),
+        secrecy: Secrecy::Address,
+        value_name: "URL",
+        subject: Subject::Duraton,
+        summary: "Get bearer tokens from this OAuth2 endpoint",
+        details: "Client credentials, in place of an API key. A token is renewed before it \
+            expires, and after a 401 or 403. While there is none, records wait.",
+    }
+    OAUTH_CLIENT_ID {
+        flag: "oauth-client-id",
+        key: Some("oauth.clientId"),
+        value_name: "ID",
+        subject: Subject::Duraton,
+        summary: "The OAuth2 client id",
+        details: "It is sent with the secret as Basic authentication, or in the body if the \
+            server refuses that.",
+    }
+    OAUTH_CLIENT_SECRET {
+        flag: "oauth-client-secret",
+        key: Some("oauth.clientSecret"),
+        secrecy: Secrecy::NoFlag,
+        value_name: "SECRET",
+        subject: Subject::Duraton,
+        summary: "The OAuth2 client secret",
+        details: "It has no flag, because other users can read a command line.",
+    }
+    OAUTH_CLIENT_SECRET_FILE {
+        flag: "oauth-client-secret-file",
+        key: Some("oauth.clientSecretFile"),
+        kind: Kind::Path,
+        value_name: "FILE",
+        subject: Subject::Duraton,
+        summary: "Read the OAuth2 client secret here",
+        details: "The file is read again for each token, so a new secret needs no restart.",
+    }
+    OAUTH_SCOPE {
+        flag: "oauth-scope",
+        key: Some("oauth.scope"),
+        value_name: "SCOPE",
+        subject: Subject::Duraton,
+        summary: "The scope to ask tokens for",
+        details: "Put spaces between several.",
     }
     REQUEST_TIMEOUT {
         flag: "request-timeout",

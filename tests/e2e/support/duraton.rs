@@ -162,21 +162,29 @@ impl Drop for Duraton {
 }
 
 impl State {
-    fn connect(&self, socket: TcpStream, connection: usize) -> io::Result<()> {
+    fn connect(&self, mut socket: TcpStream, connection: usize) -> io::Result<()> {
         socket.set_nodelay(true)?;
         match &self.tls {
             Some(tls) => {
-                let session = ServerConnection::new(tls.clone()).unwrap();
-                self.serve(StreamOwned::new(session, socket), connection)
+                let mut session = ServerConnection::new(tls.clone()).unwrap();
+                session.complete_io(&mut socket)?;
+                let certificate = session.peer_certificates().map(|chain| chain[0].to_vec());
+                self.serve(StreamOwned::new(session, socket), connection, certificate)
             }
-            None => self.serve(socket, connection),
+            None => self.serve(socket, connection, None),
         }
     }
 
-    fn serve(&self, stream: impl Read + Write, connection: usize) -> io::Result<()> {
+    fn serve(
+        &self,
+        stream: impl Read + Write,
+        connection: usize,
+        certificate: Option<Vec<u8>>,
+    ) -> io::Result<()> {
         let mut stream = BufReader::new(stream);
         loop {
             let mut request = Request::read_head(&mut stream, connection)?;
+            request.certificate.clone_from(&certificate);
             if self.closed.load(Ordering::SeqCst) {
                 return Ok(());
             }

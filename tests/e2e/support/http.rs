@@ -13,6 +13,8 @@ pub struct Request {
     pub time: Instant,
     /// Counts from 0, in the order that connections were accepted.
     pub connection: usize,
+    /// What the client showed in the TLS handshake, in DER.
+    pub certificate: Option<Vec<u8>>,
     pub method: String,
     /// With the query.
     pub path: String,
@@ -39,6 +41,7 @@ impl Request {
         Ok(Self {
             time: Instant::now(),
             connection,
+            certificate: None,
             method: parsed.method.unwrap_or_default().into(),
             path: parsed.path.unwrap_or_default().into(),
             headers: parsed.headers.iter().map(pair).collect(),

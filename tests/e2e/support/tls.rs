@@ -4,11 +4,14 @@ use std::fs;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use duraton_kafka::config::crypto_provider;
 use rcgen::{
     BasicConstraints, Certificate, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair,
 };
-use rustls::ServerConfig;
 use rustls::pki_types::PrivateKeyDer;
+use rustls::server::WebPkiClientVerifier;
+use rustls::server::danger::ClientCertVerifier;
+use rustls::{RootCertStore, ServerConfig};
 use tempfile::TempDir;
 
 use super::unique;
@@ -41,13 +44,25 @@ impl Authority {
         (params.signed_by(&key, &self.issuer).unwrap(), key)
     }
 
-    #[allow(deprecated, reason = "ring is the provider that the product is built with")]
     pub fn server(&self, host: &str) -> ServerConfig {
+        self.server_with(host, WebPkiClientVerifier::no_client_auth())
+    }
+
+    /// Lets in only the clients that `clients` has signed for.
+    pub fn mutual_server(&self, host: &str, clients: &Self) -> ServerConfig {
+        let mut roots = RootCertStore::empty();
+        roots.add(clients.issuer.der().clone()).unwrap();
+        let verifier =
+            WebPkiClientVerifier::builder_with_provider(roots.into(), crypto_provider().into());
+        self.server_with(host, verifier.build().unwrap())
+    }
+
+    fn server_with(&self, host: &str, clients: Arc<dyn ClientCertVerifier>) -> ServerConfig {
         let (certificate, key) = self.issue(host);
-        ServerConfig::builder_with_provider(Arc::new(rustls::crypto::ring::default_provider()))
+        ServerConfig::builder_with_provider(Arc::new(crypto_provider()))
             .with_safe_default_protocol_versions()
             .unwrap()
-            .with_no_client_auth()
+            .with_client_cert_verifier(clients)
             .with_single_cert(
                 vec![certificate.into()],
                 PrivateKeyDer::Pkcs8(key.serialize_der().into()),

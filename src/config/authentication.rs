@@ -1,0 +1,220 @@
+//! Resolves what a request shows Duraton to be let in: a key or a token, headers, a certificate.
+
+use std::path::PathBuf;
+
+use ureq::http::{HeaderName, header};
+
+use super::reader::Reader;
+use super::settings::{
+    API_KEY, API_KEY_FILE, CA_FILE, CERT_FILE, HTTP_HEADER, KEY_FILE, OAUTH_CLIENT_ID,
+    OAUTH_CLIENT_SECRET, OAUTH_CLIENT_SECRET_FILE, OAUTH_SCOPE, OAUTH_TOKEN_URL,
+};
+use super::typed::{Layer, Origin};
+use super::values::Parsed;
+use super::{Identity, Live, OAuth, PemFile, Secret, Setting, TlsFiles, destination};
+
+/// More than servers take in a header, and less than the request buffer holds.
+const LONGEST_VALUE: usize = 12 * 1024;
+const LONGEST_NAME: usize = 256;
+
+/// These say how the request is framed or encoded, or how its answer may be.
+const RESERVED_HEADERS: [&str; 11] = [
+    "accept-encoding",
+    "connection",
+    "content-encoding",
+    "content-length",
+    "content-type",
+    "expect",
+    "keep-alive",
+    "te",
+    "trailer",
+    "transfer-encoding",
+    "upgrade",
+];
+
+/// A key, a token or a header's value, trimmed.
+pub fn header_text(text: &str) -> Result<Secret, String> {
+    let value = not_blank(text)?;
+    if value.expose().len() > LONGEST_VALUE {
+        Err(format!("that is over {LONGEST_VALUE} bytes; give the value alone"))
+    } else if !value.expose().bytes().all(|byte| byte == b' ' || byte.is_ascii_graphic()) {
+        Err("it can't go in an HTTP header; give it alone, on one line of printable ASCII".into())
+    } else {
+        Ok(value)
+    }
+}
+
+fn not_blank(text: &str) -> Parsed<Secret> {
+    match text.trim_start_matches('\u{feff}').trim() {
+        "" => Err("it is empty; put a value there, or leave the setting out".into()),
+        text => Ok(Secret::new(text)),
+    }
+}
+
+/// `source` put through `check`, now and at every later reading.
+fn checked(
+    source: Live,
+    check: impl Fn(&str) -> Parsed<Secret> + Send + Sync + 'static,
+) -> Parsed<Live> {
+    let first = check(source.read()?.expose())?;
+    if source.is_fixed() {
+        return Ok(Live::fixed(first.expose()));
+    }
+    Ok(Live::new(move || check(source.read()?.expose())))
+}
+
+fn path(reader: &Reader, setting: &Setting) -> Option<PathBuf> {
+    let given = reader.typed.effective(setting).pop()?;
+    (!reader.typed.refused.contains(setting.flag)).then(|| given.text.into())
+}
+
+/// A secret that is given either as it is or as a file. The stronger layer wins.
+fn secret(
+    reader: &mut Reader,
+    [direct, file]: [&Setting; 2],
+    check: fn(&str) -> Parsed<Secret>,
+) -> Option<Live> {
+    let (direct_layer, file_layer) = (reader.layer(direct), reader.layer(file));
+    if direct_layer == Layer::CommandLine {
+        let remedy = format!(
+            "other users can read a command line; put it in {}, or use --{}",
+            direct.variable(),
+            file.flag
+        );
+        reader.refuse_value(direct, &remedy);
+        return None;
+    }
+    if direct_layer == file_layer && reader.is_given(file) {
+        let both = format!("{} and {}", reader.describe(direct), reader.describe(file));
+        reader.refuse(format!("{both}: only one can be sent; unset the other"));
+    }
+    let (setting, source) = if direct_layer > file_layer {
+        (direct, Ok(reader.live(direct)?))
+    } else {
+        (file, Live::file(path(reader, file)?))
+    };
+    let live = source.and_then(|source| checked(source, check));
+    live.map_err(|why| reader.refuse_value(setting, &why)).ok()
+}
+
+pub(super) fn api_key(reader: &mut Reader) -> Option<Live> {
+    secret(reader, [&API_KEY, &API_KEY_FILE], header_text)
+}
+
+pub(super) fn oauth(reader: &mut Reader) -> Option<OAuth> {
+    let secrets = [&OAUTH_CLIENT_SECRET, &OAUTH_CLIENT_SECRET_FILE];
+    let needed = [&[&OAUTH_TOKEN_URL][..], &[&OAUTH_CLIENT_ID], &secrets];
+    let given = first_given(reader, &[&needed.concat()[..], &[&OAUTH_SCOPE]].concat())?;
+    for either in needed {
+        if first_given(reader, either).is_none() {
+            let names: Vec<_> = either.iter().map(ToString::to_string).collect();
+            reader.refuse_value(given, &format!("OAuth needs {} too", names.join(" or ")));
+        }
+    }
+    let text = |text: &str| not_blank(text).map(|text| text.expose().to_owned());
+    let token_url = reader.one(&OAUTH_TOKEN_URL, |text| match destination::url(text)? {
+        url if url.login.is_some() => Err(format!(
+            "a login has no place here; give it in {OAUTH_CLIENT_ID} and {OAUTH_CLIENT_SECRET_FILE}"
+        )),
+        url => Ok(url),
+    });
+    let client_id = reader.one(&OAUTH_CLIENT_ID, text);
+    let client_secret = secret(reader, secrets, not_blank);
+    let scope = reader.one(&OAUTH_SCOPE, text);
+    Some(OAuth {
+        token_url: token_url?,
+        client_id: client_id?,
+        client_secret: client_secret?,
+        scope,
+    })
+}
+
+fn first_given<'s>(reader: &Reader, settings: &[&'s Setting]) -> Option<&'s Setting> {
+    settings.iter().copied().find(|setting| reader.is_given(setting))
+}
+
+/// Refuses two users of the `Authorization` header, and returns the one that has it.
+pub(super) fn authorizer(reader: &mut Reader, headers: &[(HeaderName, Live)]) -> Option<String> {
+    let by_header = headers.iter().any(|(name, _)| name == header::AUTHORIZATION);
+    let users =
+        [first_given(reader, &[&API_KEY_FILE, &API_KEY]), first_given(reader, &[&OAUTH_TOKEN_URL])];
+    let mut users: Vec<_> = users.into_iter().flatten().map(ToString::to_string).collect();
+    users.extend(by_header.then(|| HTTP_HEADER.to_string()));
+    if users.len() > 1 {
+        let all = users.join(" and ");
+        reader.refuse(format!(
+            "{all} each set the Authorization header, and a request has only one; unset the others"
+        ));
+    }
+    users.pop()
+}
+
+pub(super) fn headers(reader: &mut Reader) -> Vec<(HeaderName, Live)> {
+    let mut headers: Vec<(HeaderName, Live)> = Vec::new();
+    for name in reader.many(&HTTP_HEADER, header_name) {
+        if headers.iter().any(|(earlier, _)| *earlier == name) {
+            let why =
+                format!("{name} is given twice; give it once, with commas between its values");
+            reader.refuse_value(&HTTP_HEADER, &why);
+            continue;
+        }
+        let value = reader.typed.effective(&HTTP_HEADER).into_iter().find_map(|given| {
+            let (text, name) = (given.text.to_str()?, name.clone());
+            let by_lines = matches!(given.origin, Origin::Variable(_));
+            value_in(text, by_lines, &name)?;
+            let source = given.live.clone().unwrap_or_else(|| Live::fixed(text));
+            Some(checked(source, move |text| {
+                header_text(value_in(text, by_lines, &name).unwrap_or_default())
+            }))
+        });
+        match value {
+            Some(Ok(value)) => headers.push((name, value)),
+            Some(Err(why)) => reader.refuse_value(&HTTP_HEADER, &format!("in {name}, {why}")),
+            None => {}
+        }
+    }
+    headers
+}
+
+fn value_in<'t>(text: &'t str, by_lines: bool, name: &HeaderName) -> Option<&'t str> {
+    let mut items = text.split(|c| by_lines && c == '\n').filter_map(|item| item.split_once(':'));
+    Some(items.find(|(found, _)| found.trim().eq_ignore_ascii_case(name.as_str()))?.1)
+}
+
+fn header_name(item: &str) -> Parsed<HeaderName> {
+    let name = (item.split_once(':').filter(|(name, _)| name.len() <= LONGEST_NAME))
+        .and_then(|(name, _)| HeaderName::try_from(name.trim()).ok())
+        .ok_or("write it as 'Name: value', with letters, digits and dashes in the name")?;
+    if name == header::PROXY_AUTHORIZATION {
+        return Err(format!("{name} would reach Duraton; put the login in the proxy's variable"));
+    }
+    if RESERVED_HEADERS.contains(&name.as_str()) {
+        return Err(format!("setting {name} would break the request; leave it out"));
+    }
+    Ok(name)
+}
+
+pub(super) fn tls(reader: &mut Reader) -> TlsFiles {
+    let authorities = pem_file(reader, &CA_FILE, PemFile::authorities);
+    let certificate = pem_file(reader, &CERT_FILE, PemFile::certificates);
+    let key = pem_file(reader, &KEY_FILE, PemFile::key);
+    for (one, other) in [(&CERT_FILE, &KEY_FILE), (&KEY_FILE, &CERT_FILE)] {
+        if reader.is_given(one) && !reader.is_given(other) {
+            reader.refuse_value(one, &format!("set {other} too; both may name the same file"));
+        }
+    }
+    let identity = certificate.zip(key).map(|(certificate, key)| Identity { certificate, key });
+    if let Some(Err(why)) = identity.as_ref().map(Identity::pair) {
+        reader.refuse(format!("{CERT_FILE} and {KEY_FILE}: {why}"));
+    }
+    TlsFiles { authorities, identity }
+}
+
+fn pem_file<T>(
+    reader: &mut Reader,
+    setting: &Setting,
+    content: fn(&PemFile) -> Parsed<T>,
+) -> Option<PemFile> {
+    let file = PemFile::open(path(reader, setting)?).and_then(|file| content(&file).map(|_| file));
+    file.map_err(|why| reader.refuse_value(setting, &why)).ok()
+}
