@@ -105,11 +105,12 @@ pub(super) fn oauth(reader: &mut Reader) -> Option<OAuth> {
     let secrets = [&OAUTH_CLIENT_SECRET, &OAUTH_CLIENT_SECRET_FILE];
     let needed = [&[&OAUTH_TOKEN_URL][..], &[&OAUTH_CLIENT_ID], &secrets];
     let given = first_given(reader, &[&needed.concat()[..], &[&OAUTH_SCOPE]].concat())?;
-    for either in needed {
-        if first_given(reader, either).is_none() {
-            let names: Vec<_> = either.iter().map(ToString::to_string).collect();
-            reader.refuse_value(given, &format!("OAuth needs {} too", names.join(" or ")));
-        }
+    let named =
+        |either: &[&Setting]| Vec::from_iter(either.iter().map(ToString::to_string)).join(" or ");
+    let missing = needed.into_iter().filter(|either| first_given(reader, either).is_none());
+    let missing = Vec::from_iter(missing.map(named)).join(", and ");
+    if !missing.is_empty() {
+        reader.refuse_value(given, &format!("OAuth also needs {missing}"));
     }
     let text = |text: &str| not_blank(text).map(|text| text.expose().to_owned());
     let token_url = reader.one(&OAUTH_TOKEN_URL, |text| match destination::url(text)? {

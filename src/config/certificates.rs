@@ -8,7 +8,7 @@ use rustls::pki_types::pem::{self, PemObject};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::sign::CertifiedKey;
 
-use super::{Live, Secret};
+use super::{Live, Secret, read_file};
 
 /// What an HTTPS client trusts besides the system's roots, and what it shows of itself.
 #[derive(Clone, Debug, Default)]
@@ -46,8 +46,10 @@ pub fn crypto_provider() -> CryptoProvider {
 impl PemFile {
     pub fn open(path: PathBuf) -> Result<Self, String> {
         let text = Live::file(path.clone()).map_err(|why| {
-            if why.ends_with("not UTF-8 text") {
-                format!("{why}; convert DER or PKCS12 to PEM with openssl")
+            // DER and PKCS12 both open with a long ASN.1 sequence.
+            let binary = |bytes: Vec<u8>| matches!(bytes[..], [0x30, 0x80..=0x84, ..]);
+            if path.is_file() && read_file(&path).is_ok_and(binary) {
+                format!("{} is DER or PKCS12; convert it to PEM with openssl", path.display())
             } else {
                 why
             }

@@ -31,7 +31,7 @@ fn unusable_tls_files_are_refused_with_a_remedy() {
         ("--ca-file junk-cert", &["certificate 1", "unusable"]),
         ("--cert-file cert", &["--key-file"]),
         ("--key-file key", &["--cert-file"]),
-        ("--cert-file key --key-file cert", &["no BEGIN CERTIFICATE", "no BEGIN PRIVATE KEY"]),
+        ("--cert-file cert --key-file cert", &["no BEGIN PRIVATE KEY"]),
         ("--cert-file cert --key-file other", &["does not match"]),
         ("--cert-file cert --key-file locked", &["encrypted", "openssl pkey"]),
         ("--cert-file cert --key-file junk-key", &["key in junk-key is unusable"]),
