@@ -60,7 +60,10 @@ fn headers_and_oauth_settings_that_cannot_work_are_refused() {
             "--oauth-scope s",
             &["--oauth-token-url", "--oauth-client-id", "--oauth-client-secret-file"],
         ),
-        ("--oauth-client-secret s", &["DURATON_KAFKA_OAUTH_CLIENT_SECRET", "command line"]),
+        (
+            &format!("{OAUTH} http://localhost --oauth-client-secret s"),
+            &["DURATON_KAFKA_OAUTH_CLIENT_SECRET", "command line"],
+        ),
     ]);
 }
 
