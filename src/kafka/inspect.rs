@@ -46,6 +46,10 @@ impl KafkaError {
         Self::new(Code::Fail, "the broker's answer leaves it out")
     }
 
+    pub fn is_missing(&self) -> bool {
+        self.code == Code::UnknownTopicOrPartition
+    }
+
     /// An ACL stands in the way.
     pub fn is_denied(&self) -> bool {
         matches!(

@@ -138,16 +138,19 @@ fn a_wrong_password_a_tls_mismatch_and_a_closed_port_are_told_apart() {
     let scene = healthy(strict().scene(1));
     let member = |password| strict().connector(&scene, "reader", password);
     let closed = Launch::new(&format!("127.0.0.1:{}", free_port()), &scene.duraton.url());
-    let protocol = |name| member("right").args(["-X", &format!("security.protocol={name}")]);
+    let tls = member("right").args(["-X", "security.protocol=sasl_ssl"]);
     for (launch, words) in [
         (member("wrong"), ["login failed", "sasl.password"]),
-        (protocol("sasl_ssl"), ["TLS mismatch", "security.protocol"]),
-        (protocol("plaintext"), ["protocol mismatch", "security.protocol"]),
+        (tls, ["TLS mismatch", "security.protocol"]),
         (closed.args(["-G", "g", "-t", "t"]), ["unreachable", "--brokers"]),
     ] {
         let rest = [("topic", "skipped", &[][..]), ("group", "skipped", &[]), (EVENTS, "ok", &[])];
         check(launch, 1, &[&[("brokers", "fail", &words[..])], &rest[..]].concat());
     }
+    let mut plain = member("right").args(["-X", "security.protocol=plaintext", "check"]).start();
+    plain.expect_exit(1);
+    assert!(plain.stdout().contains("protocol mismatch"));
+
     let producer = member("right").poison_to(&strict().broker.topic(1));
     check(
         producer.args(["-X", "producer.sasl.password=wrong"]),

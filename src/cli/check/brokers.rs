@@ -1,6 +1,7 @@
 //! Probes the way into the cluster: the first contact, the login, and the advertised addresses.
 
-use std::net::{TcpStream, ToSocketAddrs};
+use std::io::Read;
+use std::net::{Shutdown, TcpStream, ToSocketAddrs};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -8,7 +9,7 @@ use crossbeam_channel::unbounded;
 
 use super::sheet::{Outcome, Sheet};
 use crate::cli::setup;
-use crate::config::Config;
+use crate::config::{Cluster, Config};
 use crate::connector::spawn;
 use crate::kafka::{Consumer, KafkaError, Node};
 use crate::rules::backoff::Backoff;
@@ -27,6 +28,9 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 
 const MEND_ADVERTISED: &str = "the first broker answered, but clients go on to the addresses that \
     the cluster advertises: correct advertised.listeners, or make those addresses reachable";
+
+const MEND_PROTOCOL: &str = "the listener may want TLS or a login: set security.protocol to its \
+    own (ssl, sasl_ssl or sasl_plaintext), and check that the port is Kafka's";
 
 pub(super) fn plan() -> Vec<String> {
     vec![BROKERS.into(), ADVERTISED.into()]
@@ -68,10 +72,7 @@ fn first_answer(config: &Config, client: &Consumer) -> Outcome {
     let mut error: Option<KafkaError> = None;
     while Instant::now() < give_up {
         if let Some(id) = client.cluster_id(Duration::from_millis(50)) {
-            return Outcome::ok(format!(
-                "{addresses} answered, {}; cluster {id}",
-                security(config)
-            ));
+            return Outcome::ok(format!("{addresses} answered {}; cluster {id}", security(config)));
         }
         // A refused login says more than another address that is down.
         if let Some(latest) = client.last_error().filter(|_| !error.iter().any(|e| e.is_login())) {
@@ -80,19 +81,41 @@ fn first_answer(config: &Config, client: &Consumer) -> Outcome {
             error = Some(latest);
         }
     }
-    match error {
-        Some(error) => diagnose(&error),
-        None => {
-            let tokens = config.cluster.oauth.as_ref().map(|_| "that the token server answers, ");
-            Outcome::fail(format!("no answer from {addresses} in {} s", PATIENCE.as_secs())).remedy(
-                format!(
-                    "check {}that duraton.brokers (--brokers) names a Kafka listener, that the \
-                     broker is not hung, this machine's DNS, and any firewall that drops packets",
-                    tokens.unwrap_or_default()
-                ),
-            )
-        }
+    error.map_or_else(|| silence(config), |error| diagnose(&error))
+}
+
+/// librdkafka reports no error when a listener hangs up on it, as one does that wants TLS or a login.
+fn silence(config: &Config) -> Outcome {
+    let Cluster { brokers, oauth, .. } = &config.cluster;
+    let detail = format!("no answer from {} in {} s", brokers.join(","), PATIENCE.as_secs());
+    if oauth.is_some() {
+        return Outcome::fail(detail).remedy(
+            "check that the token server answers, that the brokers are up, and that \
+             security.protocol is the listener's",
+        );
     }
+    match brokers.iter().take(3).find(|address| is_awake(address)) {
+        Some(address) => Outcome::fail(format!(
+            "protocol mismatch: {address} takes connections, but won't answer {}",
+            security(config)
+        ))
+        .remedy(MEND_PROTOCOL),
+        None => Outcome::fail(detail).remedy(
+            "check that duraton.brokers (--brokers) names a Kafka listener, that the broker is \
+             not hung, this machine's DNS, and any firewall that drops packets",
+        ),
+    }
+}
+
+/// The kernel takes connections for a frozen process too, but only a live one closes its end.
+fn is_awake(address: &str) -> bool {
+    let found = address.to_socket_addrs().or_else(|_| format!("{address}:9092").to_socket_addrs());
+    let wait = Duration::from_millis(500);
+    let mut sockets = found.into_iter().flatten().map(|at| TcpStream::connect_timeout(&at, wait));
+    sockets.find_map(Result::ok).is_some_and(|mut socket| {
+        let ready = socket.set_read_timeout(Some(wait)).and(socket.shutdown(Shutdown::Write));
+        ready.and_then(|()| socket.read(&mut [0])).is_ok()
+    })
 }
 
 fn security(config: &Config) -> String {
@@ -100,7 +123,7 @@ fn security(config: &Config) -> String {
         |name| Some(config.cluster.consumer.get(name)?.read().ok()?.expose().to_uppercase());
     let protocol = property("security.protocol").unwrap_or("PLAINTEXT".into());
     match property("sasl.mechanisms").filter(|_| protocol.starts_with("SASL")) {
-        Some(mechanism) => format!("logged in with {mechanism} over {protocol}"),
+        Some(mechanism) => format!("with a {mechanism} login over {protocol}"),
         None => format!("over {protocol}"),
     }
 }
@@ -119,30 +142,28 @@ fn diagnose(error: &KafkaError) -> Outcome {
         (
             "unreachable",
             Some(
-                "check the host and port in duraton.brokers (--brokers), that the broker runs, and any firewall",
+                "check the host and port in duraton.brokers (--brokers), that the broker \
+                 runs, and any firewall",
             ),
         )
     } else if says(&["certificate"]) {
         (
             "TLS failed",
             Some(
-                "check that ssl.ca.location holds the broker's authority, that its certificate names this host, and ssl.certificate.location if it asks for one",
+                "check that ssl.ca.location holds the broker's authority, that its certificate \
+                 names this host, and ssl.certificate.location if it asks for one",
             ),
         )
     } else if says(&["SSL handshake", "SSL_HANDSHAKE"]) {
         (
             "TLS mismatch",
             Some(
-                "this listener does not seem to speak TLS: use its TLS port, or set security.protocol to plaintext or sasl_plaintext",
+                "this listener does not seem to speak TLS: use its TLS port, or set \
+                 security.protocol to plaintext or sasl_plaintext",
             ),
         )
     } else if says(&["Disconnected", "Invalid response size", "reset by peer"]) {
-        (
-            "protocol mismatch",
-            Some(
-                "the listener hung up, and may want TLS or a login: set security.protocol to its own (ssl, sasl_ssl or sasl_plaintext)",
-            ),
-        )
+        ("protocol mismatch", Some(MEND_PROTOCOL))
     } else {
         return error.into();
     };

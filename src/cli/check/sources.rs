@@ -81,6 +81,9 @@ pub(super) fn unseen(error: &KafkaError, operation: &str) -> Outcome {
         return Outcome::fail("this user is not authorized to see it")
             .remedy(format!("check the name, and grant this user {operation} on the topic"));
     }
+    if error.is_missing() {
+        return Outcome::fail("it does not exist").remedy("check the name, or create the topic");
+    }
     error.into()
 }
 
