@@ -28,7 +28,8 @@ fn offline_opens_no_connection() {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let at = listener.local_addr().unwrap();
     let line = format!(
-        "check --offline -G g -t t -b {at} --url http://{at} --on-poison commit-and-produce \
+        "DURATON_KAFKA_OAUTH_CLIENT_SECRET=secret check --offline --oauth-client-id id \
+         --oauth-token-url http://{at}/token -G g -t t -b {at} --url http://{at} --on-poison commit-and-produce \
          --poison-topic p"
     );
     let ran = run(&mut command(&line));

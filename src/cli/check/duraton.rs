@@ -49,12 +49,17 @@ fn health(answer: &Probe) -> Outcome {
 
 fn events(destination: &Destination, answer: &Probe) -> Outcome {
     let status = answer.status;
-    let keyed = destination.api_key.is_some() || destination.url.login.is_some();
+    let Destination { api_key, oauth, url, .. } = destination;
+    let keyed = api_key.is_some() || oauth.is_some() || url.login.is_some();
     match status {
         200..=299 if answer.is_json && keyed => {
             Outcome::ok(format!("HTTP {status}; the credentials are accepted"))
         }
         200..=299 if answer.is_json => Outcome::ok(format!("HTTP {status}, with no API key")),
+        401 | 403 if oauth.is_some() => {
+            Outcome::fail(format!("HTTP {status}; the token is refused"))
+                .remedy("check duraton.oauth.scope (--oauth-scope), and what the client may do")
+        }
         401 | 403 if keyed => Outcome {
             detail: format!("HTTP {status}; the credentials are refused"),
             ..refused(answer)
