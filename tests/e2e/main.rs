@@ -3,6 +3,7 @@
 mod support;
 
 mod access;
+mod acls;
 mod answers;
 mod check;
 mod choosing;
@@ -13,6 +14,7 @@ mod fetching;
 mod harness;
 mod install;
 mod kafka3;
+mod logins;
 mod logs;
 mod network;
 mod oauth;
@@ -21,6 +23,7 @@ mod poison;
 mod rebalances;
 mod request;
 mod restarts;
+mod rotation;
 mod runit;
 mod sdk;
 mod secrets;

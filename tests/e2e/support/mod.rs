@@ -3,6 +3,7 @@
 //! Nothing here sleeps for an outcome. To show that something does not happen, wait for a later event
 //! that can be seen, such as three more attempts, and look then.
 
+mod access;
 mod broker;
 mod cluster;
 mod connector;
@@ -13,9 +14,12 @@ mod record;
 mod scene;
 mod strict;
 mod tls;
+mod tokens;
 mod topic;
+mod trial;
 mod wait;
 
+pub use access::Acl;
 pub use broker::{
     Broker, BrokerSpec, KAFKA_3, KAFKA_4, first_segment, free_port, kafka_tool, shared,
 };
@@ -26,7 +30,9 @@ pub use http::{Answer, Request};
 pub use members::{Protocol, numbers, offsets_in, sent_by, side_by_side};
 pub use record::Record;
 pub use scene::Scene;
-pub use strict::strict;
+pub use strict::{LOGIN_LIFETIME, Listener, PLAIN_LOGIN, TOKEN_SCOPE, strict};
 pub use tls::Authority;
+pub use tokens::{TOKEN_LIFETIME, TokenServer};
 pub use topic::Topic;
+pub use trial::Trial;
 pub use wait::{Gate, PATIENCE, wait_for, wait_until};
