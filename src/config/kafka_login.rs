@@ -1,7 +1,6 @@
 //! Judges a Kafka client's login and TLS properties as a whole, and gathers those for OAuth.
 
 use std::collections::BTreeMap;
-use std::net::IpAddr;
 use std::path::PathBuf;
 
 use super::properties::Property;
@@ -231,8 +230,5 @@ fn is_loopback(address: &str) -> bool {
         Some(bracketed) => bracketed.split(']').next(),
         None => rest.split([':', '/']).next(),
     };
-    host.is_some_and(|host| {
-        host.eq_ignore_ascii_case("localhost")
-            || host.parse::<IpAddr>().is_ok_and(|ip| ip.to_canonical().is_loopback())
-    })
+    host.is_some_and(|host| super::is_loopback(&host.to_ascii_lowercase()))
 }

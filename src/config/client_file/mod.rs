@@ -46,10 +46,10 @@ struct Files {
 pub(super) fn load(typed: &mut Typed) -> Findings {
     let mut findings = Findings::default();
     let mut paths = Vec::new();
-    for path in named_paths(typed) {
+    for (path, origin) in named_paths(typed) {
         match (!path.is_file()).then(|| read_text(&path)).transpose() {
             Ok(text) => paths.push((path, text)),
-            Err(why) => findings.refusals.push(format!("{PROPERTIES_FILE}: {why}")),
+            Err(why) => findings.refusals.push(format!("{PROPERTIES_FILE} is set {origin}: {why}")),
         }
     }
     let name = |given: &Given| catalogue::canonical(given.text.to_str()?.split_once('=')?.0.trim());
@@ -84,17 +84,19 @@ pub(super) fn load(typed: &mut Typed) -> Findings {
     findings
 }
 
-fn named_paths(typed: &Typed) -> Vec<PathBuf> {
+fn named_paths(typed: &Typed) -> Vec<(PathBuf, Origin)> {
     if typed.refused.contains(PROPERTIES_FILE.flag) {
         return Vec::new();
     }
-    let paths = |given: Given| match (&given.origin, given.text.to_str()) {
+    let paths = |given: &Given| match (&given.origin, given.text.to_str()) {
         (Origin::Variable(_), Some(text)) => {
             text.lines().map(str::trim).filter(|line| !line.is_empty()).map(PathBuf::from).collect()
         }
         (origin, _) => vec![origin.directory().unwrap_or(Path::new("")).join(&given.text)],
     };
-    typed.effective(&PROPERTIES_FILE).into_iter().flat_map(paths).collect()
+    let with_origin =
+        |given: Given| paths(&given).into_iter().map(move |path| (path, given.origin.clone()));
+    typed.effective(&PROPERTIES_FILE).into_iter().flat_map(with_origin).collect()
 }
 
 /// Parts a key into its client's prefix, which may be empty, and the rest.
