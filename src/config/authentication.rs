@@ -119,7 +119,7 @@ pub(super) fn oauth(reader: &mut Reader) -> Option<OAuth> {
         )),
         url => Ok(url),
     });
-    let client_id = reader.one(&OAUTH_CLIENT_ID, text);
+    let client_id = reader.one(&OAUTH_CLIENT_ID, text).and(reader.live(&OAUTH_CLIENT_ID));
     let client_secret = secret(reader, secrets, not_blank);
     let scope = reader.one(&OAUTH_SCOPE, text);
     Some(OAuth {

@@ -150,7 +150,7 @@ fn oauth(reader: &mut Reader, chosen: &Chosen, mechanism: &Property) -> Option<K
     }
     let client = OAuth {
         token_url,
-        client_id: chosen[CLIENT_ID].value.to_owned(),
+        client_id: chosen[CLIENT_ID].live(),
         client_secret: chosen[CLIENT_SECRET].live(),
         scope: chosen.get(SCOPE).map(|p| p.value.trim().to_owned()).filter(|s| !s.is_empty()),
     };

@@ -57,7 +57,7 @@ pub struct KafkaOAuth {
 #[derive(Clone, Debug)]
 pub struct OAuth {
     pub token_url: Url,
-    pub client_id: String,
+    pub client_id: Live,
     pub client_secret: Live,
     pub scope: Option<String>,
 }

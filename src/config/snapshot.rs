@@ -1,7 +1,6 @@
 //! The user's Kafka properties as they are at one moment, with the files that they name.
 
 use std::collections::BTreeMap;
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::Path;
 
 use super::{Cluster, Live, Secret, read_file};
@@ -18,12 +17,12 @@ const FILES: [&str; 5] = [
 /// One client's properties, under their canonical names.
 pub type Properties = BTreeMap<String, Secret>;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// No `Debug`: the files hold keys.
+#[derive(Clone, PartialEq, Eq)]
 pub struct Snapshot {
     pub consumer: Properties,
     pub producer: Properties,
-    /// A digest of each file's bytes.
-    files: Vec<u64>,
+    files: BTreeMap<String, Vec<u8>>,
 }
 
 impl Snapshot {
@@ -36,19 +35,29 @@ impl Snapshot {
             properties.iter().map(pair).collect::<Result<Properties, String>>()
         };
         let (consumer, producer) = (read(&cluster.consumer)?, read(&cluster.producer)?);
-        let mut files = Vec::new();
+        let mut files = BTreeMap::new();
         for (name, path) in
             consumer.iter().chain(&producer).filter(|(name, _)| FILES.contains(&name.as_str()))
         {
-            let path = Path::new(path.expose());
-            // A directory and the word `probe` name no one file, and a pipe can be read only once.
-            if path != "probe" && path != "" && (path.is_file() || !path.exists()) {
-                let mut digest = DefaultHasher::new();
-                read_file(path).map_err(|why| format!("kafka.{name}: {why}"))?.hash(&mut digest);
-                files.push(digest.finish());
+            let (text, path) = (path.expose(), Path::new(path.expose()));
+            if text == "probe" || text.is_empty() || path.is_dir() {
+                continue;
+            } else if path.exists() && !path.is_file() {
+                return Err(format!(
+                    "kafka.{name}: {text} is not a regular file, and every client must read it; save it to one"
+                ));
             }
+            files.insert(
+                text.to_owned(),
+                read_file(path).map_err(|why| format!("kafka.{name}: {why}"))?,
+            );
         }
         Ok(Self { consumer, producer, files })
+    }
+
+    /// The bytes of the file that this property names, if it names one.
+    pub fn file(&self, name: &str, value: &Secret) -> Option<&[u8]> {
+        self.files.get(value.expose()).filter(|_| FILES.contains(&name)).map(Vec::as_slice)
     }
 
     /// Whether a later snapshot of `cluster` could differ from this one.

@@ -81,6 +81,7 @@ impl Reply {
             content_type: text(header::CONTENT_TYPE),
             location: text(header::LOCATION),
             retry_after: text(header::RETRY_AFTER),
+            challenges: self.head.headers.contains_key(header::WWW_AUTHENTICATE),
             body: &self.body,
             cut_short: self.cut_short,
             request: b"",

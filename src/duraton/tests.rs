@@ -319,7 +319,7 @@ fn an_abort_wakes_a_sender_that_waits_for_a_token() {
     destination.request_timeout = Duration::from_secs(3600);
     destination.oauth = Some(OAuth {
         token_url: destination.url.clone(),
-        client_id: "id".into(),
+        client_id: Live::fixed("id"),
         client_secret: Live::fixed("secret"),
         scope: None,
     });

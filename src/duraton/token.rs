@@ -39,18 +39,24 @@ pub struct Token {
 
 pub struct TokenClient {
     route: Arc<Route>,
-    client_id: String,
     scope: Option<String>,
-    secret: Watched<Secret>,
+    secret: Watched<Pair>,
     memory: Mutex<Memory>,
+}
+
+/// A client id and its secret, which change together.
+#[derive(Clone, PartialEq)]
+struct Pair {
+    id: String,
+    secret: Secret,
 }
 
 #[derive(Default)]
 struct Memory {
     /// What last drew a token.
-    worked: Option<(Secret, Login)>,
+    worked: Option<(Pair, Login)>,
     /// The refused secret that the log has been told of.
-    warned_of: Option<Secret>,
+    warned_of: Option<Pair>,
 }
 
 #[derive(Clone, Copy)]
@@ -70,12 +76,17 @@ impl TokenClient {
     }
 
     pub(super) fn over(route: Arc<Route>, oauth: &OAuth) -> Result<Self, String> {
-        let secret = oauth.client_secret.clone();
+        let OAuth { client_id, client_secret, .. } = oauth.clone();
+        let read = move || {
+            Ok(Pair {
+                id: client_id.read()?.expose().trim().to_owned(),
+                secret: client_secret.read()?,
+            })
+        };
         Ok(Self {
             route,
-            client_id: oauth.client_id.clone(),
             scope: oauth.scope.clone(),
-            secret: Watched::new("the OAuth client secret", move || secret.read())?,
+            secret: Watched::new("the OAuth client secret", read)?,
             memory: Mutex::default(),
         })
     }
@@ -91,7 +102,9 @@ impl TokenClient {
             Some((old, login)) => vec![(newest.clone(), login), (old, login)],
         };
         let hidden: Vec<_> = (tries.iter())
-            .flat_map(|(secret, _)| [secret.clone(), Secret::new(basic_token(&self.login(secret)))])
+            .flat_map(|(pair, _)| {
+                [pair.secret.clone(), Secret::new(basic_token(&self.login(pair)))]
+            })
             .collect();
         let mut refusals: Vec<Failure> = Vec::new();
         for (secret, login) in tries {
@@ -118,11 +131,11 @@ impl TokenClient {
         Err(telling.unwrap_or_default())
     }
 
-    fn login(&self, secret: &Secret) -> Secret {
-        Secret::new(format!("{}:{}", encoded(&self.client_id), encoded(secret.expose())))
+    fn login(&self, pair: &Pair) -> Secret {
+        Secret::new(format!("{}:{}", encoded(&pair.id), encoded(pair.secret.expose())))
     }
 
-    fn ask(&self, secret: &Secret, login: Login, hidden: &[Secret]) -> Result<Token, Failure> {
+    fn ask(&self, pair: &Pair, login: Login, hidden: &[Secret]) -> Result<Token, Failure> {
         let mut request = Request::new(String::from("grant_type=client_credentials"));
         *request.method_mut() = Method::POST;
         *request.uri_mut() = self.route.url.clone();
@@ -131,11 +144,10 @@ impl TokenClient {
         let mut fields = Vec::from_iter(self.scope.as_deref().map(|scope| ("scope", scope)));
         match login {
             Login::Basic => {
-                request.headers_mut().insert(header::AUTHORIZATION, basic(&self.login(secret)));
+                request.headers_mut().insert(header::AUTHORIZATION, basic(&self.login(pair)));
             }
             Login::InBody => {
-                fields
-                    .extend([("client_id", &*self.client_id), ("client_secret", secret.expose())]);
+                fields.extend([("client_id", &*pair.id), ("client_secret", pair.secret.expose())]);
             }
         }
         for (name, value) in fields {

@@ -1,14 +1,15 @@
 //! The credentials in force, and the live clients that use them.
 
 use std::ffi::CString;
+use std::fs::File;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::SystemTime;
 
 use rdkafka::bindings as sys;
-use rdkafka::types::RDKafkaRespErr;
+use rdkafka::types::{RDKafkaErrorCode, RDKafkaRespErr};
 
-use super::native;
+use super::{KafkaError, native, pinned};
 use crate::config::{Properties, Secret, Snapshot};
 
 /// An OAUTHBEARER token, in the form that librdkafka takes.
@@ -16,7 +17,6 @@ use crate::config::{Properties, Secret, Snapshot};
 pub struct Bearer {
     pub token: Secret,
     pub expires: SystemTime,
-    pub principal: String,
     pub extensions: Vec<(String, String)>,
 }
 
@@ -118,8 +118,9 @@ impl Access {
         state.token_problem.clone().filter(|_| !valid)
     }
 
-    pub(super) fn note_refused_login(&self) {
-        self.login_refused.store(true, Ordering::Relaxed);
+    pub(super) fn note(&self, error: &KafkaError) {
+        self.login_refused
+            .fetch_or(error.code == RDKafkaErrorCode::Authentication, Ordering::Relaxed);
     }
 
     /// Whether a broker has refused a login since this was last asked.
@@ -127,8 +128,12 @@ impl Access {
         self.login_refused.swap(false, Ordering::Relaxed)
     }
 
-    pub(super) fn properties(&self, role: Role) -> Properties {
-        self.state().properties(role).clone()
+    /// The files must be kept until the client is made.
+    pub(super) fn properties(&self, role: Role) -> (Properties, Vec<File>) {
+        let state = self.state();
+        let mut properties = state.properties(role).clone();
+        let files = pinned::pin(&state.snapshot, &mut properties);
+        (properties, files)
     }
 
     /// # Safety
@@ -176,7 +181,8 @@ impl Handle {
 
     fn bear(self, bearer: &Bearer) -> Result<(), String> {
         let text = |text: &str| CString::new(text).map_err(|_| "the token holds a NUL".to_owned());
-        let (token, principal) = (text(bearer.token.expose())?, text(&bearer.principal)?);
+        // The broker takes the principal from the token, and librdkafka only logs this one.
+        let (token, principal) = (text(bearer.token.expose())?, c"duraton-kafka");
         let extensions =
             bearer.extensions.iter().flat_map(|(name, value)| [text(name), text(value)]);
         let extensions = extensions.collect::<Result<Vec<_>, _>>()?;

@@ -84,7 +84,7 @@ impl Consumer {
         purpose: Purpose,
         wake: Sender<()>,
     ) -> Result<Self, KafkaError> {
-        let mut user = access.properties(Role::Consumer);
+        let (mut user, _files) = access.properties(Role::Consumer);
         let partitions = match purpose {
             Purpose::Read { partitions } => partitions,
             Purpose::Ask | Purpose::Probe => {
@@ -294,6 +294,11 @@ impl Context {
 
 impl ClientContext for Context {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        // A listener that hangs up on the wrong protocol raises no error, only this line.
+        if facility == "FAIL" && message.contains("APIVERSION_QUERY") {
+            let hung_up = KafkaError::new(Code::BrokerTransportFailure, message);
+            self.last_error.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert(hung_up);
+        }
         chatter::log(if self.quiet { RDKafkaLogLevel::Debug } else { level }, facility, message);
     }
 
@@ -310,9 +315,7 @@ impl ClientContext for Context {
         }
         let error = KafkaError::new(code, reason);
         let code = error.code;
-        if code == Code::Authentication {
-            self.access.note_refused_login();
-        }
+        self.access.note(&error);
         if !self.quiet {
             chatter::error(&error);
         }

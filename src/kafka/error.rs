@@ -73,7 +73,7 @@ impl KafkaError {
                  advertise, and that security.protocol matches the listener"
             }
             Code::Authentication | Code::SaslAuthenticationFailed => {
-                "check sasl.username, sasl.password and sasl.mechanism"
+                "check sasl.username, sasl.password and sasl.mechanism, or for OAUTHBEARER the token server and the scope"
             }
             Code::SSL => "check ssl.ca.location, the client certificate and security.protocol",
             Code::UnknownTopic | Code::UnknownTopicOrPartition | Code::UnknownPartition => {

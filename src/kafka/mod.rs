@@ -10,6 +10,7 @@ mod feed;
 mod inspect;
 pub mod mock;
 mod native;
+mod pinned;
 mod poison;
 pub mod properties;
 mod query;

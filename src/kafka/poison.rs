@@ -35,8 +35,10 @@ struct Producer {
 
 impl Producer {
     fn new(config: &Config, access: &Arc<Access>) -> Result<Arc<Self>, KafkaError> {
-        let settings = settings::producer(config, &access.properties(Role::Producer));
-        let client: ThreadedProducer<Context> = settings.create_with_context(Context)?;
+        let (user, _files) = access.properties(Role::Producer);
+        let settings = settings::producer(config, &user);
+        let client: ThreadedProducer<Context> =
+            settings.create_with_context(Context(access.clone()))?;
         // SAFETY: the client is live, and is dropped last.
         let enrolment = unsafe { access.enrol(client.client().native_ptr(), Role::Producer) };
         Ok(Arc::new(Self { _enrolment: enrolment, client }))
@@ -142,7 +144,7 @@ fn provenance(record: &Record, why: &Refusal) -> Vec<(&'static str, String)> {
     headers
 }
 
-struct Context;
+struct Context(Arc<Access>);
 
 impl ClientContext for Context {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
@@ -152,7 +154,9 @@ impl ClientContext for Context {
     fn stats_raw(&self, _: &[u8]) {}
 
     fn error(&self, error: Raw, reason: &str) {
-        chatter::error(&KafkaError::new(error.rdkafka_error_code().unwrap_or(Code::Fail), reason));
+        let error = KafkaError::new(error.rdkafka_error_code().unwrap_or(Code::Fail), reason);
+        self.0.note(&error);
+        chatter::error(&error);
     }
 }
 

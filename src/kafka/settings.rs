@@ -89,7 +89,7 @@ fn finish(mut client: ClientConfig, user: &Properties, forced: &[(&str, &str)]) 
         client.set(name, value);
     }
     let debug = user.contains_key("debug");
-    client.set_log_level(if debug { RDKafkaLogLevel::Debug } else { RDKafkaLogLevel::Warning });
+    client.set_log_level(if debug { RDKafkaLogLevel::Debug } else { RDKafkaLogLevel::Info });
     client
 }
 

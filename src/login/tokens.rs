@@ -30,7 +30,6 @@ pub fn renew(
         let bearer = token.map(|token| Bearer {
             token: token.value,
             expires: asked + token.lifetime,
-            principal: oauth.client.client_id.clone(),
             extensions: oauth.extensions.clone(),
         });
         let wait = match access.set_bearer(bearer) {

@@ -12,6 +12,14 @@ const TLS_PORT_PHRASES: [&str; 6] = [
     "this web server is running in ssl mode",         // MiniServ
 ];
 
+/// nginx finishes the handshake, and only then refuses a client certificate, with a 400.
+const CERTIFICATE_PHRASES: [&str; 2] =
+    ["the ssl certificate error", "no required ssl certificate was sent"];
+
+/// How nginx and Apache word the 400 that others send as a 431.
+const LARGE_HEADER_PHRASES: [&str; 2] =
+    ["request header or cookie too large", "size of a request header field exceeds"];
+
 const PAGE_OPENINGS: [&str; 4] = ["<!doctype html", "<html", "<head", "<body"];
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -20,6 +28,8 @@ pub struct Answer<'a> {
     pub content_type: Option<&'a str>,
     pub location: Option<&'a str>,
     pub retry_after: Option<&'a str>,
+    /// It has `WWW-Authenticate`, so it is about the caller.
+    pub challenges: bool,
     /// As much of the body as was read.
     pub body: &'a [u8],
     /// The body broke off, or did not come in time.
@@ -51,10 +61,22 @@ impl Answer<'_> {
         }
     }
 
+    pub fn says_plain_http_on_tls_port(&self) -> bool {
+        self.says(&TLS_PORT_PHRASES)
+    }
+
+    pub fn says_bad_certificate(&self) -> bool {
+        self.says(&CERTIFICATE_PHRASES)
+    }
+
+    pub fn says_headers_too_large(&self) -> bool {
+        self.says(&LARGE_HEADER_PHRASES)
+    }
+
     /// A refusal may quote the record, and a record may hold one of these sentences: a log line
     /// from nginx, say. Taken for the server's own words, it would stall its partition for ever.
-    pub fn says_plain_http_on_tls_port(&self) -> bool {
-        TLS_PORT_PHRASES.iter().any(|phrase| {
+    fn says(&self, phrases: &[&str]) -> bool {
+        phrases.iter().any(|phrase| {
             find(self.content(), phrase).is_some_and(|at| {
                 at == 0 || self.is_html_page() || find(self.request, phrase).is_none()
             })

@@ -99,6 +99,14 @@ impl StatusRules {
                 described(", plain HTTP reached a TLS port", answer.gist()),
                 "start duraton.url (--url) with https://",
             ),
+            400 if answer.says_bad_certificate() => retry(
+                described("", answer.gist()),
+                "check duraton.tls.certFile (--cert-file): it may be missing, expired or from another authority",
+            ),
+            400 if answer.says_headers_too_large() => {
+                retry(described("", answer.gist()), remedy(431))
+            }
+            400 if answer.challenges => retry(described("", answer.gist()), CHECK_KEY),
             _ if self.is_poison(status) => Verdict::Poison(Refusal {
                 status: Some(status),
                 reason: described("", answer.gist()),

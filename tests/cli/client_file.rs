@@ -118,7 +118,10 @@ fn javas_oauth_settings_become_client_credentials() {
          required clientId='old' clientSecret='s' scope='a b' extension_pool='p';",
     );
     let oauth = files.config("-G g -t t").cluster.oauth.unwrap();
-    assert_eq!((&*oauth.client.client_id, oauth.client.scope.as_deref()), ("new", Some("a b")));
+    assert_eq!(
+        (oauth.client.client_id.read().unwrap().expose(), oauth.client.scope.as_deref()),
+        ("new", Some("a b"))
+    );
     assert_eq!(oauth.client.client_secret.read().unwrap().expose(), "s");
     assert_eq!(oauth.extensions, [("pool".to_owned(), "p".to_owned())]);
 }

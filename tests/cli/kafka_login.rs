@@ -21,7 +21,10 @@ fn client_credentials_are_gathered_and_kept_from_librdkafka() {
     let oauth = cluster.oauth.unwrap();
     let client = oauth.client;
     assert_eq!(client.token_url.address, "http://127.0.0.1:1/token");
-    assert_eq!((&*client.client_id, client.scope.as_deref()), ("me", Some("kafka")));
+    assert_eq!(
+        (client.client_id.read().unwrap().expose(), client.scope.as_deref()),
+        ("me", Some("kafka"))
+    );
     assert_eq!(client.client_secret.read().unwrap().expose(), "hush");
     let extensions = [("logicalCluster", "lkc-1"), ("pool", "a=b")];
     assert_eq!(oauth.extensions, extensions.map(|(k, v)| (k.to_owned(), v.to_owned())));

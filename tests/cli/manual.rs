@@ -95,7 +95,7 @@ fn keys() -> String {
         let default = setting.default.map(|text| format!(".br\nDefault: {}\n", escape(text)));
         let stronger = match setting.secrecy {
             Secrecy::NoFlag => setting.variable(),
-            _ => format!("--{}, {}", setting.flag, setting.variable()),
+            _ => format!("--{},\n{}", setting.flag, setting.variable()),
         };
         Some(format!(
             ".TP\n{}: \\fI{}\\fR\n{}{}.br\nOverridden by: {}\n",

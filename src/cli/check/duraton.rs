@@ -49,8 +49,11 @@ fn health(answer: &Probe) -> Outcome {
 
 fn events(destination: &Destination, answer: &Probe) -> Outcome {
     let status = answer.status;
-    let Destination { api_key, oauth, url, .. } = destination;
-    let keyed = api_key.is_some() || oauth.is_some() || url.login.is_some();
+    let Destination { api_key, oauth, url, headers, .. } = destination;
+    let keyed = api_key.is_some()
+        || oauth.is_some()
+        || url.login.is_some()
+        || headers.iter().any(|(name, _)| name == "authorization");
     match status {
         200..=299 if answer.is_json && keyed => {
             Outcome::ok(format!("HTTP {status}; the credentials are accepted"))

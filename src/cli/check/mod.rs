@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use std::{mem, process};
 
 use clap::ArgMatches;
-use crossbeam_channel::{RecvTimeoutError, bounded};
+use crossbeam_channel::{RecvTimeoutError, Sender, bounded};
 use log::Level;
 
 use super::command::{json, switch};
@@ -60,7 +60,6 @@ fn run(matches: &ArgMatches, typed: &Typed) -> u8 {
         let made = Client::new(&config.destination, false).map(|client| http = Some(client));
         made.err().into_iter().chain(rehearse(config.clone()).err()).collect()
     });
-    drop(loading);
 
     let (probes, status) = match resolution.config.zip(http) {
         None if !as_json => return BAD_USAGE,
@@ -71,7 +70,7 @@ fn run(matches: &ArgMatches, typed: &Typed) -> u8 {
         Some((config, http)) => {
             let mut probes = vec![Probe::new(SETTINGS, validity(&resolution.findings.warnings))];
             if !matches.get_flag("offline") {
-                probes.extend(probe(&config, http, deadline));
+                probes.extend(probe(&config, http, deadline, loading));
             }
             let status = if probes.iter().any(Probe::failed) { FATAL } else { 0 };
             (probes, status)
@@ -108,7 +107,7 @@ fn rehearse(mut config: Config) -> Result<(), String> {
 }
 
 /// Each side fills in its sheet on a thread of its own, which is left behind if it hangs.
-fn probe(config: &Config, http: Client, deadline: Instant) -> Vec<Probe> {
+fn probe(config: &Config, http: Client, deadline: Instant, loading: Sender<()>) -> Vec<Probe> {
     type Work = Box<dyn FnOnce(&Config, &Sheet) + Send>;
     let (working, finished) = bounded::<()>(0);
     let start = |name: &str, plan: Vec<String>, work: Work| {
@@ -124,6 +123,8 @@ fn probe(config: &Config, http: Client, deadline: Instant) -> Vec<Probe> {
         sheet
     };
     let kafka_plan = [brokers::plan(), sources::plan(config), poison::plan(config)];
+    // The plans read credentials too. From here on the sheets keep the deadline.
+    drop(loading);
     let sheets = [
         start("kafka", kafka_plan.concat(), Box::new(probe_kafka)),
         start(

@@ -72,10 +72,13 @@ impl<'a> Coordinator<'a> {
         for failures in 1.. {
             match Coordinator::new(run, wake.clone(), tell.clone()) {
                 Ok(coordinator) => return coordinator.turn(&woken, &events),
-                // The settings made clients at start-up, so this is a file in mid-rewrite or a
-                // shortage, and may pass.
+                // The settings made clients at start-up, so this is a shortage that may pass.
                 Err(problem) if failures == 1 => warn!("{problem} (the connector keeps trying)"),
                 Err(_) => {}
+            }
+            if run.give_up_at.is_some_and(|at| at <= Instant::now()) {
+                error!("{}", report::gave_up());
+                return Ending::Exit(Exit::Fatal);
             }
             let wait = run.config.backoff.wait(failures, None, &mut rand::rng());
             if run.stop.asked.recv_timeout(wait).is_ok() {

@@ -69,6 +69,21 @@ fn plain_http_on_a_tls_port_is_not_the_records_fault() {
 }
 
 #[test]
+fn a_400_about_the_caller_is_not_the_records_fault() {
+    for (answer, remedy) in [
+        (answer(400, "<html><title>400 The SSL certificate error</title>"), "--cert-file"),
+        (
+            answer(400, "<html><title>400 No required SSL certificate was sent</title>"),
+            "--cert-file",
+        ),
+        (answer(400, "<html><title>400 Request Header Or Cookie Too Large</title>"), "API key"),
+        (Answer { challenges: true, ..answer(400, "invalid_request") }, "API key"),
+    ] {
+        assert!(failure(answer).remedy.unwrap().contains(remedy), "{answer:?}");
+    }
+}
+
+#[test]
 fn a_web_page_is_no_accept_unless_it_is_a_202() {
     let html = Some("text/HTML; charset=utf-8");
     let cases = [
