@@ -54,6 +54,12 @@ duraton:
   commit.records: 1000
   shutdownTimeout: 5s
 
+  # How many requests go at once, and how often.
+  concurrency: 1
+  ordering: key
+  maxInFlight: 512
+  # rateLimit: 200
+
   log.format: text
   log.payloads: false
 

@@ -22,6 +22,7 @@ mod setting;
 pub mod settings;
 mod snapshot;
 mod source;
+mod speed;
 mod text;
 mod typed;
 mod values;

@@ -6,7 +6,7 @@ use super::logging::{Logging, logging};
 use super::properties::{PropertyCheck, cluster};
 use super::reader::Reader;
 use super::settings::*;
-use super::{Config, OnPoison, Typed, destination, file, source, values};
+use super::{Config, OnPoison, Typed, destination, file, source, speed, values};
 use crate::event::{Shape, Tombstones, ValueFormat};
 use crate::rules::backoff::Backoff;
 
@@ -64,6 +64,7 @@ fn config(reader: &mut Reader, check: PropertyCheck) -> Option<Config> {
     let commit_interval = reader.one(&COMMIT_INTERVAL, values::duration);
     let commit_records = reader.one(&COMMIT_RECORDS, values::count);
     let shutdown_timeout = reader.one(&SHUTDOWN_TIMEOUT, values::duration);
+    let speed = speed::speed(reader);
     let log_payloads = reader.switch(&LOG_PAYLOADS);
     Some(Config {
         cluster,
@@ -79,6 +80,7 @@ fn config(reader: &mut Reader, check: PropertyCheck) -> Option<Config> {
         commit_interval: commit_interval?,
         commit_records: commit_records?,
         shutdown_timeout: shutdown_timeout?,
+        speed: speed?,
         log_payloads,
     })
 }

@@ -30,7 +30,21 @@ pub struct Config {
     pub commit_interval: Duration,
     pub commit_records: u64,
     pub shutdown_timeout: Duration,
+    pub speed: Speed,
     pub log_payloads: bool,
+}
+
+/// How many requests go at once, and how often.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Speed {
+    /// Requests in flight for one partition, from 1 to 1,024.
+    pub concurrency: usize,
+    /// Whether records that share a key stay in order above a concurrency of 1.
+    pub by_key: bool,
+    /// Requests in flight for the process, beyond each partition's first. At least 1.
+    pub max_in_flight: usize,
+    /// The least time between two requests of the process.
+    pub request_gap: Option<Duration>,
 }
 
 /// How to reach Kafka.

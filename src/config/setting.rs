@@ -68,6 +68,7 @@ pub enum Subject {
     Poison,
     Retries,
     Commits,
+    Speed,
     Logs,
 }
 
@@ -81,6 +82,7 @@ impl Subject {
             Self::Poison => "Poison records",
             Self::Retries => "Retries",
             Self::Commits => "Commits and stopping",
+            Self::Speed => "Speed",
             Self::Logs => "Logs",
         }
     }

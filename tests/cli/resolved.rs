@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use duraton_kafka::cli::config_from_arguments;
-use duraton_kafka::config::{Config, OnPoison, Secret, Source, Start, Subscription};
+use duraton_kafka::config::{Config, OnPoison, Secret, Source, Speed, Start, Subscription};
 use duraton_kafka::event::{Shape, Tombstones, ValueFormat};
 
 #[track_caller]
@@ -64,6 +64,19 @@ fn every_number_and_choice_reaches_its_own_field() {
         max_record_bytes: 2_000,
     };
     assert_eq!(set.shape, shape);
+}
+
+#[test]
+fn speed_is_serial_and_unlimited_until_set_and_a_rate_may_be_a_fraction() {
+    let default = Speed { concurrency: 1, by_key: true, max_in_flight: 512, request_gap: None };
+    assert_eq!(config("-G g -t t").speed, default);
+    let set =
+        config("-G g -t t --concurrency 1024 --ordering none --max-in-flight 1 --rate-limit 0.5");
+    let request_gap = Some(Duration::from_secs(2));
+    assert_eq!(
+        set.speed,
+        Speed { concurrency: 1024, by_key: false, max_in_flight: 1, request_gap }
+    );
 }
 
 #[test]

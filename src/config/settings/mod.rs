@@ -25,5 +25,6 @@ mod events;
 mod file;
 mod kafka;
 mod logs;
+mod speed;
 
-parts!(file, kafka, duraton, events, delivery, logs);
+parts!(file, kafka, duraton, events, delivery, speed, logs);
