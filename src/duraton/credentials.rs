@@ -248,7 +248,7 @@ pub(super) fn retried(verdict: Verdict, remedy: &str) -> Verdict {
         status,
         cause: reason,
         remedy: Some(remedy.into()),
-        retry_after: None,
+        ..Failure::default()
     })
 }
 

@@ -31,7 +31,8 @@ pub(super) fn is_hang_up(error: &Error) -> bool {
 
 pub(super) fn explain(error: &Error, route: &Route) -> Failure {
     let (cause, remedy) = cause_and_remedy(error, route);
-    Failure { cause, remedy: Some(remedy), ..Failure::default() }
+    let timed_out = matches!(error, Error::Timeout(_));
+    Failure { cause, remedy: Some(remedy), timed_out, ..Failure::default() }
 }
 
 fn cause_and_remedy(error: &Error, route: &Route) -> (String, String) {

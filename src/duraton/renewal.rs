@@ -96,8 +96,10 @@ impl Renewal {
             return Err(fault::aborted());
         }
         state.valid().cloned().ok_or_else(|| match &state.failure {
-            // The status is the token server's, and would be read as Duraton's.
-            Some(failure) => Failure { status: None, retry_after: None, ..failure.clone() },
+            // Its status and its slowness are the token server's, and would be read as Duraton's.
+            Some(Failure { cause, remedy, .. }) => {
+                Failure { cause: cause.clone(), remedy: remedy.clone(), ..Failure::default() }
+            }
             None => Failure {
                 cause: format!("no token from the token server within {:?}", self.timeout),
                 remedy: Some(

@@ -169,6 +169,7 @@ impl TokenClient {
             cause: format!("the token server answered HTTP {status}{what}"),
             remedy: Some(remedy.to_owned()),
             retry_after: answer.asked_wait(SystemTime::now()),
+            timed_out: false,
         };
         if reply.head.status.is_success() {
             // The body is not quoted: it may hold a token in a shape that is not understood.

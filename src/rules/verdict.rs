@@ -33,6 +33,8 @@ pub struct Failure {
     /// What the operator should check.
     pub remedy: Option<String>,
     pub retry_after: Option<Duration>,
+    /// The request to Duraton ran out of time, which may be a sign of too much load.
+    pub timed_out: bool,
 }
 
 /// The cause, then the remedy.
@@ -80,6 +82,7 @@ impl StatusRules {
                 cause,
                 remedy: Some(remedy.to_owned()),
                 retry_after: answer.asked_wait(now),
+                timed_out: false,
             })
         };
         match status {
