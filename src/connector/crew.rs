@@ -9,14 +9,13 @@ use std::time::Instant;
 use crossbeam_channel::bounded;
 
 use super::partition::{Shared, Worker};
-use super::slot::Slot;
+use super::slot::{Machine, Slot};
 use super::{Run, report, spawn};
-use crate::config::{Config, OnPoison, Source};
-use crate::duraton::{Abort, Client};
+use crate::config::{Config, Source};
 use crate::kafka::{Feed, Positions};
 use crate::record::{Partition, Position};
 use crate::rules::ledger::Ledger;
-use crate::rules::partition::{Machine, PoisonRule, Policy};
+use crate::rules::partition::Policy;
 use crate::rules::release::{Next, Release};
 
 pub struct Crew {
@@ -27,16 +26,9 @@ pub struct Crew {
 struct Member {
     slot: Arc<Slot>,
     thread: JoinHandle<()>,
-    request: Abort,
 }
 
 impl Member {
-    fn fence(&self) {
-        self.slot.with(Machine::fence);
-        self.request.abort();
-        self.slot.wake();
-    }
-
     fn is_unconfirmed(&self) -> bool {
         self.slot.with(|machine| machine.unconfirmed().is_some())
     }
@@ -60,7 +52,6 @@ impl Crew {
         &mut self,
         starts: &[(Partition, Option<Position>)],
         committed: &Positions,
-        http: &Client,
     ) -> Result<(), String> {
         let Shared { config, consumer, committer, .. } = &*self.shared;
         let mut workers = Vec::new();
@@ -73,16 +64,16 @@ impl Crew {
                 Ledger::new(*start, committed.get(partition).copied()),
             );
             let slot = Arc::new(Slot::new(partition.clone(), machine, feed, wake));
-            workers.push(Worker { shared: self.shared.clone(), slot, woken, http: http.sender() });
+            workers.push(Worker { shared: self.shared.clone(), slot, woken });
         }
         consumer
             .assign(starts)
             .map_err(|error| format!("cannot take an assignment: {}", error.explained()))?;
         committer.follow(workers.iter().map(|worker| &worker.slot));
         for worker in workers {
-            let (slot, request) = (worker.slot.clone(), worker.http.abort_handle());
+            let slot = worker.slot.clone();
             let thread = spawn(&slot.partition.to_string(), move || worker.run())?;
-            self.members.insert(slot.partition.clone(), Member { slot, thread, request });
+            self.members.insert(slot.partition.clone(), Member { slot, thread });
         }
         Ok(())
     }
@@ -94,8 +85,8 @@ impl Crew {
     /// Has the threads start nothing new.
     pub fn stop(&self, partitions: &[Partition]) {
         for member in self.among(partitions) {
-            member.slot.with(Machine::stop);
-            member.slot.wake();
+            member.slot.with(|machine| machine.stop(Instant::now()));
+            member.slot.interrupt();
         }
     }
 
@@ -114,7 +105,7 @@ impl Crew {
         match release.next(now, running, unconfirmed) {
             Next::Wait => false,
             Next::Commit => {
-                self.among(partitions).for_each(Member::fence);
+                self.among(partitions).for_each(|member| member.slot.fence());
                 false
             }
             Next::LetGo => true,
@@ -125,7 +116,7 @@ impl Crew {
     /// Returns those whose last position was never confirmed.
     pub fn let_go(&mut self, partitions: &[Partition], run: &mut Run) -> Vec<Partition> {
         for member in self.among(partitions) {
-            member.fence();
+            member.slot.fence();
             self.shared.committer.forget(&member.slot.partition);
         }
         let mut unconfirmed = Vec::new();
@@ -178,11 +169,7 @@ fn policy(config: &Config) -> Policy {
         stall_warning: config.stall_warning,
         commit_records: matches!(config.source, Source::Group { .. })
             .then_some(config.commit_records),
-        poison: match config.on_poison {
-            OnPoison::Log => PoisonRule::Log,
-            OnPoison::Produce { .. } => PoisonRule::Copy,
-            OnPoison::Halt => PoisonRule::Halt,
-        },
+        concurrency: config.speed.concurrency,
         exit_at_end: config.exit_at_end,
     }
 }

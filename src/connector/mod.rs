@@ -2,12 +2,15 @@
 //!
 //! The threads carry out what `rules` decides. `docs/architecture.md` shows how they talk.
 
+mod attempt;
 mod committer;
 mod coordinator;
 mod crew;
 mod history;
+mod limits;
 mod partition;
 mod report;
+mod senders;
 mod slot;
 mod starts;
 mod startup;

@@ -1,21 +1,22 @@
 //! A partition's thread: fetch, deliver, commit.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use crossbeam_channel::{Receiver, Sender as Tell, select};
+use crossbeam_channel::{Receiver, Sender};
 
+use super::attempt;
 use super::committer::Committer;
 use super::coordinator::Event;
-use super::report;
-use super::slot::Slot;
+use super::limits::Limits;
+use super::senders::Senders;
+use super::slot::{InHand, Slot};
 use crate::config::Config;
-use crate::duraton::Sender;
-use crate::event::Outcome;
+use crate::duraton::Client;
 use crate::kafka::{Consumer, Feed, Fetched, Headers, KafkaError, PoisonTopic};
 use crate::record::Record;
-use crate::rules::partition::{Machine, Step};
-use crate::rules::verdict::{Refusal, Verdict};
+use crate::rules::partition::{Arrival, Step};
 
 /// How long an idle partition trusts its queue to ring.
 const LOOK_AGAIN: Duration = Duration::from_secs(2);
@@ -24,67 +25,64 @@ const LOOK_AGAIN: Duration = Duration::from_secs(2);
 pub struct Shared {
     pub config: Arc<Config>,
     pub consumer: Arc<Consumer>,
+    pub http: Client,
     pub poison: Option<PoisonTopic>,
     pub committer: Committer,
-    pub events: Tell<Event>,
+    pub limits: Limits,
+    pub events: Sender<Event>,
     /// Asks for the topics to be looked at now.
-    pub survey: Tell<()>,
+    pub survey: Sender<()>,
 }
 
 pub struct Worker {
     pub shared: Arc<Shared>,
     pub slot: Arc<Slot>,
     pub woken: Receiver<()>,
-    pub http: Sender,
-}
-
-/// The record that is not settled yet. Its body is built once, so that every attempt is the same.
-struct InHand {
-    record: Record,
-    headers: Headers,
-    body: Vec<u8>,
 }
 
 impl Worker {
-    pub fn run(mut self) {
-        let mut hand = None;
-        loop {
-            match (self.slot.with(|machine| machine.step(Instant::now())), &hand) {
-                (Step::FindEnd, _) => self.find_end(),
-                (Step::Fetch, _) => {
-                    // The last record is settled, and may be large: it is not kept through the wait.
-                    drop(hand.take());
-                    hand = self.fetch();
-                }
-                (Step::Refetch(from), _) => {
-                    // The topic may have been made anew while nothing was being fetched.
-                    _ = self.shared.survey.try_send(());
-                    if let Some(Err(error)) = self.slot.feed(|feed| feed.restart(from)) {
-                        self.fail(error);
+    pub fn run(self) {
+        let Self { shared, slot, .. } = &self;
+        let mut http = shared.http.sender();
+        let senders = (shared.config.speed.concurrency > 1)
+            .then(|| Senders::new(shared.clone(), slot.clone()));
+        let claim = |using, wants_more| shared.limits.claim(slot, using, wants_more);
+        slot.abortable(http.abort_handle(), || {
+            loop {
+                match slot.with(|machine| machine.step(Instant::now(), claim)) {
+                    Step::FindEnd => self.find_end(),
+                    Step::Fetch(until) => self.fetch(until),
+                    Step::Refetch(from) => {
+                        // The topic may have been made anew while nothing was being fetched.
+                        _ = shared.survey.try_send(());
+                        if let Some(Err(error)) = slot.feed(|feed| feed.restart(from)) {
+                            self.fail(error);
+                        }
                     }
-                }
-                (Step::Send, Some(hand)) => {
-                    let verdict = self.http.send(&hand.body);
-                    if verdict == Verdict::Accepted {
-                        report::settled(&hand.record, "accepted");
+                    Step::Start(job) => {
+                        let own = match &senders {
+                            Some(senders) => senders.start(job).err(),
+                            None => Some(job),
+                        };
+                        own.into_iter().for_each(|job| attempt::run(shared, slot, &mut http, job));
                     }
-                    self.judge(verdict);
+                    Step::AwaitCommit(until) => {
+                        shared.committer.hurry();
+                        self.wait(until);
+                    }
+                    Step::Wait(until) => self.wait(until),
+                    Step::Exit => break,
                 }
-                (Step::Log(why), Some(hand)) => self.set_aside(hand, &why),
-                (Step::Copy(why), Some(hand)) => self.copy(hand, &why),
-                (Step::Halt(why), Some(hand)) => {
-                    report::poison(&self.shared.config, &hand.record, &why);
-                    _ = self.shared.events.send(Event::Halted);
-                    self.slot.with(Machine::fence);
-                }
-                (Step::AwaitCommit, _) => {
-                    self.shared.committer.hurry();
-                    _ = self.woken.recv();
-                }
-                (Step::Wait(until), _) => _ = self.woken.recv_deadline(until),
-                (Step::Exit, _) => return self.shared.committer.hurry(),
-                (step, None) => unreachable!("{step:?} with no record in hand"),
             }
+        });
+        claim(0, false);
+        shared.committer.hurry();
+    }
+
+    fn wait(&self, until: Option<Instant>) {
+        match until {
+            Some(until) => _ = self.woken.recv_deadline(until),
+            None => _ = self.woken.recv(),
         }
     }
 
@@ -95,82 +93,46 @@ impl Worker {
             }
             Err(error) => self.fail(error),
         }
-        self.shared.committer.wake();
     }
 
-    fn fetch(&self) -> Option<InHand> {
+    fn fetch(&self, until: Option<Instant>) {
         let oldest = || self.slot.feed(|feed| feed.oldest()).flatten();
         match self.slot.feed(|feed| feed.poll()).flatten() {
-            None if self.woken.recv_timeout(LOOK_AGAIN).is_err() => _ = self.slot.feed(Feed::nudge),
-            None => {}
+            None => {
+                let look_again = Instant::now() + LOOK_AGAIN;
+                if self
+                    .woken
+                    .recv_deadline(until.map_or(look_again, |until| until.min(look_again)))
+                    .is_err()
+                {
+                    self.slot.feed(Feed::nudge);
+                }
+                return;
+            }
             Some(Fetched::Failed(error)) => self.fail(error),
             Some(Fetched::CaughtUp(position)) => {
                 self.slot.with(|machine| machine.caught_up(position, oldest, Instant::now()));
-                self.shared.committer.wake();
             }
             Some(Fetched::Record(record, headers)) => {
-                let taken = self
-                    .slot
-                    .with(|machine| machine.fetched(record.offset, oldest, Instant::now()));
-                self.shared.committer.wake();
-                if taken {
-                    return self.prepare(record, headers);
-                }
+                let arrival = self.arrival(record, headers);
+                self.slot.with(|machine| machine.fetched(arrival, oldest, Instant::now()));
             }
         }
-        None
-    }
-
-    fn prepare(&self, record: Record, headers: Headers) -> Option<InHand> {
-        let body = match self.shared.config.shape.event(&record) {
-            Outcome::Deliver(body) => body,
-            Outcome::Poison(reason) => {
-                self.judge(Verdict::Poison(Refusal { status: None, reason }));
-                Vec::new()
-            }
-            Outcome::Skip => {
-                report::settled(&record, "skipped a tombstone");
-                self.slot.with(|machine| machine.skipped(Instant::now()));
-                self.shared.committer.wake();
-                return None;
-            }
-        };
-        Some(InHand { record, headers, body })
-    }
-
-    fn judge(&self, verdict: Verdict) {
-        self.slot.with(|machine| machine.judged(verdict, Instant::now(), &mut rand::rng()));
         self.shared.committer.wake();
     }
 
-    fn copy(&self, hand: &InHand, why: &Refusal) {
-        let topic = self.shared.poison.as_ref().expect("the copy rule comes with a poison topic");
-        let fail = |error: KafkaError| self.fail(error.about(&topic.name()));
-        let ack = match topic.copy(&hand.record, &hand.headers, why) {
-            Ok(ack) => ack,
-            Err(error) => return fail(error),
-        };
-        // A stop lets the copy finish. Only the fence at its deadline ends this wait.
-        while !self.slot.with(|machine| machine.is_over()) {
-            select! {
-                recv(self.woken) -> _ => {}
-                recv(ack) -> ack => return match ack {
-                    Ok(Ok(())) => self.set_aside(hand, why),
-                    Ok(Err(error)) => fail(error),
-                    Err(_) => fail(KafkaError::producer_replaced()),
-                },
-            }
-        }
-    }
-
-    /// The line comes first: under `commit-and-log` it is all that is left of the record.
-    fn set_aside(&self, hand: &InHand, why: &Refusal) {
-        report::poison(&self.shared.config, &hand.record, why);
-        self.slot.with(|machine| machine.set_aside(Instant::now()));
-        self.shared.committer.wake();
+    fn arrival(&self, record: Record, headers: Headers) -> Arrival<Arc<InHand>> {
+        let speed = &self.shared.config.speed;
+        // Two keys that share a hash are only kept in more order than they need.
+        let key = record.key.as_ref().filter(|_| speed.by_key && speed.concurrency > 1);
+        let lane = key.map(|key| BuildHasherDefault::<DefaultHasher>::default().hash_one(key));
+        let bytes = [&record.key, &record.value].into_iter().flatten().map(Vec::len).sum::<usize>()
+            + headers.bytes();
+        Arrival { offset: record.offset, lane, bytes, record: Arc::new(InHand { record, headers }) }
     }
 
     fn fail(&self, error: KafkaError) {
-        self.slot.with(|machine| machine.failed(error.into(), Instant::now(), &mut rand::rng()));
+        self.slot
+            .with(|machine| machine.fetch_failed(error.into(), Instant::now(), &mut rand::rng()));
     }
 }

@@ -129,8 +129,8 @@ pub fn replaced(topic: &str) {
 
 pub fn note(partition: &Partition, note: Note) {
     match note {
-        Note::Failed { task, at, attempt, failure, wait } => {
-            let level = if attempt == 1 { Level::Warn } else { Level::Debug };
+        Note::Failed { task, at, attempt, failure, wait, told } => {
+            let level = if told { Level::Warn } else { Level::Debug };
             let fields =
                 [("status", failure.status.map(Value::from)), ("attempts", Some(attempt.into()))];
             let message =

@@ -1,34 +1,70 @@
-//! What a partition's thread shares with the committer and the coordinator.
+//! What a partition's thread shares with its senders, the committer and the coordinator.
 
-use std::sync::Mutex;
-use std::sync::atomic::AtomicBool;
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
 
-use crossbeam_channel::Sender;
+use crossbeam_channel::{Receiver, Sender, bounded};
 
 use super::{lock, report};
-use crate::kafka::Feed;
-use crate::record::Partition;
-use crate::rules::partition::Machine;
+use crate::duraton::Abort;
+use crate::kafka::{Feed, Headers};
+use crate::record::{Partition, Record};
+
+pub type Machine = crate::rules::partition::Machine<Arc<InHand>>;
+pub type Job = crate::rules::partition::Job<Arc<InHand>>;
+
+/// A record that is not settled yet.
+pub struct InHand {
+    pub record: Record,
+    pub headers: Headers,
+}
 
 pub struct Slot {
+    /// Tells this tenure of the partition from any other.
+    pub id: u64,
     pub partition: Partition,
     /// Its last commit was refused for a reason that waiting will not mend.
     pub barred: AtomicBool,
+    /// Closes at the fence.
+    pub fenced: Receiver<()>,
+    /// Held by the one sender that waits for the rate limit, which is how partitions take turns. It
+    /// gets a message at a stop.
+    pub turnstile: Mutex<Receiver<()>>,
     machine: Mutex<Machine>,
     /// The coordinator takes it away, so a thread that was left behind in DNS or a connect can't
     /// come back and take records from the partition's next thread.
     feed: Mutex<Option<Feed>>,
+    /// `None` after the fence.
+    requests: Mutex<Option<Requests>>,
     wake: Sender<()>,
+    jolt: Sender<()>,
+}
+
+struct Requests {
+    aborts: BTreeMap<u64, Abort>,
+    _unfenced: Sender<()>,
+}
+
+fn next_id() -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(0);
+    NEXT.fetch_add(1, Ordering::Relaxed)
 }
 
 impl Slot {
     pub fn new(partition: Partition, machine: Machine, feed: Feed, wake: Sender<()>) -> Self {
+        let ((unfenced, fenced), (jolt, jolted)) = (bounded(0), bounded(1));
         Self {
+            id: next_id(),
             partition,
             barred: AtomicBool::new(false),
+            fenced,
+            turnstile: Mutex::new(jolted),
             machine: Mutex::new(machine),
             feed: Mutex::new(Some(feed)),
+            requests: Mutex::new(Some(Requests { aborts: BTreeMap::new(), _unfenced: unfenced })),
             wake,
+            jolt,
         }
     }
 
@@ -52,8 +88,34 @@ impl Slot {
         *lock(&self.feed) = None;
     }
 
-    /// Ends whichever wait the thread is in, or its next one.
+    /// Has the fence abort this sender's requests, for as long as `work` runs.
+    pub fn abortable(&self, abort: Abort, work: impl FnOnce()) {
+        let id = next_id();
+        if let Some(requests) = &mut *lock(&self.requests) {
+            requests.aborts.insert(id, abort);
+        }
+        work();
+        if let Some(requests) = &mut *lock(&self.requests) {
+            requests.aborts.remove(&id);
+        }
+    }
+
+    /// Ends whatever is in flight, and lets nothing more start or settle.
+    pub fn fence(&self) {
+        self.with(Machine::fence);
+        let requests = lock(&self.requests).take();
+        requests.iter().flat_map(|requests| requests.aborts.values()).for_each(Abort::abort);
+        self.interrupt();
+    }
+
+    /// Ends whichever wait the partition's thread is in, or its next one.
     pub fn wake(&self) {
         _ = self.wake.try_send(());
+    }
+
+    /// Has the thread and its senders look again at what may start.
+    pub fn interrupt(&self) {
+        self.wake();
+        _ = self.jolt.try_send(());
     }
 }

@@ -79,6 +79,29 @@ unsafe impl Send for Headers {}
 unsafe impl Sync for Headers {}
 
 impl Headers {
+    /// Each name and value, in order. A name ends at its first NUL.
+    pub fn iter(&self) -> impl Iterator<Item = (&[u8], Option<&[u8]>)> {
+        (0..).map_while(|index| {
+            let (mut name, mut value, mut len) = (std::ptr::null(), std::ptr::null(), 0);
+            // SAFETY: the list is live, and owns the name and the value for as long as it is borrowed.
+            unsafe {
+                check(sys::rd_kafka_header_get_all(
+                    self.0?.as_ptr(),
+                    index,
+                    &mut name,
+                    &mut value,
+                    &mut len,
+                ))
+                .ok()?;
+                Some((CStr::from_ptr(name).to_bytes(), items(value.cast(), len)))
+            }
+        })
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.iter().map(|(name, value)| name.len() + value.map_or(0, <[u8]>::len)).sum()
+    }
+
     /// These headers, followed by `extra`.
     pub(super) fn and(&self, extra: &[(&str, String)]) -> Self {
         // SAFETY: the source list is live, and `header_add` copies the bytes that it is given.

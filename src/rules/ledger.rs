@@ -20,8 +20,9 @@ pub enum Jump {
 
 #[derive(Clone, Debug)]
 pub struct Ledger {
-    /// Every record below it is settled. `None` until a partition with no commit is first read.
-    position: Option<Position>,
+    /// `None` until a partition with no commit is first read.
+    next_to_read: Option<Position>,
+    lowest_unsettled: Option<Offset>,
     confirmed: Option<Position>,
     settled: u64,
     settled_and_confirmed: u64,
@@ -33,7 +34,8 @@ impl Ledger {
     /// Reading begins at `start`, or at the beginning. `committed` is what the broker holds.
     pub fn new(start: Option<Position>, committed: Option<Position>) -> Self {
         Self {
-            position: start,
+            next_to_read: start,
+            lowest_unsettled: None,
             confirmed: committed,
             settled: 0,
             settled_and_confirmed: 0,
@@ -42,16 +44,21 @@ impl Ledger {
         }
     }
 
+    /// Every record below it is settled.
     pub fn position(&self) -> Option<Position> {
-        self.position
+        self.lowest_unsettled.map(Offset::at).or(self.next_to_read)
+    }
+
+    pub fn next_to_read(&self) -> Option<Position> {
+        self.next_to_read
     }
 
     /// Gives a partition that starts at the beginning its position.
     pub fn default_to(&mut self, oldest: Position) {
-        self.position.get_or_insert(oldest);
+        self.next_to_read.get_or_insert(oldest);
     }
 
-    /// Nothing is unsettled, and the log goes on at `to`.
+    /// The log goes on at `to`.
     ///
     /// Compaction and transactions leave gaps too, so a gap is a loss only as far as it lies below
     /// `oldest`, the start of the log.
@@ -61,7 +68,7 @@ impl Ledger {
         oldest: impl FnOnce() -> Option<Position>,
     ) -> Option<Jump> {
         self.has_read = true;
-        let from = self.position.replace(to).filter(|from| *from != to)?;
+        let from = self.next_to_read.replace(to).filter(|from| *from != to)?;
         if to < from {
             self.went_back = true;
             return Some(Jump::Back { from, to });
@@ -71,9 +78,16 @@ impl Ledger {
             .map(|oldest| Jump::Removed { from, to: oldest.min(to) })
     }
 
-    pub fn settle(&mut self, offset: Offset) {
-        self.position = Some(offset.after());
-        self.settled += 1;
+    /// A record has been read, and is unsettled.
+    pub fn take(&mut self, offset: Offset) {
+        self.next_to_read = Some(offset.after());
+        self.lowest_unsettled.get_or_insert(offset);
+    }
+
+    /// The lowest unsettled record has moved past `settled` others.
+    pub fn pass(&mut self, settled: u64, lowest_unsettled: Option<Offset>) {
+        self.settled += settled;
+        self.lowest_unsettled = lowest_unsettled;
     }
 
     pub fn has_read(&self) -> bool {
@@ -83,13 +97,13 @@ impl Ledger {
     /// A start beyond `end` is not the end: it points into a log that is gone, and the first fetch
     /// will go back.
     pub fn has_reached(&self, end: Position) -> bool {
-        self.position.is_some_and(|at| at == end || (at > end && self.has_read))
+        self.next_to_read.is_some_and(|at| at == end || (at > end && self.has_read))
     }
 
     /// Goes back to the first offset, unless a fetch has already gone back. Returns whether it did.
     pub fn forget_old_log(&mut self) -> bool {
         if !self.went_back {
-            self.position = Some(Position(0));
+            (self.next_to_read, self.lowest_unsettled) = (Some(Position(0)), None);
             self.confirmed = None;
         }
         !self.went_back
@@ -101,11 +115,11 @@ impl Ledger {
     }
 
     pub fn unconfirmed(&self) -> Option<Mark> {
-        let behind = self.position != self.confirmed || self.unconfirmed_records() > 0;
-        self.position.filter(|_| behind).map(|position| Mark { position, settled: self.settled })
+        let behind = self.position() != self.confirmed || self.unconfirmed_records() > 0;
+        self.position().filter(|_| behind).map(|position| Mark { position, settled: self.settled })
     }
 
-    /// How many records a crash would repeat, besides one in flight.
+    /// How many records a crash would repeat, besides those in the window.
     pub fn unconfirmed_records(&self) -> u64 {
         self.settled - self.settled_and_confirmed
     }

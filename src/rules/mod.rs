@@ -6,4 +6,5 @@ pub mod backoff;
 pub mod ledger;
 pub mod partition;
 pub mod release;
+pub mod sharing;
 pub mod verdict;

@@ -10,10 +10,10 @@ use log::info;
 
 use super::{Coordinator, Ending, Event};
 use crate::config::Source;
+use crate::connector::slot::Machine;
 use crate::connector::{Exit, lock, report, spawn};
 use crate::kafka::{Consumer, KafkaError, Place, Positions};
 use crate::record::Partition;
-use crate::rules::partition::Machine;
 
 /// The wait between two looks at the other members' partitions.
 const LOOK_AGAIN: Duration = Duration::from_millis(300);

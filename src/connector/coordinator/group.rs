@@ -145,7 +145,7 @@ impl Coordinator<'_> {
         starts: &[(Partition, Option<Position>)],
         committed: &Positions,
     ) -> Result<(), String> {
-        self.crew.start(starts, committed, &self.run.http)?;
+        self.crew.start(starts, committed)?;
         let held = self.crew.partitions().len();
         let partitions: Vec<_> = starts.iter().map(|(partition, _)| partition.clone()).collect();
         if !partitions.is_empty() || held == 0 {

@@ -14,6 +14,7 @@ use log::{error, info, warn};
 
 use super::committer::Committer;
 use super::crew::Crew;
+use super::limits::Limits;
 use super::partition::Shared;
 use super::starts::Found;
 use super::topics::{self, Survey};
@@ -101,7 +102,16 @@ impl<'a> Coordinator<'a> {
         spawn("topics", move || {
             topics::watch(&watcher.0, &watcher.1, watcher.2, &asks, &watcher.3)
         })?;
-        let shared = Arc::new(Shared { config, consumer, poison, committer, events, survey });
+        let shared = Arc::new(Shared {
+            limits: Limits::new(&config.speed),
+            http: run.http.clone(),
+            config,
+            consumer,
+            poison,
+            committer,
+            events,
+            survey,
+        });
         Ok(Self {
             run,
             crew: Crew::new(shared.clone()),

@@ -1,29 +1,36 @@
 //! One partition's states: what its thread does next, and how far it is safe to commit.
 //!
-//! The thread asks for a [`Step`], carries it out and reports the result. The committer and the
-//! coordinator use the same value under the same lock, so "start nothing new" is decided in one
-//! place.
+//! The thread asks for a [`Step`], carries it out and reports the result. Its senders, the committer
+//! and the coordinator use the same value under the same lock, so "start nothing new" is decided in
+//! one place. One record at a time is only the case of a window of one.
 
+mod intake;
+mod outcomes;
+mod throttle;
 mod trouble;
+mod window;
 
 use std::time::{Duration, Instant};
 
-use rand::Rng;
-
 use super::backoff::Backoff;
 use super::ledger::{Jump, Ledger, Mark};
-use super::verdict::{Failure, Refusal, Verdict};
+use super::verdict::{Failure, Refusal};
 use crate::record::{Offset, Position};
+use intake::Queue;
+pub use intake::WINDOW_RECORDS;
+use throttle::Throttle;
 use trouble::Trouble;
 pub use trouble::{Stall, Task};
-
-/// How long a record may be stuck before the backlog fetched behind it is given back. An endpoint
-/// that is merely slow gets longer, since what is given back is fetched again.
-const SHED_FAILING: Duration = Duration::from_secs(1);
-const SHED_HANGING: Duration = Duration::from_secs(5);
+use window::Window;
+pub use window::{Arrival, Ticket};
 
 /// How many poison records in a row suggest that the set-up is wrong, and not the records.
 pub const SUSPECT_RUN: u64 = 100;
+
+/// How long a stop waits for a backoff to end, where that would close a gap.
+const LAST_RETRY_WITHIN: Duration = Duration::from_secs(1);
+
+const WARN_EVERY: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Policy {
@@ -31,47 +38,56 @@ pub struct Policy {
     pub stall_warning: Duration,
     /// The most settled records that may await a commit. `None` where nothing is committed.
     pub commit_records: Option<u64>,
-    pub poison: PoisonRule,
+    pub concurrency: usize,
     pub exit_at_end: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum PoisonRule {
-    Log,
-    Copy,
-    Halt,
-}
-
-/// What the partition's thread must do next.
+/// What the partition's thread must do next. A wait ends at its time, or when anything changes.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Step {
+pub enum Step<R> {
     /// Ask where the log starts and ends.
     FindEnd,
     /// Take the next thing from the queue, or wait for one.
-    Fetch,
+    Fetch(Option<Instant>),
     /// Discard what is queued and fetch from here, or from the beginning.
     Refetch(Option<Position>),
-    /// Send the record in hand.
-    Send,
-    /// Log the record in hand as poison.
-    Log(Refusal),
-    /// Copy the record in hand to the poison topic.
-    Copy(Refusal),
-    /// Have the process stop at the record in hand, then [`Machine::fence`].
-    Halt(Refusal),
-    /// Hurry the committer, and wait for it.
-    AwaitCommit,
-    Wait(Instant),
+    Start(Job<R>),
+    /// Hurry the committer, and wait.
+    AwaitCommit(Option<Instant>),
+    Wait(Option<Instant>),
     Exit,
+}
+
+/// One attempt to settle a record.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Job<R> {
+    pub ticket: Ticket,
+    pub record: R,
+    /// With a refusal, only the copy to the poison topic is left to do.
+    pub refusal: Option<Refusal>,
 }
 
 /// Something that the operator should hear of.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Note {
-    Failed { task: Task, at: Option<Position>, attempt: u64, failure: Failure, wait: Duration },
-    Recovered { at: Option<Position>, failures: u64, after: Duration },
+    /// It deserves a warning if `told`.
+    Failed {
+        task: Task,
+        at: Option<Position>,
+        attempt: u64,
+        failure: Failure,
+        wait: Duration,
+        told: bool,
+    },
+    Recovered {
+        at: Option<Position>,
+        failures: u64,
+        after: Duration,
+    },
     Jumped(Jump),
-    SuspectRun { first: Offset },
+    SuspectRun {
+        first: Offset,
+    },
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -91,234 +107,138 @@ impl std::ops::AddAssign for Totals {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-enum State {
-    FindingEnd,
-    Fetching,
-    Sending(Offset),
-    Refused(Offset, Refusal),
-    /// Nothing more happens here, and late results are ignored.
-    Over,
-}
-
-/// Whether the queue's next record is the one after the ledger's position.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Queue {
-    InStep,
-    /// A fetch failed, and librdkafka may have moved past what it could not read.
-    Spoiled,
-    Shed,
-}
-
+/// `R` is whatever the threads need in order to send a record.
 #[derive(Debug)]
-pub struct Machine {
+pub struct Machine<R> {
     policy: Policy,
-    state: State,
-    queue: Queue,
     ledger: Ledger,
+    window: Window<R>,
+    throttle: Throttle,
+    /// Handed out and not yet ended.
+    jobs: usize,
+
+    queue: Queue,
+    /// Of fetching and committing. Each record has its own.
     trouble: Trouble,
-    stopping: bool,
+    end: Option<Position>,
     /// The log seemed to go back, and is being asked again.
     doubting: bool,
-    end: Option<Position>,
-    /// The first offset and the length of the current run of poison records.
+    not_reading_since: Option<Instant>,
+    admit_at: Option<Instant>,
+
+    /// Unsettled records that have failed.
+    failing: usize,
+    failed_in_a_row: usize,
+    /// The lowest offset and the length of the current run of poison records.
     poison_run: Option<(Offset, u64)>,
+    told_at: Option<Instant>,
+    warned_at: Option<Instant>,
+
+    stopping: bool,
+    /// The lowest record that this owner will not settle. Sending above it saves no repeat.
+    open_gap: Option<Ticket>,
+    /// Nothing more happens here, and late results are ignored.
+    over: bool,
+
     totals: Totals,
     notes: Vec<Note>,
 }
 
-impl Machine {
+impl<R: Clone> Machine<R> {
     pub fn new(policy: Policy, ledger: Ledger) -> Self {
         Self {
             policy,
-            state: if policy.exit_at_end { State::FindingEnd } else { State::Fetching },
-            queue: Queue::InStep,
             ledger,
+            window: Window::new(),
+            throttle: Throttle::new(policy.concurrency),
+            jobs: 0,
+            queue: Queue::InStep,
             trouble: Trouble::default(),
-            stopping: false,
-            doubting: false,
             end: None,
+            doubting: false,
+            not_reading_since: None,
+            admit_at: None,
+            failing: 0,
+            failed_in_a_row: 0,
             poison_run: None,
+            told_at: None,
+            warned_at: None,
+            stopping: false,
+            open_gap: None,
+            over: false,
             totals: Totals::default(),
             notes: Vec::new(),
         }
     }
 
-    pub fn step(&mut self, now: Instant) -> Step {
-        match (&self.state, self.policy.poison) {
-            (State::Over, _) => return Step::Exit,
-            // Neither starts anything outside the process, so a stop lets them finish.
-            (State::Refused(_, why), PoisonRule::Log) => return Step::Log(why.clone()),
-            (State::Refused(_, why), PoisonRule::Halt) => return Step::Halt(why.clone()),
-            _ if self.stopping => return Step::Exit,
-            _ => {}
+    /// `claim` is [`Seats::claim`](super::sharing::Seats::claim) for this partition.
+    pub fn step(&mut self, now: Instant, claim: impl FnOnce(usize, bool) -> bool) -> Step<R> {
+        if self.over {
+            return Step::Exit;
         }
-        if let Some(at) = self.trouble.retry_at().filter(|at| now < *at) {
-            return Step::Wait(at);
-        }
-        match &self.state {
-            State::FindingEnd => Step::FindEnd,
-            State::Sending(_) => Step::Send,
-            State::Refused(_, why) => Step::Copy(why.clone()),
-            State::Over => Step::Exit,
-            State::Fetching if self.reached_end() => Step::Exit,
-            State::Fetching if self.commit_is_due() => {
-                self.trouble.begin(now);
-                Step::AwaitCommit
-            }
-            State::Fetching if self.queue == Queue::InStep => Step::Fetch,
-            State::Fetching => {
-                self.queue = Queue::InStep;
-                Step::Refetch(self.ledger.position())
-            }
-        }
-    }
-
-    /// Whether to stop fetching now and free the queue. Each queued record pins the whole response
-    /// that it came in, so a queue behind a stall grows far past its nominal size.
-    pub fn take_shed(&mut self, now: Instant) -> bool {
-        let patience = if self.trouble.retry_at().is_some() { SHED_FAILING } else { SHED_HANGING };
-        let due = match (self.queue, &self.state) {
-            (Queue::Spoiled, _) => true,
-            (Queue::InStep, State::Sending(_) | State::Refused(..)) => {
-                self.trouble.since().is_some_and(|since| now >= since + patience)
-            }
-            _ => false,
+        let has_slot = self.jobs < self.throttle.limit();
+        let next = self.window.next_ready(now).filter(|ticket| has_slot && self.may_start(*ticket));
+        let seated =
+            claim(self.jobs.saturating_sub(1), next.is_some() && self.jobs > 0) || self.jobs == 0;
+        let step = match next {
+            Some(ticket) if seated => Step::Start(self.hand_out(ticket)),
+            None if has_slot && self.stopping => self.wind_down(),
+            None if has_slot => self.read_on(now, self.window.next_retry()),
+            _ => Step::Wait(None),
         };
-        if due {
-            self.queue = Queue::Shed;
-        }
-        due
+        self.not_reading_since = match step {
+            Step::Fetch(_) | Step::Refetch(_) => None,
+            _ => self.not_reading_since.or(Some(now)),
+        };
+        step
     }
 
-    fn commit_is_due(&self) -> bool {
-        self.policy.commit_records.is_some_and(|most| self.ledger.unconfirmed_records() >= most)
+    fn hand_out(&mut self, ticket: Ticket) -> Job<R> {
+        self.window.take_ready();
+        self.jobs += 1;
+        let entry = self.window.entry(ticket);
+        let record = entry.record.clone().expect("a settled record is never ready");
+        Job { ticket, record, refusal: entry.refusal.clone() }
     }
 
-    fn reached_end(&self) -> bool {
-        self.end.is_some_and(|end| self.ledger.has_reached(end))
+    /// Whether a request or a copy may start for this record. After a stop, that is only so where
+    /// it closes a gap below a record that was sent, which the next owner would otherwise repeat.
+    pub fn may_start(&self, ticket: Ticket) -> bool {
+        !self.over && (!self.stopping || self.fill_below().is_some_and(|bound| ticket < bound))
     }
 
-    /// The result of [`Step::FindEnd`].
-    pub fn found_end(&mut self, oldest: Position, end: Position, now: Instant) {
-        if self.state == State::FindingEnd {
-            self.clear_trouble(now);
-            self.ledger.default_to(oldest);
-            self.end = Some(end);
-            self.state = State::Fetching;
-        }
+    fn fill_below(&self) -> Option<Ticket> {
+        self.window.highest_sent().map(|sent| self.open_gap.map_or(sent, |gap| gap.min(sent)))
     }
 
-    /// A record came from the queue. `oldest` tells where the log now starts. Returns whether the
-    /// record is in hand: one written after the end is left for the next run.
-    pub fn fetched(
-        &mut self,
-        offset: Offset,
-        oldest: impl FnOnce() -> Option<Position>,
-        now: Instant,
-    ) -> bool {
-        self.caught_up(offset.at(), oldest, now);
-        let take = self.state == State::Fetching && !self.doubting && !self.reached_end();
-        if take {
-            self.state = State::Sending(offset);
-            self.trouble.begin(now);
-        }
-        take
-    }
-
-    /// The queue holds nothing below `position`. This is what carries the commit over the markers
-    /// and aborted records at the end of a log.
-    pub fn caught_up(
-        &mut self,
-        position: Position,
-        oldest: impl FnOnce() -> Option<Position>,
-        now: Instant,
-    ) {
-        if self.state != State::Fetching {
-            return;
-        }
-        // A rebalance can make librdkafka fetch again a record that it has just handed over. So a
-        // step back is believed only if a fetch from our own position leads to it again.
-        self.doubting = !self.doubting && self.ledger.position().is_some_and(|at| position < at);
-        if self.doubting {
-            self.queue = Queue::Spoiled;
-        } else {
-            self.clear_trouble(now);
-            self.notes.extend(self.ledger.arrive(position, oldest).map(Note::Jumped));
+    fn wind_down(&self) -> Step<R> {
+        let bound = self.fill_below();
+        let gaps = self.window.resting().filter(|(_, ticket)| Some(*ticket) < bound);
+        match gaps.map(|(at, _)| at).min() {
+            None if self.jobs == 0 => Step::Exit,
+            retry_at => Step::Wait(retry_at),
         }
     }
 
-    /// [`Step::FindEnd`], [`Step::Fetch`], [`Step::Refetch`] or [`Step::Copy`] failed.
-    pub fn failed(&mut self, failure: Failure, now: Instant, rng: &mut impl Rng) {
-        match self.state {
-            State::Over => return,
-            State::Fetching => self.queue = Queue::Spoiled,
-            State::Sending(_) => self.totals.retries += 1,
-            State::FindingEnd | State::Refused(..) => {}
-        }
-        let (attempt, wait) = self.trouble.fail(&failure, self.policy.backoff, now, rng);
-        let (task, at) = (self.task(), self.ledger.position());
-        self.notes.push(Note::Failed { task, at, attempt, failure, wait });
+    fn leave_open(&mut self, ticket: Ticket) {
+        self.open_gap = Some(self.open_gap.map_or(ticket, |gap| gap.min(ticket)));
     }
 
-    /// The result of [`Step::Send`], or the refusal of a record that can't be made into an event.
-    pub fn judged(&mut self, verdict: Verdict, now: Instant, rng: &mut impl Rng) {
-        let State::Sending(offset) = self.state else { return };
-        match verdict {
-            Verdict::Accepted => {
-                self.totals.accepted += 1;
-                self.poison_run = None;
-                self.settle(offset, now);
-            }
-            // A request that a stop cut short is no news.
-            Verdict::Retry(_) if self.stopping => {}
-            Verdict::Retry(failure) => self.failed(failure, now, rng),
-            Verdict::Poison(why) => {
-                self.trouble.restart_attempts();
-                self.state = State::Refused(offset, why);
-            }
+    /// Start nothing new. What is in flight may still settle.
+    pub fn stop(&mut self, now: Instant) {
+        if !std::mem::replace(&mut self.stopping, true) {
+            let too_late = self.window.resting().filter(|(at, _)| *at > now + LAST_RETRY_WITHIN);
+            self.open_gap = too_late.map(|(_, ticket)| ticket).min();
         }
     }
 
-    /// The record in hand is not to be sent.
-    pub fn skipped(&mut self, now: Instant) {
-        if let State::Sending(offset) = self.state {
-            self.totals.skipped += 1;
-            self.settle(offset, now);
-        }
+    /// Ignore whatever is still in flight. What has settled can still be committed.
+    pub fn fence(&mut self) {
+        self.over = true;
     }
 
-    /// The record in hand has been logged, or the broker has acknowledged its copy.
-    pub fn set_aside(&mut self, now: Instant) {
-        let State::Refused(offset, _) = self.state else { return };
-        self.totals.poison += 1;
-        let (first, length) = self.poison_run.get_or_insert((offset, 0));
-        *length += 1;
-        if *length == SUSPECT_RUN {
-            self.notes.push(Note::SuspectRun { first: *first });
-        }
-        self.settle(offset, now);
-    }
-
-    fn settle(&mut self, offset: Offset, now: Instant) {
-        self.clear_trouble(now);
-        self.ledger.settle(offset);
-        self.state = State::Fetching;
-    }
-
-    fn clear_trouble(&mut self, now: Instant) {
-        if let Some((failures, after)) = self.trouble.clear(now) {
-            self.notes.push(Note::Recovered { at: self.ledger.position(), failures, after });
-        }
-    }
-
-    fn task(&self) -> Task {
-        match self.state {
-            State::Sending(_) => Task::Send,
-            State::Refused(..) => Task::Copy,
-            State::Fetching if self.commit_is_due() => Task::Commit,
-            _ => Task::Fetch,
-        }
+    pub fn is_over(&self) -> bool {
+        self.over
     }
 
     /// What should be committed, if the broker has not confirmed it yet.
@@ -326,24 +246,14 @@ impl Machine {
         self.policy.commit_records.and(self.ledger.unconfirmed())
     }
 
-    /// The broker confirmed `mark`. Returns whether the thread was waiting for that.
+    /// The broker confirmed `mark`. Returns whether the thread may have been waiting for that.
     pub fn confirm(&mut self, mark: Mark, now: Instant) -> bool {
-        let waiting = self.task() == Task::Commit;
+        let waiting = self.commit_is_due();
         self.ledger.confirm(mark);
-        if waiting && !self.commit_is_due() {
+        if waiting && !self.commit_is_due() && !self.trouble.has_failed() {
             self.clear_trouble(now);
         }
         waiting
-    }
-
-    /// Start nothing new. What is in flight may still settle.
-    pub fn stop(&mut self) {
-        self.stopping = true;
-    }
-
-    /// Ignore whatever is still in flight. What has settled can still be committed.
-    pub fn fence(&mut self) {
-        self.state = State::Over;
     }
 
     /// The topic was made anew, so the position belongs to a log that is gone.
@@ -358,27 +268,32 @@ impl Machine {
         self.ledger.keep_log();
     }
 
-    pub fn is_over(&self) -> bool {
-        self.state == State::Over
-    }
-
     /// Whether all that existed at assignment is settled and committed.
     pub fn is_finished(&self) -> bool {
-        self.state == State::Fetching && self.reached_end() && self.unconfirmed().is_none()
+        !self.over && self.reached_end() && self.window.is_empty() && self.unconfirmed().is_none()
     }
 
     /// Whether Kafka has failed this partition without ever serving it.
     pub fn is_unreached(&self) -> bool {
-        !self.ledger.has_read() && self.trouble.retry_at().is_some()
+        !self.ledger.has_read() && self.trouble.has_failed()
     }
 
     /// The stall to warn of, if a warning is due. Asked from outside the partition's thread, which
     /// may be inside a request that hangs.
     pub fn overdue(&mut self, now: Instant) -> Option<Stall> {
-        if self.stopping || self.is_over() {
+        let warned = self.warned_at.is_some_and(|at| now < at + WARN_EVERY);
+        if self.stopping || self.over || (warned && self.failing > 1) {
             return None;
         }
-        self.trouble.overdue(self.task(), self.ledger.position(), self.policy.stall_warning, now)
+        let (at, after) = (self.ledger.position(), self.policy.stall_warning);
+        let own = if self.commit_is_due() { Task::Commit } else { Task::Fetch };
+        let stall = self.window.front().and_then(|entry| {
+            entry.trouble.overdue(outcomes::task(entry.refusal.as_ref()), at, after, now)
+        });
+        let stall =
+            stall.or_else(|| self.trouble.overdue(own, self.ledger.next_to_read(), after, now))?;
+        self.warned_at = Some(now);
+        Some(stall)
     }
 
     pub fn position(&self) -> Option<Position> {

@@ -1,27 +1,107 @@
-use rand::SeedableRng;
+use std::collections::{BTreeMap, BTreeSet};
+
 use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
 
 use super::*;
+use crate::rules::verdict::Verdict;
 
 const MIN: Duration = Duration::from_millis(100);
 const MAX: Duration = Duration::from_secs(2);
 
-fn policy(poison: PoisonRule) -> Policy {
+fn policy(concurrency: usize) -> Policy {
     Policy {
         backoff: Backoff::new(MIN, MAX).unwrap(),
         stall_warning: Duration::from_secs(30),
-        commit_records: Some(1_000),
-        poison,
+        commit_records: Some(5_000),
+        concurrency,
         exit_at_end: false,
     }
 }
 
-fn at(position: i64, policy: Policy) -> Machine {
-    Machine::new(policy, Ledger::new(Some(Position(position)), Some(Position(position))))
-}
-
 fn refusal() -> Verdict {
     Verdict::Poison(Refusal { status: Some(400), reason: "no".into() })
+}
+
+fn failure(status: u16) -> Verdict {
+    Verdict::Retry(Failure { status: Some(status), ..Failure::default() })
+}
+
+/// A machine whose records are their offsets, with a clock and an endless log.
+struct Rig {
+    machine: Machine<i64>,
+    now: Instant,
+    rng: StdRng,
+    next: i64,
+    bytes: usize,
+    lane: fn(i64) -> Option<u64>,
+    out: BTreeMap<i64, Ticket>,
+}
+
+impl Rig {
+    fn new(start: i64, policy: Policy) -> Self {
+        let ledger = Ledger::new(Some(Position(start)), Some(Position(start)));
+        let (machine, now, rng) =
+            (Machine::new(policy, ledger), Instant::now(), StdRng::seed_from_u64(0));
+        Self { machine, now, rng, next: start, bytes: 1, lane: |_| None, out: BTreeMap::new() }
+    }
+
+    fn step(&mut self) -> Step<i64> {
+        self.machine.step(self.now, |_, wants| wants)
+    }
+
+    fn fetch(&mut self, offset: i64, oldest: i64) {
+        let arrival = Arrival {
+            offset: Offset(offset),
+            lane: (self.lane)(offset),
+            bytes: self.bytes,
+            record: offset,
+        };
+        self.machine.fetched(arrival, || Some(Position(oldest)), self.now);
+    }
+
+    /// Runs until the machine would wait, and returns what it sent.
+    fn run(&mut self) -> Vec<i64> {
+        let mut sent = Vec::new();
+        loop {
+            match self.step() {
+                Step::Fetch(_) => {
+                    self.fetch(self.next, 0);
+                    self.next += 1;
+                }
+                Step::Start(job) => {
+                    assert!(self.machine.begin(job.ticket, self.now));
+                    self.out.insert(job.record, job.ticket);
+                    sent.push(job.record);
+                }
+                _ => return sent,
+            }
+        }
+    }
+
+    fn answer(&mut self, offset: i64, verdict: Verdict) {
+        let ticket = self.out.remove(&offset).unwrap();
+        if self.machine.judged(ticket, verdict, self.now, &mut self.rng).is_some() {
+            self.machine.set_aside(ticket, self.now);
+        }
+    }
+
+    /// Answers everything as it comes, until nothing more is sent. Returns how many were.
+    fn drain(&mut self, verdict: impl Fn(i64) -> Verdict) -> usize {
+        let mut count = 0;
+        loop {
+            let sent = self.run();
+            if sent.is_empty() {
+                return count;
+            }
+            count += sent.len();
+            sent.into_iter().for_each(|offset| self.answer(offset, verdict(offset)));
+        }
+    }
+
+    fn position(&self) -> i64 {
+        self.machine.position().unwrap().0
+    }
 }
 
 /// A log with gaps, a queue that skips what it can't read as librdkafka does, and an endpoint, a
@@ -29,78 +109,113 @@ fn refusal() -> Verdict {
 fn run(seed: u64) {
     let rng = &mut StdRng::seed_from_u64(seed);
     let log: Vec<i64> = (0..60).filter(|_| rng.random_bool(0.7)).collect();
-    let end = Position(62);
-    let most = rng.random_range(1..10);
-    let poison = [PoisonRule::Log, PoisonRule::Copy, PoisonRule::Halt][rng.random_range(0..3)];
-    let policy = Policy { commit_records: Some(most), exit_at_end: true, ..policy(poison) };
+    let (end, concurrency, faults) =
+        (Position(62), [1, 4][rng.random_range(0..2)], [0.0, 0.3][rng.random_range(0..2)]);
+    let policy = Policy {
+        commit_records: Some(rng.random_range(1..10)),
+        exit_at_end: true,
+        ..policy(concurrency)
+    };
     let stop_at = rng.random_range(0..600);
-    let mut machine = at(0, policy);
-    let (mut now, mut not_before) = (Instant::now(), None);
-    let (mut queue, mut hand, mut refused) = (Some(0), 0, None);
-    let (mut settled, mut committed, mut halted) = (Vec::new(), 0, false);
+    let Rig { mut machine, mut now, .. } = Rig::new(0, policy);
+    let lane = |offset: i64| if concurrency == 1 { 0 } else { offset % 5 };
+    let (mut queue, mut out) = (Some(0), Vec::<Job<i64>>::new());
+    let (mut settled, mut refused, mut not_before) =
+        (BTreeSet::new(), BTreeSet::new(), BTreeMap::new());
+    let mut committed = 0;
 
     for turn in 0.. {
-        assert!(turn < 5_000, "seed {seed} does not end");
+        assert!(turn < 20_000, "seed {seed} does not end");
         if turn == stop_at {
-            machine.stop();
+            machine.stop(now);
         }
         if rng.random_bool(0.5) && machine.take_shed(now) {
             queue = None;
         }
-        let step = machine.step(now);
-        let fails = rng.random_bool(0.3);
-        if matches!(step, Step::Send | Step::Copy(_) | Step::Fetch | Step::FindEnd) {
-            assert!(turn < stop_at, "seed {seed}: {step:?} after the stop");
-            assert!(not_before.is_none_or(|at| now >= at), "seed {seed}: retried too soon");
-            not_before = fails.then_some(now + MIN);
-        }
-        match step {
-            Step::Fetch if fails => {
+        let fails = rng.random_bool(faults);
+        match machine.step(now, |_, wants| wants) {
+            Step::FindEnd | Step::Fetch(_) if fails => {
                 queue = queue.map(|next| next + 1);
-                machine.failed(Failure::default(), now, rng);
+                machine.fetch_failed(Failure::default(), now, rng);
             }
-            Step::FindEnd | Step::Copy(_) if fails => machine.failed(Failure::default(), now, rng),
             Step::FindEnd => machine.found_end(Position(0), end, now),
-            Step::Fetch => match log.get(queue.expect("fetched while shed")) {
-                Some(&offset) => {
-                    (hand, queue) = (offset, queue.map(|next| next + 1));
-                    assert!(machine.fetched(Offset(offset), || Some(Position(0)), now));
+            Step::Fetch(_) => match log.get(queue.expect("fetched while shed")) {
+                Some(&record) => {
+                    queue = queue.map(|next| next + 1);
+                    let arrival = Arrival {
+                        offset: Offset(record),
+                        lane: Some(lane(record) as u64),
+                        bytes: 1,
+                        record,
+                    };
+                    machine.fetched(arrival, || Some(Position(0)), now);
                 }
                 None => machine.caught_up(end, || Some(Position(0)), now),
             },
             Step::Refetch(from) => queue = Some(log.partition_point(|o| *o < from.unwrap().0)),
-            Step::Send => {
-                assert_eq!(Some(&hand), log.get(settled.len()), "seed {seed}: out of order");
-                assert_ne!(refused, Some(hand), "seed {seed}: sent again after its refusal");
-                let repeats = settled.iter().filter(|offset| **offset >= committed).count() + 1;
-                assert!(repeats as u64 <= most, "seed {seed}: a crash would repeat {repeats}");
+            Step::Start(job) => {
+                let (at, ahead) = (job.record, |other: &&i64| {
+                    **other < job.record && lane(**other) == lane(job.record)
+                });
+                assert!(
+                    log.iter().filter(ahead).all(|other| settled.contains(other)),
+                    "seed {seed}: out of order"
+                );
+                assert!(
+                    !settled.contains(&at) && refused.contains(&at) == job.refusal.is_some(),
+                    "seed {seed}: sent again"
+                );
+                assert!(
+                    not_before.get(&at).is_none_or(|at| now >= *at),
+                    "seed {seed}: retried too soon"
+                );
+                let highest = out.iter().map(|job| job.record).chain(settled.iter().copied()).max();
+                assert!(
+                    turn < stop_at || Some(at) < highest,
+                    "seed {seed}: {at} started after the stop"
+                );
+                let repeats = settled.range(committed..).count() as u64 + 1;
+                assert!(
+                    concurrency > 1 || Some(repeats) <= policy.commit_records,
+                    "seed {seed}: {repeats} repeats"
+                );
+                assert!(machine.begin(job.ticket, now) && out.len() < concurrency, "seed {seed}");
+                out.push(job);
+            }
+            Step::Exit => break,
+            _ if !out.is_empty() => {
+                let Job { ticket, record, refusal: copying } =
+                    out.swap_remove(rng.random_range(0..out.len()));
                 if fails {
-                    machine.judged(Verdict::Retry(Failure::default()), now, rng);
-                } else if rng.random_bool(0.05) {
-                    refused = Some(hand);
-                    machine.judged(refusal(), now, rng);
+                    not_before.insert(record, now + MIN);
+                    machine.failed(
+                        ticket,
+                        Failure { status: Some(503), ..Failure::default() },
+                        now,
+                        rng,
+                    );
+                } else if copying.is_some() {
+                    settled.insert(record);
+                    machine.set_aside(ticket, now);
+                } else if rng.random_bool(faults / 3.0) {
+                    refused.insert(record);
+                    let refusal = machine.judged(ticket, refusal(), now, rng);
+                    if machine.begin(ticket, now) {
+                        out.push(Job { ticket, record, refusal });
+                    }
                 } else {
-                    settled.push(hand);
-                    machine.judged(Verdict::Accepted, now, rng);
+                    settled.insert(record);
+                    machine.judged(ticket, Verdict::Accepted, now, rng);
                 }
             }
-            Step::Log(_) | Step::Copy(_) => {
-                settled.push(hand);
-                machine.set_aside(now);
-            }
-            Step::Halt(_) => {
-                halted = true;
-                machine.fence();
-            }
             Step::Wait(until) => {
-                assert!(until > now && until <= now + MAX, "seed {seed}: a wait out of bounds");
-                now = until;
+                now = until.filter(|until| *until <= now + MAX).expect("a bounded wait").max(now)
             }
-            Step::AwaitCommit => assert!(machine.unconfirmed().is_some()),
-            Step::Exit => break,
+            Step::AwaitCommit(_) => assert!(machine.unconfirmed().is_some()),
         }
         if let Some(mark) = machine.unconfirmed() {
-            let unsettled = log.get(settled.len()).map_or(end.0, |offset| *offset);
+            let unsettled =
+                log.iter().find(|offset| !settled.contains(offset)).map_or(end.0, |offset| *offset);
             assert!(mark.position.0 <= unsettled, "seed {seed}: {mark:?} passes {unsettled}");
             if rng.random_bool(0.2) {
                 committed = mark.position.0;
@@ -109,9 +224,12 @@ fn run(seed: u64) {
         }
     }
     let position = machine.position().unwrap().0;
-    assert!(settled.iter().all(|offset| *offset < position), "seed {seed}: would repeat");
-    if !halted && !machine.stopping {
-        assert_eq!((&settled, position), (&log, end.0), "seed {seed}");
+    assert!(out.is_empty(), "seed {seed}: ended with a request in flight");
+    if concurrency == 1 || faults == 0.0 {
+        assert!(settled.iter().all(|offset| *offset < position), "seed {seed}: would repeat");
+    }
+    if !machine.stopping {
+        assert_eq!((Vec::from_iter(settled), position), (log, end.0), "seed {seed}");
     }
 }
 
@@ -122,20 +240,23 @@ fn no_run_commits_past_an_unsettled_record_or_breaks_order() {
 
 #[test]
 fn a_gap_is_a_loss_only_below_the_start_of_the_log() {
-    let (p, removed) =
-        (Position, |from, to| Jump::Removed { from: Position(from), to: Position(to) });
+    let removed = |from, to| Some(Jump::Removed { from: Position(from), to: Position(to) });
     for (arrives, oldest, expected) in [
         (2, 0, None),
         (2, 9, None),
         (5, 2, None),
-        (5, 5, Some(removed(2, 5))),
-        (7, 5, Some(removed(2, 5))),
-        (5, 9, Some(removed(2, 5))),
+        (5, 5, removed(2, 5)),
+        (7, 5, removed(2, 5)),
+        (5, 9, removed(2, 5)),
     ] {
-        let mut machine = at(2, policy(PoisonRule::Log));
-        machine.fetched(Offset(arrives), || Some(p(oldest)), Instant::now());
-        assert_eq!(machine.take_notes().pop(), expected.map(Note::Jumped), "{arrives}, {oldest}");
-        assert_eq!(machine.position(), Some(p(arrives)));
+        let mut rig = Rig::new(2, policy(1));
+        rig.fetch(arrives, oldest);
+        assert_eq!(
+            rig.machine.take_notes().pop(),
+            expected.map(Note::Jumped),
+            "{arrives}, {oldest}"
+        );
+        assert_eq!(rig.position(), arrives);
     }
 }
 
@@ -143,58 +264,87 @@ fn a_gap_is_a_loss_only_below_the_start_of_the_log() {
 fn a_step_back_is_believed_only_when_a_second_fetch_shows_it() {
     let back = Note::Jumped(Jump::Back { from: Position(2), to: Position(0) });
     for (second, expected) in [(2, None), (0, Some(back))] {
-        let (now, mut machine) = (Instant::now(), at(2, policy(PoisonRule::Log)));
-        assert!(!machine.fetched(Offset(0), || None, now));
-        assert_eq!(machine.step(now), Step::Refetch(Some(Position(2))));
-        assert!(machine.fetched(Offset(second), || None, now));
-        assert_eq!(machine.take_notes().pop(), expected);
+        let mut rig = Rig::new(2, policy(1));
+        rig.fetch(0, 0);
+        assert_eq!(rig.step(), Step::Refetch(Some(Position(2))));
+        rig.fetch(second, 0);
+        assert_eq!((rig.machine.take_notes().pop(), rig.run()), (expected, vec![second]));
     }
 }
 
 #[test]
 fn a_stall_is_warned_of_on_time_then_once_a_minute_and_its_recovery_once() {
-    let start = Instant::now();
+    let mut rig = Rig::new(0, policy(1));
+    let start = rig.now;
     let after = |seconds| start + Duration::from_secs(seconds);
-    let mut machine = at(0, policy(PoisonRule::Log));
-    machine.fetched(Offset(0), || None, start);
-    let warned: Vec<u64> = (0..160).filter(|s| machine.overdue(after(*s)).is_some()).collect();
+    rig.run();
+    let warned: Vec<u64> = (0..160).filter(|s| rig.machine.overdue(after(*s)).is_some()).collect();
     assert_eq!(warned, [30, 90, 150]);
 
-    machine.judged(Verdict::Accepted, after(160), &mut StdRng::seed_from_u64(0));
-    let lasted = Duration::from_secs(160);
-    let recovered = Note::Recovered { at: Some(Position(0)), failures: 0, after: lasted };
-    assert_eq!(machine.take_notes(), [recovered]);
-    assert_eq!(machine.overdue(after(1_000)), None);
+    rig.now = after(160);
+    rig.answer(0, Verdict::Accepted);
+    let recovered =
+        Note::Recovered { at: Some(Position(0)), failures: 0, after: Duration::from_secs(160) };
+    assert_eq!(rig.machine.take_notes(), [recovered]);
+    assert_eq!(rig.machine.overdue(after(1_000)), None);
 }
 
 #[test]
 fn a_run_of_poison_is_reported_once_with_its_first_offset() {
-    let (now, rng) = (Instant::now(), &mut StdRng::seed_from_u64(0));
-    let mut machine = at(0, policy(PoisonRule::Log));
+    let mut rig = Rig::new(0, policy(1));
     for offset in 0..350 {
-        machine.fetched(Offset(offset), || None, now);
-        machine.judged(if offset == 99 { Verdict::Accepted } else { refusal() }, now, rng);
-        machine.set_aside(now);
+        rig.run();
+        rig.answer(offset, if offset == 99 { Verdict::Accepted } else { refusal() });
     }
-    assert_eq!(machine.take_notes(), [Note::SuspectRun { first: Offset(100) }]);
+    assert_eq!(rig.machine.take_notes(), [Note::SuspectRun { first: Offset(100) }]);
 }
 
 #[test]
 fn an_answer_settles_its_record_after_a_stop_but_not_after_a_fence() {
-    for (end, expected) in [(Machine::stop as fn(&mut Machine), 1), (Machine::fence, 0)] {
-        let now = Instant::now();
-        let mut machine = at(0, policy(PoisonRule::Log));
-        machine.fetched(Offset(0), || None, now);
-        end(&mut machine);
-        machine.judged(Verdict::Accepted, now, &mut StdRng::seed_from_u64(0));
-        assert_eq!((machine.position(), machine.step(now)), (Some(Position(expected)), Step::Exit));
+    for (fenced, expected) in [(false, 1), (true, 0)] {
+        let mut rig = Rig::new(0, policy(1));
+        rig.run();
+        if fenced {
+            rig.machine.fence()
+        } else {
+            rig.machine.stop(rig.now)
+        }
+        rig.answer(0, Verdict::Accepted);
+        assert_eq!((rig.position(), rig.step()), (expected, Step::Exit));
     }
 }
 
 #[test]
 fn a_start_beyond_the_end_is_not_the_end() {
-    let now = Instant::now();
-    let mut machine = at(5, Policy { exit_at_end: true, ..policy(PoisonRule::Log) });
-    machine.found_end(Position(0), Position(3), now);
-    assert_eq!((machine.is_finished(), machine.step(now)), (false, Step::Fetch));
+    let mut rig = Rig::new(5, Policy { exit_at_end: true, ..policy(1) });
+    rig.machine.found_end(Position(0), Position(3), rig.now);
+    assert_eq!((rig.machine.is_finished(), rig.step()), (false, Step::Fetch(None)));
+}
+
+#[test]
+fn others_pass_a_stuck_record_as_far_as_the_window_and_an_outage_pulls_in_little() {
+    let first_is_stuck = |offset| if offset == 0 { failure(500) } else { Verdict::Accepted };
+    for (concurrency, expected) in [(1, 1), (4, 1_000), (300, 1_200)] {
+        let mut rig = Rig::new(0, policy(concurrency));
+        assert_eq!((rig.drain(first_is_stuck), rig.position()), (expected, 0));
+    }
+    let mut rig = Rig::new(0, policy(64));
+    rig.bytes = 4 * 1024 * 1024;
+    assert_eq!(rig.run(), [0, 1, 2, 3]);
+
+    let mut rig = Rig::new(0, policy(4));
+    assert_eq!(rig.drain(|_| failure(500)), 17);
+}
+
+#[test]
+fn a_halt_fills_the_gaps_below_its_record_and_none_above() {
+    let mut rig = Rig::new(0, policy(3));
+    rig.lane = |offset| Some([0, 0, 1, 0, 2][offset as usize]);
+    assert_eq!(rig.run(), [0, 2, 4]);
+    let ticket = rig.out[&2];
+    rig.machine.judged(ticket, refusal(), rig.now, &mut rig.rng);
+    rig.machine.halted(ticket, rig.now);
+    rig.answer(4, Verdict::Accepted);
+    rig.answer(0, Verdict::Accepted);
+    assert_eq!((rig.drain(|_| Verdict::Accepted), rig.position(), rig.step()), (1, 2, Step::Exit));
 }

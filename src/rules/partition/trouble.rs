@@ -4,11 +4,10 @@ use std::time::{Duration, Instant};
 
 use rand::Rng;
 
+use super::WARN_EVERY;
 use crate::record::Position;
 use crate::rules::backoff::Backoff;
 use crate::rules::verdict::Failure;
-
-const WARN_EVERY: Duration = Duration::from_secs(60);
 
 /// What a partition is trying to do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -40,6 +39,8 @@ pub(super) struct Trouble {
     failures: u64,
     last: Option<(Failure, Instant)>,
     warned: Option<Instant>,
+    /// The operator has heard of it, and should hear of its end.
+    told: bool,
 }
 
 impl Trouble {
@@ -50,6 +51,16 @@ impl Trouble {
 
     pub fn since(&self) -> Option<Instant> {
         self.since
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.failures > 0
+    }
+
+    /// Returns `tell`, and remembers it.
+    pub fn tell_if(&mut self, tell: bool) -> bool {
+        self.told |= tell;
+        tell
     }
 
     pub fn retry_at(&self) -> Option<Instant> {
@@ -81,8 +92,7 @@ impl Trouble {
     /// Ends the hold-up. Returns its failures and length if the operator had been told of it.
     pub fn clear(&mut self, now: Instant) -> Option<(u64, Duration)> {
         let over = std::mem::take(self);
-        let told = over.failures > 0 || over.warned.is_some();
-        over.since.filter(|_| told).map(|since| (over.failures, now.duration_since(since)))
+        over.since.filter(|_| over.told).map(|since| (over.failures, now.duration_since(since)))
     }
 
     pub fn overdue(
@@ -96,7 +106,7 @@ impl Trouble {
         if now < self.warned.map_or(since + warn_after, |warned| warned + WARN_EVERY) {
             return None;
         }
-        self.warned = Some(now);
+        (self.warned, self.told) = (Some(now), true);
         let unanswered = self.retry_at().is_none_or(|at| at <= now);
         Some(Stall {
             task,

@@ -1,0 +1,94 @@
+//! One attempt to settle one record: make its event, send it, and apply the poison policy.
+
+use std::time::Instant;
+
+use crossbeam_channel::select;
+
+use super::coordinator::Event;
+use super::partition::Shared;
+use super::report;
+use super::slot::{InHand, Job, Slot};
+use crate::config::OnPoison;
+use crate::duraton::Sender;
+use crate::event::Outcome;
+use crate::kafka::{KafkaError, PoisonTopic};
+use crate::rules::partition::Ticket;
+use crate::rules::verdict::{Refusal, Verdict};
+
+pub fn run(shared: &Shared, slot: &Slot, http: &mut Sender, job: Job) {
+    let attempt = Attempt { shared, slot, ticket: job.ticket, hand: &job.record };
+    if let Some(why) = job.refusal.or_else(|| attempt.deliver(http)) {
+        attempt.refused(&why);
+    }
+    shared.committer.wake();
+}
+
+struct Attempt<'a> {
+    shared: &'a Shared,
+    slot: &'a Slot,
+    ticket: Ticket,
+    hand: &'a InHand,
+}
+
+impl Attempt<'_> {
+    /// The body is made afresh each time, so that a waiting record is held only once. Making it is
+    /// pure, so the bytes are the same.
+    fn deliver(&self, http: &mut Sender) -> Option<Refusal> {
+        let record = &self.hand.record;
+        let verdict = match self.shared.config.shape.event(record) {
+            Outcome::Deliver(body) => {
+                self.shared.limits.await_turn(self.slot, self.ticket);
+                self.begin().then(|| http.send(&body))?
+            }
+            Outcome::Poison(reason) => Verdict::Poison(Refusal { status: None, reason }),
+            Outcome::Skip => {
+                report::settled(record, "skipped a tombstone");
+                self.slot.with(|machine| machine.skipped(self.ticket, Instant::now()));
+                return None;
+            }
+        };
+        if verdict == Verdict::Accepted {
+            report::settled(record, "accepted");
+        }
+        self.slot
+            .with(|machine| machine.judged(self.ticket, verdict, Instant::now(), &mut rand::rng()))
+    }
+
+    fn begin(&self) -> bool {
+        self.slot.with(|machine| machine.begin(self.ticket, Instant::now()))
+    }
+
+    /// The log line comes before the record is settled: under `commit-and-log` it is all that is left.
+    fn refused(&self, why: &Refusal) {
+        if self.shared.poison.as_ref().is_some_and(|topic| !self.copy(topic, why)) {
+            return;
+        }
+        report::poison(&self.shared.config, &self.hand.record, why);
+        if self.shared.config.on_poison == OnPoison::Halt {
+            _ = self.shared.events.send(Event::Halted);
+            self.slot.with(|machine| machine.halted(self.ticket, Instant::now()));
+        } else {
+            self.slot.with(|machine| machine.set_aside(self.ticket, Instant::now()));
+        }
+    }
+
+    /// Returns whether the broker acknowledged the copy. If not, the job is over.
+    fn copy(&self, topic: &PoisonTopic, why: &Refusal) -> bool {
+        if !self.begin() {
+            return false;
+        }
+        let written = match topic.copy(&self.hand.record, &self.hand.headers, why) {
+            // A stop lets the copy finish. Only the fence at its deadline ends this wait.
+            Ok(ack) => select! {
+                recv(ack) -> ack => ack.unwrap_or_else(|_| Err(KafkaError::producer_replaced())),
+                recv(self.slot.fenced) -> _ => return false,
+            },
+            Err(error) => Err(error),
+        };
+        let Err(error) = written else { return true };
+        let failure = error.about(&topic.name()).into();
+        self.slot
+            .with(|machine| machine.failed(self.ticket, failure, Instant::now(), &mut rand::rng()));
+        false
+    }
+}

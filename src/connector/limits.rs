@@ -1,0 +1,56 @@
+//! Makes partitions wait for the limits that they share.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::time::Instant;
+
+use super::lock;
+use super::slot::Slot;
+use crate::config::Speed;
+use crate::rules::partition::Ticket;
+use crate::rules::sharing::{Pace, Seats};
+
+pub struct Limits {
+    /// With each partition that has asked, so that the next in line can be woken.
+    seats: Option<Mutex<(Seats, HashMap<u64, Arc<Slot>>)>>,
+    pace: Option<Mutex<Pace>>,
+}
+
+impl Limits {
+    pub fn new(speed: &Speed) -> Self {
+        Self {
+            seats: (speed.concurrency > 1)
+                .then(|| Mutex::new((Seats::new(speed.max_in_flight), HashMap::new()))),
+            pace: speed.request_gap.map(|gap| Mutex::new(Pace::new(gap, Instant::now()))),
+        }
+    }
+
+    /// See [`Seats::claim`]. A partition that is refused is woken when its turn comes.
+    pub fn claim(&self, slot: &Arc<Slot>, using: usize, wants_more: bool) -> bool {
+        let Some(seats) = &self.seats else { return false };
+        let (seats, waiting) = &mut *lock(seats);
+        let granted = seats.claim(slot.id, using, wants_more);
+        if wants_more && !granted {
+            waiting.insert(slot.id, slot.clone());
+        } else {
+            waiting.remove(&slot.id);
+        }
+        if let Some(next) = seats.next_in_line().and_then(|next| waiting.get(&next)) {
+            next.wake();
+        }
+        granted
+    }
+
+    /// Waits until the rate limit allows one more request, or until this one may no longer start.
+    pub fn await_turn(&self, slot: &Slot, ticket: Ticket) {
+        let Some(pace) = &self.pace else { return };
+        let jolted = lock(&slot.turnstile);
+        let mut turn = None;
+        while slot.with(|machine| machine.may_start(ticket)) {
+            let at = *turn.get_or_insert_with(|| lock(pace).reserve(Instant::now()));
+            if jolted.recv_deadline(at).is_err() {
+                return;
+            }
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! The threads that send for one partition under concurrency. They exist only while there is work.
+
+use std::sync::{Arc, Mutex};
+use std::thread::{self, ThreadId};
+use std::time::Duration;
+
+use crossbeam_channel::{Receiver, Sender, bounded};
+
+use super::partition::Shared;
+use super::slot::{Job, Slot};
+use super::{attempt, lock, spawn};
+
+/// As long as its connection is kept, which is all that an idle thread is good for.
+const IDLE: Duration = Duration::from_secs(4);
+
+/// The idle threads' inboxes, latest last: a quiet partition keeps one thread warm, and the rest end.
+/// `None` once the partition's thread has ended.
+type Idle = Mutex<Option<Vec<(ThreadId, Sender<Errand>)>>>;
+
+/// A thread holds its own inbox only while it works, so one that is dropped from the list ends.
+struct Errand {
+    job: Job,
+    inbox: Sender<Errand>,
+}
+
+pub struct Senders {
+    shared: Arc<Shared>,
+    slot: Arc<Slot>,
+    idle: Arc<Idle>,
+}
+
+impl Senders {
+    pub fn new(shared: Arc<Shared>, slot: Arc<Slot>) -> Self {
+        Self { shared, slot, idle: Arc::new(Mutex::new(Some(Vec::new()))) }
+    }
+
+    /// Gives the job back if the system will not start another thread.
+    pub fn start(&self, job: Job) -> Result<(), Job> {
+        let idle = lock(&self.idle).as_mut().and_then(Vec::pop);
+        let inbox = match idle {
+            Some((_, inbox)) => inbox,
+            None => {
+                let (inbox, jobs) = bounded(1);
+                let (shared, slot, idle) =
+                    (self.shared.clone(), self.slot.clone(), self.idle.clone());
+                // On a failure the receiver is dropped, and the send below says so.
+                _ = spawn(&slot.partition.to_string(), move || work(&shared, &slot, &idle, &jobs));
+                inbox
+            }
+        };
+        inbox.send(Errand { job, inbox: inbox.clone() }).map_err(|refused| refused.0.job)
+    }
+}
+
+impl Drop for Senders {
+    fn drop(&mut self) {
+        *lock(&self.idle) = None;
+    }
+}
+
+fn work(shared: &Shared, slot: &Slot, idle: &Idle, jobs: &Receiver<Errand>) {
+    let mut http = shared.http.sender();
+    slot.abortable(http.abort_handle(), || {
+        while let Some(Errand { job, inbox }) = next(idle, jobs) {
+            attempt::run(shared, slot, &mut http, job);
+            // Before the wake, so that the partition's thread finds this one and starts no other.
+            if let Some(idle) = &mut *lock(idle) {
+                idle.push((thread::current().id(), inbox));
+            }
+            slot.wake();
+        }
+    });
+}
+
+fn next(idle: &Idle, jobs: &Receiver<Errand>) -> Option<Errand> {
+    jobs.recv_timeout(IDLE).ok().or_else(|| {
+        // That closes the inbox, unless this thread has just been picked and a job is on its way.
+        lock(idle).iter_mut().for_each(|idle| idle.retain(|(id, _)| *id != thread::current().id()));
+        jobs.recv().ok()
+    })
+}

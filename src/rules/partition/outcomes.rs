@@ -1,0 +1,146 @@
+//! The sending half of a partition's states: what becomes of a record that was handed out.
+//!
+//! Every [`Job`](super::Job) ends in exactly one call here that gives its slot back. After a fence
+//! they all do nothing.
+
+use std::time::{Duration, Instant};
+
+use rand::Rng;
+
+use super::{Machine, Note, SUSPECT_RUN, Task, Ticket};
+use crate::rules::verdict::{Failure, Refusal, Verdict};
+
+/// While one record is failing, how often the first failure of another is worth a warning.
+const TELL_EVERY: Duration = Duration::from_secs(10);
+
+impl<R: Clone> Machine<R> {
+    /// Asked just before a request or a copy. On `false` the job is over, and nothing may be sent.
+    pub fn begin(&mut self, ticket: Ticket, now: Instant) -> bool {
+        let allowed = self.may_start(ticket);
+        if allowed {
+            let entry = self.window.entry(ticket);
+            entry.in_flight = true;
+            entry.trouble.begin(now);
+        } else if !self.over {
+            self.end_job(ticket);
+            self.window.put_back(ticket, now);
+        }
+        allowed
+    }
+
+    /// Duraton's verdict, or the refusal of a record that can't be made into an event. With a
+    /// refusal the job goes on, to the poison policy.
+    pub fn judged(
+        &mut self,
+        ticket: Ticket,
+        verdict: Verdict,
+        now: Instant,
+        rng: &mut impl Rng,
+    ) -> Option<Refusal> {
+        if self.over {
+            return None;
+        }
+        match verdict {
+            Verdict::Accepted => {
+                self.totals.accepted += 1;
+                (self.poison_run, self.failed_in_a_row, self.admit_at) = (None, 0, None);
+                self.throttle.accepted();
+                self.settle(ticket, now);
+            }
+            Verdict::Retry(failure) => self.failed(ticket, failure, now, rng),
+            Verdict::Poison(why) => {
+                let entry = self.window.entry(ticket);
+                entry.trouble.restart_attempts();
+                entry.refusal = Some(why.clone());
+                return Some(why);
+            }
+        }
+        None
+    }
+
+    /// An attempt to send or to copy failed.
+    pub fn failed(&mut self, ticket: Ticket, failure: Failure, now: Instant, rng: &mut impl Rng) {
+        if self.over {
+            return;
+        }
+        self.end_job(ticket);
+        // This is no news: the stop may itself have cut the request short.
+        if self.stopping {
+            return self.leave_open(ticket);
+        }
+        let entry = self.window.entry(ticket);
+        let (task, at, is_new) =
+            (task(entry.refusal.as_ref()), Some(entry.offset.at()), !entry.trouble.has_failed());
+        let (attempt, wait) = entry.trouble.fail(&failure, self.policy.backoff, now, rng);
+        self.failing += usize::from(is_new);
+        let quiet = self.failing > 1 && self.told_at.is_some_and(|told| now < told + TELL_EVERY);
+        let told = entry.trouble.tell_if(attempt == 1 && !quiet);
+        if told {
+            self.told_at = Some(now);
+        }
+        if task == Task::Send {
+            self.totals.retries += 1;
+            self.failed_in_a_row += usize::from(is_new);
+            if is_new && (failure.timed_out || matches!(failure.status, Some(429 | 503))) {
+                self.throttle.overloaded(entry.trouble.since().unwrap_or(now), now);
+            }
+        }
+        self.window.put_back(ticket, now + wait);
+        self.notes.push(Note::Failed { task, at, attempt, failure, wait, told });
+    }
+
+    /// The record is not to be sent.
+    pub fn skipped(&mut self, ticket: Ticket, now: Instant) {
+        if !self.over {
+            self.totals.skipped += 1;
+            self.settle(ticket, now);
+        }
+    }
+
+    /// The record has been logged, or the broker has acknowledged its copy.
+    pub fn set_aside(&mut self, ticket: Ticket, now: Instant) {
+        if self.over {
+            return;
+        }
+        self.totals.poison += 1;
+        let offset = self.window.entry(ticket).offset;
+        let (first, length) = self.poison_run.get_or_insert((offset, 0));
+        (*first, *length) = (offset.min(*first), *length + 1);
+        if *length == SUSPECT_RUN {
+            self.notes.push(Note::SuspectRun { first: *first });
+        }
+        self.settle(ticket, now);
+    }
+
+    /// The process stops at this record, which stays unsettled.
+    pub fn halted(&mut self, ticket: Ticket, now: Instant) {
+        if !self.over {
+            self.end_job(ticket);
+            self.stop(now);
+            self.leave_open(ticket);
+        }
+    }
+
+    fn end_job(&mut self, ticket: Ticket) {
+        self.jobs -= 1;
+        self.window.entry(ticket).in_flight = false;
+    }
+
+    fn settle(&mut self, ticket: Ticket, now: Instant) {
+        self.end_job(ticket);
+        let entry = self.window.entry(ticket);
+        self.failing -= usize::from(entry.trouble.has_failed());
+        if let Some((failures, after)) = entry.trouble.clear(now) {
+            self.notes.push(Note::Recovered { at: Some(entry.offset.at()), failures, after });
+        }
+        if self.failing == 0 {
+            self.warned_at = None;
+        }
+        let passed = self.window.settle(ticket);
+        self.ledger.pass(passed, self.window.front().map(|entry| entry.offset));
+    }
+}
+
+pub(super) fn task(refusal: Option<&Refusal>) -> Task {
+    if refusal.is_some() { Task::Copy } else { Task::Send }
+}

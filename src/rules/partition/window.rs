@@ -1,0 +1,154 @@
+//! A partition's records from the lowest unsettled one on, and which of them may go next.
+
+use std::cmp::Reverse;
+use std::collections::{BinaryHeap, HashMap, VecDeque};
+use std::time::Instant;
+
+use super::trouble::Trouble;
+use crate::record::Offset;
+use crate::rules::verdict::Refusal;
+
+/// Names a record in the window. Tickets rise with offsets, and have no gaps.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Ticket(u64);
+
+/// What the window needs to know of a record.
+#[derive(Clone, Debug)]
+pub struct Arrival<R> {
+    pub offset: Offset,
+    /// Records with the same lane go one at a time, in order.
+    pub lane: Option<u64>,
+    pub bytes: usize,
+    pub record: R,
+}
+
+#[derive(Debug)]
+pub(super) struct Entry<R> {
+    pub offset: Offset,
+    /// `None` once it is settled.
+    pub record: Option<R>,
+    /// Once set, the record is never sent again.
+    pub refusal: Option<Refusal>,
+    pub trouble: Trouble,
+    /// A request or a copy is on its way.
+    pub in_flight: bool,
+    lane: Option<u64>,
+    /// The next record of its lane.
+    follower: Option<Ticket>,
+    bytes: usize,
+}
+
+#[derive(Debug)]
+pub(super) struct Window<R> {
+    first: u64,
+    entries: VecDeque<Entry<R>>,
+    /// Of the unsettled records.
+    bytes: usize,
+    ready: BinaryHeap<Reverse<Ticket>>,
+    resting: BinaryHeap<Reverse<(Instant, Ticket)>>,
+    last_in_lane: HashMap<u64, Ticket>,
+}
+
+impl<R> Window<R> {
+    pub fn new() -> Self {
+        Self {
+            first: 0,
+            entries: VecDeque::new(),
+            bytes: 0,
+            ready: BinaryHeap::new(),
+            resting: BinaryHeap::new(),
+            last_in_lane: HashMap::new(),
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    /// Settled records count towards `records`, since a crash would repeat them too.
+    pub fn is_under(&self, records: usize, bytes: usize) -> bool {
+        self.entries.len() < records && self.bytes < bytes
+    }
+
+    /// The lowest unsettled record.
+    pub fn front(&mut self) -> Option<&mut Entry<R>> {
+        self.entries.front_mut()
+    }
+
+    pub fn entry(&mut self, ticket: Ticket) -> &mut Entry<R> {
+        &mut self.entries[(ticket.0 - self.first) as usize]
+    }
+
+    /// Returns whether the record may go at once.
+    pub fn push(&mut self, Arrival { offset, lane, bytes, record }: Arrival<R>) -> bool {
+        let ticket = Ticket(self.first + self.entries.len() as u64);
+        let ahead = lane.and_then(|lane| self.last_in_lane.insert(lane, ticket));
+        match ahead {
+            Some(ahead) => self.entry(ahead).follower = Some(ticket),
+            None => self.ready.push(Reverse(ticket)),
+        }
+        self.bytes += bytes;
+        self.entries.push_back(Entry {
+            offset,
+            record: Some(record),
+            refusal: None,
+            trouble: Trouble::default(),
+            in_flight: false,
+            lane,
+            follower: None,
+            bytes,
+        });
+        ahead.is_none()
+    }
+
+    /// The lowest record that neither its lane nor a backoff holds back.
+    pub fn next_ready(&mut self, now: Instant) -> Option<Ticket> {
+        while let Some(&Reverse((_, ticket))) = self.resting.peek().filter(|rest| rest.0.0 <= now) {
+            self.resting.pop();
+            self.ready.push(Reverse(ticket));
+        }
+        self.ready.peek().map(|ticket| ticket.0)
+    }
+
+    /// Takes what [`Window::next_ready`] gave.
+    pub fn take_ready(&mut self) {
+        self.ready.pop();
+    }
+
+    pub fn put_back(&mut self, ticket: Ticket, until: Instant) {
+        self.resting.push(Reverse((until, ticket)));
+    }
+
+    pub fn next_retry(&self) -> Option<Instant> {
+        self.resting.peek().map(|rest| rest.0.0)
+    }
+
+    /// The records in backoff, with when each may go again.
+    pub fn resting(&self) -> impl Iterator<Item = (Instant, Ticket)> {
+        self.resting.iter().map(|rest| rest.0)
+    }
+
+    /// The highest record that the next owner would repeat, were a gap left below it.
+    pub fn highest_sent(&self) -> Option<Ticket> {
+        let sent = |entry: &Entry<R>| entry.in_flight || entry.record.is_none();
+        self.entries.iter().rposition(sent).map(|index| Ticket(self.first + index as u64))
+    }
+
+    /// Returns how many records the lowest unsettled offset has moved past.
+    pub fn settle(&mut self, ticket: Ticket) -> u64 {
+        let entry = self.entry(ticket);
+        (entry.record, entry.refusal) = (None, None);
+        let (bytes, follower, lane) = (entry.bytes, entry.follower, entry.lane);
+        self.bytes -= bytes;
+        match (follower, lane) {
+            (Some(follower), _) => self.ready.push(Reverse(follower)),
+            (None, Some(lane)) => _ = self.last_in_lane.remove(&lane),
+            (None, None) => {}
+        }
+        let first = self.first;
+        while self.entries.pop_front_if(|entry| entry.record.is_none()).is_some() {
+            self.first += 1;
+        }
+        self.first - first
+    }
+}
