@@ -10,9 +10,11 @@ use crate::config::Speed;
 use crate::rules::partition::Ticket;
 use crate::rules::sharing::{Pace, Seats};
 
+/// The partitions that were refused a seat, so that the next in line can be woken.
+type Waiting = HashMap<u64, Arc<Slot>>;
+
 pub struct Limits {
-    /// With each partition that has asked, so that the next in line can be woken.
-    seats: Option<Mutex<(Seats, HashMap<u64, Arc<Slot>>)>>,
+    seats: Option<Mutex<(Seats, Waiting)>>,
     pace: Option<Mutex<Pace>>,
 }
 
