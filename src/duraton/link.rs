@@ -1,4 +1,4 @@
-//! An open connection: ureq's own, with the few things changed that would stall a partition.
+//! One layer of an open connection, with the few things changed that would stall a partition.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -121,6 +121,11 @@ impl Transport for Link {
     fn is_tls(&self) -> bool {
         matches!(self.carries, Carries::Tls(_))
     }
+}
+
+/// What remains of a timeout that began at `started`.
+pub(super) fn left(timeout: NextTimeout, started: Instant) -> NextTimeout {
+    NextTimeout { after: timeout.after.saturating_sub(started.elapsed()).into(), ..timeout }
 }
 
 /// `output` with `origin` before its path, if it starts with a request line. No piece of a body

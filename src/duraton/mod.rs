@@ -3,6 +3,7 @@
 mod credentials;
 mod excerpt;
 mod fault;
+mod gather;
 mod link;
 mod network;
 mod proxy;
@@ -10,6 +11,7 @@ mod renewal;
 mod resolver;
 mod route;
 mod sender;
+mod socket;
 mod tls;
 mod token;
 mod watched;

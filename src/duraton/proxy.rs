@@ -9,11 +9,11 @@ use std::time::Instant;
 use percent_encoding::percent_decode_str;
 use ureq::Error;
 use ureq::http::Uri;
-use ureq::unversioned::transport::{ConnectionDetails, NextTimeout, Transport};
+use ureq::unversioned::transport::{ConnectionDetails, Transport};
 
 use super::USER_AGENT;
 use super::credentials::basic_token;
-use super::link::Link;
+use super::link::{Link, left};
 use super::route::{host_and_port, is_https, port};
 use crate::config::{Secret, bare_host, is_loopback};
 
@@ -99,8 +99,7 @@ impl Proxy {
         );
         link.write_all(request.as_bytes(), to.timeout)?;
         loop {
-            let after = to.timeout.after.saturating_sub(started.elapsed()).into();
-            if !link.await_input(NextTimeout { after, ..to.timeout })? {
+            if !link.await_input(left(to.timeout, started))? {
                 return Err(Error::Io(std::io::ErrorKind::UnexpectedEof.into()));
             }
             let input = link.buffers().input();

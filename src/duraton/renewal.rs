@@ -25,6 +25,7 @@ const CHECK_CLIENT: &str = "check that the OAuth client may post events, and dur
 /// The thread fetches nothing until a token is asked for, and ends when this is dropped.
 pub(super) struct Renewal {
     board: Arc<Board>,
+    server: String,
     timeout: Duration,
 }
 
@@ -61,10 +62,10 @@ struct Issued {
 impl Renewal {
     pub(super) fn start(client: TokenClient, timeout: Duration) -> Result<Self, String> {
         let board = Arc::<Board>::default();
-        let shared = Arc::clone(&board);
+        let (shared, server) = (Arc::clone(&board), client.server());
         (thread::Builder::new().name("oauth".into()).spawn(move || shared.renew(&client)))
             .map_err(|error| format!("cannot start the thread that fetches tokens: {error}"))?;
-        Ok(Self { board, timeout })
+        Ok(Self { board, server, timeout })
     }
 
     pub(super) fn board(&self) -> Arc<Board> {
@@ -101,7 +102,7 @@ impl Renewal {
                 Failure { cause: cause.clone(), remedy: remedy.clone(), ..Failure::default() }
             }
             None => Failure {
-                cause: format!("no token from the token server within {:?}", self.timeout),
+                cause: format!("no token from {} within {:?}", self.server, self.timeout),
                 remedy: Some(
                     "check duraton.oauth.tokenUrl (--oauth-token-url) and the network".into(),
                 ),

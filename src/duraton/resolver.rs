@@ -29,6 +29,8 @@ pub(super) struct CachingResolver(Arc<Cache>);
 struct Cache {
     /// `host:port`.
     name: String,
+    /// The name, where it is an address already.
+    literal: Option<SocketAddr>,
     lookup: Box<Lookup>,
     entry: Mutex<Entry>,
     looked_up: Condvar,
@@ -60,7 +62,14 @@ impl CachingResolver {
     }
 
     fn with_lookup(name: String, lookup: Box<Lookup>) -> Self {
-        Self(Arc::new(Cache { name, lookup, entry: Mutex::default(), looked_up: Condvar::new() }))
+        let literal = name.parse().ok();
+        Self(Arc::new(Cache {
+            name,
+            literal,
+            lookup,
+            entry: Mutex::default(),
+            looked_up: Condvar::new(),
+        }))
     }
 
     pub(super) fn name(&self) -> &str {
@@ -74,7 +83,7 @@ impl CachingResolver {
 
     fn addresses(&self, limit: Duration) -> Result<ResolvedSocketAddrs, LookupFailed> {
         let mut addresses = self.empty();
-        if let Ok(literal) = self.0.name.parse() {
+        if let Some(literal) = self.0.literal {
             addresses.push(literal);
             return Ok(addresses);
         }

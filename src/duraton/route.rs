@@ -3,19 +3,21 @@
 use std::fmt;
 use std::io::Read;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use ureq::config::{Config, ConfigBuilder};
 use ureq::http::{HeaderValue, Request, Response, Uri, header, response};
 use ureq::typestate::AgentScope;
-use ureq::unversioned::transport::{ConnectionDetails, Connector, TcpConnector, Transport};
+use ureq::unversioned::transport::{ConnectionDetails, Connector, LazyBuffers, Transport};
 use ureq::{Agent, AsSendBody, Body, Error};
 
 use super::excerpt::Excerpts;
+use super::gather::Gather;
 use super::link::{Carries, Link};
 use super::proxy::Proxy;
 use super::resolver::CachingResolver;
+use super::socket::Socket;
 use super::tls::Tls;
 use super::{USER_AGENT, credentials, fault};
 use crate::config::Secret;
@@ -25,6 +27,8 @@ use crate::rules::verdict::Failure;
 pub(super) const MAX_ANSWER_BYTES: u64 = 64 * 1024;
 /// Each way, for each connection. One TLS record.
 const BUFFER_BYTES: usize = 16 * 1024;
+/// rustls reads no more than this at a time.
+const CIPHERTEXT_INPUT_BYTES: usize = 4096;
 /// Under the 5 s of Node, Apache and uvicorn. A request that crosses the server's close costs a
 /// whole backoff, since nothing is retried sooner.
 const MAX_IDLE: Duration = Duration::from_secs(4);
@@ -56,6 +60,8 @@ pub(super) struct Route {
     pub(super) timeout: Duration,
     /// Set when requests are handed to the proxy, not tunnelled through it.
     forwarded_to: Option<String>,
+    /// Once set, every connection is probed before it is used again.
+    closes_unannounced: Arc<AtomicBool>,
     config: Config,
 }
 
@@ -108,6 +114,7 @@ impl Route {
         Self {
             resolver: CachingResolver::new(host_and_port(first_hop)),
             forwarded_to: forwarded.map(|authority| format!("http://{authority}")),
+            closes_unannounced: Arc::default(),
             proxy,
             timeout,
             config,
@@ -135,6 +142,9 @@ impl Route {
 
     pub(super) fn unanswered(&self, error: &Error) -> Failure {
         self.resolver.doubt();
+        if fault::is_hang_up(error) {
+            self.closes_unannounced.store(true, Ordering::Relaxed);
+        }
         fault::explain(error, self)
     }
 
@@ -157,25 +167,30 @@ struct Dialler {
 }
 
 impl Connector for Dialler {
-    type Out = Link;
+    type Out = Gather;
 
-    fn connect(&self, details: &ConnectionDetails, _: Option<()>) -> Result<Option<Link>, Error> {
-        // This fails once the agent is shut down, so an abort during the handshake stops it here.
-        let socket = TcpConnector::default().connect(details, None::<()>)?;
-        let mut link = self.link(socket.ok_or(Error::ConnectionFailed)?, Carries::Bytes);
-        if let Some(proxy) = &self.route.proxy {
-            link = self.secure(&redirected(details, &proxy.url), link)?;
-            if let Some(origin) = &self.route.forwarded_to {
-                return Ok(Some(self.link(link, Carries::RequestsFor(origin.clone()))));
-            }
-            link = self.link(link, Carries::Bytes);
-            proxy.open_tunnel(&mut link, details)?;
-        }
-        self.secure(details, link).map(Some)
+    fn connect(&self, details: &ConnectionDetails, _: Option<()>) -> Result<Option<Gather>, Error> {
+        self.open(details).map(Gather::new).map(Some)
     }
 }
 
 impl Dialler {
+    fn open(&self, details: &ConnectionDetails) -> Result<Link, Error> {
+        let input = if self.route.tls.is_some() { CIPHERTEXT_INPUT_BYTES } else { BUFFER_BYTES };
+        let buffers = LazyBuffers::new(input, BUFFER_BYTES);
+        let socket = Socket::connect(details, buffers, Arc::clone(&self.route.closes_unannounced))?;
+        let mut link = self.link(socket, Carries::Bytes);
+        if let Some(proxy) = &self.route.proxy {
+            link = self.secure(&redirected(details, &proxy.url), link)?;
+            if let Some(origin) = &self.route.forwarded_to {
+                return Ok(self.link(link, Carries::RequestsFor(origin.clone())));
+            }
+            link = self.link(link, Carries::Bytes);
+            proxy.open_tunnel(&mut link, details)?;
+        }
+        self.secure(details, link)
+    }
+
     fn link(&self, inner: impl Transport, carries: Carries) -> Link {
         Link::new(inner, carries, &self.upload_cut)
     }

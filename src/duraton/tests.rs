@@ -234,6 +234,130 @@ fn the_timeout_covers_an_answer_that_trickles() {
 }
 
 #[test]
+fn the_timeout_covers_a_server_that_is_silent_or_reads_slowly() {
+    for (size, sip) in [(BODY.len(), 0), (64 << 20, 0), (64 << 20, 4096)] {
+        let (done, finished) = crossbeam_channel::bounded::<()>(0);
+        let (address, server) = serve(move |accept| {
+            let mut stream = accept();
+            while finished.recv_timeout(Duration::from_millis(5)).is_err_and(|why| why.is_timeout())
+            {
+                let _ = (&mut stream).take(sip).read_to_end(&mut Vec::new());
+            }
+        });
+        let mut destination = destination(&format!("http://{address}"));
+        // Longer than the socket's first wait, which must not end the request.
+        destination.request_timeout = Duration::from_millis(800);
+        let (body, started) = (vec![0; size], Instant::now());
+        let verdict = sender(&destination, vec![], None).send(&body);
+        assert!(matches!(verdict, Verdict::Retry(Failure { timed_out: true, .. })), "{verdict:?}");
+        assert!(started.elapsed() >= destination.request_timeout, "it gave up early");
+        drop(done);
+        server.join().unwrap();
+    }
+}
+
+#[test]
+fn a_body_of_any_size_arrives_whole_even_when_the_reader_pauses() {
+    let sizes = [1, 16_000, 16_300, 16_384, 16_385, 40_000, 16 << 20];
+    let body = |size| (0..size).map(|at| (at % 251) as u8).collect::<Vec<_>>();
+    let (address, server) = serve(move |accept| {
+        let mut stream = accept();
+        for expected in sizes.map(body) {
+            if head(&mut stream).contains("expect:") {
+                stream.write_all(b"HTTP/1.1 100 Continue\r\n\r\n").unwrap();
+                // The fault under test: a pause that outlasts the socket's first wait.
+                thread::sleep(Duration::from_millis(700));
+            }
+            let mut got = vec![0; expected.len()];
+            stream.read_exact(&mut got).unwrap();
+            assert!(got == expected, "{} bytes", got.len());
+            answer(&mut stream, 202);
+        }
+    });
+    let mut sender = plain(address);
+    for body in sizes.map(body) {
+        assert_eq!(sender.send(&body), Verdict::Accepted, "{} bytes", body.len());
+    }
+    server.join().unwrap();
+}
+
+/// Has a server close each connection unannounced after `answers`, and counts the failures of a
+/// sender that comes back `pause` after each close.
+fn failures_over_closes(answers: usize, pause: Duration) -> usize {
+    const CONNECTIONS: usize = 4;
+    let (closed, close) = crossbeam_channel::unbounded();
+    let (address, server) = serve(move |accept| {
+        for _ in 0..CONNECTIONS {
+            let mut stream = accept();
+            (0..answers).for_each(|_| drop(exchange(&mut stream, 202)));
+            stream.shutdown(std::net::Shutdown::Both).unwrap();
+            closed.send(()).unwrap();
+        }
+    });
+    let (mut sender, mut failures) = (plain(address), 0);
+    for _ in 0..CONNECTIONS {
+        for _ in 0..answers {
+            while sender.send(BODY) != Verdict::Accepted {
+                failures += 1;
+                assert!(failures <= CONNECTIONS);
+            }
+        }
+        close.recv().unwrap();
+        thread::sleep(pause);
+    }
+    server.join().unwrap();
+    failures
+}
+
+#[test]
+fn a_connection_that_the_server_closed_costs_one_attempt_at_most() {
+    assert_eq!(failures_over_closes(3, Duration::from_millis(20)), 0, "closed while idle");
+    assert_eq!(failures_over_closes(1, Duration::ZERO), 0, "never kept alive");
+    assert!(failures_over_closes(3, Duration::ZERO) <= 1, "closed while busy");
+}
+
+#[test]
+fn a_request_is_one_tls_record_and_a_new_sender_resumes_the_session() {
+    let (config, roots) = identity(&["127.0.0.1"]);
+    let (address, server) = serve(move |accept| {
+        [(); 2].map(|()| {
+            let mut stream = secure(&config, accept());
+            // This reader hands over one record at a time.
+            assert!(io::BufRead::fill_buf(&mut stream).unwrap().ends_with(BODY));
+            exchange(&mut stream, 202);
+            stream.conn.handshake_kind().unwrap()
+        })
+    });
+    let (files, roots) = (&TlsFiles::default(), &|| Ok(roots.clone()));
+    let network = Network { files, roots, variable: &|_| None, tls: None };
+    let client = Client::over(network, &destination(&format!("https://{address}")), false).unwrap();
+    assert_eq!(
+        [(); 2].map(|()| client.sender().send(BODY)),
+        [Verdict::Accepted, Verdict::Accepted]
+    );
+    assert_eq!(server.join().unwrap()[1], rustls::HandshakeKind::Resumed);
+}
+
+#[test]
+fn a_token_server_that_fails_is_named_by_its_address() {
+    let (address, _) = serve(|accept| {
+        let mut stream = accept();
+        head(&mut stream);
+        answer(&mut stream, 503);
+        await_close(stream);
+    });
+    let mut destination = destination(&format!("http://{address}"));
+    destination.oauth = Some(OAuth {
+        token_url: destination.url.clone(),
+        client_id: Live::fixed("id"),
+        client_secret: Live::fixed("secret"),
+        scope: None,
+    });
+    let verdict = sender(&destination, vec![], None).send(BODY);
+    assert_retry(verdict, &format!("the token server {address} answered HTTP 503"));
+}
+
+#[test]
 fn the_attempt_after_a_failure_carries_the_last_good_key() {
     let directory = tempfile::tempdir().unwrap();
     let path = directory.path().join("key");

@@ -12,7 +12,7 @@ use ureq::http::{HeaderValue, Method, Request, header};
 use super::credentials::{basic, basic_token};
 use super::excerpt::URL_ESCAPED;
 use super::network::Network;
-use super::route::{Peer, Reply, Route};
+use super::route::{Peer, Reply, Route, host_and_port};
 use super::watched::Watched;
 use crate::config::{self, OAuth, PemFile, Secret, TlsFiles};
 use crate::rules::verdict::Failure;
@@ -131,6 +131,11 @@ impl TokenClient {
         Err(telling.unwrap_or_default())
     }
 
+    /// What messages call the server. Its path and query are left out, as they may hold a secret.
+    pub(super) fn server(&self) -> String {
+        format!("the token server {}", host_and_port(&self.route.url))
+    }
+
     fn login(&self, pair: &Pair) -> Secret {
         Secret::new(format!("{}:{}", encoded(&pair.id), encoded(pair.secret.expose())))
     }
@@ -154,7 +159,7 @@ impl TokenClient {
             request.body_mut().push_str(&format!("&{name}={}", encoded(value)));
         }
         let reply = self.route.exchange(request).map_err(|failure| Failure {
-            cause: format!("no token from the token server: {}", failure.cause),
+            cause: format!("no token from {}: {}", self.server(), failure.cause),
             ..failure
         })?;
         self.read(&reply, hidden)
@@ -166,7 +171,7 @@ impl TokenClient {
         let check_url = format!("check that {} is the token endpoint", self.route.peer.url_setting);
         let failure = |what: &str, remedy: &str| Failure {
             status: Some(status),
-            cause: format!("the token server answered HTTP {status}{what}"),
+            cause: format!("{} answered HTTP {status}{what}", self.server()),
             remedy: Some(remedy.to_owned()),
             retry_after: answer.asked_wait(SystemTime::now()),
             timed_out: false,
