@@ -46,6 +46,11 @@ pub fn offsets_in(requests: &[Request], partition: i32) -> Vec<i64> {
     requests.iter().filter(|r| r.partition() == partition).map(Request::offset).collect()
 }
 
+pub fn sorted(mut offsets: Vec<i64>) -> Vec<i64> {
+    offsets.sort_unstable();
+    offsets
+}
+
 /// Checks all cases at once, since they mostly wait. A failure names its case, as the thread's name.
 pub fn side_by_side<T: Debug + Send>(cases: impl IntoIterator<Item = T>, check: impl Fn(T) + Sync) {
     thread::scope(|scope| {

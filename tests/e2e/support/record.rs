@@ -94,6 +94,11 @@ impl Record {
     }
 }
 
+/// A record for each letter, with that letter as its key.
+pub fn keyed(letters: &str) -> Vec<Record> {
+    letters.bytes().map(|letter| Record::new("1").key([letter])).collect()
+}
+
 impl From<&str> for Record {
     fn from(value: &str) -> Self {
         Self::new(value)
