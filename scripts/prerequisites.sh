@@ -32,6 +32,7 @@ present() {
     libssl-dev) pkg-config --exists openssl ;;
     zlib1g-dev) pkg-config --exists zlib ;;
     default-jre-headless) java_is_recent ;;
+    default-jdk-headless) have javac keytool ;;
     maven) have mvn ;;
     python3) python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))' ;;
     python3-venv) python3 -c 'import ensurepip, venv' ;;
@@ -46,6 +47,7 @@ describe() {
     libssl-dev) echo "OpenSSL's headers, where pkg-config finds them" ;;
     zlib1g-dev) echo "zlib's headers, where pkg-config finds them" ;;
     default-jre-headless) echo "Java 17 or later, as the first java on PATH" ;;
+    default-jdk-headless) echo "a JDK, with javac and keytool" ;;
     python3) echo "Python 3.11 or later, which Duraton's SDK needs" ;;
     python3-venv) echo "Python's venv and ensurepip modules" ;;
     *) echo "$1" ;;

@@ -1,0 +1,70 @@
+//! The records. Each carries its number, from which its partition, offset and key follow.
+
+use std::io::Write;
+use std::sync::LazyLock;
+
+use rand::distr::Alphanumeric;
+use rand::rngs::SmallRng;
+use rand::{Rng, SeedableRng};
+use serde::{Deserialize, Serialize};
+
+const NUMBER: &[u8] = br#""n":"#;
+const REPEATED_BYTES: usize = 850;
+
+static NOISE: LazyLock<Vec<u8>> =
+    LazyLock::new(|| SmallRng::seed_from_u64(1).sample_iter(Alphanumeric).take(2 << 20).collect());
+
+#[derive(Clone, Copy, Deserialize, Serialize)]
+pub struct Topic {
+    pub partitions: usize,
+    /// The records are dealt in turn to this many partitions, and the rest stay empty.
+    pub busy: usize,
+    pub records: usize,
+    pub bytes: usize,
+    pub zstd: bool,
+}
+
+impl Topic {
+    pub fn new(partitions: usize, records: usize) -> Self {
+        Self { partitions, busy: partitions, records, bytes: 1024, zstd: false }
+    }
+
+    /// Spells out the contents, so that a topic left by an earlier run can be trusted.
+    pub fn name(&self) -> String {
+        let Self { partitions, busy, records, bytes, zstd } = self;
+        format!("bench-{busy}of{partitions}-{records}x{bytes}{}", if *zstd { "-zstd" } else { "" })
+    }
+
+    /// The keys are used in turn, and each belongs to one partition.
+    pub fn keys(&self) -> usize {
+        1000_usize.next_multiple_of(self.busy)
+    }
+
+    /// Appends the value of record `number`.
+    pub fn value(&self, number: usize, out: &mut Vec<u8>) {
+        let filler_end = out.len() + self.bytes - 2;
+        write!(out, r#"{{"n":{number},"filler":""#).unwrap();
+        if self.zstd {
+            out.resize(out.len() + REPEATED_BYTES, b'a');
+        }
+        let length = filler_end - out.len();
+        // The step keeps the records of one batch from sharing any noise.
+        let start = number / self.busy * 1031 % (NOISE.len() - length);
+        out.extend_from_slice(&NOISE[start..start + length]);
+        out.extend_from_slice(br#""}"#);
+    }
+
+    /// Appends the request body that every program must make of record `number`.
+    pub fn event(&self, name: &str, number: usize, out: &mut Vec<u8>) {
+        write!(out, r#"{{"name":"{name}","data":"#).unwrap();
+        self.value(number, out);
+        let (partition, offset) = (number % self.busy, number / self.busy);
+        write!(out, r#","dedupeId":"{name}:{partition}:{offset}"}}"#).unwrap();
+    }
+}
+
+pub fn number_in(body: &[u8]) -> Option<usize> {
+    let start = body.windows(NUMBER.len()).position(|window| window == NUMBER)? + NUMBER.len();
+    let digits = body[start..].split(|byte| !byte.is_ascii_digit()).next()?;
+    str::from_utf8(digits).ok()?.parse().ok()
+}

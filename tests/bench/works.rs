@@ -1,0 +1,217 @@
+//! What is measured, and the targets. A new row of the table is a new entry in `all`.
+
+use std::time::Duration;
+
+use crate::records::Topic;
+use crate::results::Metric::{self, *};
+
+pub struct Work {
+    pub name: &'static str,
+    pub title: &'static str,
+    pub load: Load,
+    pub https: bool,
+    /// How long the endpoint holds each request.
+    pub delay: Duration,
+    pub runs: Vec<Run>,
+    pub targets: Vec<Target>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Load {
+    /// The program works through a backlog.
+    Drain,
+    /// A backlog warms the program, and then `Run::paced` records come at 1,000 a second.
+    Paced,
+    /// The endpoint answers 503.
+    Stall,
+    /// The program works through a backlog, and then nothing comes.
+    Idle,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Program {
+    Connector,
+    Camel,
+    ParallelConsumer,
+    /// This many loops of HTTP requests, without Kafka.
+    Bare(usize),
+}
+
+#[derive(Clone, Copy)]
+pub struct Run {
+    pub label: &'static str,
+    pub program: Program,
+    pub topic: Topic,
+    /// For the connector.
+    pub flags: &'static [&'static str],
+    /// Ends the run after this many records, short of the topic's end.
+    pub first: Option<usize>,
+    pub paced: usize,
+}
+
+/// Bounds a run's median, or its ratio to the median of the run `against`.
+pub struct Target {
+    pub run: &'static str,
+    pub metric: Metric,
+    pub against: Option<&'static str>,
+    pub bound: Bound,
+}
+
+#[derive(Clone, Copy)]
+pub enum Bound {
+    AtLeast(f64),
+    Above(f64),
+    AtMost(f64),
+    Below(f64),
+}
+
+impl Run {
+    fn new(label: &'static str, program: Program, topic: Topic) -> Self {
+        Self { label, program, topic, flags: &[], first: None, paced: 0 }
+    }
+
+    fn bare(loops: usize, topic: Topic, records: usize) -> Self {
+        Self { first: Some(records), ..Self::new("bare HTTP", Program::Bare(loops), topic) }
+    }
+
+    pub fn answers_to(&self, name: &str) -> bool {
+        name == self.label || name == self.program.name()
+    }
+
+    pub fn stretch(&mut self, factor: f64) {
+        let stretched = |count: usize| (count as f64 * factor).ceil() as usize;
+        let topic = &mut self.topic;
+        topic.records = stretched(topic.records).max(1).next_multiple_of(topic.busy);
+        self.first = self.first.map(|first| stretched(first).max(8).min(topic.records));
+        self.paced = stretched(self.paced);
+    }
+}
+
+impl Program {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Connector => "duraton-kafka",
+            Self::Camel => "camel",
+            Self::ParallelConsumer => "parallel-consumer",
+            Self::Bare(_) => "bare",
+        }
+    }
+}
+
+const OURS: &str = "duraton-kafka";
+const CAMEL: &str = "Camel";
+const PARALLEL: &str = "Parallel Consumer";
+
+fn ratio(run: &'static str, metric: Metric, bound: Bound, against: &'static str) -> Target {
+    Target { run, metric, against: Some(against), bound }
+}
+
+fn limit(run: &'static str, metric: Metric, bound: Bound) -> Target {
+    Target { run, metric, against: None, bound }
+}
+
+fn work(name: &'static str, title: &'static str, runs: Vec<Run>, targets: Vec<Target>) -> Work {
+    Work { name, title, load: Load::Drain, https: false, delay: Duration::ZERO, runs, targets }
+}
+
+pub fn all() -> Vec<Work> {
+    use Bound::*;
+    let ours = |label, topic| Run::new(label, Program::Connector, topic);
+    let eight = Topic::new(8, 320_000);
+    let one = Topic::new(1, 48_000);
+    let backlog = Topic::new(200, 400_000);
+    let beside_camel = || {
+        let camel = Run::new(CAMEL, Program::Camel, eight);
+        vec![ours(OURS, eight), camel, Run::bare(8, eight, 96_000)]
+    };
+    let paced =
+        |label, program| Run { paced: 5_000, ..Run::new(label, program, Topic::new(8, 80_000)) };
+    let grows_by = |run, factor| {
+        [Time, Memory].map(|metric| ratio(run, metric, AtMost(factor), "200 partitions"))
+    };
+    vec![
+        work(
+            "ordered",
+            "8 partitions, in order, instant endpoint",
+            beside_camel(),
+            vec![ratio(OURS, Rate, AtLeast(1.5), CAMEL), ratio(OURS, Memory, AtMost(0.125), CAMEL)],
+        ),
+        Work {
+            https: true,
+            ..work(
+                "https",
+                "8 partitions, in order, instant endpoint over HTTPS",
+                beside_camel(),
+                vec![ratio(OURS, Rate, Above(1.0), CAMEL)],
+            )
+        },
+        Work {
+            delay: Duration::from_millis(10),
+            ..work(
+                "concurrency",
+                "1 partition, 1,000 keys, 10 ms endpoint, 64 in flight",
+                vec![
+                    Run { flags: &["--concurrency", "64"], ..ours(OURS, one) },
+                    Run::new(PARALLEL, Program::ParallelConsumer, one),
+                    Run { first: Some(160), ..ours("serial", one) },
+                    Run::bare(64, one, 9_600),
+                ],
+                vec![
+                    ratio(OURS, Rate, AtLeast(61.0), "serial"),
+                    ratio(OURS, Rate, AtLeast(1.0), PARALLEL),
+                    ratio(OURS, Memory, AtMost(0.1), PARALLEL),
+                ],
+            )
+        },
+        work(
+            "busy",
+            "1 busy partition beside 7 idle ones",
+            vec![ours("beside idle", Topic { partitions: 8, ..one }), ours("alone", one)],
+            vec![ratio("beside idle", Rate, AtLeast(0.8), "alone")],
+        ),
+        Work {
+            load: Load::Paced,
+            ..work(
+                "latency",
+                "Produce to request, at 1,000 records a second",
+                vec![paced(OURS, Program::Connector), paced(CAMEL, Program::Camel)],
+                vec![ratio(OURS, P50, Below(1.0), CAMEL), ratio(OURS, P99, Below(1.0), CAMEL)],
+            )
+        },
+        Work {
+            load: Load::Stall,
+            ..work(
+                "stalled",
+                "200 stalled partitions, each with 2 MB of backlog",
+                vec![ours("uncompressed", backlog), ours("zstd", Topic { zstd: true, ..backlog })],
+                vec![
+                    limit("uncompressed", Memory, AtMost(64.0)),
+                    limit("zstd", Memory, AtMost(160.0)),
+                ],
+            )
+        },
+        Work {
+            load: Load::Idle,
+            ..work(
+                "idle",
+                "200 idle partitions",
+                vec![ours(OURS, Topic::new(200, 200))],
+                vec![limit(OURS, IdleCpu, Below(3.0))],
+            )
+        },
+        work(
+            "scale",
+            "More partitions, a longer backlog, larger records",
+            vec![
+                ours("200 partitions", Topic::new(200, 20_000)),
+                ours("2,000 partitions", Topic::new(2_000, 200_000)),
+                ours("10× backlog", Topic::new(200, 200_000)),
+                ours("1 MB records", Topic { bytes: 1_024_000, ..Topic::new(200, 400) }),
+            ],
+            [("2,000 partitions", 10.0), ("10× backlog", 10.0), ("1 MB records", 20.0)]
+                .into_iter()
+                .flat_map(|(run, factor)| grows_by(run, factor))
+                .collect(),
+        ),
+    ]
+}
