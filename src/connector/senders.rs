@@ -1,5 +1,6 @@
 //! The threads that send for one partition under concurrency. They exist only while there is work.
 
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::thread::{self, ThreadId};
 use std::time::Duration;
@@ -13,9 +14,30 @@ use super::{attempt, lock, spawn};
 /// As long as its connection is kept, which is all that an idle thread is good for.
 const IDLE: Duration = Duration::from_secs(4);
 
+/// How many idle senders the process keeps, unless `maxInFlight` is more.
+const MOST_PARKED: usize = 512;
+
 /// The idle threads' inboxes, latest last: a quiet partition keeps one thread warm, and the rest end.
 /// `None` once the partition's thread has ended.
-type Idle = Mutex<Option<Vec<(ThreadId, Sender<Errand>)>>>;
+type Idle = Mutex<Option<Vec<(ThreadId, Sender<Errand>, Parked)>>>;
+
+/// Counts as one of the process's idle senders.
+struct Parked;
+
+static PARKED: AtomicUsize = AtomicUsize::new(0);
+
+impl Parked {
+    fn take(most: usize) -> Option<Self> {
+        let place = Self;
+        (PARKED.fetch_add(1, Ordering::Relaxed) <= most).then_some(place)
+    }
+}
+
+impl Drop for Parked {
+    fn drop(&mut self) {
+        PARKED.fetch_sub(1, Ordering::Relaxed);
+    }
+}
 
 /// A thread holds its own inbox only while it works, so one that is dropped from the list ends.
 struct Errand {
@@ -38,7 +60,7 @@ impl Senders {
     pub fn start(&self, job: Job) -> Result<(), Job> {
         let idle = lock(&self.idle).as_mut().and_then(Vec::pop);
         let inbox = match idle {
-            Some((_, inbox)) => inbox,
+            Some((_, inbox, _)) => inbox,
             None => {
                 let (inbox, jobs) = bounded(1);
                 let (shared, slot, idle) =
@@ -64,8 +86,12 @@ fn work(shared: &Shared, slot: &Slot, idle: &Idle, jobs: &Receiver<Errand>) {
         while let Some(Errand { job, inbox }) = next(idle, jobs) {
             attempt::run(shared, slot, &mut http, job);
             // Before the wake, so that the partition's thread finds this one and starts no other.
-            if let Some(idle) = &mut *lock(idle) {
-                idle.push((thread::current().id(), inbox));
+            // Bursts that move between partitions must not leave every partition's threads behind.
+            if let Some(idle) = &mut *lock(idle)
+                && let Some(place) =
+                    Parked::take(shared.config.speed.max_in_flight.max(MOST_PARKED))
+            {
+                idle.push((thread::current().id(), inbox, place));
             }
             slot.wake();
         }
@@ -75,7 +101,9 @@ fn work(shared: &Shared, slot: &Slot, idle: &Idle, jobs: &Receiver<Errand>) {
 fn next(idle: &Idle, jobs: &Receiver<Errand>) -> Option<Errand> {
     jobs.recv_timeout(IDLE).ok().or_else(|| {
         // That closes the inbox, unless this thread has just been picked and a job is on its way.
-        lock(idle).iter_mut().for_each(|idle| idle.retain(|(id, _)| *id != thread::current().id()));
+        lock(idle)
+            .iter_mut()
+            .for_each(|idle| idle.retain(|(id, ..)| *id != thread::current().id()));
         jobs.recv().ok()
     })
 }

@@ -17,9 +17,6 @@ const SHED_WAITING: Duration = Duration::from_secs(5);
 pub const WINDOW_RECORDS: usize = 1_000;
 const WINDOW_BYTES: usize = 16 * 1024 * 1024;
 
-/// The fewest first attempts in a row that must fail to count as an outage.
-const OUTAGE: usize = 16;
-
 /// Whether the queue's next record is the one that the ledger expects.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Queue {
@@ -103,11 +100,7 @@ impl<R: Clone> Machine<R> {
             return;
         }
         self.ledger.take(arrival.offset);
-        // A record in backoff holds no slot, so an outage would pull in the whole window at once.
-        if self.window.push(arrival) && self.failed_in_a_row >= OUTAGE.max(self.policy.concurrency)
-        {
-            self.admit_at = Some(now + self.policy.backoff.min());
-        }
+        self.window.push(arrival);
     }
 
     /// The queue holds nothing below `position`. This is what carries the commit over the markers

@@ -13,13 +13,18 @@ use crate::rules::verdict::{Failure, Refusal, Verdict};
 /// While one record is failing, how often the first failure of another is worth a warning.
 const TELL_EVERY: Duration = Duration::from_secs(10);
 
+/// The fewest first attempts in a row that must fail to count as an outage.
+const OUTAGE: usize = 16;
+
 impl<R: Clone> Machine<R> {
     /// Asked just before a request or a copy. On `false` the job is over, and nothing may be sent.
     pub fn begin(&mut self, ticket: Ticket, now: Instant) -> bool {
-        let allowed = self.may_start(ticket);
+        // The limit may have been cut while this job waited for its turn.
+        let allowed = self.may_start(ticket)
+            && (self.jobs <= self.throttle.limit() || self.window.entry(ticket).refusal.is_some());
         if allowed {
             let entry = self.window.entry(ticket);
-            entry.in_flight = true;
+            entry.reached = true;
             entry.trouble.begin(now);
         } else if !self.over {
             self.end_job(ticket);
@@ -40,10 +45,13 @@ impl<R: Clone> Machine<R> {
         if self.over {
             return None;
         }
+        if matches!(verdict, Verdict::Accepted | Verdict::Poison(Refusal { status: Some(_), .. })) {
+            (self.failed_in_a_row, self.admit_at) = (0, None);
+        }
         match verdict {
             Verdict::Accepted => {
                 self.totals.accepted += 1;
-                (self.poison_run, self.failed_in_a_row, self.admit_at) = (None, 0, None);
+                self.poison_run = None;
                 self.throttle.accepted();
                 self.settle(ticket, now);
             }
@@ -81,6 +89,12 @@ impl<R: Clone> Machine<R> {
         if task == Task::Send {
             self.totals.retries += 1;
             self.failed_in_a_row += usize::from(is_new);
+            // A record in backoff holds no slot, so an outage would pull in the whole window at once.
+            let batch = OUTAGE.max(self.policy.concurrency);
+            if is_new && self.failed_in_a_row.is_multiple_of(batch) {
+                let batches = (self.failed_in_a_row / batch) as u64;
+                self.admit_at = Some(now + self.policy.backoff.window(batches));
+            }
             if is_new && (failure.timed_out || matches!(failure.status, Some(429 | 503))) {
                 self.throttle.overloaded(entry.trouble.since().unwrap_or(now), now);
             }
@@ -116,6 +130,8 @@ impl<R: Clone> Machine<R> {
     pub fn halted(&mut self, ticket: Ticket, now: Instant) {
         if !self.over {
             self.end_job(ticket);
+            // All that came before it is to be committed, so those count as gaps.
+            self.window.entry(ticket).reached = true;
             self.stop(now);
             self.leave_open(ticket);
         }
@@ -123,7 +139,7 @@ impl<R: Clone> Machine<R> {
 
     fn end_job(&mut self, ticket: Ticket) {
         self.jobs -= 1;
-        self.window.entry(ticket).in_flight = false;
+        self.window.entry(ticket).reached = false;
     }
 
     fn settle(&mut self, ticket: Ticket, now: Instant) {

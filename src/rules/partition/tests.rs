@@ -333,18 +333,26 @@ fn others_pass_a_stuck_record_as_far_as_the_window_and_an_outage_pulls_in_little
     assert_eq!(rig.run(), [0, 1, 2, 3]);
 
     let mut rig = Rig::new(0, policy(4));
-    assert_eq!(rig.drain(|_| failure(500)), 17);
+    for (pause, expected) in [(Duration::ZERO, 16), (MIN, 32), (2 * MIN, 48)] {
+        rig.now += pause;
+        rig.drain(|_| failure(500));
+        assert_eq!(rig.next, expected);
+    }
 }
 
 #[test]
 fn a_halt_fills_the_gaps_below_its_record_and_none_above() {
-    let mut rig = Rig::new(0, policy(3));
-    rig.lane = |offset| Some([0, 0, 1, 0, 2][offset as usize]);
-    assert_eq!(rig.run(), [0, 2, 4]);
-    let ticket = rig.out[&2];
-    rig.machine.judged(ticket, refusal(), rig.now, &mut rig.rng);
-    rig.machine.halted(ticket, rig.now);
-    rig.answer(4, Verdict::Accepted);
-    rig.answer(0, Verdict::Accepted);
-    assert_eq!((rig.drain(|_| Verdict::Accepted), rig.position(), rig.step()), (1, 2, Step::Exit));
+    for sent in [&[0, 2][..], &[0, 2, 4]] {
+        let mut rig = Rig::new(0, policy(sent.len()));
+        rig.lane = |offset| Some([0, 0, 1, 0, 2][offset as usize]);
+        assert_eq!(rig.run(), sent);
+        let ticket = rig.out.remove(&2).unwrap();
+        rig.machine.judged(ticket, refusal(), rig.now, &mut rig.rng);
+        rig.machine.halted(ticket, rig.now);
+        rig.out.clone().into_keys().for_each(|offset| rig.answer(offset, Verdict::Accepted));
+        assert_eq!(
+            (rig.drain(|_| Verdict::Accepted), rig.position(), rig.step()),
+            (1, 2, Step::Exit)
+        );
+    }
 }

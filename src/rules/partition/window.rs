@@ -30,8 +30,8 @@ pub(super) struct Entry<R> {
     /// Once set, the record is never sent again.
     pub refusal: Option<Refusal>,
     pub trouble: Trouble,
-    /// A request or a copy is on its way.
-    pub in_flight: bool,
+    /// A request or a copy is on its way, or the process halts at it.
+    pub reached: bool,
     lane: Option<u64>,
     /// The next record of its lane.
     follower: Option<Ticket>,
@@ -79,8 +79,7 @@ impl<R> Window<R> {
         &mut self.entries[(ticket.0 - self.first) as usize]
     }
 
-    /// Returns whether the record may go at once.
-    pub fn push(&mut self, Arrival { offset, lane, bytes, record }: Arrival<R>) -> bool {
+    pub fn push(&mut self, Arrival { offset, lane, bytes, record }: Arrival<R>) {
         let ticket = Ticket(self.first + self.entries.len() as u64);
         let ahead = lane.and_then(|lane| self.last_in_lane.insert(lane, ticket));
         match ahead {
@@ -93,12 +92,11 @@ impl<R> Window<R> {
             record: Some(record),
             refusal: None,
             trouble: Trouble::default(),
-            in_flight: false,
+            reached: false,
             lane,
             follower: None,
             bytes,
         });
-        ahead.is_none()
     }
 
     /// The lowest record that neither its lane nor a backoff holds back.
@@ -130,7 +128,7 @@ impl<R> Window<R> {
 
     /// The highest record that the next owner would repeat, were a gap left below it.
     pub fn highest_sent(&self) -> Option<Ticket> {
-        let sent = |entry: &Entry<R>| entry.in_flight || entry.record.is_none();
+        let sent = |entry: &Entry<R>| entry.reached || entry.record.is_none();
         self.entries.iter().rposition(sent).map(|index| Ticket(self.first + index as u64))
     }
 
