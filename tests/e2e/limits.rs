@@ -111,23 +111,20 @@ fn a_record_that_keeps_failing_cuts_the_limit_only_once() {
 }
 
 #[test]
-fn an_outage_draws_in_one_new_record_each_retry_min_and_recovery_ends_that() {
+fn an_outage_draws_in_new_records_ever_more_slowly_and_recovery_ends_that() {
     side_by_side([(4, 16), (24, 24)], |(concurrency, run)| {
         let scene = Scene::with(numbers(0..900));
         scene.duraton.answer(|_| Answer::status(500));
         let launch = scene.connector().args(["--concurrency", &concurrency.to_string()]);
         let _connector = launch.args(["--retry-min", "200ms", "--retry-max", "1s"]).start();
         // Others may be in flight when the run of failures reaches its length.
-        let unpaced = run + concurrency;
-        scene.duraton.wait_matching(1, |request| request.offset() == unpaced + 6);
-        let mut seen = HashSet::new();
-        let mut firsts = scene.duraton.requests();
-        firsts.retain(|request| seen.insert(request.offset()));
-        let took = firsts.last().unwrap().time - firsts[0].time;
-        let paced = firsts.len() as i64 - unpaced - 1;
-        assert!(took.as_millis() as i64 >= paced * 200, "{} records in {took:?}", firsts.len());
+        let after_three_pauses = 3 * run + concurrency;
+        let requests =
+            scene.duraton.wait_matching(1, |request| request.offset() == after_three_pauses);
+        let took = requests[0].time - scene.duraton.requests()[0].time;
+        assert!(took.as_millis() >= 200 + 400 + 800, "{took:?}");
 
-        // At that pace the rest would take three minutes.
+        // At that pace the rest would take longer than the test waits.
         scene.duraton.accept_all();
         scene.wait_committed(900);
     });
