@@ -22,7 +22,9 @@ pub fn consumer(config: &Config, user: &Properties, partitions: usize) -> Client
     // librdkafka fixes these when the client is made, and applies the queue limits to each split
     // queue. Large ones are fast and small ones keep many stalled partitions cheap, so the
     // partitions share one budget.
-    let share = (8 * MIB / partitions.max(1)).clamp(32 * KIB, MIB);
+    // It counts compressed bytes, so where stalls would add up it is kept tighter still.
+    let budget = if partitions <= 64 { 8 * MIB } else { 5 * MIB };
+    let share = (budget / partitions.max(1)).clamp(24 * KIB, MIB);
     let response = (8 * share).max(2 * MIB).max(number("message.max.bytes").unwrap_or(0));
     client
         .set("fetch.message.max.bytes", share.to_string())

@@ -117,7 +117,7 @@ fn work(name: &'static str, title: &'static str, runs: Vec<Run>, targets: Vec<Ta
 pub fn all() -> Vec<Work> {
     use Bound::*;
     let ours = |label, topic| Run::new(label, Program::Connector, topic);
-    let eight = Topic::new(8, 320_000);
+    let eight = Topic::new(8, 560_000);
     let one = Topic::new(1, 48_000);
     let backlog = Topic::new(200, 400_000);
     let beside_camel = || {
