@@ -1,6 +1,5 @@
 //! What holds requests back: a struggling endpoint, `--max-in-flight` and `--rate-limit`.
 
-use std::collections::HashSet;
 use std::time::Duration;
 
 use crate::support::{Answer, Launch, Record, Scene, Valve, numbers, offsets_in, side_by_side};
