@@ -1,5 +1,6 @@
 //! Turns a record into the body of `POST /events`. Pure: one record always gives the same bytes.
 
+pub mod schema;
 mod value;
 
 #[cfg(test)]
