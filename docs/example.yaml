@@ -39,6 +39,17 @@ duraton:
   tombstones: deliver
   maxRecordBytes: 16MiB
 
+  # For a value or key whose format is registry. Give a login or a token.
+  # schemaRegistry.url: https://registry.example.com
+  # schemaRegistry.login: ${env:REGISTRY_LOGIN}
+  # schemaRegistry.loginFile: /run/secrets/registry-login
+  # schemaRegistry.token: ${env:REGISTRY_TOKEN}
+  # schemaRegistry.tokenFile: /run/secrets/registry-token
+  # schemaRegistry.caFile: registry-ca.pem
+  # schemaRegistry.certFile: registry-client.pem
+  # schemaRegistry.keyFile: registry-client.key
+  # schemaRegistry.timeout: 10s
+
   # Records that can never be delivered.
   onPoison: commit-and-produce
   poisonTopic: orders.poison

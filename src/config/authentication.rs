@@ -6,8 +6,8 @@ use ureq::http::{HeaderName, header};
 
 use super::reader::Reader;
 use super::settings::{
-    API_KEY, API_KEY_FILE, CA_FILE, CERT_FILE, HTTP_HEADER, KEY_FILE, OAUTH_CLIENT_ID,
-    OAUTH_CLIENT_SECRET, OAUTH_CLIENT_SECRET_FILE, OAUTH_SCOPE, OAUTH_TOKEN_URL,
+    API_KEY, API_KEY_FILE, HTTP_HEADER, OAUTH_CLIENT_ID, OAUTH_CLIENT_SECRET,
+    OAUTH_CLIENT_SECRET_FILE, OAUTH_SCOPE, OAUTH_TOKEN_URL,
 };
 use super::typed::{Layer, Origin};
 use super::values::Parsed;
@@ -44,7 +44,7 @@ pub fn header_text(text: &str) -> Result<Secret, String> {
     }
 }
 
-fn not_blank(text: &str) -> Parsed<Secret> {
+pub(super) fn not_blank(text: &str) -> Parsed<Secret> {
     match text.trim_start_matches('\u{feff}').trim() {
         "" => Err("it is empty; put a value there, or leave the setting out".into()),
         text => Ok(Secret::new(text)),
@@ -69,7 +69,7 @@ fn path(reader: &Reader, setting: &Setting) -> Option<PathBuf> {
 }
 
 /// A secret that is given either as it is or as a file. The stronger layer wins.
-fn secret(
+pub(super) fn secret(
     reader: &mut Reader,
     [direct, file]: [&Setting; 2],
     check: fn(&str) -> Parsed<Secret>,
@@ -195,18 +195,18 @@ fn header_name(item: &str) -> Parsed<HeaderName> {
     Ok(name)
 }
 
-pub(super) fn tls(reader: &mut Reader) -> TlsFiles {
-    let authorities = pem_file(reader, &CA_FILE, PemFile::authorities);
-    let certificate = pem_file(reader, &CERT_FILE, PemFile::certificates);
-    let key = pem_file(reader, &KEY_FILE, PemFile::key);
-    for (one, other) in [(&CERT_FILE, &KEY_FILE), (&KEY_FILE, &CERT_FILE)] {
+pub(super) fn tls(reader: &mut Reader, [ca_file, cert_file, key_file]: [&Setting; 3]) -> TlsFiles {
+    let authorities = pem_file(reader, ca_file, PemFile::authorities);
+    let certificate = pem_file(reader, cert_file, PemFile::certificates);
+    let key = pem_file(reader, key_file, PemFile::key);
+    for (one, other) in [(cert_file, key_file), (key_file, cert_file)] {
         if reader.is_given(one) && !reader.is_given(other) {
             reader.refuse_value(one, &format!("set {other} too; both may name the same file"));
         }
     }
     let identity = certificate.zip(key).map(|(certificate, key)| Identity { certificate, key });
     if let Some(Err(why)) = identity.as_ref().map(Identity::pair) {
-        reader.refuse(format!("{CERT_FILE} and {KEY_FILE}: {why}"));
+        reader.refuse(format!("{cert_file} and {key_file}: {why}"));
     }
     TlsFiles { authorities, identity }
 }

@@ -7,7 +7,10 @@ use percent_encoding::percent_decode_str;
 use ureq::http::Uri;
 
 use super::reader::Reader;
-use super::settings::{OAUTH_TOKEN_URL, POISON_STATUSES, REQUEST_TIMEOUT, RETRY_STATUSES, URL};
+use super::settings::{
+    CA_FILE, CERT_FILE, KEY_FILE, OAUTH_TOKEN_URL, POISON_STATUSES, REQUEST_TIMEOUT,
+    RETRY_STATUSES, URL,
+};
 use super::values::{self, Parsed};
 use super::{Destination, Secret, Url, authentication};
 use crate::rules::verdict::StatusRules;
@@ -18,7 +21,7 @@ pub(super) fn destination(reader: &mut Reader) -> Option<Destination> {
     let oauth = authentication::oauth(reader);
     let headers = authentication::headers(reader);
     let authorizer = authentication::authorizer(reader, &headers);
-    let tls = authentication::tls(reader);
+    let tls = authentication::tls(reader, [&CA_FILE, &CERT_FILE, &KEY_FILE]);
     let request_timeout = reader.one(&REQUEST_TIMEOUT, values::duration);
     let statuses = statuses(reader);
     let (url, request_timeout) = (url?, request_timeout?);

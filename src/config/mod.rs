@@ -15,6 +15,7 @@ mod logging;
 mod properties;
 mod reader;
 mod reference;
+mod registry;
 mod resolve;
 mod resolved;
 mod secret;

@@ -58,6 +58,7 @@ fn config(reader: &mut Reader, check: PropertyCheck) -> Option<Config> {
     let exit_at_end = reader.switch(&EXIT_AT_END);
     let destination = destination::destination(reader);
     let shape = shape(reader);
+    let schema_registry = super::registry::registry(reader);
     let on_poison = on_poison(reader, poison_topic);
     let backoff = backoff(reader);
     let stall_warning = reader.one(&STALL_WARNING, values::duration);
@@ -74,6 +75,7 @@ fn config(reader: &mut Reader, check: PropertyCheck) -> Option<Config> {
         exit_at_end,
         destination: destination?,
         shape: shape?,
+        schema_registry,
         on_poison: on_poison?,
         backoff: backoff?,
         stall_warning: stall_warning?,

@@ -24,6 +24,8 @@ pub struct Config {
     pub exit_at_end: bool,
     pub destination: Destination,
     pub shape: Shape,
+    /// Set exactly when the value's or the key's format is `registry`.
+    pub schema_registry: Option<SchemaRegistry>,
     pub on_poison: OnPoison,
     pub backoff: Backoff,
     pub stall_warning: Duration,
@@ -137,6 +139,25 @@ pub struct Destination {
     pub tls: TlsFiles,
     pub request_timeout: Duration,
     pub statuses: StatusRules,
+}
+
+/// How to reach the schema registry.
+#[derive(Clone, Debug)]
+pub struct SchemaRegistry {
+    /// Its path does not end in a slash.
+    pub url: Url,
+    /// The URL's own, where that is the one to send.
+    pub login: Option<RegistryLogin>,
+    pub tls: TlsFiles,
+    pub timeout: Duration,
+}
+
+#[derive(Clone, Debug)]
+pub enum RegistryLogin {
+    /// `user:password`.
+    Basic(Live),
+    /// Every reading is fit for a header.
+    Bearer(Live),
 }
 
 /// A URL, taken apart so that its secrets stay out of messages.

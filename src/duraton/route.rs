@@ -74,9 +74,13 @@ pub(super) struct Reply {
 
 impl Reply {
     /// Reads into `body`, which must be empty.
-    pub(super) fn read(response: Response<Body>, mut body: Vec<u8>) -> Self {
+    pub(super) fn read(response: Response<Body>, body: Vec<u8>) -> Self {
+        Self::read_up_to(response, body, MAX_ANSWER_BYTES)
+    }
+
+    fn read_up_to(response: Response<Body>, mut body: Vec<u8>, max_bytes: u64) -> Self {
         let (head, stream) = response.into_parts();
-        let cut_short = stream.into_reader().take(MAX_ANSWER_BYTES).read_to_end(&mut body).is_err();
+        let cut_short = stream.into_reader().take(max_bytes).read_to_end(&mut body).is_err();
         Self { head, body, cut_short }
     }
 
@@ -128,7 +132,15 @@ impl Route {
     /// One request on a connection of its own, for what is asked too seldom to keep one open.
     pub(super) fn exchange(
         self: &Arc<Self>,
+        request: Request<impl AsSendBody>,
+    ) -> Result<Reply, Failure> {
+        self.exchange_up_to(request, MAX_ANSWER_BYTES)
+    }
+
+    pub(super) fn exchange_up_to(
+        self: &Arc<Self>,
         mut request: Request<impl AsSendBody>,
+        max_bytes: u64,
     ) -> Result<Reply, Failure> {
         if let Some(value) = self.proxy_authorization() {
             request.headers_mut().insert(header::PROXY_AUTHORIZATION, value);
@@ -137,7 +149,7 @@ impl Route {
         // Here the body is what was asked for, so it gets the whole timeout.
         let request = agent.configure_request(request).timeout_recv_body(None).build();
         let response = agent.run(request).map_err(|error| self.unanswered(&error))?;
-        Ok(Reply::read(response, Vec::new()))
+        Ok(Reply::read_up_to(response, Vec::new(), max_bytes))
     }
 
     pub(super) fn unanswered(&self, error: &Error) -> Failure {

@@ -4,6 +4,7 @@ mod brokers;
 mod duraton;
 mod output;
 mod poison;
+mod registry;
 mod sheet;
 mod sources;
 
@@ -132,6 +133,7 @@ fn probe(config: &Config, http: Client, deadline: Instant, loading: Sender<()>) 
             duraton::plan(),
             Box::new(move |c, sheet| duraton::probe(c, &http, sheet)),
         ),
+        start("registry", registry::plan(config), Box::new(registry::probe)),
     ];
     drop(working);
     _ = finished.recv_deadline(deadline);

@@ -3,6 +3,7 @@
 mod jaas;
 mod login;
 mod names;
+mod registry;
 mod stores;
 mod syntax;
 mod tls;
@@ -39,6 +40,7 @@ struct Files {
     variables: Variables,
     /// The canonical names that a stronger layer sets for both clients.
     overridden: BTreeSet<&'static str>,
+    reads_registry: bool,
     /// Kept so that a reference to a pipe is followed only once.
     references: Mutex<BTreeMap<(PathBuf, String), Live>>,
 }
@@ -57,6 +59,7 @@ pub(super) fn load(typed: &mut Typed) -> Findings {
         paths,
         variables: typed.variables.clone(),
         overridden: typed.all(&PROPERTY).iter().filter_map(name).collect(),
+        reads_registry: super::registry::needed_by(typed).is_some(),
         references: Mutex::default(),
     });
     let translation = files.translate();
@@ -66,6 +69,11 @@ pub(super) fn load(typed: &mut Typed) -> Findings {
     let mut own = BTreeMap::new();
     for Translated { key, value, origin, referenced } in translation.properties {
         let given = |text: String| Given { referenced, ..Given::new(text, origin.clone()) };
+        if let Some(setting) = registry::setting(split_prefix(&key).1) {
+            let live = Some(follow(&files, key));
+            own.insert(setting.flag, (setting, Given { live, ..given(value) }));
+            continue;
+        }
         match catalogue::canonical(key.strip_prefix("consumer.").unwrap_or(&key)) {
             Some("group.id") if !typed.all(&ASSIGN).is_empty() => {}
             Some("group.id") => drop(own.insert(GROUP.flag, (&GROUP, given(value)))),
@@ -117,7 +125,8 @@ fn follow(files: &Arc<Files>, key: String) -> Live {
             return Err(refusal);
         }
         let is_same = |other: &str| {
-            split_prefix(other).0 == split_prefix(&key).0 && canonical(other) == canonical(&key)
+            let is_alias = canonical(other).is_some() && canonical(other) == canonical(&key);
+            other == key || is_alias && split_prefix(other).0 == split_prefix(&key).0
         };
         match properties.into_iter().rfind(|property| is_same(&property.key)) {
             Some(property) if !property.value.is_empty() => Ok(Secret::new(property.value)),

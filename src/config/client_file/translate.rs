@@ -109,7 +109,7 @@ impl Line<'_> {
 
     fn outcome(&self) -> Result<Outcome, String> {
         match self.name {
-            name if names::is_harmless(name) => Ok(IGNORED),
+            name if names::is_harmless(name) => self.registry(),
             "ssl.endpoint.identification.algorithm" if self.value()?.is_empty() => {
                 Ok(set(self.name, "none"))
             }

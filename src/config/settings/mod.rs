@@ -25,6 +25,7 @@ mod events;
 mod file;
 mod kafka;
 mod logs;
+mod registry;
 mod speed;
 
-parts!(file, kafka, duraton, events, delivery, speed, logs);
+parts!(file, kafka, duraton, events, registry, delivery, speed, logs);

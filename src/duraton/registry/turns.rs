@@ -1,0 +1,165 @@
+//! Decides who may ask the registry, and when. It does no I/O and reads no clock.
+
+use std::collections::{HashMap, HashSet};
+use std::time::{Duration, Instant};
+
+use rand::Rng;
+
+use crate::event::schema::Missing;
+use crate::rules::backoff::Backoff;
+use crate::rules::verdict::Failure;
+
+const MAX_FETCHES: usize = 4;
+/// Short, since a replica may lack for a moment what a producer has just registered.
+const UNKNOWN_FOR: Duration = Duration::from_secs(1);
+/// Stray bytes can name any number of ids.
+const MAX_REMEMBERED: usize = 4096;
+
+pub(super) enum Turn {
+    /// The caller must then call [`Turns::ended`].
+    Fetch,
+    /// Until a fetch ends.
+    Wait,
+    Refused(Missing),
+}
+
+pub(super) struct Turns {
+    backoff: Backoff,
+    fetching: HashSet<u32>,
+    /// A failure that any id would meet.
+    outage: Option<Pause>,
+    /// Failures that may be one id's alone, and so must not hold up the others.
+    paused: HashMap<u32, Pause>,
+    /// The reason, and when it was learnt.
+    unknown: HashMap<u32, (String, Instant)>,
+}
+
+struct Pause {
+    failure: Failure,
+    failures: u64,
+    until: Instant,
+}
+
+impl Turns {
+    pub(super) fn new(backoff: Backoff) -> Self {
+        let (fetching, paused, unknown) = Default::default();
+        Self { backoff, fetching, outage: None, paused, unknown }
+    }
+
+    pub(super) fn ask(&mut self, id: u32, now: Instant) -> Turn {
+        if let Some((reason, _)) = self.unknown.get(&id).filter(|(_, at)| now < *at + UNKNOWN_FOR) {
+            return Turn::Refused(Missing::Unknown(reason.clone()));
+        }
+        let under_way = self.fetching.contains(&id);
+        // While a retry is out nobody waits for it: it is likely to hang as the last one did.
+        let pauses =
+            [(self.outage.as_ref(), !self.fetching.is_empty()), (self.paused.get(&id), under_way)];
+        for (pause, retrying) in pauses {
+            if let Some(pause) = pause.filter(|pause| retrying || now < pause.until) {
+                return Turn::Refused(pause.refusal(now));
+            }
+        }
+        if under_way || self.fetching.len() >= MAX_FETCHES {
+            return Turn::Wait;
+        }
+        self.fetching.insert(id);
+        Turn::Fetch
+    }
+
+    /// Returns what the one who fetched is to be told.
+    pub(super) fn ended<T>(
+        &mut self,
+        id: u32,
+        fetched: Result<T, Missing>,
+        now: Instant,
+        rng: &mut impl Rng,
+    ) -> Result<T, Missing> {
+        self.fetching.remove(&id);
+        let (outage, own) = (self.outage.take(), self.paused.remove(&id));
+        let failure = match fetched {
+            Ok(found) => return Ok(found),
+            Err(Missing::Unknown(reason)) => {
+                remember(&mut self.unknown, id, (reason.clone(), now));
+                return Err(Missing::Unknown(reason));
+            }
+            Err(Missing::Unavailable(failure)) => failure,
+        };
+        let general = matches!(failure.status, None | Some(300..=399 | 401 | 429 | 502..=504));
+        let failures = if general { outage } else { own }.map_or(0, |last| last.failures) + 1;
+        let until = now + self.backoff.wait(failures, failure.retry_after, rng);
+        let pause = Pause { failure, failures, until };
+        let refusal = pause.refusal(now);
+        if general {
+            self.outage = Some(pause);
+        } else {
+            remember(&mut self.paused, id, pause);
+        }
+        Err(refusal)
+    }
+}
+
+impl Pause {
+    /// It asks the partition to come back when the pause ends. The status is left out, or the
+    /// partition would take it for a sign of Duraton's load.
+    fn refusal(&self, now: Instant) -> Missing {
+        let retry_after = self.until.checked_duration_since(now);
+        let failure = self.failure.clone();
+        Missing::Unavailable(Failure { status: None, timed_out: false, retry_after, ..failure })
+    }
+}
+
+/// To forget costs no more than a request.
+fn remember<T>(memory: &mut HashMap<u32, T>, id: u32, value: T) {
+    if memory.len() >= MAX_REMEMBERED {
+        memory.clear();
+    }
+    memory.insert(id, value);
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::SeedableRng;
+    use rand::rngs::StdRng;
+
+    use super::*;
+
+    const SECOND: Duration = Duration::from_secs(1);
+
+    /// 200 partitions each ask ten times a second for ten seconds. Returns the ids that are fetched.
+    fn fetched(id_of: fn(u32) -> u32, answer: impl Fn(u32) -> Missing) -> Vec<u32> {
+        let mut turns = Turns::new(Backoff::new(2 * SECOND, 2 * SECOND).unwrap());
+        let (start, rng) = (Instant::now(), &mut StdRng::seed_from_u64(1));
+        let mut fetched = Vec::new();
+        for now in (0..100).map(|tick| start + tick * SECOND / 10) {
+            for id in (0..200).map(id_of) {
+                if matches!(turns.ask(id, now), Turn::Fetch) {
+                    assert!(!matches!(turns.ask(id, now), Turn::Fetch));
+                    assert!(turns.ended::<()>(id, Err(answer(id)), now, rng).is_err());
+                    fetched.push(id);
+                }
+            }
+        }
+        fetched
+    }
+
+    fn failure(status: Option<u16>) -> Missing {
+        Missing::Unavailable(Failure { status, ..Failure::default() })
+    }
+
+    #[test]
+    fn a_dead_registry_is_asked_once_a_backoff_whatever_the_ids() {
+        for status in [None, Some(401), Some(503)] {
+            assert_eq!(fetched(|partition| partition, |_| failure(status)).len(), 5);
+        }
+    }
+
+    #[test]
+    fn one_ids_trouble_leaves_the_others_their_turns() {
+        assert_eq!(fetched(|partition| partition % 2, |_| failure(Some(403))), [0, 1].repeat(5));
+    }
+
+    #[test]
+    fn an_unknown_id_is_asked_about_once_a_second() {
+        assert_eq!(fetched(|_| 7, |_| Missing::Unknown(String::new())), [7; 10]);
+    }
+}
