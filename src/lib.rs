@@ -14,3 +14,4 @@ pub mod login;
 pub mod observe;
 pub mod record;
 pub mod rules;
+pub mod shaper;

@@ -21,6 +21,7 @@ mod resolved;
 mod secret;
 mod setting;
 pub mod settings;
+mod shape;
 mod snapshot;
 mod source;
 mod speed;

@@ -7,7 +7,6 @@ use super::properties::{PropertyCheck, cluster};
 use super::reader::Reader;
 use super::settings::*;
 use super::{Config, OnPoison, Typed, destination, file, source, speed, values};
-use crate::event::{Shape, Tombstones, ValueFormat};
 use crate::rules::backoff::Backoff;
 
 pub struct Resolution {
@@ -57,7 +56,7 @@ fn config(reader: &mut Reader, check: PropertyCheck) -> Option<Config> {
     let topic_refresh = reader.one(&TOPIC_REFRESH, values::duration);
     let exit_at_end = reader.switch(&EXIT_AT_END);
     let destination = destination::destination(reader);
-    let shape = shape(reader);
+    let shape = super::shape::shape(reader);
     let schema_registry = super::registry::registry(reader);
     let on_poison = on_poison(reader, poison_topic);
     let backoff = backoff(reader);
@@ -84,24 +83,6 @@ fn config(reader: &mut Reader, check: PropertyCheck) -> Option<Config> {
         shutdown_timeout: shutdown_timeout?,
         speed: speed?,
         log_payloads,
-    })
-}
-
-fn shape(reader: &mut Reader) -> Option<Shape> {
-    let app = reader.one(&APP, values::name);
-    let event_name = reader.one(&EVENT_NAME, values::name);
-    let dedupe_prefix = reader.one(&DEDUPE_PREFIX, |text| Ok(text.to_owned()));
-    let formats = [ValueFormat::Json, ValueFormat::Text, ValueFormat::Base64];
-    let value_format = reader.choice(&VALUE_FORMAT, &formats);
-    let tombstones = reader.choice(&TOMBSTONES, &[Tombstones::Deliver, Tombstones::Skip]);
-    let max_record_bytes = reader.one(&MAX_RECORD_BYTES, values::size);
-    Some(Shape {
-        app,
-        event_name,
-        dedupe_prefix: dedupe_prefix.unwrap_or_default(),
-        value_format: value_format?,
-        tombstones: tombstones?,
-        max_record_bytes: max_record_bytes?,
     })
 }
 

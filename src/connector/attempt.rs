@@ -35,14 +35,15 @@ impl Attempt<'_> {
     /// pure, so the bytes are the same.
     fn deliver(&self, http: &mut Sender) -> Option<Refusal> {
         let record = &self.hand.record;
-        let verdict = match self.shared.config.shape.event(record) {
+        let verdict = match self.shared.shaper.event(record, &|| self.hand.headers.to_vec()) {
             Outcome::Deliver(body) => {
                 self.shared.limits.await_turn(self.slot, self.ticket);
                 self.begin().then(|| http.send(&body))?
             }
             Outcome::Poison(reason) => Verdict::Poison(Refusal { status: None, reason }),
-            Outcome::Skip => {
-                report::settled(record, "skipped a tombstone");
+            Outcome::Unavailable(failure) => self.begin().then_some(Verdict::Retry(failure))?,
+            Outcome::Skip(why) => {
+                report::dropped(record, &why);
                 self.slot.with(|machine| machine.skipped(self.ticket, Instant::now()));
                 return None;
             }

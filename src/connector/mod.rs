@@ -29,6 +29,7 @@ use crate::duraton::Client;
 use crate::kafka::PoisonTopic;
 use crate::login::{self, Login};
 use crate::rules::partition::Totals;
+use crate::shaper::Shaper;
 use coordinator::{Coordinator, Ending};
 use history::History;
 pub use report::no_client;
@@ -63,6 +64,7 @@ impl Exit {
 struct Run {
     config: Arc<Config>,
     http: Client,
+    shaper: Arc<Shaper>,
     login: Login,
     stop: Stop,
     started: Instant,
@@ -103,6 +105,7 @@ fn prepare(config: Config, stop: Receiver<()>) -> Result<Run, String> {
     let started = Instant::now();
     let stop = Stop::watch(stop, config.shutdown_timeout)?;
     let http = Client::new(&config.destination, config.log_payloads)?;
+    let shaper = Arc::new(Shaper::new(&config)?);
     let (login, config) = (login::open(&config)?, Arc::new(config));
     // Made only so that bad properties are refused before anything is consumed.
     discard(poison_topic(&config, &login)?);
@@ -111,6 +114,7 @@ fn prepare(config: Config, stop: Receiver<()>) -> Result<Run, String> {
         give_up_at: config.exit_at_end.then(|| started + startup::PATIENCE),
         config,
         http,
+        shaper,
         login,
         stop,
         started,

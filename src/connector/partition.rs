@@ -17,6 +17,7 @@ use crate::duraton::Client;
 use crate::kafka::{Consumer, Feed, Fetched, Headers, KafkaError, PoisonTopic};
 use crate::record::Record;
 use crate::rules::partition::{Arrival, Step};
+use crate::shaper::Shaper;
 
 /// How long an idle partition trusts its queue to ring.
 const LOOK_AGAIN: Duration = Duration::from_secs(2);
@@ -26,6 +27,7 @@ pub struct Shared {
     pub config: Arc<Config>,
     pub consumer: Arc<Consumer>,
     pub http: Client,
+    pub shaper: Arc<Shaper>,
     pub poison: Option<PoisonTopic>,
     pub committer: Committer,
     pub limits: Limits,

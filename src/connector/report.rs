@@ -9,6 +9,7 @@ use log::{Level, info, warn};
 use super::Exit;
 use super::startup::PATIENCE;
 use crate::config::{Config, OnPoison, Source};
+use crate::event::Dropped;
 use crate::kafka::KafkaError;
 use crate::record::{Partition, Position, Record};
 use crate::rules::ledger::Jump;
@@ -192,6 +193,12 @@ pub fn stall(partition: &Partition, stall: &Stall) {
 
 pub fn settled(record: &Record, how: &str) {
     line(Level::Debug, &record.partition, Some(record.offset.at()), &[], how);
+}
+
+pub fn dropped(record: &Record, why: &Dropped) {
+    if log::log_enabled!(Level::Debug) {
+        settled(record, &format!("skipped: {why}"));
+    }
 }
 
 pub fn poison(config: &Config, record: &Record, why: &Refusal) {

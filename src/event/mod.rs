@@ -1,26 +1,50 @@
-//! Turns a record into the body of `POST /events`. Pure: one record always gives the same bytes.
+//! Turns a record into the body of `POST /events`: decode, filter, transform, fill in.
+//! Pure: one record always gives the same bytes.
 
+mod body;
+mod jq;
 pub mod schema;
+mod scope;
+mod template;
 mod value;
 
 #[cfg(test)]
 mod tests;
 
-use serde::Serialize;
+use std::fmt;
+use std::sync::Arc;
 
-use crate::record::Record;
-use value::Data;
+use jaq_core::ValT;
+
+use crate::record::{Header, Record};
+use crate::rules::verdict::{Failure, MAX_REASON_BYTES};
+pub use jq::{Expression, catches_panics};
+use schema::MAX_DEPTH;
+use scope::Scope;
+pub use template::Template;
+use value::BYTE_ORDER_MARK;
 
 /// The settings that decide what a record's event looks like.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 pub struct Shape {
+    pub filters: Vec<Expression>,
+    pub transforms: Vec<Expression>,
     pub app: Option<String>,
     /// The topic, when unset.
-    pub event_name: Option<String>,
+    pub event_name: Option<Template>,
+    /// The record's coordinates, when unset.
+    pub dedupe_id: Option<Template>,
     pub dedupe_prefix: String,
+    pub runner: Option<Template>,
+    pub target_app: Option<Template>,
+    pub session: Option<Template>,
+    pub tags: Vec<(String, Template)>,
     pub value_format: ValueFormat,
+    pub key_format: ValueFormat,
     pub tombstones: Tombstones,
     pub max_record_bytes: usize,
+    /// Whether the reason why an expression failed may quote the record.
+    pub quote_payloads: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,6 +52,7 @@ pub enum ValueFormat {
     Json,
     Text,
     Base64,
+    Registry,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,58 +67,95 @@ pub enum Outcome {
     /// The request's body.
     Deliver(Vec<u8>),
     /// Settled without a request.
-    Skip,
-    /// Why it cannot be an event. The reason holds none of the record's bytes.
+    Skip(Dropped),
+    /// Why it cannot be an event. The reason holds none of the record's bytes, unless asked to.
     Poison(String),
+    /// Its schema can't be had for now.
+    Unavailable(Failure),
 }
 
-/// The fields of Duraton's `POST /events`, in the order in which its SDK writes them.
-#[derive(Serialize)]
-#[serde(rename_all = "camelCase")]
-struct Event<'a> {
-    name: &'a str,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    app: Option<&'a str>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    data: Option<Data<'a>>,
-    dedupe_id: std::fmt::Arguments<'a>,
+impl Outcome {
+    fn poison(mut reason: String) -> Self {
+        reason.truncate(reason.floor_char_boundary(MAX_REASON_BYTES));
+        Self::Poison(reason)
+    }
 }
 
-/// Covers the fields around `data`, so that a usual body is allocated once.
-const ENVELOPE_BYTES: usize = 256;
+/// Why a record makes no event. An expression is given by its label.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Dropped {
+    Tombstone,
+    Filter(Arc<str>),
+    Transform(Arc<str>),
+}
 
-impl Shape {
-    pub fn event(&self, record: &Record) -> Outcome {
-        let data = match record.value.as_deref().map(|value| self.data(value)) {
-            None => None,
-            Some(Ok(data)) => data,
-            Some(Err(reason)) => return Outcome::Poison(reason),
-        };
-        if data.is_none() && self.tombstones == Tombstones::Skip {
-            return Outcome::Skip;
-        }
-        let mut body = Vec::with_capacity(data.as_ref().map_or(0, Data::len) + ENVELOPE_BYTES);
-        let event = Event {
-            name: self.event_name.as_deref().unwrap_or(&record.partition.topic),
-            app: self.app.as_deref(),
-            data,
-            dedupe_id: format_args!("{}{}:{}", self.dedupe_prefix, record.partition, record.offset),
-        };
-        match serde_json::to_writer(&mut body, &event) {
-            Ok(()) => Outcome::Deliver(body),
-            Err(error) => Outcome::Poison(format!("the event cannot be written as JSON: {error}")),
+impl fmt::Display for Dropped {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Tombstone => f.write_str("it is a tombstone"),
+            Self::Filter(label) => write!(f, "{label} is not true"),
+            Self::Transform(label) => write!(f, "{label} gave no output"),
         }
     }
+}
 
-    fn data<'a>(&self, value: &'a [u8]) -> Result<Option<Data<'a>>, String> {
-        if value.len() > self.max_record_bytes {
-            return Err(format!(
-                "the value is {} bytes, over the {} that duraton.maxRecordBytes \
-                 (--max-record-bytes) allows",
-                value.len(),
-                self.max_record_bytes
-            ));
+/// Turns bytes in a schema registry's framing into JSON text, or says what becomes of the record.
+pub type Decode<'a> = &'a dyn Fn(&[u8]) -> Result<String, Outcome>;
+
+/// What making an event needs from outside. Each is called only when there is cause.
+pub struct Surroundings<'a> {
+    pub headers: &'a dyn Fn() -> Vec<Header>,
+    pub decode: Decode<'a>,
+    /// Told when an expression starts, and with `None` when it has ended.
+    pub running: &'a dyn Fn(Option<&Expression>),
+}
+
+impl Shape {
+    pub fn event(&self, record: &Record, around: &Surroundings) -> Outcome {
+        self.body(record, around).map_or_else(|outcome| outcome, Outcome::Deliver)
+    }
+
+    pub fn uses_registry(&self) -> bool {
+        [self.value_format, self.key_format].contains(&ValueFormat::Registry)
+    }
+
+    pub fn has_expressions(&self) -> bool {
+        let fields =
+            [&self.event_name, &self.dedupe_id, &self.runner, &self.target_app, &self.session];
+        let mut templates = fields.into_iter().flatten().chain(self.tags.iter().map(|tag| &tag.1));
+        !self.filters.is_empty()
+            || !self.transforms.is_empty()
+            || templates.any(|template| template.fixed().is_none())
+    }
+
+    fn body(&self, record: &Record, around: &Surroundings) -> Result<Vec<u8>, Outcome> {
+        if self.tombstones == Tombstones::Skip && self.value_of(record).is_none() {
+            return Err(Outcome::Skip(Dropped::Tombstone));
         }
-        Data::read(value, self.value_format)
+        let mut scope = Scope::new(self, record, around);
+        for filter in &self.filters {
+            let verdict = scope.run(filter, "combine them with any(...; .) or all(...; .)")?;
+            if !verdict.is_some_and(|verdict| verdict.as_bool()) {
+                return Err(Outcome::Skip(Dropped::Filter(filter.label().clone())));
+            }
+        }
+        let mut transformed = None;
+        for transform in &self.transforms {
+            let Some(result) = scope.run(transform, "gather them with [...]")? else {
+                return Err(Outcome::Skip(Dropped::Transform(transform.label().clone())));
+            };
+            scope.replace_value(result.clone());
+            transformed = Some((transform, result));
+        }
+        body::write(self, record, &mut scope, transformed)
+    }
+
+    /// `None` for a tombstone.
+    fn value_of<'r>(&self, record: &'r Record) -> Option<&'r [u8]> {
+        record.value.as_deref().filter(|value| match self.value_format {
+            ValueFormat::Json => !value.is_empty() && *value != BYTE_ORDER_MARK,
+            ValueFormat::Registry => !value.is_empty(),
+            ValueFormat::Text | ValueFormat::Base64 => true,
+        })
     }
 }

@@ -1,72 +1,133 @@
-//! Reads a record's value as an event's `data`.
+//! Reads a record's value or key in its format.
 
 use std::borrow::Cow;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use serde::Serialize;
+use jaq_json::Val;
 use serde_json::value::RawValue;
 
-use super::ValueFormat;
+use super::jq::json;
+use super::{Decode, MAX_DEPTH, Outcome, ValueFormat};
 
-const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
-const USE_BASE64: &str = "--value-format base64 delivers the bytes as they are";
+pub(super) const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
 
-#[derive(Serialize)]
-#[serde(untagged)]
-pub(super) enum Data<'a> {
-    /// Checked and then copied, never built into a tree: no number is rounded, and depth costs no
-    /// stack, so the nesting limit for parsed values has nothing to guard here.
-    Json(&'a RawValue),
-    Text(Cow<'a, str>),
+/// Which part of a record is being read.
+#[derive(Clone, Copy)]
+pub(super) enum Side {
+    Key,
+    Value,
 }
 
-impl<'a> Data<'a> {
-    /// `None` is a tombstone, and an error is the reason why the record is poison.
-    pub(super) fn read(value: &'a [u8], format: ValueFormat) -> Result<Option<Self>, String> {
-        let unmarked = value.strip_prefix(BYTE_ORDER_MARK).unwrap_or(value);
-        let text = || {
-            str::from_utf8(unmarked).map_err(|error| {
-                let at = error.valid_up_to() + (value.len() - unmarked.len());
-                format!("the value is not UTF-8 (at byte {at}); {USE_BASE64}")
-            })
-        };
-        let json = || {
-            let text = str::from_utf8(unmarked)
-                .map_err(|_| format!("the value is not JSON, nor any UTF-8 text; {USE_BASE64}"))?;
-            // A syntax error gives a fixed phrase and a position, and quotes none of the input.
-            serde_json::from_str(text).map_err(|error| {
-                format!(
-                    "the value is not JSON ({error}); --value-format text delivers it as a string"
-                )
-            })
-        };
-        Ok(Some(match format {
-            ValueFormat::Json if unmarked.is_empty() => return Ok(None),
-            ValueFormat::Json => Self::Json(json().map_err(|why| framing(value).unwrap_or(why))?),
-            ValueFormat::Text => Self::Text(text()?.into()),
-            ValueFormat::Base64 => Self::Text(BASE64_STANDARD.encode(value).into()),
-        }))
-    }
-
-    pub(super) fn len(&self) -> usize {
+impl Side {
+    fn name(self) -> &'static str {
         match self {
-            Self::Json(json) => json.get().len(),
-            Self::Text(text) => text.len(),
+            Self::Key => "key",
+            Self::Value => "value",
         }
     }
 }
 
-/// Names the schema registry whose header this value seems to start with.
-fn framing(value: &[u8]) -> Option<String> {
-    let registry = match value {
+pub(super) enum Data<'a> {
+    /// Checked and then copied. Unless an expression reads it, it is never built into a tree, so
+    /// its depth costs no stack and has no limit.
+    Json(Cow<'a, str>),
+    Text(Cow<'a, str>),
+}
+
+impl<'a> Data<'a> {
+    /// The error is what becomes of the record instead.
+    pub(super) fn read(
+        side: Side,
+        bytes: &'a [u8],
+        format: ValueFormat,
+        max_bytes: usize,
+        decode: Decode,
+    ) -> Result<Self, Outcome> {
+        let side = side.name();
+        if bytes.len() > max_bytes {
+            return Err(Outcome::poison(format!(
+                "the {side} is {} bytes, over the {max_bytes} that duraton.maxRecordBytes \
+                 (--max-record-bytes) allows",
+                bytes.len(),
+            )));
+        }
+        let unmarked = bytes.strip_prefix(BYTE_ORDER_MARK).unwrap_or(bytes);
+        let text = || {
+            str::from_utf8(unmarked).map_err(|error| {
+                let at = error.valid_up_to() + (bytes.len() - unmarked.len());
+                format!("the {side} is not UTF-8 (at byte {at}); {}", use_base64(side))
+            })
+        };
+        let json = || {
+            let text = str::from_utf8(unmarked).map_err(|_| {
+                format!("the {side} is not JSON, nor any UTF-8 text; {}", use_base64(side))
+            })?;
+            // A syntax error gives a fixed phrase and a position, and quotes none of the input.
+            serde_json::from_str(text).map(RawValue::get).map_err(|error| {
+                format!(
+                    "the {side} is not JSON ({error}); --{side}-format text reads it as a string"
+                )
+            })
+        };
+        Ok(match format {
+            ValueFormat::Json => {
+                let json = json().map_err(|why| framing(side, bytes).unwrap_or(why));
+                Self::Json(json.map_err(Outcome::poison)?.into())
+            }
+            ValueFormat::Text => Self::Text(text().map_err(Outcome::poison)?.into()),
+            ValueFormat::Base64 => Self::Text(BASE64_STANDARD.encode(bytes).into()),
+            ValueFormat::Registry => match decode(bytes) {
+                Ok(json) => Self::Json(json.into()),
+                Err(Outcome::Poison(why)) => {
+                    return Err(Outcome::poison(format!("the {side} can't be decoded: {why}")));
+                }
+                Err(outcome) => return Err(outcome),
+            },
+        })
+    }
+
+    pub(super) fn len(&self) -> usize {
+        let (Self::Json(text) | Self::Text(text)) = self;
+        text.len()
+    }
+
+    pub(super) fn write(&self, out: &mut Vec<u8>) {
+        match self {
+            Self::Json(json) => out.extend_from_slice(json.as_bytes()),
+            Self::Text(text) => json::write_string(text, out),
+        }
+    }
+
+    pub(super) fn tree(&self, side: Side) -> Result<Val, Outcome> {
+        match self {
+            Self::Text(text) => Ok(Val::utf8_str(text.to_string())),
+            Self::Json(text) => json::read(text).ok_or_else(|| {
+                Outcome::poison(format!(
+                    "the {} nests deeper than the {MAX_DEPTH} levels that an expression can read",
+                    side.name()
+                ))
+            }),
+        }
+    }
+}
+
+fn use_base64(side: &str) -> String {
+    format!("--{side}-format base64 takes the bytes as they are")
+}
+
+/// Names the schema registry whose header these bytes seem to start with.
+fn framing(side: &str, bytes: &[u8]) -> Option<String> {
+    let (registry, remedy) = match bytes {
         // A zero, then a schema id of four bytes.
-        [0, _, _, _, _, ..] => "Confluent's",
+        [0, _, _, _, _, ..] => {
+            ("Confluent's", format!("--{side}-format registry decodes it, given --schema-registry"))
+        }
         // A version, a compression mark, then a schema id of sixteen bytes.
-        [3, 0 | 5, rest @ ..] if rest.len() >= 16 => "AWS Glue's",
+        [3, 0 | 5, rest @ ..] if rest.len() >= 16 => ("AWS Glue's", use_base64(side)),
         _ => return None,
     };
     Some(format!(
-        "the value is not JSON: it looks like Avro, Protobuf or JSON Schema data in a schema \
-         registry's framing ({registry}); {USE_BASE64}"
+        "the {side} is not JSON: it looks like Avro, Protobuf or JSON Schema data in a schema \
+         registry's framing ({registry}); {remedy}"
     ))
 }

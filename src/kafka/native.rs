@@ -8,7 +8,7 @@ use rdkafka::bindings as sys;
 use rdkafka::types::RDKafkaRespErr;
 
 use super::KafkaError;
-use crate::record::Partition;
+use crate::record::{Header, Partition};
 
 /// A queue. It must not outlive its client, so each holder also holds that client.
 pub struct Queue(NonNull<sys::rd_kafka_queue_t>);
@@ -96,6 +96,14 @@ impl Headers {
                 Some((CStr::from_ptr(name).to_bytes(), items(value.cast(), len)))
             }
         })
+    }
+
+    pub fn to_vec(&self) -> Vec<Header> {
+        let own = |(name, value): (&[u8], Option<&[u8]>)| Header {
+            name: name.to_vec(),
+            value: value.map(<[u8]>::to_vec),
+        };
+        self.iter().map(own).collect()
     }
 
     pub fn bytes(&self) -> usize {

@@ -6,4 +6,4 @@ mod panic;
 
 pub use line::{Format, escaped};
 pub use logger::{report, start_logger};
-pub use panic::exit_on_panic;
+pub use panic::{exit_on_panic, exit_with};

@@ -12,20 +12,28 @@ const LAST_WORDS: Duration = Duration::from_millis(500);
 
 pub fn exit_on_panic() {
     panic::set_hook(Box::new(|info| {
+        if crate::event::catches_panics() {
+            return;
+        }
         let message = format!(
             "thread '{}' panicked at {}: {}; this is a bug in duraton-kafka",
             thread::current().name().unwrap_or("unnamed"),
             info.location().map_or_else(|| "an unknown place".into(), ToString::to_string),
             info.payload_as_str().unwrap_or("no message"),
         );
-        // Without the timer the line is still worth the risk of blocking.
-        let _ = thread::Builder::new().spawn(|| {
-            thread::sleep(LAST_WORDS);
-            process::exit(1);
-        });
-        report(format(), Level::Error, &message);
-        process::exit(1);
+        exit_with(&message);
     }));
+}
+
+/// Logs why, and ends the process with exit 1 whatever its other threads are doing.
+pub fn exit_with(message: &str) -> ! {
+    // Without the timer the line is still worth the risk of blocking.
+    let _ = thread::Builder::new().spawn(|| {
+        thread::sleep(LAST_WORDS);
+        process::exit(1);
+    });
+    report(format(), Level::Error, message);
+    process::exit(1);
 }
 
 #[cfg(test)]

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use duraton_kafka::cli::config_from_arguments;
 use duraton_kafka::config::{Config, OnPoison, Secret, Source, Speed, Start, Subscription};
-use duraton_kafka::event::{Shape, Tombstones, ValueFormat};
+use duraton_kafka::event::{Tombstones, ValueFormat};
 
 #[track_caller]
 pub fn config(line: &str) -> Config {
@@ -55,15 +55,11 @@ fn every_number_and_choice_reaches_its_own_field() {
     assert!(set.exit_at_end && set.log_payloads);
     let statuses = set.destination.statuses;
     assert_eq!((statuses.retry, statuses.poison), ([409, 422].into(), [404].into()));
-    let shape = Shape {
-        app: Some("a".into()),
-        event_name: Some("n".into()),
-        dedupe_prefix: "p:".into(),
-        value_format: ValueFormat::Base64,
-        tombstones: Tombstones::Skip,
-        max_record_bytes: 2_000,
-    };
-    assert_eq!(set.shape, shape);
+    let shape = set.shape;
+    assert_eq!((shape.app.as_deref(), &*shape.dedupe_prefix), (Some("a"), "p:"));
+    assert_eq!(shape.event_name.unwrap().fixed(), Some("n"));
+    assert_eq!((shape.value_format, shape.tombstones), (ValueFormat::Base64, Tombstones::Skip));
+    assert_eq!(shape.max_record_bytes, 2_000);
 }
 
 #[test]

@@ -105,6 +105,7 @@ impl<'a> Coordinator<'a> {
         let shared = Arc::new(Shared {
             limits: Limits::new(&config.speed),
             http: run.http.clone(),
+            shaper: run.shaper.clone(),
             config,
             consumer,
             poison,

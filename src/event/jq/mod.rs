@@ -1,0 +1,89 @@
+//! A jq expression: compiled once at start-up, then run on each record.
+
+mod cause;
+mod compile;
+mod guards;
+pub(super) mod json;
+mod library;
+mod reads;
+mod syntax;
+
+use std::cell::Cell;
+use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use jaq_core::{Ctx, Filter, Vars};
+use jaq_json::Val;
+
+pub(super) use compile::{Source, with_source};
+use library::{Jq, Run};
+pub(super) use reads::{FIELDS, Reads};
+
+#[derive(Clone)]
+pub struct Expression {
+    /// As messages name it: `filter 2 (.value.x > 1)`.
+    label: Arc<str>,
+    text: Arc<str>,
+    program: Arc<Filter<Jq>>,
+    pub(super) reads: Reads,
+}
+
+/// What an expression gave for one record.
+pub(super) enum Output {
+    Nothing,
+    One(Val),
+    Several,
+}
+
+impl Expression {
+    /// `role` says what it is for, as in `filter 2`. The error points at the mistake.
+    pub fn compile(role: &str, text: &str) -> Result<Self, String> {
+        with_source(text, |source| source.compile(role, text))
+    }
+
+    pub fn label(&self) -> &Arc<str> {
+        &self.label
+    }
+
+    /// Stops at the second output. The error quotes the record only if `may_quote`.
+    pub(super) fn run(
+        &self,
+        input: Val,
+        original: Val,
+        max_bytes: usize,
+        may_quote: bool,
+    ) -> Result<Output, String> {
+        let run = || {
+            let run = Run { lut: &self.program.lut, max_bytes };
+            let context = Ctx::<Jq>::new(run, Vars::new([original]));
+            let mut outputs = self.program.id.run((context, input)).map(|output| {
+                output.map_err(|exception| match exception.get_err() {
+                    Ok(error) => cause::describe(error, &self.text, may_quote),
+                    Err(_) => "it ended without a result".to_owned(),
+                })
+            });
+            let Some(first) = outputs.next().transpose()? else { return Ok(Output::Nothing) };
+            Ok(outputs.next().transpose()?.map_or(Output::One(first), |_| Output::Several))
+        };
+        RUNNING.set(true);
+        let result = catch_unwind(AssertUnwindSafe(run));
+        RUNNING.set(false);
+        result.unwrap_or_else(|_| Err("jaq, which runs the expression, broke down".into()))
+    }
+}
+
+thread_local! {
+    static RUNNING: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Whether a panic on this thread comes from inside jaq, where it costs one record and no more.
+pub fn catches_panics() -> bool {
+    RUNNING.get()
+}
+
+impl fmt::Debug for Expression {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.label)
+    }
+}

@@ -1,0 +1,117 @@
+//! Works out which fields of a record an expression can read, so that no other is decoded.
+//! In doubt, it is all of them.
+
+use std::ops::BitOr;
+
+use jaq_core::load::lex::StrPart;
+use jaq_core::load::parse::{BinaryOp, Term};
+use jaq_core::path::Part;
+
+use super::syntax::{Tree, children};
+
+/// What an expression sees, in order.
+pub const FIELDS: [&str; 7] =
+    ["topic", "partition", "offset", "timestamp", "key", "headers", "value"];
+
+/// Functions that look at their input only through their arguments, and at most pass it on.
+const TRANSPARENT: [(&str, usize); 11] = [
+    ("true", 0),
+    ("false", 0),
+    ("null", 0),
+    ("empty", 0),
+    ("select", 1),
+    ("del", 1),
+    ("error", 1),
+    ("first", 1),
+    ("isempty", 1),
+    ("IN", 2),
+    ("limit", 2),
+];
+
+/// A bit for each of [`FIELDS`], and one for `$original`.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub struct Reads(u8);
+
+impl Reads {
+    const NONE: Self = Self(0);
+    const ALL: Self = Self((1 << FIELDS.len()) - 1);
+    const ORIGINAL: Self = Self(1 << FIELDS.len());
+
+    pub(super) fn of(tree: &mut Tree, uses_original: bool) -> Self {
+        reads(tree, Self::ALL) | if uses_original { Self::ORIGINAL } else { Self::NONE }
+    }
+
+    pub fn field(self, index: usize) -> bool {
+        self.0 & (1 << index) != 0
+    }
+
+    pub fn original(self) -> bool {
+        self.0 & Self::ORIGINAL.0 != 0
+    }
+}
+
+impl BitOr for Reads {
+    type Output = Self;
+
+    fn bitor(self, other: Self) -> Self {
+        Self(self.0 | other.0)
+    }
+}
+
+/// What `tree` reads of its input. `later` is what is read of its output, and counts only where
+/// that is the input passed on.
+fn reads(tree: &mut Tree, later: Reads) -> Reads {
+    let own = match tree {
+        Term::Id => return later,
+        Term::Recurse => return Reads::ALL,
+        Term::BinOp(left, BinaryOp::Pipe(None), right) => return reads(left, reads(right, later)),
+        Term::BinOp(left, BinaryOp::Update, _) => return reads(left, Reads::ALL) | later,
+        Term::BinOp(_, BinaryOp::Assign | BinaryOp::UpdateMath(_) | BinaryOp::UpdateAlt, _) => {
+            later
+        }
+        Term::Path(start, path) if matches!(**start, Term::Id) => {
+            let first = match path.0.first() {
+                Some((Part::Index(name), _)) => named(name),
+                _ => Reads::ALL,
+            };
+            return children(tree).into_iter().skip(1).map(whole).fold(first, Reads::bitor);
+        }
+        Term::Obj(entries) => {
+            let short = entries
+                .iter()
+                .filter(|(key, value)| value.is_none() && !matches!(key, Term::Var(_)));
+            short.map(|(key, _)| named(key)).fold(Reads::NONE, Reads::bitor)
+        }
+        // The steps see what is being built up, and the handler sees the error.
+        Term::Fold(.., steps) => {
+            let inner = steps.len().saturating_sub(1);
+            let outer = children(tree).into_iter().rev().skip(inner);
+            return outer.map(whole).fold(Reads::NONE, Reads::bitor);
+        }
+        Term::TryCatch(body, _) => return reads(body, later),
+        Term::IfThenElse(_, None) => later,
+        Term::Def(definitions, rest) => {
+            let hides = |name| TRANSPARENT.iter().any(|known| known.0 == name);
+            let in_doubt = definitions.iter().any(|definition| hides(definition.name));
+            return if in_doubt { Reads::ALL } else { reads(rest, later) };
+        }
+        Term::Call(name, arguments) => match (*name, arguments.len()) {
+            ("select" | "del", 1) => later,
+            call if TRANSPARENT.contains(&call) => Reads::NONE,
+            _ => return Reads::ALL,
+        },
+        _ => Reads::NONE,
+    };
+    children(tree).into_iter().map(whole).fold(own, Reads::bitor)
+}
+
+fn whole(tree: &mut Tree) -> Reads {
+    reads(tree, Reads::ALL)
+}
+
+/// What is read by indexing the record with `name`.
+fn named(name: &Tree) -> Reads {
+    let Term::Str(None, parts) = name else { return Reads::ALL };
+    let [StrPart::Str(name)] = parts[..] else { return Reads::ALL };
+    FIELDS.iter().position(|field| *field == name).map_or(Reads::NONE, |at| Reads(1 << at))
+}

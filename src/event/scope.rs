@@ -1,0 +1,175 @@
+//! One record as its expressions see it. A field is decoded when the first of them can read it.
+
+use std::borrow::Cow;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use jaq_json::{Map, Num, Rc, Val};
+
+use super::jq::{Expression, FIELDS, Output, Reads, json};
+use super::template::{Piece, Template};
+use super::value::{Data, Side};
+use super::{Outcome, Shape, Surroundings, ValueFormat};
+use crate::record::Record;
+
+const VALUE: usize = FIELDS.len() - 1;
+
+pub(super) struct Scope<'a> {
+    shape: &'a Shape,
+    record: &'a Record,
+    around: &'a Surroundings<'a>,
+    /// The record's value, once it has been checked or decoded.
+    data: Option<Data<'a>>,
+    /// The same, once it has been built into a tree.
+    original: Option<Val>,
+    /// The input of every expression, with null in the fields that are not yet `filled`.
+    input: Option<Rc<Map>>,
+    filled: [bool; FIELDS.len()],
+}
+
+/// A template, filled in.
+pub(super) enum Filled<'t> {
+    Text(Cow<'t, str>),
+    /// This hole gave null, or nothing.
+    Null(&'t Expression),
+}
+
+impl<'a> Scope<'a> {
+    pub fn new(shape: &'a Shape, record: &'a Record, around: &'a Surroundings<'a>) -> Self {
+        let filled = [false; FIELDS.len()];
+        Self { shape, record, around, data: None, original: None, input: None, filled }
+    }
+
+    /// `None` for a tombstone.
+    pub fn data(&mut self) -> Result<Option<&Data<'a>>, Outcome> {
+        if self.data.is_none()
+            && let Some(value) = self.shape.value_of(self.record)
+        {
+            self.data = Some(self.read(Side::Value, value, self.shape.value_format)?);
+        }
+        Ok(self.data.as_ref())
+    }
+
+    fn read(&self, side: Side, bytes: &'a [u8], format: ValueFormat) -> Result<Data<'a>, Outcome> {
+        Data::read(side, bytes, format, self.shape.max_record_bytes, self.around.decode)
+    }
+
+    /// `None` if the expression has no output. `remedy` is for one that has several.
+    pub fn run(&mut self, expression: &Expression, remedy: &str) -> Result<Option<Val>, Outcome> {
+        let input = self.input(expression.reads)?;
+        let original = if expression.reads.original() { self.original()? } else { Val::Null };
+        let Shape { max_record_bytes, quote_payloads, .. } = *self.shape;
+        (self.around.running)(Some(expression));
+        let output = expression.run(input, original, max_record_bytes, quote_payloads);
+        (self.around.running)(None);
+        match output {
+            Ok(Output::Nothing) => Ok(None),
+            Ok(Output::One(value)) => Ok(Some(value)),
+            Ok(Output::Several) => {
+                Err(failed(expression, &format!("it gave more than one output; {remedy}")))
+            }
+            Err(cause) => Err(failed(expression, &cause)),
+        }
+    }
+
+    pub fn replace_value(&mut self, value: Val) {
+        self.set(VALUE, value);
+    }
+
+    pub fn fill<'t>(&mut self, template: &'t Template) -> Result<Filled<'t>, Outcome> {
+        if let Some(text) = template.fixed() {
+            return Ok(Filled::Text(text.into()));
+        }
+        let mut text = Vec::new();
+        for piece in &template.0 {
+            let hole = match piece {
+                Piece::Text(fixed) => {
+                    text.extend_from_slice(fixed.as_bytes());
+                    continue;
+                }
+                Piece::Hole(hole) => hole,
+            };
+            let room = self.shape.max_record_bytes.saturating_sub(text.len());
+            let written = match self.run(hole, "pick one with first(...), or join them")? {
+                None | Some(Val::Null) => return Ok(Filled::Null(hole)),
+                Some(Val::TStr(bytes) | Val::BStr(bytes)) if bytes.len() > room => {
+                    Err(json::TOO_LARGE)
+                }
+                Some(Val::TStr(bytes) | Val::BStr(bytes)) => {
+                    json::text(&bytes).map(|piece| text.extend_from_slice(piece.as_bytes()))
+                }
+                Some(value) => json::write(&value, &mut text, room),
+            };
+            written.map_err(|why| unfit(hole, why))?;
+        }
+        Ok(Filled::Text(String::from_utf8_lossy(&text).into_owned().into()))
+    }
+
+    fn input(&mut self, reads: Reads) -> Result<Val, Outcome> {
+        for (index, name) in FIELDS.into_iter().enumerate() {
+            if reads.field(index) && !self.filled[index] {
+                let value = self.field(name)?;
+                self.set(index, value);
+            }
+        }
+        Ok(Val::Obj(self.map().clone()))
+    }
+
+    fn map(&mut self) -> &mut Rc<Map> {
+        let blank = || FIELDS.into_iter().map(|name| (Val::utf8_str(name), Val::Null)).collect();
+        self.input.get_or_insert_with(|| Rc::new(blank()))
+    }
+
+    fn set(&mut self, index: usize, value: Val) {
+        Rc::make_mut(self.map())[index] = value;
+        self.filled[index] = true;
+    }
+
+    fn field(&mut self, name: &str) -> Result<Val, Outcome> {
+        let integer = |number: i64| Val::Num(Num::from_integral(number));
+        let record = self.record;
+        Ok(match name {
+            "topic" => Val::utf8_str(record.partition.topic.to_string()),
+            "partition" => integer(record.partition.index.into()),
+            "offset" => integer(record.offset.0),
+            "timestamp" => integer(record.timestamp),
+            "key" => self.key()?,
+            "headers" => {
+                let headers = (self.around.headers)().into_iter();
+                let entry = |header: crate::record::Header| {
+                    (readable(header.name), header.value.map_or(Val::Null, readable))
+                };
+                Val::obj(headers.map(entry).collect())
+            }
+            _ => self.original()?,
+        })
+    }
+
+    fn original(&mut self) -> Result<Val, Outcome> {
+        if self.original.is_none() {
+            self.original = self.data()?.map(|data| data.tree(Side::Value)).transpose()?;
+        }
+        Ok(self.original.clone().unwrap_or_default())
+    }
+
+    fn key(&self) -> Result<Val, Outcome> {
+        match (self.record.key.as_deref(), self.shape.key_format) {
+            (None, _) | (Some([]), ValueFormat::Json | ValueFormat::Registry) => Ok(Val::Null),
+            (Some(key), ValueFormat::Text) => Ok(readable(key.to_vec())),
+            (Some(key), format) => self.read(Side::Key, key, format)?.tree(Side::Key),
+        }
+    }
+}
+
+/// The text, or base64 if it is not UTF-8.
+fn readable(bytes: Vec<u8>) -> Val {
+    let text = String::from_utf8(bytes);
+    Val::utf8_str(text.unwrap_or_else(|error| BASE64_STANDARD.encode(error.as_bytes())))
+}
+
+pub(super) fn failed(expression: &Expression, cause: &str) -> Outcome {
+    Outcome::poison(format!("{} failed: {cause}", expression.label()))
+}
+
+pub(super) fn unfit(expression: &Expression, why: json::Unfit) -> Outcome {
+    failed(expression, &format!("its result {why}"))
+}

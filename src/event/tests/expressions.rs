@@ -1,0 +1,204 @@
+//! What filters, transforms and templates make of a record.
+
+use super::*;
+
+fn body(shape: &Shape, value: &str) -> String {
+    match outcome(shape, Some(value.as_bytes())) {
+        Outcome::Deliver(body) => String::from_utf8(body).unwrap(),
+        other => panic!("{other:?}"),
+    }
+}
+
+fn dropped(shape: &Shape, value: &str) -> String {
+    match outcome(shape, Some(value.as_bytes())) {
+        Outcome::Skip(why) => why.to_string(),
+        other => panic!("{other:?}"),
+    }
+}
+
+#[test]
+fn a_filter_is_true_unless_it_gives_false_null_or_nothing() {
+    let shape = filtering(&["true", ".value[]"]);
+    for value in ["[true]", "[0]", r#"[""]"#, "[ [] ]", "[{}]"] {
+        assert_eq!(outcome(&shape, Some(value.as_bytes())), with_data(value));
+    }
+    for value in ["[false]", "[null]", "[]"] {
+        assert_eq!(dropped(&shape, value), "filter 2 (.value[]) is not true");
+    }
+    check_poison(&shape, "[true,true]", &["filter 2 (.value[])", "more than one", "any("]);
+}
+
+#[test]
+fn transforms_run_in_order_and_give_one_output() {
+    let shape = transforming(&[".value[]", "[.value, .offset]", "[.value, $original]"]);
+    assert_eq!(outcome(&shape, Some(b"[7]")), with_data("[[7,41],[7]]"));
+    assert_eq!(dropped(&shape, "[]"), "transform 1 (.value[]) gave no output");
+    check_poison(&shape, "[1,2]", &["transform 1", "more than one"]);
+}
+
+#[test]
+fn an_expression_sees_the_whole_record() {
+    let expected = r#"{"topic":"orders","partition":3,"offset":41,"timestamp":-1,"key":"/wA=","headers":{"a":"2","b":null,"/g==":"/w=="},"value":1}"#;
+    assert_eq!(transformed(".", "1"), expected);
+    let text = Shape { value_format: Text, ..transforming(&[".value | ascii_upcase"]) };
+    assert_eq!(outcome(&text, Some(b"abc")), with_data(r#""ABC""#));
+}
+
+#[test]
+fn a_tombstone_is_null_and_keeps_no_data_unless_it_is_given_some() {
+    let bare = Outcome::Deliver(br#"{"name":"orders","dedupeId":"orders:3:41"}"#.into());
+    assert_eq!(outcome(&transforming(&[".value.after"]), None), bare);
+    assert_eq!(
+        outcome(&transforming(&["{gone: (.value == null)}"]), None),
+        with_data(r#"{"gone":true}"#)
+    );
+    assert_eq!(transformed(".value.after", "{}"), "null");
+}
+
+#[test]
+fn what_is_only_passed_on_keeps_its_digits_and_its_order() {
+    let long = "9".repeat(5_000);
+    let numbers = format!("[9007199254740993,18446744073709551617,1.10,-0,1e999,1E+2,-0.0,{long}]");
+    assert_eq!(transformed(".value | map(.)", &numbers), numbers);
+    assert_eq!(transformed(".value | tojson | fromjson", &numbers), numbers);
+    let spaced = "{ \"z\": 1.10,\n \"a\": -0, \"z\": 1e999 }";
+    assert_eq!(outcome(&filtering(&[".value.a == 0"]), Some(spaced.as_bytes())), with_data(spaced));
+    assert_eq!(transformed(".value", spaced), r#"{"z":1e999,"a":-0}"#);
+}
+
+#[test]
+fn results_are_those_of_jq() {
+    let cases = [
+        (".value | del(.a)", r#"{"a":1,"b":2,"c":3,"d":4}"#, r#"{"b":2,"c":3,"d":4}"#),
+        (
+            ".value | del(.x.y, .a[5], .a[0].b)",
+            r#"{"a":[{"b":1,"c":2,"d":3}]}"#,
+            r#"{"a":[{"c":2,"d":3}]}"#,
+        ),
+        (".value | del(.[0, 2, -1, 3])", "[0,1,2,3]", "[1]"),
+        (".value | del(.[1:3])", "[0,1,2,3]", "[0,3]"),
+        (".value | del(.. | nulls)", r#"{"a":null,"b":[null,1,null],"c":2}"#, r#"{"b":[1],"c":2}"#),
+        (".value | .a *= 2 | .b = .a * 3", r#"{"a":2}"#, r#"{"a":4,"b":12}"#),
+        (r#"["ab" * 2, {a: {b: 1}} * {a: {c: 2}}]"#, "0", r#"["abab",{"a":{"b":1,"c":2}}]"#),
+        ("[.value / 2, .value / 8, 007.5, 1e20 * 10]", "4", "[2,0.5,7.5,1e21]"),
+        (".value | map(tonumber)", r#"["007","+1.5","1.10"]"#, "[7,1.5,1.10]"),
+        (".value", r#""\u00e9\ud83d\ude00\"\\\n\ud800""#, "\"é😀\\\"\\\\\\n\u{FFFD}\""),
+        (".value | [IN(1, 2), IN(3), IN(., 5; 5)]", "2", "[true,false,true]"),
+        (".value | INDEX(.id)", r#"[{"id":1}]"#, r#"{"1":{"id":1}}"#),
+        (".value | [@csv, @tsv]", r#"["a\"\t",1,null]"#, r#"["\"a\"\"\t\",1,","a\"\\t\t1\t"]"#),
+        (r#".value | setpath(["a", 0]; 2) | getpath(["a"])"#, r#"{"a":[1]}"#, "[2]"),
+        (r#".value | gsub("[0-9]"; "*") | @base64"#, r#""a1""#, r#""YSo=""#),
+        (".value | todate", "86400", r#""1970-01-02T00:00:00Z""#),
+        ("def now: 1; def f: def f: 2; f; def g(g): g; [now, f, g(3)]", "0", "[1,2,3]"),
+    ];
+    for (transform, value, data) in cases {
+        assert_eq!(transformed(transform, value), data, "{transform}");
+    }
+}
+
+#[test]
+fn only_what_an_expression_can_read_is_decoded() {
+    let reads_key = |text| {
+        let shape = Shape { key_format: Registry, ..transforming(&[text]) };
+        matches!(outcome(&shape, Some(br#"{"a":1}"#)), Outcome::Unavailable(_))
+    };
+    let blind = [
+        ".value.key",
+        ".value | keys",
+        "{value, topic}",
+        "select(.offset > 1) | .value",
+        ".value.a = 2 | del(.value.b) | .value",
+        r#"if .headers.a then "\(.topic)" else null end"#,
+        "reduce .value[] as $x (0; . + $x)",
+        "def f: . + 1; .offset | f",
+    ];
+    let seeing = [
+        ".",
+        ".key",
+        r#".["k" + "ey"]"#,
+        "{key}",
+        "[..]",
+        "[.[]]",
+        "tojson",
+        ". as {key: $k} | $k",
+        ".value[.key]",
+        "select(true) | .key",
+        "if false then 1 end",
+        "(., 1) | .key?",
+        ".value = .key | .value",
+        ".value |= 1",
+        "def null: .key; null",
+        "try error catch .key",
+        "reduce 1 as $x (.; .key)",
+        "first(.) | .key",
+    ];
+    blind.into_iter().for_each(|text| assert!(!reads_key(text), "{text}"));
+    seeing.into_iter().for_each(|text| assert!(reads_key(text), "{text}"));
+
+    assert!(dropped(&filtering(&[".headers.b", ".value"]), "not JSON").starts_with("filter 1"));
+    check_poison(&filtering(&[".headers.a"]), "PRIVATE", &["not JSON"]);
+    check_poison(
+        &Shape { key_format: Json, ..filtering(&[".key"]) },
+        "1",
+        &["--key-format base64"],
+    );
+}
+
+#[test]
+fn templates_fill_their_fields_and_null_leaves_one_out() {
+    let tag = |name: &str, text| (name.to_owned(), template(text).unwrap());
+    let shape = Shape {
+        app: Some("shop".into()),
+        event_name: template(r#"a\n"\(.value.s + ")")\(1)"#),
+        dedupe_id: template(r"\($original.id)"),
+        dedupe_prefix: "eu-".into(),
+        runner: template(r"r-\(.value.r)"),
+        target_app: template(r"\(.value.t | values)"),
+        session: template(r"\(.value.x)"),
+        tags: vec![tag("a", r"\(.value.a)"), tag("b", r"\(.value.b)")],
+        ..transforming(&[".value | del(.id)"])
+    };
+    assert_eq!(
+        body(&shape, r#"{"id":1.10,"s":"\"","r":1,"t":false,"x":[{}],"a":"","b":2}"#),
+        r#"{"name":"a\\n\"\")1","app":"shop","data":{"s":"\"","r":1,"t":false,"x":[{}],"a":"","b":2},"dedupeId":"eu-1.10","runner":"r-1","targetApp":"false","session":"[{}]","tags":{"a":"","b":"2"}}"#
+    );
+    assert!(body(&shape, r#"{"id":1,"b":2}"#).ends_with(r#""dedupeId":"eu-1","tags":{"b":"2"}}"#));
+    assert!(body(&shape, r#"{"id":1}"#).ends_with(r#""data":{},"dedupeId":"eu-1"}"#));
+}
+
+#[test]
+fn a_name_or_an_id_must_come_out_as_one_text() {
+    let hole = template(r"\(.value[])");
+    let named = Shape { event_name: hole.clone(), ..shape(Json) };
+    for shape in [named, Shape { dedupe_id: hole, dedupe_prefix: "p".into(), ..shape(Json) }] {
+        check_poison(&shape, "[null]", &["the hole in a field (.value[])", "null"]);
+        check_poison(&shape, "[]", &["nothing"]);
+        check_poison(&shape, r#"[""]"#, &["empty"]);
+        check_poison(&shape, "[1,2]", &["more than one"]);
+    }
+}
+
+#[test]
+fn a_failure_names_its_cause_and_quotes_the_record_only_when_asked() {
+    let value = r#"{"s":"PRIVATE\" with ","o":{"PRIVATE":[" as ",1]},"n":-5}"#;
+    let cases = [
+        (".value.s.x", "cannot index a string with a string"),
+        (".value.o - .value.n", "cannot calculate an object - a number"),
+        (".value.n + .value.s", "cannot calculate a number + a string"),
+        (".value.s[]", "cannot use a string as iterable (array or object)"),
+        (".value.x[]", "cannot use null as iterable (array or object)"),
+        (".value.s | tonumber", "cannot parse a string as JSON"),
+        (r#"error("no total")"#, "failed: no total"),
+        (r#"error("bad \(.value.s)")"#, "--log-payloads"),
+        ("error", "--log-payloads"),
+        (".value.s | fromdate", "failed"),
+        ("1, error(.value.o)", "--log-payloads"),
+    ];
+    for (text, cause) in cases {
+        check_poison(&transforming(&[text]), value, &[&format!("transform 1 ({text})"), cause]);
+    }
+    let quoting = Shape { quote_payloads: true, ..filtering(&[".value.x"]) };
+    let long = format!("\"PRIVATE{}\"", "é".repeat(5_000));
+    let Outcome::Poison(reason) = outcome(&quoting, Some(long.as_bytes())) else { panic!() };
+    assert!(reason.contains("PRIVATE") && reason.len() <= MAX_REASON_BYTES, "{reason}");
+}
