@@ -33,9 +33,18 @@ duraton:
 
   # What an event looks like.
   app: shop
-  # eventName: order.changed
+  # jq goes in single quotes, or in a block after |.
+  # filters: ['.value.total > 100', '.headers.source != "test"']
+  # transforms: ['.value | del(.card)']
+  # eventName: 'order.\(.value.status)'
+  # dedupeId: '\(.value.id):\(.value.version)'
+  # session: '\(.key)'
+  # targetApp: billing
+  # runner: 'runner-\(.value.region)'
+  # tags: {region: '\(.value.region)', source: kafka}
   # dedupePrefix: eu-
   valueFormat: json
+  keyFormat: text
   tombstones: deliver
   maxRecordBytes: 16MiB
 

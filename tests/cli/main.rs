@@ -14,3 +14,4 @@ mod properties;
 mod refusals;
 mod resolved;
 mod secrets;
+mod shaping;

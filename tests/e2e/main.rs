@@ -15,6 +15,7 @@ mod fetching;
 mod gaps;
 mod harness;
 mod install;
+mod jq;
 mod kafka3;
 mod limits;
 mod logins;

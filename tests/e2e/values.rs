@@ -60,6 +60,33 @@ fn string_of(bytes: usize) -> String {
 }
 
 #[test]
+fn numbers_keep_their_digits_through_a_filter_and_a_transform() {
+    let cases = ["9007199254740993", "18446744073709551617", "1.10", "-0", "1e999"].map(unchanged);
+    check(&["--filter", ".value >= 0"], &cases);
+    check(&["--transform", "{n: .value}", "--transform", ".value.n"], &cases);
+}
+
+#[test]
+fn a_record_that_an_expression_fails_on_is_poison_and_the_next_goes_on() {
+    let deep = "[".repeat(129) + &"]".repeat(129);
+    let transform = r#".value | if isstring then test("(?:(a)|(b))+") else .[] | 1 / . end"#;
+    check(
+        &["--filter", ".value != 0", "--transform", transform],
+        &[
+            (Record::new("0"), Skipped),
+            (Record::new("[]"), Skipped),
+            (Record::new("7"), Poison("transform 1 (.value | if")),
+            (Record::new("[1,2]"), Poison("more than one output")),
+            (Record::new("[0]"), Poison("infinity")),
+            (Record::new(deep), Poison("128 levels")),
+            // jaq panics on this one.
+            (Record::new(r#""ba""#), Poison("jaq")),
+            (Record::new("[4]"), Data("0.25")),
+        ],
+    );
+}
+
+#[test]
 fn json_keeps_its_characters() {
     let values = [
         "9007199254740993",

@@ -69,7 +69,7 @@ pub fn natives() -> impl Iterator<Item = Fun<Jq>> {
         ("without_paths", v(1), |call| unary(call, without_paths)),
     ];
     let theirs = jaq_core::funs().chain(jaq_std::funs()).chain(jaq_json::funs());
-    ours.into_iter().map(native::run).chain(theirs.filter(|fun| !IMPURE.contains(&fun.0)))
+    ours.into_iter().map(native::run::<Jq>).chain(theirs.filter(|fun| !IMPURE.contains(&fun.0)))
 }
 
 /// jaq's own has no limit on nesting.

@@ -16,7 +16,7 @@ use std::sync::Arc;
 use jaq_core::{Ctx, Filter, Vars};
 use jaq_json::Val;
 
-pub(super) use compile::{Source, with_source};
+pub(super) use compile::with_source;
 use library::{Jq, Run};
 pub(super) use reads::{FIELDS, Reads};
 
