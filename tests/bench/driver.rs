@@ -8,6 +8,7 @@ mod broker;
 mod chart;
 mod endpoint;
 mod measure;
+mod orders;
 mod process;
 mod records;
 mod report;

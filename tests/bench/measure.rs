@@ -12,10 +12,11 @@ use crate::authority::Authority;
 use crate::broker::Broker;
 use crate::endpoint::{ACCEPTED, Endpoint, Manner, UNAVAILABLE};
 use crate::process::Process;
+use crate::records::Form;
 use crate::results::{Metric, Sample};
 use crate::tally::Tally;
 use crate::works::{Load, Program, Run, Work};
-use crate::{Result, bare, unique};
+use crate::{Result, bare, orders, unique};
 
 /// A run fails once no new record has come for this long.
 const PATIENCE: Duration = Duration::from_secs(45);
@@ -137,6 +138,9 @@ impl Stage {
                 command.args(["-b", brokers, "-G", group, "-t", topic, "--url", &url]);
                 if let Some(file) = authority {
                     command.arg("--ca-file").arg(file);
+                }
+                if run.topic.form == Form::AvroOrder {
+                    command.args(["--schema-registry", &format!("http://{}", orders::registry())]);
                 }
                 command.args(run.flags).args(&self.flags);
                 Ok(command)

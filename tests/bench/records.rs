@@ -8,6 +8,8 @@ use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 use serde::{Deserialize, Serialize};
 
+use crate::orders;
+
 const NUMBER: &[u8] = br#""n":"#;
 const REPEATED_BYTES: usize = 850;
 
@@ -22,17 +24,36 @@ pub struct Topic {
     pub records: usize,
     pub bytes: usize,
     pub zstd: bool,
+    pub form: Form,
+}
+
+#[derive(Clone, Copy, PartialEq, Deserialize, Serialize)]
+pub enum Form {
+    /// A number and one long string.
+    Filler,
+    Order,
+    /// The same topic as `Order`, which the program must mask.
+    MaskedOrder,
+    AvroOrder,
 }
 
 impl Topic {
     pub fn new(partitions: usize, records: usize) -> Self {
-        Self { partitions, busy: partitions, records, bytes: 1024, zstd: false }
+        Self { partitions, busy: partitions, records, bytes: 1024, zstd: false, form: Form::Filler }
     }
 
     /// Spells out the contents, so that a topic left by an earlier run can be trusted.
     pub fn name(&self) -> String {
-        let Self { partitions, busy, records, bytes, zstd } = self;
-        format!("bench-{busy}of{partitions}-{records}x{bytes}{}", if *zstd { "-zstd" } else { "" })
+        let Self { partitions, busy, records, bytes, zstd, form } = self;
+        let form = match form {
+            Form::Filler => "",
+            Form::Order | Form::MaskedOrder => "-orders",
+            Form::AvroOrder => "-avro",
+        };
+        format!(
+            "bench-{busy}of{partitions}-{records}x{bytes}{form}{}",
+            if *zstd { "-zstd" } else { "" }
+        )
     }
 
     /// The keys are used in turn, and each belongs to one partition.
@@ -42,22 +63,40 @@ impl Topic {
 
     /// Appends the value of record `number`.
     pub fn value(&self, number: usize, out: &mut Vec<u8>) {
+        match self.form {
+            Form::Filler => self.filler(number, out),
+            Form::Order | Form::MaskedOrder => orders::json(number, self.note(number), false, out),
+            Form::AvroOrder => orders::avro(number, self.note(number), out),
+        }
+    }
+
+    fn note(&self, number: usize) -> &str {
+        str::from_utf8(self.noise(number, orders::NOTE_BYTES)).unwrap()
+    }
+
+    fn noise(&self, number: usize, length: usize) -> &[u8] {
+        // The step keeps the records of one batch from sharing any noise.
+        let start = number / self.busy * 1031 % (NOISE.len() - length);
+        &NOISE[start..start + length]
+    }
+
+    fn filler(&self, number: usize, out: &mut Vec<u8>) {
         let filler_end = out.len() + self.bytes - 2;
         write!(out, r#"{{"n":{number},"filler":""#).unwrap();
         if self.zstd {
             out.resize(out.len() + REPEATED_BYTES, b'a');
         }
-        let length = filler_end - out.len();
-        // The step keeps the records of one batch from sharing any noise.
-        let start = number / self.busy * 1031 % (NOISE.len() - length);
-        out.extend_from_slice(&NOISE[start..start + length]);
+        out.extend_from_slice(self.noise(number, filler_end - out.len()));
         out.extend_from_slice(br#""}"#);
     }
 
     /// Appends the request body that every program must make of record `number`.
     pub fn event(&self, name: &str, number: usize, out: &mut Vec<u8>) {
         write!(out, r#"{{"name":"{name}","data":"#).unwrap();
-        self.value(number, out);
+        match self.form {
+            Form::Filler => self.filler(number, out),
+            form => orders::json(number, self.note(number), form == Form::MaskedOrder, out),
+        }
         let (partition, offset) = (number % self.busy, number / self.busy);
         write!(out, r#","dedupeId":"{name}:{partition}:{offset}"}}"#).unwrap();
     }

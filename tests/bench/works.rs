@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use crate::records::Topic;
+use crate::orders::{FILTER, TRANSFORM};
+use crate::records::{Form, Topic};
 use crate::results::Metric::{self, *};
 
 pub struct Work {
@@ -126,6 +127,8 @@ pub fn all() -> Vec<Work> {
     };
     let paced =
         |label, program| Run { paced: 5_000, ..Run::new(label, program, Topic::new(8, 80_000)) };
+    let orders =
+        |label, form, flags| Run { flags, ..ours(label, Topic { form, ..Topic::new(8, 160_000) }) };
     let grows_by = |run, factor| {
         [Time, Memory].map(|metric| ratio(run, metric, AtMost(factor), "200 partitions"))
     };
@@ -199,6 +202,23 @@ pub fn all() -> Vec<Work> {
                 vec![limit(OURS, IdleCpu, Below(3.0))],
             )
         },
+        work(
+            "shaping",
+            "8 partitions of orders with 14 fields, instant endpoint",
+            vec![
+                orders("plain", Form::Order, &[]),
+                orders(
+                    "filter and transform",
+                    Form::MaskedOrder,
+                    &["--filter", FILTER, "--transform", TRANSFORM],
+                ),
+                orders("Avro", Form::AvroOrder, &["--value-format", "registry"]),
+            ],
+            vec![
+                ratio("filter and transform", Rate, AtLeast(0.7), "plain"),
+                ratio("Avro", Rate, AtLeast(0.6), "plain"),
+            ],
+        ),
         work(
             "scale",
             "More partitions, a longer backlog, larger records",
