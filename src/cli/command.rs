@@ -19,7 +19,7 @@ or a repeated flag.
 
 Exit status:
   0  stopped by a signal, or reached the end; for check, no probe failed
-  1  a fatal error; for check, a failed probe
+  1  a fatal error; for check, a failed probe; for preview, a failed read
   2  bad usage or settings; nothing was consumed
   3  halted on a poison record
 

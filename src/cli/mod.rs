@@ -5,6 +5,7 @@ mod command;
 mod completions;
 mod demo;
 mod palette;
+mod preview;
 mod run;
 mod setup;
 mod usage;
@@ -22,8 +23,13 @@ use crate::kafka;
 use crate::observe::{self, Format};
 
 /// In the order of the help.
-const SUBCOMMANDS: &[Subcommand] =
-    &[run::SUBCOMMAND, check::SUBCOMMAND, demo::SUBCOMMAND, completions::SUBCOMMAND];
+const SUBCOMMANDS: &[Subcommand] = &[
+    run::SUBCOMMAND,
+    check::SUBCOMMAND,
+    preview::SUBCOMMAND,
+    demo::SUBCOMMAND,
+    completions::SUBCOMMAND,
+];
 
 struct Subcommand {
     name: &'static str,
@@ -119,12 +125,17 @@ fn log_format(json: bool) -> Format {
 
 /// Writes a result to stdout, and returns the exit status. A reader that has left is no failure.
 fn print(bytes: &[u8]) -> u8 {
+    emit(bytes).err().unwrap_or(0)
+}
+
+/// Writes part of a result. The error is the exit status, when nothing more can be written.
+fn emit(bytes: &[u8]) -> Result<(), u8> {
     let mut stdout = io::stdout().lock();
-    match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
-        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-            observe::report(Format::Text, Level::Error, &format!("can't write to stdout: {error}"));
-            FATAL
+    stdout.write_all(bytes).and_then(|()| stdout.flush()).map_err(|error| {
+        if error.kind() == io::ErrorKind::BrokenPipe {
+            return 0;
         }
-        _ => 0,
-    }
+        observe::report(Format::Text, Level::Error, &format!("can't write to stdout: {error}"));
+        FATAL
+    })
 }

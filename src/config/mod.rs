@@ -45,4 +45,4 @@ pub use secret::Secret;
 pub use setting::{Kind, Secrecy, Setting, Subject};
 pub use snapshot::{Properties, Snapshot};
 pub use text::{decode_text, java_properties, read_text};
-pub use typed::Typed;
+pub use typed::{Needs, Typed};

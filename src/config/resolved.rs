@@ -89,6 +89,19 @@ pub enum Source {
     Assign(BTreeMap<String, BTreeSet<i32>>),
 }
 
+/// librdkafka assigns nothing without a group id. This one stands for none, and is never joined.
+pub const NO_GROUP: &str = "duraton-kafka-assign";
+
+impl Source {
+    /// `None` under `--assign`, and for a command that needs no group and was given none.
+    pub fn group(&self) -> Option<&str> {
+        match self {
+            Self::Group { group, .. } if group != NO_GROUP => Some(group),
+            _ => None,
+        }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Subscription {
     pub listed: BTreeSet<String>,

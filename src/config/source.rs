@@ -8,12 +8,15 @@ use regex::Regex;
 use super::reader::Reader;
 use super::settings::{ASSIGN, EXCLUDE_TOPICS, FROM, GROUP, POISON_TOPIC, TOPIC_PATTERN, TOPICS};
 use super::values::{self, Parsed};
-use super::{MAX_PARTITIONS, Pattern, Source, Start, Subscription};
+use super::{MAX_PARTITIONS, NO_GROUP, Needs, Pattern, Source, Start, Subscription};
 
 type Assignment = BTreeMap<String, BTreeSet<i32>>;
 
 pub(super) fn source(reader: &mut Reader, poison_topic: Option<&str>) -> Option<Source> {
     let group = reader.one(&GROUP, values::name);
+    if group.as_deref() == Some(NO_GROUP) {
+        reader.refuse_value(&GROUP, "that name is kept for clients with no group; choose another");
+    }
     let topics = subscription(reader);
     let assigned = assignment(reader);
     if let Some(poison_topic) = poison_topic {
@@ -33,11 +36,15 @@ pub(super) fn source(reader: &mut Reader, poison_topic: Option<&str>) -> Option<
         }
         return Some(Source::Assign(assigned));
     }
-    if !reader.is_given(&TOPICS) && !reader.is_given(&TOPIC_PATTERN) {
+    let needs = reader.typed.needs;
+    if needs != Needs::Nothing && !reader.is_given(&TOPICS) && !reader.is_given(&TOPIC_PATTERN) {
         reader
             .refuse(format!("there is nothing to read: set {TOPICS}, {TOPIC_PATTERN} or {ASSIGN}"));
     }
     if !reader.is_given(&GROUP) {
+        if needs != Needs::TopicsAndGroup {
+            return Some(Source::Group { group: NO_GROUP.into(), topics });
+        }
         let remedy = "name the consumer group that keeps the offsets, or use --assign to keep none";
         reader.refuse_value(&GROUP, remedy);
     }

@@ -120,9 +120,19 @@ impl Given {
     }
 }
 
+/// How much a command must be told about what to read.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Needs {
+    #[default]
+    TopicsAndGroup,
+    Topics,
+    Nothing,
+}
+
 /// Everything that was typed, in every layer.
 #[derive(Clone, Default)]
 pub struct Typed {
+    pub needs: Needs,
     given: BTreeMap<&'static str, Vec<Given>>,
     /// The whole environment, for references.
     pub(super) variables: Variables,

@@ -34,6 +34,7 @@ use coordinator::{Coordinator, Ending};
 use history::History;
 pub use report::no_client;
 use starts::Seeds;
+pub use starts::starting_positions;
 use stopping::Stop;
 pub use stopping::signals;
 pub use topics::Survey;

@@ -26,16 +26,39 @@ pub struct Found {
 
 /// Applies `from`, and commits the result where the group allows it. Returns what is left uncommitted.
 pub fn seed(config: &Config, outsider: &Consumer, survey: &Survey) -> Result<Seeds, KafkaError> {
-    let Source::Group { topics, .. } = &config.source else {
-        return resolve(config.from, outsider, &survey.partitions);
-    };
-    let seeds = resolve(config.from, outsider, &unread(topics, outsider, survey)?)?;
+    let seeds = seeds(config, outsider, survey)?;
+    if config.source.group().is_none() {
+        return Ok(seeds);
+    }
     match commit(outsider, &seeds) {
         Ok(()) => Ok(Seeds::new()),
         // A group with live members takes commits only from them. Each then commits the seeds of its
         // own partitions: one that wrote the others' could pass a record that their owner is sending.
         Err(error) if error.is_membership() => Ok(seeds),
         Err(error) => Err(error),
+    }
+}
+
+/// Where a start would begin to read now. It changes nothing. A partition that is left out begins at
+/// its oldest record.
+pub fn starting_positions(
+    config: &Config,
+    client: &Consumer,
+    survey: &Survey,
+) -> Result<Positions, KafkaError> {
+    let mut positions = seeds(config, client, survey)?;
+    if config.source.group().is_some() {
+        positions.append(&mut client.committed(&survey.partitions)?);
+    }
+    Ok(positions)
+}
+
+fn seeds(config: &Config, client: &Consumer, survey: &Survey) -> Result<Seeds, KafkaError> {
+    match &config.source {
+        Source::Group { topics, .. } if config.source.group().is_some() => {
+            resolve(config.from, client, &unread(topics, client, survey)?)
+        }
+        _ => resolve(config.from, client, &survey.partitions),
     }
 }
 

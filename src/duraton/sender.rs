@@ -17,7 +17,7 @@ use crate::rules::verdict::{Failure, Verdict};
 
 /// From this size a request asks before it uploads, so that a refusal is not lost to a broken pipe.
 /// Asking costs a round trip, and a whole wait where the server ignores the question.
-const ASK_FIRST_BYTES: usize = 512 * 1024;
+pub(super) const ASK_FIRST_BYTES: usize = 512 * 1024;
 
 pub struct Sender {
     shared: Arc<Shared>,

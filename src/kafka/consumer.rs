@@ -15,7 +15,7 @@ use rdkafka::{ClientContext, Offset, TopicPartitionList, bindings as sys};
 use super::access::{Access, Enrolment, Role};
 use super::native::{self, Queue};
 use super::{KafkaError, chatter, settings};
-use crate::config::{Config, Source};
+use crate::config::Config;
 use crate::record::{Partition, Position};
 
 /// What the group, or the client itself, has to tell the coordinator.
@@ -93,7 +93,7 @@ impl Consumer {
             }
         };
         let context = Context {
-            in_group: matches!(config.source, Source::Group { .. }),
+            in_group: config.source.group().is_some(),
             quiet: purpose == Purpose::Probe,
             access: access.clone(),
             closing: AtomicBool::new(false),

@@ -14,6 +14,7 @@ mod pinned;
 mod poison;
 pub mod properties;
 mod query;
+mod scan;
 mod settings;
 
 pub use access::{Access, Bearer};
@@ -24,3 +25,4 @@ pub use inspect::{ByTopic, Node, Rights, TopicConfig, TopicFacts};
 pub use native::Headers;
 pub use poison::PoisonTopic;
 pub use query::{Place, Positions, QUERY_TIMEOUT, TopicId};
+pub use scan::{Scan, Stretch};

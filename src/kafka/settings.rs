@@ -6,7 +6,7 @@ use std::time::Duration;
 use rdkafka::ClientConfig;
 use rdkafka::config::RDKafkaLogLevel;
 
-use crate::config::{Config, FORCED_CONSUMER, FORCED_PRODUCER, Properties, Source};
+use crate::config::{Config, FORCED_CONSUMER, FORCED_PRODUCER, NO_GROUP, Properties};
 
 const KIB: usize = 1024;
 const MIB: usize = 1024 * KIB;
@@ -46,14 +46,7 @@ pub fn consumer(config: &Config, user: &Properties, partitions: usize) -> Client
             // A member learns of a rebalance from a heartbeat, and the others wait for it.
             .set("heartbeat.interval.ms", (session / 3).clamp(1, 1_000).to_string());
     }
-    client.set(
-        "group.id",
-        match &config.source {
-            Source::Group { group, .. } => group,
-            // librdkafka assigns nothing without a group id. This one is never joined.
-            Source::Assign(_) => "duraton-kafka-assign",
-        },
-    );
+    client.set("group.id", config.source.group().unwrap_or(NO_GROUP));
     finish(client, user, FORCED_CONSUMER)
 }
 

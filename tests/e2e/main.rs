@@ -24,6 +24,7 @@ mod network;
 mod oauth;
 mod outages;
 mod poison;
+mod preview;
 mod rebalances;
 mod request;
 mod restarts;

@@ -1,0 +1,180 @@
+//! Chooses the records of a preview, and reads them from Kafka.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use super::Specimen;
+use crate::config::{Config, Source};
+use crate::connector::{Survey, starting_positions};
+use crate::kafka::{Consumer, KafkaError, Place, Scan, Stretch};
+use crate::record::{Partition, Position};
+
+/// How long a question is put again, and how long a read may stand still.
+const PATIENCE: Duration = Duration::from_secs(7);
+
+pub(super) struct Sample {
+    /// Says which records these are.
+    pub description: String,
+    pub records: Vec<Specimen>,
+}
+
+/// For each partition, records with none missing between them, in order.
+type Runs = BTreeMap<Partition, VecDeque<Specimen>>;
+
+#[derive(Clone, Copy)]
+enum Side {
+    First,
+    Last,
+}
+
+pub(super) fn take(
+    config: &Config,
+    client: &Arc<Consumer>,
+    count: usize,
+    from_is_given: bool,
+) -> Result<Sample, String> {
+    let survey = persist(|| client.connect().and_then(|()| Survey::take(config, client)));
+    let survey = survey.map_err(|error| {
+        let cause = client.last_error().unwrap_or(error).explained();
+        format!("cannot reach Kafka at {}: {cause}", config.cluster.brokers.join(","))
+    })?;
+    if !survey.missing.is_empty() {
+        return Err(Vec::from_iter(survey.missing).join("; "));
+    }
+    let reader = match (config.source.group(), &config.source) {
+        (Some(group), _) => Some(format!("the group {group}")),
+        (None, Source::Assign(_)) => Some("the connector".into()),
+        (None, Source::Group { .. }) => from_is_given.then(|| "a new group".into()),
+    };
+    let unplaced = |error: KafkaError| format!("cannot find where to read: {}", error.explained());
+    let unread = |error: KafkaError| format!("cannot read {}", error.explained());
+
+    // The ends are read last, so that no start lies past one merely because it is newer.
+    let starts = reader.as_ref().map(|_| persist(|| starting_positions(config, client, &survey)));
+    let starts = starts.transpose().map_err(unplaced)?;
+    let logs = persist(|| logs(client, &survey.partitions)).map_err(unplaced)?;
+
+    if let Some((reader, starts)) = reader.as_ref().zip(starts) {
+        let ahead = logs.iter().map(|(partition, log)| {
+            // From a position that the log does not have, the connector goes to the oldest record.
+            let start = starts.get(partition).filter(|at| (log.start..=log.end).contains(at));
+            (partition.clone(), *start.unwrap_or(&log.start)..log.end)
+        });
+        let records = choose(client, &Vec::from_iter(ahead), count, Side::First).map_err(unread)?;
+        if !records.is_empty() {
+            let description = format!("The next {} that {reader} would get", counted(&records));
+            return Ok(Sample { description, records });
+        }
+    }
+    let records = choose(client, &logs, count, Side::Last).map_err(unread)?;
+    let description = match reader {
+        _ if records.is_empty() => "There are no records to show".into(),
+        Some(reader) => format!("The latest {}, since none awaits {reader}", counted(&records)),
+        None => format!("The latest {}, since no group is given", counted(&records)),
+    };
+    Ok(Sample { description, records })
+}
+
+fn counted(records: &[Specimen]) -> String {
+    match records.len() {
+        1 => "record".into(),
+        count => format!("{count} records"),
+    }
+}
+
+/// A broker that has just started, or a leader that has just moved, mends itself in a moment.
+fn persist<T>(ask: impl Fn() -> Result<T, KafkaError>) -> Result<T, KafkaError> {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        match ask() {
+            Err(error) if !error.is_lasting() && Instant::now() < deadline => {
+                thread::sleep(Duration::from_millis(200));
+            }
+            answer => return answer,
+        }
+    }
+}
+
+fn logs(client: &Consumer, partitions: &[Partition]) -> Result<Vec<Stretch>, KafkaError> {
+    let oldest = client.locate(partitions, Place::Oldest)?;
+    let ends = client.locate(partitions, Place::End)?.into_values();
+    Ok(oldest.into_iter().zip(ends).map(|((partition, at), end)| (partition, at..end)).collect())
+}
+
+/// The `count` records at one side of all the stretches, oldest first. A few partitions are read at
+/// a time, so that memory does not grow with their number.
+fn choose(
+    client: &Arc<Consumer>,
+    stretches: &[Stretch],
+    count: usize,
+    side: Side,
+) -> Result<Vec<Specimen>, KafkaError> {
+    let mut chosen = BTreeMap::new();
+    let stretches: Vec<_> = stretches.iter().filter(|(_, all)| !all.is_empty()).cloned().collect();
+    for batch in stretches.chunks(Scan::WIDTH) {
+        let runs = match side {
+            Side::First => heads(client, batch, count)?,
+            Side::Last => tails(client, batch, count)?,
+        };
+        for run in runs.into_values() {
+            // Timestamps may go back, and must not reorder a partition.
+            let mut time = i64::MIN;
+            for (record, headers) in run {
+                time = time.max(record.timestamp);
+                chosen.insert((time, record.partition.clone(), record.offset), (record, headers));
+            }
+        }
+        while chosen.len() > count {
+            match side {
+                Side::First => chosen.pop_last(),
+                Side::Last => chosen.pop_first(),
+            };
+        }
+    }
+    Ok(chosen.into_values().collect())
+}
+
+fn heads(client: &Arc<Consumer>, batch: &[Stretch], count: usize) -> Result<Runs, KafkaError> {
+    let (mut runs, mut scan) = (Runs::new(), Scan::new(client, batch.to_vec(), PATIENCE));
+    while let Some((record, headers)) = scan.next().transpose()? {
+        let run = runs.entry(record.partition.clone()).or_default();
+        if run.len() + 1 == count {
+            scan.leave(&record.partition);
+        }
+        run.push_back((record, headers.to_vec()));
+    }
+    Ok(runs)
+}
+
+/// Not every offset holds a record, so this reaches further back until it has enough.
+fn tails(client: &Arc<Consumer>, batch: &[Stretch], count: usize) -> Result<Runs, KafkaError> {
+    let (mut runs, mut unread, mut reach) = (Runs::new(), batch.to_vec(), count as i64);
+    while !unread.is_empty() {
+        let step = unread.iter_mut().map(|(partition, rest)| {
+            let end = rest.end;
+            rest.end = Position(end.0.saturating_sub(reach)).max(rest.start);
+            (partition.clone(), rest.end..end)
+        });
+        let mut earlier = Runs::new();
+        for read in Scan::new(client, step, PATIENCE) {
+            let (record, headers) = read?;
+            let room = count - runs.get(&record.partition).map_or(0, VecDeque::len);
+            let run = earlier.entry(record.partition.clone()).or_default();
+            if run.len() == room {
+                run.pop_front();
+            }
+            run.push_back((record, headers.to_vec()));
+        }
+        for (partition, mut run) in earlier {
+            run.extend(runs.remove(&partition).unwrap_or_default());
+            runs.insert(partition, run);
+        }
+        unread.retain(|(partition, rest)| {
+            !rest.is_empty() && runs.get(partition).is_none_or(|run| run.len() < count)
+        });
+        reach = reach.saturating_mul(8);
+    }
+    Ok(runs)
+}
