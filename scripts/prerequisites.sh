@@ -4,7 +4,7 @@
 
 # Debian's names. `present` has a probe for each.
 build_packages=(build-essential pkg-config libssl-dev zlib1g-dev)
-test_packages=(default-jre-headless maven python3 python3-venv runit mandoc shellcheck openssl)
+test_packages=(default-jre-headless maven python3 python3-venv runit mandoc shellcheck openssl kcat)
 
 # rustup's directory is missing from PATH under sudo, and in the shell that installed it.
 PATH=$PATH:${CARGO_HOME:-$HOME/.cargo}/bin
