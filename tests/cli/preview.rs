@@ -139,3 +139,15 @@ fn a_silent_cluster_ends_it_with_status_1() {
     let ran = run(&mut command("preview -t t"));
     assert!(ran.code == Some(1) && ran.stderr.contains("cannot reach Kafka at"), "{ran:#?}");
 }
+
+#[test]
+fn a_silent_registry_ends_it_with_status_1_and_makes_no_record_poison() {
+    let registry = format!("http://{}", *SILENT);
+    let arguments = ["--value-format", "registry", "--schema-registry", &registry];
+    let ran = preview(
+        &[&arguments[..], &["--schema-registry-timeout", "200ms"]].concat(),
+        b"\0\0\0\0\x01x",
+    );
+    assert!(ran.code == Some(1) && ran.stdout.is_empty(), "{ran:#?}");
+    assert!(ran.stderr.contains("cannot decode stdin:0:0") && ran.stderr.contains("registry"));
+}

@@ -9,9 +9,22 @@ use crate::support::{
     Launch, PATIENCE, Record, Scene, first_segment, numbers, shared, sorted, unique, wait_until,
 };
 
+fn member(scene: &Scene) -> Launch {
+    scene.connector().args(["preview"])
+}
+
+fn alone(scene: &Scene) -> Launch {
+    scene.bare_connector().args(["preview"])
+}
+
+/// Its topic keeps old records.
+fn lasting(partitions: i32) -> Scene {
+    Scene::on(shared().topic_with(partitions, &[("retention.ms", "-1")]))
+}
+
 #[track_caller]
 fn text(launch: Launch) -> String {
-    let mut preview = launch.args(["preview"]).start();
+    let mut preview = launch.start();
     preview.expect_exit(0);
     preview.stdout()
 }
@@ -19,7 +32,7 @@ fn text(launch: Launch) -> String {
 /// Expects these words in the heading, and returns each record's partition and offset.
 #[track_caller]
 fn places(launch: Launch, heading: &[&str]) -> Vec<(i64, i64)> {
-    let mut preview = launch.args(["preview", "--json"]).start();
+    let mut preview = launch.args(["--json"]).start();
     preview.expect_exit(0);
     preview.wait_log(heading);
     let place = |line| {
@@ -35,9 +48,9 @@ fn check(launch: Launch, heading: &[&str], expected: impl IntoIterator<Item = i6
     assert_eq!(offsets, Vec::from_iter(expected));
 }
 
-/// A record for each time, counted in seconds from 2100, which retention leaves alone.
+/// A record for each time, counted in seconds from the start of 2020.
 fn at(seconds: impl IntoIterator<Item = i64>) -> Vec<Record> {
-    let record = |second: i64| Record::new("1").timestamp((4_102_444_800 + second) * 1_000);
+    let record = |second: i64| Record::new("1").timestamp((1_577_836_800 + second) * 1_000);
     seconds.into_iter().map(record).collect()
 }
 
@@ -57,7 +70,7 @@ fn it_shows_the_very_requests_that_the_connector_then_sends_and_changes_nothing(
             .args(["--http-header", "X-Team: s3cret"])
             .args(shaping)
             .env("DURATON_API_KEY", "s3cret");
-        let shown = text(launch.clone());
+        let shown = text(launch.clone().args(["preview"]));
         assert!(
             shown.ends_with("3 to deliver, 1 filtered, 1 poison. Nothing was sent or committed.\n")
         );
@@ -86,14 +99,14 @@ fn it_shows_the_very_requests_that_the_connector_then_sends_and_changes_nothing(
 
 #[test]
 fn it_starts_where_the_connector_would_or_else_shows_the_latest() {
-    let scene = Scene::new(1);
+    let scene = lasting(1);
     let topic = scene.topic.name.as_str();
-    let member = |arguments: &[&str]| scene.connector().args(arguments);
-    let alone = |arguments: &[&str]| scene.bare_connector().args(arguments);
+    let member = |arguments: &[&str]| member(&scene).args(arguments);
+    let alone = |arguments: &[&str]| alone(&scene).args(arguments);
     check(member(&[]), &["no records"], []);
 
     scene.topic.produce(at(0..30));
-    let time = "2100-01-01T00:00:25Z";
+    let time = "2020-01-01T00:00:25Z";
     check(member(&[]), &["next 10", &scene.group.name], 0..10);
     check(member(&["--from", time]), &["next 5"], 25..30);
     check(member(&["--from", "latest"]), &["latest 10", "none awaits"], 20..30);
@@ -115,14 +128,14 @@ fn it_starts_where_the_connector_would_or_else_shows_the_latest() {
 
 #[test]
 fn many_partitions_are_merged_by_time_and_each_keeps_its_order() {
-    let scene = Scene::new(20);
+    let scene = lasting(20);
     let writer = scene.topic.writer(&[]);
     (1..19).for_each(|partition| writer.write(partition, at([50, 51])));
     writer.write(0, at([2, 0, 98]));
     writer.write(19, at([1, 3, 97, 99]));
-    let next = places(scene.connector().args(["-n4"]), &["next"]);
+    let next = places(member(&scene).args(["-n4"]), &["next"]);
     assert_eq!(next, [(19, 0), (0, 0), (0, 1), (19, 1)]);
-    let latest = places(scene.bare_connector().args(["-n3", "-t", &scene.topic.name]), &["latest"]);
+    let latest = places(alone(&scene).args(["-n3", "-t", &scene.topic.name]), &["latest"]);
     assert_eq!(latest, [(19, 2), (0, 2), (19, 3)]);
 }
 
@@ -134,9 +147,9 @@ fn markers_and_aborted_records_are_passed_over_at_either_end() {
     writer.commit(0, numbers(3..6));
     writer.abort(0, numbers(7..107));
     wait_until("the last marker", || scene.topic.end(0) == 108);
-    check(scene.connector(), &["next 3"], 3..6);
+    check(member(&scene), &["next 3"], 3..6);
     scene.group.commit(&scene.topic, 0, 6);
-    check(scene.connector().args(["-n2"]), &["latest 2"], 4..6);
+    check(member(&scene).args(["-n2"]), &["latest 2"], 4..6);
 }
 
 #[test]
@@ -144,7 +157,7 @@ fn a_running_connector_is_not_disturbed() {
     let scene = Scene::abc();
     let mut connector = scene.connector().start();
     scene.wait_committed(3);
-    check(scene.connector().args(["-X", "group.instance.id=one"]), &["latest 3"], 0..3);
+    check(member(&scene).args(["-X", "group.instance.id=one"]), &["latest 3"], 0..3);
     scene.topic.produce(["4"]);
     scene.wait_committed(4);
     assert_eq!(connector.lines(&["assigned"]).len(), 1);
@@ -165,7 +178,7 @@ fn what_cannot_be_read_ends_it_with_status_1() {
         (["-t", &scene.topic.name], "corrupt"),
     ];
     for (arguments, words) in cases {
-        let mut preview = scene.bare_connector().args(["preview"]).args(arguments).start();
+        let mut preview = alone(&scene).args(arguments).start();
         preview.expect_exit(1);
         preview.wait_log(&["error", words]);
         assert_eq!(preview.stdout(), "");
@@ -195,7 +208,7 @@ fn what_kcat_prints_gives_the_same_requests_as_the_topic_itself() {
         .stdin(dump.reopen().unwrap())
         .output()
         .unwrap();
-    let direct = text(scene.connector().args(settings));
+    let direct = text(member(&scene).args(settings));
     assert_eq!(direct.matches(r#""outcome":"deliver""#).count(), 4);
     assert_eq!(String::from_utf8(piped.stdout).unwrap(), direct);
 }

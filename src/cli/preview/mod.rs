@@ -6,8 +6,9 @@ mod output;
 mod sample;
 
 use std::io;
+use std::num::NonZeroU32;
 
-use clap::{Arg, ArgMatches, value_parser};
+use clap::{Arg, ArgMatches};
 use log::error;
 
 use super::command::{json, switch};
@@ -27,7 +28,7 @@ pub(super) const SUBCOMMAND: Subcommand = Subcommand {
             .short('n')
             .long("count")
             .value_name("COUNT")
-            .value_parser(value_parser!(u32).range(1..))
+            .allow_negative_numbers(true)
             .overrides_with("count")
             .help("Records to show [default: 10; with --stdin, all]");
         command.about("Show the requests that records would become; sends nothing").args([
@@ -48,15 +49,18 @@ type Specimen = (Record, Vec<Header>);
 /// The error is the exit status, and its cause has been told.
 fn run(matches: &ArgMatches, typed: &Typed) -> Result<(), u8> {
     let from_stdin = matches.get_flag("stdin");
-    let count = matches.get_one::<u32>("count").map(|count| *count as usize);
+    let count = matches.get_one::<String>("count").map(|text| text.parse::<NonZeroU32>());
     let mut typed = typed.clone();
     typed.needs = if from_stdin { Needs::Nothing } else { Needs::Topics };
 
     let mut tools = None;
     let resolution = setup::begin(&typed, Chatter::Logged, |config| {
-        prepare(config).map(|made| tools = Some(made)).err().into_iter().collect()
+        let bad_count = matches!(count, Some(Err(_)))
+            .then(|| "-n (--count) takes a whole number of records, from 1 up".to_owned());
+        prepare(config).map(|made| tools = Some(made)).err().into_iter().chain(bad_count).collect()
     });
     let (config, (shaper, outline)) = resolution.config.zip(tools).ok_or(BAD_USAGE)?;
+    let count = count.and_then(Result::ok).map(|count| count.get() as usize);
     let mut output = Output::new(outline, matches.get_flag("json"));
 
     if from_stdin {
