@@ -136,6 +136,8 @@ fn description(setting: &Setting) -> String {
     for word in format!("{}. {}", setting.summary, setting.details).split(' ').map(styled) {
         match lines.last_mut().filter(|line| !line.ends_with('.') && line.len() + word.len() < 78) {
             Some(line) => *line += &format!(" {word}"),
+            // A line that starts with one of these would be a request.
+            None if word.starts_with(['.', '\'']) => lines.push(format!("\\&{word}")),
             None => lines.push(word),
         }
     }

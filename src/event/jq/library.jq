@@ -8,6 +8,9 @@ def getpath($path):
   | reduce $path[] as $step (.; .[$step]);
 def setpath($path; $new): getpath($path) = $new;
 
+# jaq's own takes a great deal of stack for each level.
+def flatten($levels): reduce range([$levels, 144] | min) as $level (.; [.[] | if isarray then .[] end]);
+
 # Parts of jq that jaq lacks.
 def IN(options): . as $wanted | any(options; . == $wanted);
 def IN(items; options): any(items == options; .);

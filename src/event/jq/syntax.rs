@@ -46,8 +46,13 @@ impl<'a> Walk<'a> {
             }
             Term::Call(name, arguments) => self.call(name, arguments.len())?,
             Term::Str(Some(format), parts) => self.call(format, 0)? + parts.len(),
-            Term::Str(None, parts) => parts.len(),
-            Term::Obj(entries) => entries.len(),
+            Term::Str(None, parts) => parts.len() + HEAVY,
+            Term::Obj(entries) => entries.len() + HEAVY,
+            Term::BinOp(
+                _,
+                BinaryOp::Assign | BinaryOp::Update | BinaryOp::UpdateAlt | BinaryOp::UpdateMath(_),
+                _,
+            ) => 2 * HEAVY,
             Term::Path(_, path) => path.0.len(),
             Term::IfThenElse(branches, _) => branches.len(),
             Term::BinOp(_, BinaryOp::Pipe(Some(pattern)), _) | Term::Fold(_, _, pattern, _) => {
@@ -83,13 +88,13 @@ impl<'a> Walk<'a> {
                 name,
                 "it is recursive, and might never end; use walk, recurse, reduce or ..",
             )),
-            None => forbidden(name).map_or(Ok(LIBRARY_LEVELS), |why| Err(refusal(name, why))),
+            None => forbidden(name).map_or(Ok(HEAVY), |why| Err(refusal(name, why))),
         }
     }
 }
 
-/// Stands for the body of a function of the library.
-const LIBRARY_LEVELS: usize = 4;
+/// What a term counts for if jaq makes several of it, as it does of a function of the library.
+const HEAVY: usize = 4;
 
 const ENVIRONMENT: &str = "it reads the environment, and a record must always make the same \
     event; write ${env:NAME} to put a variable into the text at start-up";

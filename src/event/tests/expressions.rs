@@ -88,6 +88,7 @@ fn results_are_those_of_jq() {
         (".value | [@csv, @tsv]", r#"["a\"\t",1,null]"#, r#"["\"a\"\"\t\",1,","a\"\\t\t1\t"]"#),
         (r#".value | setpath(["a", 0]; 2) | getpath(["a"])"#, r#"{"a":[1]}"#, "[2]"),
         (r#".value | gsub("[0-9]"; "*") | @base64"#, r#""a1""#, r#""YSo=""#),
+        (".value | flatten(1)", "[1,[2,[3]]]", "[1,2,[3]]"),
         (".value | todate", "86400", r#""1970-01-02T00:00:00Z""#),
         ("def now: 1; def f: def f: 2; f; def g(g): g; [now, f, g(3)]", "0", "[1,2,3]"),
     ];

@@ -14,7 +14,7 @@ fn values_nest_up_to_128_levels() {
     {
         assert_eq!(transformed(transform, &deepest), deepest, "{transform}");
     }
-    assert_eq!(transformed(".value | [flatten(500), ([paths] | length)]", &deepest), "[null,127]");
+    assert_eq!(transformed(".value | [flatten(500), ([paths] | length)]", &deepest), "[[],127]");
     check_poison(&transforming(&["[.value]"]), &deepest, &["transform 1", "128 levels"]);
     for value in [nested(129), nested(100_000)] {
         check_poison(&filtering(&[".value"]), &value, &["128 levels"]);
@@ -63,6 +63,7 @@ fn an_expression_is_refused_or_fits_the_stack() {
     let forms = [
         ("(", ".", "|.)"),
         ("[", "1", "][0]"),
+        ("{a:", "1", "}"),
         ("-", "1", ""),
         ("", "1", "+1"),
         ("", ".", "|."),
@@ -73,7 +74,7 @@ fn an_expression_is_refused_or_fits_the_stack() {
         ("walk(", "1", ")"),
         ("if 1 then ", "1", " end"),
         ("reduce 1 as $x(1;", "1", ")"),
-        (".value|=(", "1", ")?"),
+        (".|=(", "1", ")"),
         ("\"\\(", "1", ")\""),
     ];
     for (before, core, after) in forms {
@@ -83,8 +84,8 @@ fn an_expression_is_refused_or_fits_the_stack() {
         };
         let refusal = compile(32_000 / (before.len() + after.len())).unwrap_err();
         assert!(refusal.contains("256 levels"), "{before}{after}: {refusal}");
-        let deepest = (1..=256).rev().find_map(|levels| compile(levels).ok()).unwrap();
-        let shape = Shape { filters: vec![deepest], ..shape(Json) };
+        let deepest = Vec::from_iter(1..=256).partition_point(|levels| compile(*levels).is_ok());
+        let shape = Shape { filters: vec![compile(deepest).unwrap()], ..shape(Json) };
         assert_eq!(outcome(&shape, Some(b"1")), with_data("1"), "{before}{after}");
     }
     assert!(Expression::compile("filter", &"(".repeat(32_000)).is_err());
