@@ -6,6 +6,9 @@ mod input;
 mod output;
 mod protobuf;
 
+#[cfg(test)]
+mod tests;
+
 use serde_json::value::RawValue;
 
 use crate::rules::verdict::Failure;

@@ -33,6 +33,15 @@ impl Output {
         serde_json::to_writer(&mut *self, &value).map_err(|_| too_large(self.max_bytes))
     }
 
+    pub(super) fn string(&mut self, text: &str) -> Written {
+        // With no early exit this becomes vector code, where `serde_json` goes byte by byte.
+        let special = |byte| (byte < b' ') | (byte == b'"') | (byte == b'\\');
+        if text.bytes().fold(false, |found, byte| found | special(byte)) {
+            return self.value(text);
+        }
+        ["\"", text, "\""].into_iter().try_for_each(|part| self.raw(part))
+    }
+
     /// For text with nothing in it to escape.
     pub(super) fn quoted(&mut self, text: impl Display) -> Written {
         self.display(format_args!("\"{text}\""))

@@ -8,6 +8,9 @@
 mod logical;
 mod plan;
 
+#[cfg(test)]
+mod tests;
+
 use super::input::{Input, text};
 use super::output::{Output, Written};
 use super::{Source, deeper};
@@ -98,7 +101,7 @@ impl Walk<'_> {
     }
 
     fn string(&mut self) -> Written {
-        self.out.value(text(sized(&mut self.input)?)?)
+        self.out.string(text(sized(&mut self.input)?)?)
     }
 
     fn fixed(&mut self, size: usize, meaning: Binary) -> Written {

@@ -8,6 +8,9 @@ mod walk;
 mod well_known;
 mod wire;
 
+#[cfg(test)]
+mod tests;
+
 use prost_reflect::prost_types::DescriptorProto;
 
 use super::Source;

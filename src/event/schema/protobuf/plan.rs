@@ -39,6 +39,8 @@ pub(super) struct Field {
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Target {
     Scalar,
+    /// The enum `NullValue`, whatever its number.
+    Null,
     Enum(usize),
     Message(MessageId),
 }
@@ -58,6 +60,7 @@ impl Plan {
         let enum_ids = positions(pool.all_enums().map(|symbols| symbols.full_name().into()));
         let target = |kind| match kind {
             Kind::Message(message) => Target::Message(by_name[message.full_name()]),
+            Kind::Enum(null) if null.full_name() == "google.protobuf.NullValue" => Target::Null,
             Kind::Enum(symbols) => Target::Enum(enum_ids[symbols.full_name()]),
             _ => Target::Scalar,
         };
@@ -104,9 +107,6 @@ fn message(message: &MessageDescriptor, target: &impl Fn(Kind) -> Target) -> Mes
 }
 
 fn symbols(symbols: &EnumDescriptor) -> BTreeMap<i64, String> {
-    if symbols.full_name() == "google.protobuf.NullValue" {
-        return [(0, "null".into())].into();
-    }
     // Backwards, so that the first of several aliases stays.
     let declared = symbols.enum_descriptor_proto().value.iter().rev();
     declared.map(|value| (value.number().into(), literal(value.name()))).collect()

@@ -84,7 +84,7 @@ impl<'a> Scalar<'a> {
             Self::Wide(value) => out.quoted(value),
             Self::FloatBits(bits) => out.float(f32::from_bits(bits)),
             Self::DoubleBits(bits) => out.float(f64::from_bits(bits)),
-            Self::String(bytes) => out.value(text(bytes)?),
+            Self::String(bytes) => out.string(text(bytes)?),
             Self::Bytes(bytes) => out.base64(bytes),
         }
     }

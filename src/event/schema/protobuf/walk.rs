@@ -103,12 +103,15 @@ impl<'a> Walk<'a> {
     }
 
     fn write(&mut self, field: &Field, scalar: Scalar) -> Written {
-        if let (Target::Enum(id), Scalar::Narrow(number)) = (field.target, scalar)
-            && let Some(symbol) = self.plan.enums[id].get(&number)
-        {
-            return self.out.raw(symbol);
+        match (field.target, scalar) {
+            (Target::Null, _) => self.out.raw("null"),
+            (Target::Enum(id), Scalar::Narrow(number))
+                if let Some(symbol) = self.plan.enums[id].get(&number) =>
+            {
+                self.out.raw(symbol)
+            }
+            _ => scalar.write(&mut self.out),
         }
-        scalar.write(&mut self.out)
     }
 
     fn list(&mut self, field: &Field, places: &[Place], depth: usize) -> Written {
