@@ -14,6 +14,7 @@ mod process;
 mod properties;
 mod recipes;
 mod refusals;
+mod registry;
 mod resolved;
 mod secrets;
 mod shaping;

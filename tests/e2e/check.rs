@@ -16,14 +16,14 @@ fn json_answer() -> Answer {
     Answer::status(200).body(format!(r#"{{"status":"ok","events":["{EVENT}"]}}"#))
 }
 
-fn healthy(scene: Scene) -> Scene {
+pub fn healthy(scene: Scene) -> Scene {
     scene.duraton.answer(|_| json_answer());
     scene
 }
 
 /// Each expectation is a probe's name or its start, its status, and words of its detail or remedy.
 #[track_caller]
-fn check(launch: Launch, code: i32, expected: &[(&str, &str, &[&str])]) -> Vec<Value> {
+pub fn check(launch: Launch, code: i32, expected: &[(&str, &str, &[&str])]) -> Vec<Value> {
     let mut run = launch.args(["check", "--json"]).start();
     assert_eq!(run.wait_exit(Duration::from_secs(15)).code(), Some(code));
     assert_eq!(run.log(), "");

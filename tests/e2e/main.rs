@@ -26,6 +26,7 @@ mod outages;
 mod poison;
 mod preview;
 mod rebalances;
+mod registry;
 mod request;
 mod restarts;
 mod rotation;

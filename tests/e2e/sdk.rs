@@ -1,45 +1,10 @@
 //! Our requests beside those of Duraton's own Python SDK, which is the only reference for their format.
 
-use std::env;
-use std::fs::{self, File};
-use std::path::{Path, PathBuf};
-use std::process::Command;
-
 use serde_json::json;
 
-use crate::support::{Duraton, Record, Request, Scene};
+use crate::support::{Duraton, Python, Record, Request, Scene};
 
 const SDK: &str = "duraton==0.1.2";
-
-#[track_caller]
-fn run(command: &mut Command) {
-    let hint = "this test needs Python 3.11 or later, with venv";
-    let output = command.output().unwrap_or_else(|error| panic!("{command:?}: {error}; {hint}"));
-    assert!(
-        output.status.success(),
-        "{command:?}: {}; {hint}",
-        String::from_utf8_lossy(&output.stderr)
-    );
-}
-
-/// A Python that has the SDK, kept in the cache that `scripts/kafka` uses.
-fn python() -> PathBuf {
-    let cache = env::var_os("XDG_CACHE_HOME").filter(|dir| !dir.is_empty()).map(PathBuf::from);
-    let cache =
-        cache.unwrap_or_else(|| env::home_dir().unwrap().join(".cache")).join("duraton-kafka");
-    fs::create_dir_all(&cache).unwrap();
-    let lock = File::create(cache.join("sdk.lock")).unwrap();
-    lock.lock().unwrap();
-
-    let venv = cache.join("sdk");
-    let (python, installed) = (venv.join("bin/python"), venv.join(SDK));
-    if !(python.exists() && installed.exists()) {
-        run(Command::new("python3").args(["-m", "venv", "--clear"]).arg(&venv));
-        run(Command::new(&python).args(["-m", "pip", "install", "--quiet", SDK]));
-        File::create(installed).unwrap();
-    }
-    python
-}
 
 #[test]
 fn the_request_equals_the_one_that_the_sdk_sends() {
@@ -51,19 +16,14 @@ fn the_request_equals_the_one_that_the_sdk_sends() {
     let launch = scene.connector().args(args).args(routing).args(tags);
     launch.env("DURATON_API_KEY", "key-1").run_to_end();
 
-    let (reference, python) = (Duraton::start(), python());
-    let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/e2e/sdk_send.py");
+    let (reference, python) = (Duraton::start(), Python::with("sdk", &[SDK]));
     for (offset, data) in [Some(data), None].into_iter().enumerate() {
         let id = format!("{}:0:{offset}", scene.topic.name);
         let event = json!({
             "name": "order.paid", "app": "shop", "data": data, "dedupe_id": id, "runner": "r1",
             "target_app": "billing", "session": format!("s{offset}"), "tags": {"at": "0"},
         });
-        run(Command::new(&python).env_clear().arg(&script).args([
-            &reference.url(),
-            "key-1",
-            &event.to_string(),
-        ]));
+        python.run("sdk_send.py", &[&reference.url(), "key-1", &event.to_string()]);
     }
 
     let essence = |request: &Request| {

@@ -8,6 +8,7 @@ mod broker;
 mod cluster;
 mod connector;
 mod duraton;
+mod fetched;
 mod http;
 mod members;
 mod record;
@@ -27,6 +28,7 @@ pub use broker::{
 pub use cluster::{Cluster, Group, unique};
 pub use connector::{Connector, Launch, signal, spawn_tied};
 pub use duraton::Duraton;
+pub use fetched::{Python, fetched, output_of};
 pub use http::{Answer, Request};
 pub use members::{Protocol, numbers, offsets_in, sent_by, side_by_side, sorted};
 pub use record::{Record, keyed};

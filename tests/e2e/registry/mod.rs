@@ -1,0 +1,7 @@
+//! Records in a schema registry's framing.
+
+mod access;
+mod apicurio;
+mod fetching;
+mod serializers;
+mod stand_in;
