@@ -63,6 +63,7 @@ duraton:
   onPoison: commit-and-produce
   poisonTopic: orders.poison
   # poison.statuses: [409]
+  # poison.maxConsecutive: 50
 
   # Failures that may pass.
   retry.min: 500ms

@@ -72,3 +72,46 @@ pub struct Header {
     pub name: Vec<u8>,
     pub value: Option<Vec<u8>>,
 }
+
+/// Everything, one topic, or one partition. Written `TOPIC[:PARTITION]`.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Selector {
+    pub topic: Option<String>,
+    pub partition: Option<i32>,
+}
+
+impl Selector {
+    pub fn matches(&self, partition: &Partition) -> bool {
+        self.topic.as_ref().is_none_or(|topic| **topic == *partition.topic)
+            && self.partition.is_none_or(|index| index == partition.index)
+    }
+
+    /// Whether it matches all that `other` does.
+    pub fn covers(&self, other: &Self) -> bool {
+        (self.topic.is_none() || self.topic == other.topic)
+            && (self.partition.is_none() || self.partition == other.partition)
+    }
+}
+
+impl std::str::FromStr for Selector {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (topic, index) =
+            text.split_once(':').map_or((text, None), |(t, index)| (t, Some(index)));
+        let partition = index.map(|index| index.parse().ok().filter(|index| *index >= 0).ok_or(()));
+        let named = !topic.is_empty()
+            && topic.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
+        match partition.transpose() {
+            Ok(partition) if named => Ok(Self { topic: Some(topic.into()), partition }),
+            _ => Err("write TOPIC or TOPIC:PARTITION, as in orders:0".into()),
+        }
+    }
+}
+
+impl fmt::Display for Selector {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.topic.as_deref().unwrap_or("all partitions"))?;
+        self.partition.iter().try_for_each(|index| write!(f, ":{index}"))
+    }
+}

@@ -62,6 +62,7 @@ fn config(reader: &mut Reader, check: PropertyCheck) -> Option<Config> {
     let backoff = backoff(reader);
     let stall_warning = reader.one(&STALL_WARNING, values::duration);
     let commit_interval = reader.one(&COMMIT_INTERVAL, values::duration);
+    let max_consecutive_poison = reader.one(&MAX_CONSECUTIVE_POISON, values::count);
     let commit_records = reader.one(&COMMIT_RECORDS, values::count);
     let shutdown_timeout = reader.one(&SHUTDOWN_TIMEOUT, values::duration);
     let speed = speed::speed(reader);
@@ -79,6 +80,7 @@ fn config(reader: &mut Reader, check: PropertyCheck) -> Option<Config> {
         backoff: backoff?,
         stall_warning: stall_warning?,
         commit_interval: commit_interval?,
+        max_consecutive_poison,
         commit_records: commit_records?,
         shutdown_timeout: shutdown_timeout?,
         speed: speed?,

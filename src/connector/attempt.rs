@@ -8,17 +8,19 @@ use super::coordinator::Event;
 use super::partition::Shared;
 use super::report;
 use super::slot::{InHand, Job, Slot};
-use crate::config::OnPoison;
 use crate::duraton::Sender;
 use crate::event::Outcome;
 use crate::kafka::{KafkaError, PoisonTopic};
-use crate::rules::partition::Ticket;
+use crate::observe::metrics;
+use crate::rules::partition::{Refused, Ticket};
 use crate::rules::verdict::{Refusal, Verdict};
 
 pub fn run(shared: &Shared, slot: &Slot, http: &mut Sender, job: Job) {
     let attempt = Attempt { shared, slot, ticket: job.ticket, hand: &job.record };
-    if let Some(why) = job.refusal.or_else(|| attempt.deliver(http)) {
-        attempt.refused(&why);
+    match job.refusal.map(|why| Refused { why, halts: false }).or_else(|| attempt.deliver(http)) {
+        Some(Refused { why, halts: true }) => attempt.halt(&why),
+        Some(Refused { why, halts: false }) => attempt.set_aside(&why),
+        None => {}
     }
     shared.committer.wake();
 }
@@ -33,42 +35,53 @@ struct Attempt<'a> {
 impl Attempt<'_> {
     /// The body is made afresh each time, so that a waiting record is held only once. Making it is
     /// pure, so the bytes are the same.
-    fn deliver(&self, http: &mut Sender) -> Option<Refusal> {
+    fn deliver(&self, http: &mut Sender) -> Option<Refused> {
         let record = &self.hand.record;
         let verdict = match self.shared.shaper.event(record, &|| self.hand.headers.to_vec()) {
             Outcome::Deliver(body) => {
                 self.shared.limits.await_turn(self.slot, self.ticket);
-                self.begin().then(|| http.send(&body))?
+                self.begin().then(|| self.send(http, &body))?
             }
             Outcome::Poison(reason) => Verdict::Poison(Refusal { status: None, reason }),
             Outcome::Unavailable(failure) => self.begin().then_some(Verdict::Retry(failure))?,
             Outcome::Skip(why) => {
                 report::dropped(record, &why);
+                self.slot.meter.settled(metrics::Outcome::Filtered);
                 self.slot.with(|machine| machine.skipped(self.ticket, Instant::now()));
                 return None;
             }
         };
         if verdict == Verdict::Accepted {
             report::settled(record, "accepted");
+            self.slot.meter.settled(metrics::Outcome::Accepted);
+            self.slot.meter.delivered(record.timestamp);
         }
         self.slot
             .with(|machine| machine.judged(self.ticket, verdict, Instant::now(), &mut rand::rng()))
+    }
+
+    fn send(&self, http: &mut Sender, body: &[u8]) -> Verdict {
+        let began = Instant::now();
+        let verdict = http.send(body);
+        self.slot.meter.answered(http.last_status(), began.elapsed());
+        verdict
     }
 
     fn begin(&self) -> bool {
         self.slot.with(|machine| machine.begin(self.ticket, Instant::now()))
     }
 
+    fn halt(&self, why: &Refusal) {
+        report::halt(&self.shared.config, &self.hand.record, why);
+        _ = self.shared.events.send(Event::Halted);
+        self.slot.with(|machine| machine.halted(self.ticket, Instant::now()));
+    }
+
     /// The log line comes before the record is settled: under `commit-and-log` it is all that is left.
-    fn refused(&self, why: &Refusal) {
-        if self.shared.poison.as_ref().is_some_and(|topic| !self.copy(topic, why)) {
-            return;
-        }
-        report::poison(&self.shared.config, &self.hand.record, why);
-        if self.shared.config.on_poison == OnPoison::Halt {
-            _ = self.shared.events.send(Event::Halted);
-            self.slot.with(|machine| machine.halted(self.ticket, Instant::now()));
-        } else {
+    fn set_aside(&self, why: &Refusal) {
+        if self.shared.poison.as_ref().is_none_or(|topic| self.copy(topic, why)) {
+            report::poison(&self.shared.config, &self.hand.record, why);
+            self.slot.meter.settled(metrics::Outcome::Poison);
             self.slot.with(|machine| machine.set_aside(self.ticket, Instant::now()));
         }
     }

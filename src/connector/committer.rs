@@ -13,6 +13,7 @@ use super::slot::Slot;
 use super::{lock, spawn};
 use crate::config::Config;
 use crate::kafka::{Consumer, KafkaError};
+use crate::observe::metrics;
 use crate::record::Partition;
 
 /// The least wait after a refusal. A rebalance refuses commits only briefly, and a revoke may be
@@ -176,18 +177,19 @@ impl Thread {
             }
             // The other partitions are not made to wait for the one that is refused.
             Round::Partly(error) => {
-                self.warn_once(&error);
+                self.note_failure(&error);
                 Some(interval)
             }
             Round::Failed(error) => {
-                self.warn_once(&error);
+                self.note_failure(&error);
                 self.failures += 1;
                 Some(self.config.backoff.wait(self.failures, None, &mut rand::rng()))
             }
         }
     }
 
-    fn warn_once(&mut self, error: &KafkaError) {
+    fn note_failure(&mut self, error: &KafkaError) {
+        metrics::commit_failed();
         if !std::mem::replace(&mut self.warned, true) {
             warn!("a commit failed and will be retried: {}", error.explained());
         }

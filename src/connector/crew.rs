@@ -11,7 +11,7 @@ use crossbeam_channel::bounded;
 use super::partition::{Shared, Worker};
 use super::slot::{Machine, Slot};
 use super::{Run, report, spawn};
-use crate::config::{Config, Source};
+use crate::config::{Config, OnPoison, Source};
 use crate::kafka::{Feed, Positions};
 use crate::record::{Partition, Position};
 use crate::rules::ledger::Ledger;
@@ -64,6 +64,7 @@ impl Crew {
                 Ledger::new(*start, committed.get(partition).copied()),
             );
             let slot = Arc::new(Slot::new(partition.clone(), machine, feed, wake));
+            self.shared.monitor.add(&slot);
             workers.push(Worker { shared: self.shared.clone(), slot, woken });
         }
         consumer
@@ -123,6 +124,7 @@ impl Crew {
         for (partition, member) in
             partitions.iter().filter_map(|partition| self.members.remove_entry(partition))
         {
+            self.shared.monitor.remove(&partition);
             member.slot.drop_feed();
             let (totals, position) =
                 member.slot.with(|machine| (machine.totals(), machine.position()));
@@ -170,6 +172,11 @@ fn policy(config: &Config) -> Policy {
         commit_records: matches!(config.source, Source::Group { .. })
             .then_some(config.commit_records),
         concurrency: config.speed.concurrency,
+        halt_at_refusal: if config.on_poison == OnPoison::Halt {
+            Some(1)
+        } else {
+            config.max_consecutive_poison
+        },
         exit_at_end: config.exit_at_end,
     }
 }

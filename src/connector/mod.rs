@@ -6,8 +6,10 @@ mod attempt;
 mod committer;
 mod coordinator;
 mod crew;
+mod gauge;
 mod history;
 mod limits;
+mod monitor;
 mod partition;
 mod report;
 mod senders;
@@ -32,6 +34,7 @@ use crate::rules::partition::Totals;
 use crate::shaper::Shaper;
 use coordinator::{Coordinator, Ending};
 use history::History;
+pub use monitor::Monitor;
 pub use report::no_client;
 use starts::Seeds;
 pub use starts::starting_positions;
@@ -67,6 +70,7 @@ struct Run {
     http: Client,
     shaper: Arc<Shaper>,
     login: Login,
+    monitor: Arc<Monitor>,
     stop: Stop,
     started: Instant,
     /// When a start with `exitAtEnd` must have reached its topics.
@@ -111,7 +115,9 @@ fn prepare(config: Config, stop: Receiver<()>) -> Result<Run, String> {
     // Made only so that bad properties are refused before anything is consumed.
     discard(poison_topic(&config, &login)?);
     login.watch_files(config.clone())?;
+    let monitor = Monitor::new(config.clone());
     Ok(Run {
+        monitor,
         give_up_at: config.exit_at_end.then(|| started + startup::PATIENCE),
         config,
         http,

@@ -10,6 +10,7 @@ use super::attempt;
 use super::committer::Committer;
 use super::coordinator::Event;
 use super::limits::Limits;
+use super::monitor::Monitor;
 use super::senders::Senders;
 use super::slot::{InHand, Slot};
 use crate::config::Config;
@@ -31,6 +32,7 @@ pub struct Shared {
     pub poison: Option<PoisonTopic>,
     pub committer: Committer,
     pub limits: Limits,
+    pub monitor: Arc<Monitor>,
     pub events: Sender<Event>,
     /// Asks for the topics to be looked at now.
     pub survey: Sender<()>,

@@ -14,6 +14,7 @@ use crate::kafka::KafkaError;
 use crate::record::{Partition, Position, Record};
 use crate::rules::ledger::Jump;
 use crate::rules::partition::{Note, SUSPECT_RUN, Stall, Task, Totals};
+use crate::rules::retention::Outlook;
 use crate::rules::verdict::Refusal;
 
 /// The most of a value that `--log-payloads` shows.
@@ -202,16 +203,50 @@ pub fn dropped(record: &Record, why: &Dropped) {
 }
 
 pub fn poison(config: &Config, record: &Record, why: &Refusal) {
-    let (level, message) = match &config.on_poison {
-        OnPoison::Log => (Level::Warn, "poison record, skipped".into()),
-        OnPoison::Produce { topic } => (Level::Warn, format!("poison record, copied to {topic}")),
-        OnPoison::Halt => (
-            Level::Error,
-            "halting on a poison record, which stays uncommitted; mend the cause, or start once \
-             with another --on-poison to go past it"
-                .into(),
-        ),
+    let message = match &config.on_poison {
+        OnPoison::Produce { topic } => format!("poison record, copied to {topic}"),
+        OnPoison::Log | OnPoison::Halt => "poison record, skipped".into(),
     };
+    refusal(Level::Warn, config, record, why, &message);
+}
+
+pub fn halt(config: &Config, record: &Record, why: &Refusal) {
+    let brake = match config.max_consecutive_poison.filter(|_| config.on_poison != OnPoison::Halt) {
+        Some(most) => format!(" (refusal {most} in a row, which is --max-consecutive-poison)"),
+        None => String::new(),
+    };
+    let (partition, next) = (&record.partition, record.offset.after());
+    let step_past = match &config.source {
+        Source::Group { group, .. } => {
+            let plain = group.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
+            let group =
+                if plain { group.clone() } else { format!("'{}'", group.replace('\'', r"'\''")) };
+            let brokers = config.cluster.brokers.join(",");
+            format!(
+                "`duraton-kafka offsets reset {partition} --to {next} --execute -b {brokers} -G {group}`"
+            )
+        }
+        Source::Assign(_) => format!("`--assign {partition} --from {next}`"),
+    };
+    let message = format!(
+        "halting on a poison record{brake}, which stays uncommitted; mend the cause, or step past it with {step_past}"
+    );
+    refusal(Level::Error, config, record, why, &message);
+}
+
+pub fn retention(partition: &Partition, at: Option<Position>, outlook: Outlook) {
+    let (threat, setting) = match outlook.time_left.filter(|_| outlook.short_of_time) {
+        Some(Duration::ZERO) => ("at any moment".into(), "retention.ms"),
+        Some(left) => (format!("in {}", span(left)), "retention.ms"),
+        None => ("soon, as it nears the topic's size limit".into(), "retention.bytes"),
+    };
+    let message = format!(
+        "retention may delete this partition's undelivered backlog {threat}; end the stall or the pause, or raise the topic's {setting}"
+    );
+    line(Level::Warn, partition, at, &[], &message);
+}
+
+fn refusal(level: Level, config: &Config, record: &Record, why: &Refusal, message: &str) {
     let shown = record.value.as_deref().filter(|_| config.log_payloads);
     let payload =
         shown.map(|value| String::from_utf8_lossy(&value[..value.len().min(PAYLOAD_SHOWN)]));
@@ -220,7 +255,7 @@ pub fn poison(config: &Config, record: &Record, why: &Refusal) {
         ("reason", Some(why.reason.as_str().into())),
         ("payload", payload.as_deref().map(Value::from)),
     ];
-    line(level, &record.partition, Some(record.offset.at()), &fields, &message);
+    line(level, &record.partition, Some(record.offset.at()), &fields, message);
 }
 
 pub fn summary(totals: Totals, ran: Duration, exit: Exit) {

@@ -6,10 +6,14 @@ use std::sync::{Arc, Mutex};
 
 use crossbeam_channel::{Receiver, Sender, bounded};
 
+use super::gauge::Gauge;
 use super::{lock, report};
 use crate::duraton::Abort;
 use crate::kafka::{Feed, Headers};
+use crate::observe::metrics::{self, TopicMeter};
 use crate::record::{Partition, Record};
+use crate::rules::ledger::Jump;
+use crate::rules::partition::{Note, Task};
 
 pub type Machine = crate::rules::partition::Machine<Arc<InHand>>;
 pub type Job = crate::rules::partition::Job<Arc<InHand>>;
@@ -31,6 +35,8 @@ pub struct Slot {
     /// Held by the one sender that waits for the rate limit, which is how partitions take turns. It
     /// gets a message at a stop.
     pub turnstile: Mutex<Receiver<()>>,
+    pub meter: Arc<TopicMeter>,
+    pub gauge: Mutex<Gauge>,
     machine: Mutex<Machine>,
     /// The coordinator takes it away, so a thread that was left behind in DNS or a connect can't
     /// come back and take records from the partition's next thread.
@@ -56,6 +62,8 @@ impl Slot {
         let ((unfenced, fenced), (jolt, jolted)) = (bounded(0), bounded(1));
         Self {
             id: next_id(),
+            meter: metrics::topic(&partition.topic),
+            gauge: Mutex::default(),
             partition,
             barred: AtomicBool::new(false),
             fenced,
@@ -74,6 +82,12 @@ impl Slot {
         let (result, notes) = (change(&mut machine), machine.take_notes());
         drop(machine);
         for note in notes {
+            match &note {
+                Note::Failed { task: Task::Send, .. } => self.meter.retried(),
+                Note::Failed { task: Task::Copy, .. } => self.meter.poison_write_failed(),
+                Note::Jumped(Jump::Removed { from, to }) => self.meter.lost(to.0.abs_diff(from.0)),
+                _ => {}
+            }
             report::note(&self.partition, note);
         }
         result

@@ -67,6 +67,7 @@ fn try_with_current_credentials(
 
     let give_up = run.give_up_at.map_or_else(never, at);
     let result = loop {
+        run.monitor.turned();
         // Only for the client's log lines and errors.
         client.poll();
         select! {

@@ -28,6 +28,7 @@ pub struct Sender {
     token: HeldToken,
     tls_checked: Instant,
     last_attempt_failed: bool,
+    last_status: Option<u16>,
     ask_first: AskFirst,
     answer: Vec<u8>,
 }
@@ -80,10 +81,16 @@ impl Sender {
             token: HeldToken::default(),
             tls_checked: Instant::now(),
             last_attempt_failed: false,
+            last_status: None,
             ask_first: AskFirst::IfLarge,
             answer: Vec::new(),
             shared,
         }
+    }
+
+    /// Of the last attempt, if Duraton answered it.
+    pub fn last_status(&self) -> Option<u16> {
+        self.last_status
     }
 
     pub fn abort_handle(&self) -> Abort {
@@ -93,6 +100,7 @@ impl Sender {
     /// Makes one attempt, which ends within the request timeout. A wait for a token may take as
     /// long again.
     pub fn send(&mut self, body: &[u8]) -> Verdict {
+        self.last_status = None;
         if self.abort.happened() {
             return Verdict::Retry(fault::aborted());
         }
@@ -107,7 +115,9 @@ impl Sender {
             AskFirst::UntilAnswered => true,
             AskFirst::Never => false,
         };
-        let verdict = match self.post(body, token, ask_first) {
+        let response = self.post(body, token, ask_first);
+        self.last_status = response.as_ref().ok().map(|response| response.status().as_u16());
+        let verdict = match response {
             // Our own header drew this, so it is not poison whatever the user's statuses say.
             Ok(response) if ask_first && response.status() == 417 => {
                 self.ask_first = AskFirst::Never;

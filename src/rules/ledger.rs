@@ -49,6 +49,10 @@ impl Ledger {
         self.lowest_unsettled.map(Offset::at).or(self.next_to_read)
     }
 
+    pub fn confirmed(&self) -> Option<Position> {
+        self.confirmed
+    }
+
     pub fn next_to_read(&self) -> Option<Position> {
         self.next_to_read
     }

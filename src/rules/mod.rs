@@ -5,6 +5,8 @@ pub mod answer;
 pub mod backoff;
 pub mod ledger;
 pub mod partition;
+pub mod pauses;
 pub mod release;
+pub mod retention;
 pub mod sharing;
 pub mod verdict;

@@ -34,6 +34,17 @@ settings! {
         summary: "4xx codes to treat as poison instead of retrying",
         details: "With 401, 403 or 404 here, a wrong key or URL makes poison of every record.",
     }
+    MAX_CONSECUTIVE_POISON {
+        flag: "max-consecutive-poison",
+        key: Some("poison.maxConsecutive"),
+        kind: Kind::Number,
+        value_name: "N",
+        subject: Subject::Poison,
+        summary: "Halt at a partition's Nth refusal in a row",
+        details: "A brake for a bad deploy that refuses everything. That record is treated as \
+            under --on-poison halt. An accepted record starts the count again, and so does a \
+            rebalance that moves the partition.",
+    }
     RETRY_MIN {
         flag: "retry-min",
         key: Some("retry.min"),

@@ -11,6 +11,7 @@ use crate::config::MAX_PARTITIONS;
 use crate::connector::starts::{self, Found};
 use crate::connector::{report, spawn};
 use crate::kafka::{GroupEvent, Positions};
+use crate::observe::metrics::{self, Rebalance};
 use crate::record::{Partition, Position};
 use crate::rules::release::Release;
 
@@ -64,6 +65,7 @@ impl Coordinator<'_> {
         self.changes += 1;
         match news {
             GroupEvent::Assigned(partitions) => {
+                metrics::rebalanced(Rebalance::Assigned);
                 let (wanted, unwanted) = bounded(0);
                 if self.ending.is_none() {
                     let (shared, asked) = (self.shared.clone(), partitions.clone());
@@ -76,11 +78,14 @@ impl Coordinator<'_> {
                 });
             }
             GroupEvent::Revoked(partitions) => {
+                metrics::rebalanced(Rebalance::Revoked);
                 self.crew.stop(&partitions);
                 let release = Release::begin(now, self.run.config.shutdown_timeout);
                 self.owed = Some(Owed::Unassign { partitions, release });
             }
             GroupEvent::Lost(partitions) => {
+                metrics::rebalanced(Rebalance::Lost);
+                self.run.monitor.set_ready(false);
                 self.crew.let_go(&partitions, self.run);
                 self.unassign(&partitions)?;
                 report::lost(&partitions);
@@ -146,6 +151,7 @@ impl Coordinator<'_> {
         committed: &Positions,
     ) -> Result<(), String> {
         self.crew.start(starts, committed)?;
+        self.run.monitor.set_ready(true);
         let held = self.crew.partitions().len();
         let partitions: Vec<_> = starts.iter().map(|(partition, _)| partition.clone()).collect();
         if !partitions.is_empty() || held == 0 {

@@ -18,7 +18,7 @@ use super::limits::Limits;
 use super::partition::Shared;
 use super::starts::Found;
 use super::topics::{self, Survey};
-use super::{Exit, Run, discard, poison_topic, report, spawn};
+use super::{Exit, Run, discard, gauge, poison_topic, report, spawn};
 use crate::kafka::{Consumer, GroupEvent};
 use crate::rules::release::Release;
 use finish::Ends;
@@ -55,6 +55,7 @@ pub struct Coordinator<'a> {
     crew: Crew,
     /// The generation of the credentials that the clients were made with.
     credentials: u64,
+    _gauging: Sender<()>,
     news: VecDeque<GroupEvent>,
     owed: Option<Owed>,
     ending: Option<(Ending, Release)>,
@@ -102,7 +103,12 @@ impl<'a> Coordinator<'a> {
         spawn("topics", move || {
             topics::watch(&watcher.0, &watcher.1, watcher.2, &asks, &watcher.3)
         })?;
+        let (gauging, unwanted) = bounded(0);
+        let (monitor, client, listening) =
+            (run.monitor.clone(), consumer.clone(), config.admin.is_some());
+        spawn("gauge", move || gauge::watch(&monitor, &client, listening, &unwanted))?;
         let shared = Arc::new(Shared {
+            monitor: run.monitor.clone(),
             limits: Limits::new(&config.speed),
             http: run.http.clone(),
             shaper: run.shaper.clone(),
@@ -118,6 +124,7 @@ impl<'a> Coordinator<'a> {
             crew: Crew::new(shared.clone()),
             shared,
             credentials,
+            _gauging: gauging,
             news: VecDeque::new(),
             owed: None,
             ending: None,
@@ -170,6 +177,7 @@ impl<'a> Coordinator<'a> {
     }
 
     fn advance(&mut self, now: Instant) -> Result<(), String> {
+        self.run.monitor.turned();
         self.serve_group(now)?;
         self.crew.tend(now);
         if self.ending.is_none() && self.credentials != self.run.login.access().generation() {
@@ -191,6 +199,7 @@ impl<'a> Coordinator<'a> {
         if let Ending::Exit(exit) = current {
             self.run.stop.ending(*exit);
         }
+        self.run.monitor.set_ready(false);
         self.crew.stop(&self.crew.partitions());
     }
 

@@ -13,6 +13,10 @@ use crate::kafka::{Positions, TopicId};
 impl Coordinator<'_> {
     pub(super) fn surveyed(&mut self, survey: Survey) -> Result<(), String> {
         survey.report_since(&self.run.survey);
+        self.run.monitor.set_chosen(&survey.partitions);
+        if survey.partitions.is_empty() {
+            self.run.monitor.set_ready(false);
+        }
         self.run.survey = survey;
         self.compare_ids(&self.run.survey.ids.clone());
         if self.ending.is_some() {

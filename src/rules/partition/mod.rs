@@ -5,6 +5,7 @@
 //! one place. One record at a time is only the case of a window of one.
 
 mod intake;
+mod operating;
 mod outcomes;
 mod throttle;
 mod trouble;
@@ -18,6 +19,8 @@ use super::verdict::{Failure, Refusal};
 use crate::record::{Offset, Position};
 use intake::Queue;
 pub use intake::WINDOW_RECORDS;
+pub use operating::View;
+pub use outcomes::Refused;
 use throttle::Throttle;
 use trouble::Trouble;
 pub use trouble::{Stall, Task};
@@ -39,6 +42,8 @@ pub struct Policy {
     /// The most settled records that may await a commit. `None` where nothing is committed.
     pub commit_records: Option<u64>,
     pub concurrency: usize,
+    /// The refusal in a row at which the process halts.
+    pub halt_at_refusal: Option<u64>,
     pub exit_at_end: bool,
 }
 
@@ -116,6 +121,8 @@ pub struct Machine<R> {
     throttle: Throttle,
     /// Handed out and not yet ended.
     jobs: usize,
+    /// Those of the jobs that have begun a request or a copy.
+    in_flight: usize,
 
     queue: Queue,
     /// Of fetching and committing. Each record has its own.
@@ -129,11 +136,13 @@ pub struct Machine<R> {
     /// Unsettled records that have failed.
     failing: usize,
     failed_in_a_row: usize,
+    refused_in_a_row: u64,
     /// The lowest offset and the length of the current run of poison records.
     poison_run: Option<(Offset, u64)>,
     told_at: Option<Instant>,
     warned_at: Option<Instant>,
 
+    paused: bool,
     stopping: bool,
     /// The lowest record that this owner will not settle. Sending above it saves no repeat.
     open_gap: Option<Ticket>,
@@ -152,6 +161,7 @@ impl<R: Clone> Machine<R> {
             window: Window::new(),
             throttle: Throttle::new(policy.concurrency),
             jobs: 0,
+            in_flight: 0,
             queue: Queue::InStep,
             trouble: Trouble::default(),
             end: None,
@@ -160,9 +170,11 @@ impl<R: Clone> Machine<R> {
             admit_at: None,
             failing: 0,
             failed_in_a_row: 0,
+            refused_in_a_row: 0,
             poison_run: None,
             told_at: None,
             warned_at: None,
+            paused: false,
             stopping: false,
             open_gap: None,
             over: false,
@@ -183,6 +195,8 @@ impl<R: Clone> Machine<R> {
         let step = match next {
             Some(ticket) if seated => Step::Start(self.hand_out(ticket)),
             None if has_slot && self.stopping => self.wind_down(),
+            // One record in hand is enough to tell how old a paused backlog is.
+            None if self.paused && !self.window.is_empty() => Step::Wait(None),
             None if has_slot => self.read_on(now, self.window.next_retry()),
             _ => Step::Wait(None),
         };
@@ -204,7 +218,9 @@ impl<R: Clone> Machine<R> {
     /// Whether a request or a copy may start for this record. After a stop, that is only so where
     /// it closes a gap below a record that was sent, which the next owner would otherwise repeat.
     pub fn may_start(&self, ticket: Ticket) -> bool {
-        !self.over && (!self.stopping || self.fill_below().is_some_and(|bound| ticket < bound))
+        !self.over
+            && !self.paused
+            && (!self.stopping || self.fill_below().is_some_and(|bound| ticket < bound))
     }
 
     fn fill_below(&self) -> Option<Ticket> {
@@ -282,11 +298,11 @@ impl<R: Clone> Machine<R> {
     /// may be inside a request that hangs.
     pub fn overdue(&mut self, now: Instant) -> Option<Stall> {
         let warned = self.warned_at.is_some_and(|at| now < at + WARN_EVERY);
-        if self.stopping || self.over || (warned && self.failing > 1) {
+        if self.stopping || self.paused || self.over || (warned && self.failing > 1) {
             return None;
         }
         let (at, after) = (self.ledger.position(), self.policy.stall_warning);
-        let own = if self.commit_is_due() { Task::Commit } else { Task::Fetch };
+        let own = self.own_task();
         let stall = self.window.front().and_then(|entry| {
             entry.trouble.overdue(outcomes::task(entry.refusal.as_ref()), at, after, now)
         });

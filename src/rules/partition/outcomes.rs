@@ -16,6 +16,13 @@ const TELL_EVERY: Duration = Duration::from_secs(10);
 /// The fewest first attempts in a row that must fail to count as an outage.
 const OUTAGE: usize = 16;
 
+#[derive(Debug)]
+pub struct Refused {
+    pub why: Refusal,
+    /// The process is to stop at this record, and not set it aside.
+    pub halts: bool,
+}
+
 impl<R: Clone> Machine<R> {
     /// Asked just before a request or a copy. On `false` the job is over, and nothing may be sent.
     pub fn begin(&mut self, ticket: Ticket, now: Instant) -> bool {
@@ -24,7 +31,7 @@ impl<R: Clone> Machine<R> {
             && (self.jobs <= self.throttle.limit() || self.window.entry(ticket).refusal.is_some());
         if allowed {
             let entry = self.window.entry(ticket);
-            entry.reached = true;
+            self.in_flight += usize::from(!std::mem::replace(&mut entry.reached, true));
             entry.trouble.begin(now);
         } else if !self.over {
             self.end_job(ticket);
@@ -41,7 +48,7 @@ impl<R: Clone> Machine<R> {
         verdict: Verdict,
         now: Instant,
         rng: &mut impl Rng,
-    ) -> Option<Refusal> {
+    ) -> Option<Refused> {
         if self.over {
             return None;
         }
@@ -51,7 +58,7 @@ impl<R: Clone> Machine<R> {
         match verdict {
             Verdict::Accepted => {
                 self.totals.accepted += 1;
-                self.poison_run = None;
+                (self.poison_run, self.refused_in_a_row) = (None, 0);
                 self.throttle.accepted();
                 self.settle(ticket, now);
             }
@@ -60,7 +67,10 @@ impl<R: Clone> Machine<R> {
                 let entry = self.window.entry(ticket);
                 entry.trouble.restart_attempts();
                 entry.refusal = Some(why.clone());
-                return Some(why);
+                self.refused_in_a_row += 1;
+                let halts =
+                    self.policy.halt_at_refusal.is_some_and(|most| self.refused_in_a_row >= most);
+                return Some(Refused { why, halts });
             }
         }
         None
@@ -139,7 +149,7 @@ impl<R: Clone> Machine<R> {
 
     fn end_job(&mut self, ticket: Ticket) {
         self.jobs -= 1;
-        self.window.entry(ticket).reached = false;
+        self.in_flight -= usize::from(std::mem::take(&mut self.window.entry(ticket).reached));
     }
 
     fn settle(&mut self, ticket: Ticket, now: Instant) {

@@ -15,6 +15,7 @@ fn policy(concurrency: usize) -> Policy {
         stall_warning: Duration::from_secs(30),
         commit_records: Some(5_000),
         concurrency,
+        halt_at_refusal: None,
         exit_at_end: false,
     }
 }
@@ -199,7 +200,8 @@ fn run(seed: u64) {
                     machine.set_aside(ticket, now);
                 } else if rng.random_bool(faults / 3.0) {
                     refused.insert(record);
-                    let refusal = machine.judged(ticket, refusal(), now, rng);
+                    let refusal =
+                        machine.judged(ticket, refusal(), now, rng).map(|refused| refused.why);
                     if machine.begin(ticket, now) {
                         out.push(Job { ticket, record, refusal });
                     }
@@ -355,4 +357,24 @@ fn a_halt_fills_the_gaps_below_its_record_and_none_above() {
             (1, 2, Step::Exit)
         );
     }
+}
+
+#[test]
+fn a_pause_starts_nothing_and_a_resume_cuts_the_backoff_short() {
+    let mut rig = Rig::new(0, policy(1));
+    rig.drain(|_| failure(503));
+    let view = rig.machine.view(rig.now);
+    assert_eq!((view.in_flight, view.hold_up.unwrap().retry_at), (0, Some(rig.now + MIN)));
+    rig.machine.resume(rig.now);
+    assert_eq!((rig.run(), rig.machine.view(rig.now).in_flight), (vec![0], 1));
+
+    rig.machine.pause();
+    rig.answer(0, failure(503));
+    rig.now += 100 * MAX;
+    assert_eq!(
+        (rig.run(), rig.step(), rig.machine.overdue(rig.now)),
+        (vec![], Step::Wait(None), None)
+    );
+    rig.machine.resume(rig.now);
+    assert_eq!(rig.run(), [0]);
 }

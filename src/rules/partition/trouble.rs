@@ -28,6 +28,8 @@ pub struct Stall {
     pub attempts: u64,
     /// `None` while the first attempt hangs.
     pub last: Option<Failure>,
+    /// `None` while an attempt is under way.
+    pub retry_at: Option<Instant>,
 }
 
 #[derive(Debug, Default)]
@@ -65,6 +67,10 @@ impl Trouble {
 
     pub fn retry_at(&self) -> Option<Instant> {
         self.last.as_ref().map(|(_, at)| *at)
+    }
+
+    pub fn retry_now(&mut self, now: Instant) {
+        self.last.iter_mut().for_each(|(_, at)| *at = now);
     }
 
     /// Returns the attempt's number and the wait before the next.
@@ -107,12 +113,17 @@ impl Trouble {
             return None;
         }
         (self.warned, self.told) = (Some(now), true);
-        let unanswered = self.retry_at().is_none_or(|at| at <= now);
+        self.describe(task, at, now)
+    }
+
+    pub fn describe(&self, task: Task, at: Option<Position>, now: Instant) -> Option<Stall> {
+        let (since, retry_at) = (self.since?, self.retry_at().filter(|at| now < *at));
         Some(Stall {
             task,
             at,
             lasted: now.duration_since(since),
-            attempts: self.attempts + u64::from(unanswered),
+            attempts: self.attempts + u64::from(retry_at.is_none()),
+            retry_at,
             last: self.last.as_ref().map(|(failure, _)| failure.clone()),
         })
     }

@@ -44,6 +44,8 @@ pub(super) struct Window<R> {
     entries: VecDeque<Entry<R>>,
     /// Of the unsettled records.
     bytes: usize,
+    /// Of every record so far.
+    bytes_seen: u64,
     ready: BinaryHeap<Reverse<Ticket>>,
     resting: BinaryHeap<Reverse<(Instant, Ticket)>>,
     last_in_lane: HashMap<u64, Ticket>,
@@ -55,6 +57,7 @@ impl<R> Window<R> {
             first: 0,
             entries: VecDeque::new(),
             bytes: 0,
+            bytes_seen: 0,
             ready: BinaryHeap::new(),
             resting: BinaryHeap::new(),
             last_in_lane: HashMap::new(),
@@ -87,6 +90,7 @@ impl<R> Window<R> {
             None => self.ready.push(Reverse(ticket)),
         }
         self.bytes += bytes;
+        self.bytes_seen += bytes as u64;
         self.entries.push_back(Entry {
             offset,
             record: Some(record),
@@ -115,6 +119,17 @@ impl<R> Window<R> {
 
     pub fn put_back(&mut self, ticket: Ticket, until: Instant) {
         self.resting.push(Reverse((until, ticket)));
+    }
+
+    pub fn end_rests(&mut self, now: Instant) {
+        for Reverse((_, ticket)) in std::mem::take(&mut self.resting) {
+            self.entry(ticket).trouble.retry_now(now);
+            self.ready.push(Reverse(ticket));
+        }
+    }
+
+    pub fn mean_record_bytes(&self) -> u64 {
+        self.bytes_seen / (self.first + self.entries.len() as u64).max(1)
     }
 
     pub fn next_retry(&self) -> Option<Instant> {

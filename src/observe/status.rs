@@ -1,0 +1,63 @@
+//! What `/status` and `status --json` give. The names and their meanings are a released format.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Status {
+    pub partitions: Vec<PartitionStatus>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct PartitionStatus {
+    pub topic: String,
+    pub partition: i32,
+    pub state: State,
+    /// The oldest unsettled record, or else the next to be read.
+    pub offset: Option<i64>,
+    pub committed: Option<i64>,
+    /// The last stable offset.
+    pub end: Option<i64>,
+    pub lag: Option<i64>,
+    /// Records settled a second, lately.
+    pub rate: f64,
+    pub in_flight: usize,
+    /// `fetch`, `delivery`, `copy` or `commit`, when it is held up.
+    pub waiting_for: Option<String>,
+    /// How long it has been held up. 0 when it is well, or paused.
+    pub stall_seconds: f64,
+    pub attempts: u64,
+    pub last_status: Option<u16>,
+    pub last_error: Option<String>,
+    /// RFC 3339.
+    pub next_retry: Option<String>,
+    /// Until retention by time may take the oldest unsettled record.
+    pub retention_seconds: Option<f64>,
+    pub retention_risk: bool,
+}
+
+/// In order of trouble.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum State {
+    Stalled,
+    Retrying,
+    Paused,
+    Flowing,
+    #[default]
+    Idle,
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Stalled => "stalled",
+            Self::Retrying => "retrying",
+            Self::Paused => "paused",
+            Self::Flowing => "flowing",
+            Self::Idle => "idle",
+        })
+    }
+}

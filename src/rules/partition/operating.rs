@@ -1,0 +1,65 @@
+//! What an operator can see of a partition, and do to it.
+
+use std::time::Instant;
+
+use super::{Machine, Stall, Task, Totals, outcomes};
+use crate::record::Position;
+
+#[derive(Clone, Debug)]
+pub struct View<R> {
+    pub position: Option<Position>,
+    pub next_to_read: Option<Position>,
+    pub committed: Option<Position>,
+    /// The oldest unsettled record.
+    pub oldest: Option<R>,
+    pub mean_record_bytes: u64,
+    pub in_flight: usize,
+    pub totals: Totals,
+    pub paused: bool,
+    /// What has failed, or has gone unanswered for `stallWarning`.
+    pub hold_up: Option<Stall>,
+}
+
+impl<R: Clone> Machine<R> {
+    pub fn view(&mut self, now: Instant) -> View<R> {
+        let (position, after) = (self.ledger.position(), self.policy.stall_warning);
+        let counts = |stall: &Stall| stall.last.is_some() || stall.lasted >= after;
+        let of_record = self.window.front().and_then(|entry| {
+            entry
+                .trouble
+                .describe(outcomes::task(entry.refusal.as_ref()), position, now)
+                .filter(counts)
+        });
+        let own = || {
+            self.trouble.describe(self.own_task(), self.ledger.next_to_read(), now).filter(counts)
+        };
+        View {
+            position,
+            next_to_read: self.ledger.next_to_read(),
+            committed: self.ledger.confirmed(),
+            hold_up: of_record.or_else(own),
+            oldest: self.window.front().and_then(|entry| entry.record.clone()),
+            mean_record_bytes: self.window.mean_record_bytes(),
+            in_flight: self.in_flight,
+            totals: self.totals,
+            paused: self.paused,
+        }
+    }
+
+    /// What the partition is waiting for, when it is not a record's turn.
+    pub(super) fn own_task(&self) -> Task {
+        if self.commit_is_due() { Task::Commit } else { Task::Fetch }
+    }
+
+    /// Starts no request or copy until [`Machine::resume`].
+    pub fn pause(&mut self) {
+        self.paused = true;
+    }
+
+    /// Also cuts every backoff short.
+    pub fn resume(&mut self, now: Instant) {
+        (self.paused, self.admit_at) = (false, None);
+        self.trouble.retry_now(now);
+        self.window.end_rests(now);
+    }
+}
