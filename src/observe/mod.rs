@@ -2,6 +2,7 @@
 
 mod line;
 mod logger;
+pub mod metrics;
 mod panic;
 mod status;
 
