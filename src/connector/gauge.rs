@@ -13,6 +13,7 @@ use super::monitor::Monitor;
 use super::slot::{InHand, Slot};
 use super::{lock, report};
 use crate::kafka::{Consumer, Place};
+use crate::observe::metrics;
 use crate::record::{Position, Selector};
 use crate::rules::partition::View;
 use crate::rules::retention::{Outlook, Retention};
@@ -32,8 +33,8 @@ pub struct Gauge {
     warned: Option<Instant>,
 }
 
-/// With nobody `listening`, it asks only about partitions that stand still. Ends when `wanted` closes.
-pub fn watch(monitor: &Monitor, client: &Consumer, listening: bool, wanted: &Receiver<()>) {
+/// With nobody listening, it asks only about partitions that stand still. Ends when `wanted` closes.
+pub fn watch(monitor: &Monitor, client: &Consumer, wanted: &Receiver<()>) {
     let mut retentions = BTreeMap::new();
     let mut wait = EVERY / 10;
     while wanted.recv_timeout(wait) == Err(RecvTimeoutError::Timeout) {
@@ -42,7 +43,7 @@ pub fn watch(monitor: &Monitor, client: &Consumer, listening: bool, wanted: &Rec
         let mut slots: Vec<_> = monitor.held(&Selector::default()).into_iter().map(view).collect();
         wait = if slots.is_empty() { EVERY / 10 } else { EVERY };
         slots.retain(|(view, slot)| {
-            listening || stands_still(view) || lock(&slot.gauge).outlook.is_risky()
+            metrics::is_enabled() || stands_still(view) || lock(&slot.gauge).outlook.is_risky()
         });
 
         let partitions: Vec<_> = slots.iter().map(|(_, slot)| slot.partition.clone()).collect();

@@ -49,6 +49,11 @@ pub fn enable() {
     METRICS.get_or_init(|| Metrics::new().inspect_err(complain).ok());
 }
 
+/// Whether anybody is listening.
+pub fn is_enabled() -> bool {
+    METRICS.get().is_some()
+}
+
 /// The meter of a topic. Every partition of it feeds the same series.
 pub fn topic(name: &str) -> Arc<TopicMeter> {
     Arc::new(TopicMeter(enabled().map(|metrics| metrics.of_topic(name))))

@@ -104,9 +104,8 @@ impl<'a> Coordinator<'a> {
             topics::watch(&watcher.0, &watcher.1, watcher.2, &asks, &watcher.3)
         })?;
         let (gauging, unwanted) = bounded(0);
-        let (monitor, client, listening) =
-            (run.monitor.clone(), consumer.clone(), config.admin.is_some());
-        spawn("gauge", move || gauge::watch(&monitor, &client, listening, &unwanted))?;
+        let (monitor, client) = (run.monitor.clone(), consumer.clone());
+        spawn("gauge", move || gauge::watch(&monitor, &client, &unwanted))?;
         let shared = Arc::new(Shared {
             monitor: run.monitor.clone(),
             limits: Limits::new(&config.speed),
