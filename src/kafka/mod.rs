@@ -13,6 +13,7 @@ mod native;
 mod pinned;
 mod poison;
 pub mod properties;
+pub mod provenance;
 mod query;
 mod scan;
 mod settings;

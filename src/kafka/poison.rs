@@ -12,7 +12,7 @@ use rdkafka::{ClientContext, IntoOpaque, bindings as sys};
 
 use super::access::{Access, Enrolment, Role};
 use super::native::{self, Headers};
-use super::{KafkaError, chatter, settings};
+use super::{KafkaError, chatter, provenance, settings};
 use crate::config::Config;
 use crate::record::Record;
 use crate::rules::verdict::Refusal;
@@ -83,7 +83,7 @@ impl PoisonTopic {
         };
 
         let producer = self.producer()?;
-        let mut headers = headers.and(&provenance(record, why));
+        let mut headers = headers.and(&provenance::write(record, why));
         let (tell, ack) = bounded(1);
         let tell = Box::new(tell).into_ptr();
         // An empty vector's pointer is not null, which is what keeps empty apart from null.
@@ -129,19 +129,6 @@ impl PoisonTopic {
             Err(failure)
         }
     }
-}
-
-/// The headers that say where a copy came from and why. Their names and forms are a stored format.
-fn provenance(record: &Record, why: &Refusal) -> Vec<(&'static str, String)> {
-    let mut headers = vec![
-        ("duraton.source.topic", record.partition.topic.to_string()),
-        ("duraton.source.partition", record.partition.index.to_string()),
-        ("duraton.source.offset", record.offset.to_string()),
-        ("duraton.source.timestamp", record.timestamp.to_string()),
-        ("duraton.error", why.reason[..why.reason.floor_char_boundary(1_024)].to_owned()),
-    ];
-    headers.extend(why.status.map(|status| ("duraton.status", status.to_string())));
-    headers
 }
 
 struct Context(Arc<Access>);

@@ -1,0 +1,121 @@
+//! The headers that say where a poison copy came from and why. Their names, forms and order are a
+//! stored format.
+
+use std::str::FromStr;
+
+use crate::record::{Header, Offset, Partition, Record};
+use crate::rules::verdict::{MAX_REASON_BYTES, Refusal};
+
+/// The status is last, because it may be left out.
+const NAMES: [&str; 6] = [
+    "duraton.source.topic",
+    "duraton.source.partition",
+    "duraton.source.offset",
+    "duraton.source.timestamp",
+    "duraton.error",
+    "duraton.status",
+];
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Provenance {
+    pub partition: Partition,
+    pub offset: Offset,
+    /// The original's, in epoch milliseconds, or -1 where it had none.
+    pub timestamp: i64,
+    pub status: Option<u16>,
+    pub reason: String,
+    /// How many headers came before this set: those that the original had.
+    pub own_headers: usize,
+}
+
+/// The set that goes after a record's own headers.
+pub(super) fn write(record: &Record, why: &Refusal) -> Vec<(&'static str, String)> {
+    let values = [
+        record.partition.topic.to_string(),
+        record.partition.index.to_string(),
+        record.offset.to_string(),
+        record.timestamp.to_string(),
+        why.reason[..why.reason.floor_char_boundary(MAX_REASON_BYTES)].to_owned(),
+    ];
+    let status = why.status.map(|status| status.to_string());
+    NAMES.into_iter().zip(values.into_iter().chain(status)).collect()
+}
+
+/// Reads the last set. A damaged one gives `None` and never an earlier set, which names another
+/// record. Headers that a mirroring tool has added after it do no harm.
+pub fn read(headers: &[Header]) -> Option<Provenance> {
+    let own_headers = headers.iter().rposition(|header| header.name == NAMES[0].as_bytes())?;
+    let set = &headers[own_headers..];
+    let in_place = |(header, name): &(&Header, &str)| header.name == name.as_bytes();
+    let (set, later) = set.split_at(set.iter().zip(NAMES).take_while(in_place).count());
+    if later.iter().any(|header| NAMES.iter().any(|name| header.name == name.as_bytes())) {
+        return None;
+    }
+    let [topic, index, offset, timestamp, reason, status @ ..] = set else { return None };
+    let topic = parsed::<String>(topic).filter(|topic| !topic.is_empty())?;
+    Some(Provenance {
+        partition: Partition::new(topic, parsed(index).filter(|index| *index >= 0)?),
+        offset: Offset(parsed(offset).filter(|offset| *offset >= 0)?),
+        timestamp: parsed(timestamp)?,
+        status: match status.first() {
+            Some(status) => Some(parsed(status)?),
+            None => None,
+        },
+        reason: parsed(reason)?,
+        own_headers,
+    })
+}
+
+fn parsed<T: FromStr>(header: &Header) -> Option<T> {
+    str::from_utf8(header.value.as_ref()?).ok()?.parse().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn header(name: &str, value: &str) -> Header {
+        Header { name: name.into(), value: Some(value.into()) }
+    }
+
+    fn set(offset: i64, status: Option<u16>) -> Vec<Header> {
+        let (partition, offset) = (Partition::new("orders", 3), Offset(offset));
+        let record = Record { partition, offset, timestamp: -1, key: None, value: None };
+        let written = write(&record, &Refusal { status, reason: "no".into() });
+        written.iter().map(|(name, value)| header(name, value)).collect()
+    }
+
+    #[test]
+    fn the_last_set_is_read_and_borrows_nothing_from_an_earlier_one() {
+        let headers = [set(1, Some(422)), set(2, None), vec![header("mirrored", "1")]].concat();
+        let expected = Provenance {
+            partition: Partition::new("orders", 3),
+            offset: Offset(2),
+            timestamp: -1,
+            status: None,
+            reason: "no".into(),
+            own_headers: 6,
+        };
+        assert_eq!(read(&headers), Some(expected));
+        assert_eq!(read(&headers[..6]).unwrap().status, Some(422));
+    }
+
+    #[test]
+    fn a_damaged_set_is_no_set() {
+        let after_a_good_one = |damaged| read(&[set(1, Some(400)), damaged].concat());
+        for at in 0..NAMES.len() {
+            let wrong = ["", "-1", "-1", "soon", "", "70000"][at];
+            let wrong = (at != 4).then(|| wrong.into());
+            for value in [None, Some(vec![0xFF]), wrong] {
+                let mut damaged = set(2, Some(422));
+                damaged[at].value = value;
+                assert_eq!(after_a_good_one(damaged), None, "{}", NAMES[at]);
+            }
+        }
+        for (at, name) in NAMES[..5].iter().enumerate() {
+            let mut damaged = set(2, Some(422));
+            damaged.remove(at);
+            assert_eq!(after_a_good_one(damaged), None, "without {name}");
+        }
+    }
+}
