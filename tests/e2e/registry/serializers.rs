@@ -69,6 +69,8 @@ fn expect_decoding(registry: &Apicurio) {
     let plain = json!({"id": 9_007_199_254_740_993_u64, "customer": {"name": "Åse"}});
     let cases = [
         (keyed("avro"), json!("order-1"), avro),
+        (keyed("compiled.protobuf"), json!({"id": "order-2"}), protobuf.clone()),
+        (Record::new(bytes("compiled.nested-value")), json!(null), line.clone()),
         (keyed("protobuf"), json!({"id": "order-2"}), protobuf),
         (Record::new(bytes("nested-value")), json!(null), line),
         (keyed("json"), json!(3), plain),

@@ -1,7 +1,9 @@
 //! Parses a `.proto` text and its imports into a descriptor pool. An import is one of the schema's
 //! references or is built in: no file is ever opened.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use prost_reflect::DescriptorPool;
+use prost_reflect::prost::Message;
 use prost_reflect::prost_types::{
     DescriptorProto, EnumDescriptorProto, FieldDescriptorProto, FileDescriptorProto,
     UninterpretedOption,
@@ -70,6 +72,11 @@ fn add(
 }
 
 fn parse(name: &str, text: &str) -> Result<FileDescriptorProto, String> {
+    // Some serializers register a compiled file in base64, and some registries hand it back as it came.
+    let compiled = BASE64_STANDARD.decode(text.trim()).ok().filter(|bytes| !bytes.is_empty());
+    if let Some(file) = compiled.and_then(|bytes| FileDescriptorProto::decode(&*bytes).ok()) {
+        return Ok(FileDescriptorProto { name: Some(name.into()), ..file });
+    }
     // Only the debug form has the line and column.
     File::from_source(name, text).map(Into::into).map_err(|error| format!("{error:?}"))
 }
