@@ -4,10 +4,14 @@ mod check;
 mod command;
 mod completions;
 mod demo;
+mod explain;
+mod offsets;
 mod palette;
 mod preview;
+mod prose;
 mod run;
 mod setup;
+mod standing;
 mod usage;
 
 use std::ffi::OsString;
@@ -27,6 +31,8 @@ const SUBCOMMANDS: &[Subcommand] = &[
     run::SUBCOMMAND,
     check::SUBCOMMAND,
     preview::SUBCOMMAND,
+    offsets::SUBCOMMAND,
+    explain::SUBCOMMAND,
     demo::SUBCOMMAND,
     completions::SUBCOMMAND,
 ];

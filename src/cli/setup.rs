@@ -2,16 +2,20 @@
 //! a Kafka client to put questions to.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::thread;
+use std::time::{Duration, Instant};
 
-use crossbeam_channel::bounded;
+use crossbeam_channel::{Sender, bounded};
 use log::{Level, warn};
 
 use super::log_format;
 use crate::config::{Config, Resolution, Typed, resolve};
 use crate::connector::{no_client, spawn};
-use crate::kafka::{self, Consumer};
+use crate::kafka::{self, Access, Consumer, KafkaError};
 use crate::{login, observe};
+
+/// How long a question is put again, and how long a read may stand still.
+pub(super) const PATIENCE: Duration = Duration::from_secs(7);
 
 /// What becomes of the warnings that the clients give of their own accord.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -50,10 +54,17 @@ pub(super) fn begin(
 /// A client that joins no group, with its queue served. It lasts as long as the process, so that
 /// nothing waits for its destructor, which a silent broker can block.
 pub(super) fn kafka_client(config: &Config) -> Result<Arc<Consumer>, String> {
+    served(config, Consumer::outsider)
+}
+
+type Make = fn(&Config, &Arc<Access>, Sender<()>) -> Result<Consumer, KafkaError>;
+
+/// As [`kafka_client`], for another kind of outsider.
+pub(super) fn served(config: &Config, make: Make) -> Result<Arc<Consumer>, String> {
     let (wake, woken) = bounded(1);
     let login = login::open(config)?;
-    let client = Consumer::outsider(config, login.access(), wake)
-        .map_err(|error| no_client("consumer", &error))?;
+    let client =
+        make(config, login.access(), wake).map_err(|error| no_client("consumer", &error))?;
     let client = Arc::new(client);
     let served = client.clone();
     spawn("kafka-queue", move || {
@@ -64,4 +75,17 @@ pub(super) fn kafka_client(config: &Config) -> Result<Arc<Consumer>, String> {
         }
     })?;
     Ok(client)
+}
+
+/// A broker that has just started, or a leader that has just moved, mends itself in a moment.
+pub(super) fn persist<T>(ask: impl Fn() -> Result<T, KafkaError>) -> Result<T, KafkaError> {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        match ask() {
+            Err(error) if !error.is_lasting() && Instant::now() < deadline => {
+                thread::sleep(Duration::from_millis(200));
+            }
+            answer => return answer,
+        }
+    }
 }

@@ -38,6 +38,10 @@ pub(super) fn explain(error: &Error, arguments: &[OsString]) -> String {
             choices => format!("{argument} must be one of {choices}"),
         },
         ErrorKind::MissingRequiredArgument => format!("{argument} is missing"),
+        ErrorKind::MissingSubcommand => {
+            let command = context(ContextKind::InvalidSubcommand);
+            format!("{command} needs one of {}", context(ContextKind::ValidSubcommand))
+        }
         ErrorKind::TooManyValues => format!("{argument} takes no value"),
         kind => kind.as_str().unwrap_or("the command line can't be read").to_owned(),
     };
@@ -47,7 +51,7 @@ pub(super) fn explain(error: &Error, arguments: &[OsString]) -> String {
 fn unknown_flag(typed: &str) -> String {
     let flag = typed.split(['=', ' ', ':']).next().unwrap_or_default();
     let command = command();
-    let arguments = command.get_subcommands().flat_map(clap::Command::get_arguments);
+    let arguments = every_subcommand(&command).flat_map(clap::Command::get_arguments);
     let flags = arguments.filter_map(clap::Arg::get_long).chain(["help", "version"]);
     match nearest(flag.trim_start_matches('-'), flags) {
         Some(meant) if flag == typed && flag.strip_prefix("--") == Some(meant) => {
@@ -58,11 +62,15 @@ fn unknown_flag(typed: &str) -> String {
     }
 }
 
+fn every_subcommand(command: &clap::Command) -> impl Iterator<Item = &clap::Command> {
+    command.get_subcommands().flat_map(|outer| [outer].into_iter().chain(outer.get_subcommands()))
+}
+
 fn stray_word(word: &str, arguments: &[OsString]) -> String {
     let at = arguments.iter().rposition(|argument| argument.to_string_lossy() == word);
     let which = at.map_or("an argument".into(), |at| format!("argument {}", at + 1));
     let command = command();
-    let advice = match nearest(word, command.get_subcommands().map(clap::Command::get_name)) {
+    let advice = match nearest(word, every_subcommand(&command).map(clap::Command::get_name)) {
         Some(meant) if meant != word => format!("did you mean the command {meant}?"),
         _ => "separate a list with commas, quote a value that has spaces, and write -X KEY=VALUE"
             .into(),

@@ -47,6 +47,7 @@ enum Purpose {
     Read { partitions: usize },
     Ask,
     Probe,
+    Uncommitted,
 }
 
 impl Consumer {
@@ -78,6 +79,15 @@ impl Consumer {
         Self::create(config, access, Purpose::Probe, wake)
     }
 
+    /// An outsider that is shown open and aborted transactions too. What it reads is never to be sent.
+    pub fn uncommitted(
+        config: &Config,
+        access: &Arc<Access>,
+        wake: Sender<()>,
+    ) -> Result<Self, KafkaError> {
+        Self::create(config, access, Purpose::Uncommitted, wake)
+    }
+
     fn create(
         config: &Config,
         access: &Arc<Access>,
@@ -87,7 +97,7 @@ impl Consumer {
         let (mut user, _files) = access.properties(Role::Consumer);
         let partitions = match purpose {
             Purpose::Read { partitions } => partitions,
-            Purpose::Ask | Purpose::Probe => {
+            Purpose::Ask | Purpose::Probe | Purpose::Uncommitted => {
                 user.remove("group.instance.id");
                 1
             }
@@ -100,8 +110,11 @@ impl Consumer {
             events: Mutex::default(),
             last_error: Mutex::default(),
         };
-        let mut client: BaseConsumer<Context> =
-            settings::consumer(config, &user, partitions).create_with_context(context)?;
+        let mut settings = settings::consumer(config, &user, partitions);
+        if purpose == Purpose::Uncommitted {
+            settings.set("isolation.level", "read_uncommitted");
+        }
+        let mut client: BaseConsumer<Context> = settings.create_with_context(context)?;
         client.set_nonempty_callback(move || _ = wake.try_send(()));
         let raw = client.client().native_ptr();
         // SAFETY: the client is live, gives us a queue handle of our own, and is dropped last.

@@ -8,6 +8,7 @@ mod consumer;
 mod error;
 mod feed;
 mod inspect;
+mod members;
 pub mod mock;
 mod native;
 mod pinned;

@@ -6,7 +6,7 @@ use std::process::Command;
 use serde_json::Value;
 
 use crate::support::{
-    Launch, PATIENCE, Record, Scene, first_segment, numbers, shared, sorted, unique, wait_until,
+    Launch, Record, Scene, first_segment, numbers, shared, sorted, unique, wait_until,
 };
 
 fn member(scene: &Scene) -> Launch {
@@ -75,8 +75,7 @@ fn it_shows_the_very_requests_that_the_connector_then_sends_and_changes_nothing(
             shown.ends_with("3 to deliver, 1 filtered, 1 poison. Nothing was sent or committed.\n")
         );
         assert_eq!((scene.duraton.count(), group.committed(&scene.topic, 0)), (before, None));
-        let groups = shared().admin().inner().fetch_group_list(None, PATIENCE).unwrap();
-        assert!(groups.groups().iter().all(|listed| listed.name() != group.name));
+        assert!(!group.exists());
 
         launch.run_to_end();
         let sent = &scene.duraton.requests()[before..];

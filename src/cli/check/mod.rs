@@ -17,6 +17,7 @@ use crossbeam_channel::{RecvTimeoutError, Sender, bounded};
 use log::Level;
 
 use super::command::{json, switch};
+use super::prose::counted;
 use super::setup::{self, Chatter};
 use super::{BAD_USAGE, FATAL, Subcommand, log_format};
 use crate::config::{Config, Logging, OnPoison, Typed};
@@ -155,8 +156,4 @@ fn some_of(items: impl IntoIterator<Item = impl ToString>) -> String {
         0 => first.join(", "),
         more => format!("{} and {more} more", first.join(", ")),
     }
-}
-
-fn counted(count: usize, thing: &str) -> String {
-    format!("{count} {thing}{}", if count == 1 { "" } else { "s" })
 }

@@ -2,17 +2,13 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
-use std::thread;
-use std::time::{Duration, Instant};
 
 use super::Specimen;
+use crate::cli::setup::{PATIENCE, persist};
 use crate::config::{Config, Source};
 use crate::connector::{Survey, starting_positions};
 use crate::kafka::{Consumer, KafkaError, Place, Scan, Stretch};
 use crate::record::{Partition, Position};
-
-/// How long a question is put again, and how long a read may stand still.
-const PATIENCE: Duration = Duration::from_secs(7);
 
 pub(super) struct Sample {
     /// Says which records these are.
@@ -81,19 +77,6 @@ fn counted(records: &[Specimen]) -> String {
     match records.len() {
         1 => "record".into(),
         count => format!("{count} records"),
-    }
-}
-
-/// A broker that has just started, or a leader that has just moved, mends itself in a moment.
-fn persist<T>(ask: impl Fn() -> Result<T, KafkaError>) -> Result<T, KafkaError> {
-    let deadline = Instant::now() + PATIENCE;
-    loop {
-        match ask() {
-            Err(error) if !error.is_lasting() && Instant::now() < deadline => {
-                thread::sleep(Duration::from_millis(200));
-            }
-            answer => return answer,
-        }
     }
 }
 

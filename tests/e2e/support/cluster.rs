@@ -115,6 +115,12 @@ impl Group {
         assert_eq!(seen, Some(offset), "the committed offset of {}:{partition}", topic.name);
     }
 
+    /// Whether the cluster lists it, which takes a member or a commit.
+    pub fn exists(&self) -> bool {
+        let groups = self.observer.fetch_group_list(None, PATIENCE).unwrap();
+        groups.groups().iter().any(|listed| listed.name() == self.name)
+    }
+
     /// Sets an offset, as an operator would while the group has no members.
     pub fn commit(&self, topic: &Topic, partition: i32, offset: i64) {
         let mut offsets = TopicPartitionList::new();

@@ -169,6 +169,12 @@ impl Writer {
         self.producer.commit_transaction(PATIENCE).unwrap();
     }
 
+    /// Writes the records in a transaction that stays open.
+    pub fn leave_open(&self, partition: i32, records: impl IntoIterator<Item = impl Into<Record>>) {
+        self.producer.begin_transaction().unwrap();
+        self.write(partition, records);
+    }
+
     /// Writes the records in a transaction that aborts. Its marker takes one more offset.
     pub fn abort(&self, partition: i32, records: impl IntoIterator<Item = impl Into<Record>>) {
         self.producer.begin_transaction().unwrap();
