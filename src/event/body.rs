@@ -6,7 +6,7 @@ use std::io::Write;
 use jaq_json::Val;
 
 use super::jq::{Expression, json};
-use super::scope::{Filled, Scope, failed, unfit};
+use super::scope::{Blanks, Filled, Scope, failed, unfit};
 use super::value::Data;
 use super::{Outcome, Shape, Template};
 use crate::record::Record;
@@ -28,7 +28,7 @@ pub(super) fn write(
     };
     let mut body = Vec::with_capacity(data_bytes + ENVELOPE_BYTES);
     let name = match &shape.event_name {
-        Some(template) => required(scope, template, "name")?,
+        Some(template) => required(scope, template, "name", Blanks::Allowed)?,
         None => Cow::Borrowed(&*record.partition.topic),
     };
     field(&mut body, b"{\"name\":", &name);
@@ -54,7 +54,7 @@ pub(super) fn write(
     let prefix = &shape.dedupe_prefix;
     _ = match &shape.dedupe_id {
         Some(template) => {
-            let id = required(scope, template, "dedupe id")?;
+            let id = required(scope, template, "dedupe id", Blanks::Poison)?;
             serde_json::to_writer(&mut body, &format_args!("{prefix}{id}"))
         }
         None => {
@@ -66,7 +66,7 @@ pub(super) fn write(
         [("runner", &shape.runner), ("targetApp", &shape.target_app), ("session", &shape.session)];
     for (name, template) in optional {
         if let Some(template) = template
-            && let Filled::Text(text) = scope.fill(template)?
+            && let Filled::Text(text) = scope.fill(template, Blanks::Allowed)?
         {
             _ = write!(body, ",\"{name}\"");
             field(&mut body, b":", &text);
@@ -74,7 +74,7 @@ pub(super) fn write(
     }
     let mut tagged = false;
     for (name, template) in &shape.tags {
-        if let Filled::Text(text) = scope.fill(template)? {
+        if let Filled::Text(text) = scope.fill(template, Blanks::Allowed)? {
             field(&mut body, if tagged { b"," } else { b",\"tags\":{" }, name);
             field(&mut body, b":", &text);
             tagged = true;
@@ -94,8 +94,9 @@ fn required<'t>(
     scope: &mut Scope,
     template: &'t Template,
     what: &str,
+    blanks: Blanks,
 ) -> Result<Cow<'t, str>, Outcome> {
-    match scope.fill(template)? {
+    match scope.fill(template, blanks)? {
         Filled::Text(text) if text.is_empty() => {
             Err(Outcome::poison(format!("the event's {what} is empty once its holes are filled")))
         }

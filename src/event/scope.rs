@@ -33,6 +33,13 @@ pub(super) enum Filled<'t> {
     Null(&'t Expression),
 }
 
+/// What becomes of a hole that gives an empty text, or a null that was turned into text.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Blanks {
+    Allowed,
+    Poison,
+}
+
 impl<'a> Scope<'a> {
     pub fn new(shape: &'a Shape, record: &'a Record, around: &'a Surroundings<'a>) -> Self {
         let filled = [false; FIELDS.len()];
@@ -75,7 +82,11 @@ impl<'a> Scope<'a> {
         self.set(VALUE, value);
     }
 
-    pub fn fill<'t>(&mut self, template: &'t Template) -> Result<Filled<'t>, Outcome> {
+    pub fn fill<'t>(
+        &mut self,
+        template: &'t Template,
+        blanks: Blanks,
+    ) -> Result<Filled<'t>, Outcome> {
         if let Some(text) = template.fixed() {
             return Ok(Filled::Text(text.into()));
         }
@@ -88,7 +99,8 @@ impl<'a> Scope<'a> {
                 }
                 Piece::Hole(hole) => hole,
             };
-            let room = self.shape.max_record_bytes.saturating_sub(text.len());
+            let start = text.len();
+            let room = self.shape.max_record_bytes.saturating_sub(start);
             let written = match self.run(hole, "pick one with first(...), or join them")? {
                 None | Some(Val::Null) => return Ok(Filled::Null(hole)),
                 Some(Val::TStr(bytes) | Val::BStr(bytes)) if bytes.len() > room => {
@@ -100,6 +112,11 @@ impl<'a> Scope<'a> {
                 Some(value) => json::write(&value, &mut text, room),
             };
             written.map_err(|why| unfit(hole, why))?;
+            if blanks == Blanks::Poison && matches!(&text[start..], b"" | b"null") {
+                let cause = "it gave an empty text or the text null, so records could share the \
+                    dedupe id; give them another in that case, as from .partition and .offset";
+                return Err(failed(hole, cause));
+            }
         }
         Ok(Filled::Text(String::from_utf8_lossy(&text).into_owned().into()))
     }

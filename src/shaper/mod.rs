@@ -18,7 +18,7 @@ impl Shaper {
     pub fn new(config: &Config) -> Result<Self, String> {
         let shape = config.shape.clone();
         if shape.has_expressions() {
-            watch::start()?;
+            watch::start(shape.max_record_bytes)?;
         }
         let registry = config.schema_registry.as_ref().filter(|_| shape.uses_registry());
         let registry = registry.map(|it| Registry::new(it, config.backoff)).transpose()?;

@@ -8,7 +8,8 @@ use jaq_core::load::lex::Token;
 use jaq_core::load::parse::{Def, Term};
 use jaq_core::load::{Arena, File, Lexer, Loader, Parser};
 
-use super::{Expression, Reads, guards, library, syntax};
+use super::guards::Author;
+use super::{Expression, Reads, guards, library, names, syntax};
 
 const MAX_TEXT_BYTES: usize = 32 << 10;
 
@@ -45,9 +46,10 @@ impl<'a> Source<'a> {
     pub fn compile(&self, role: &str, code: &'a str) -> Result<Expression, String> {
         let mut body = self.parse(code)?;
         let uses_original = syntax::check(&mut body)
+            .and_then(|uses_original| names::check(&mut body).map(|_| uses_original))
             .map_err(|(place, why)| self.point(place.unwrap_or(code), &why))?;
         let reads = Reads::of(&mut body, uses_original);
-        guards::insert(&mut body, true);
+        guards::insert(&mut body, Author::User);
 
         let main = Def { name: MAIN, args: Vec::new(), body };
         let mut definitions: Vec<Def<&str>> = library::definitions();

@@ -5,6 +5,7 @@
 
 use std::mem::take;
 
+use jaq_core::load::lex::StrPart;
 use jaq_core::load::parse::{BinaryOp, Pattern, Term};
 use jaq_core::ops::Math;
 use jaq_json::{Error, Val, ValR};
@@ -16,7 +17,10 @@ use crate::event::MAX_DEPTH;
 /// No expression can spell these names, and so none can define them anew.
 pub const BOUNDED: &str = "!bounded";
 pub const TIMES: &str = "!times";
-const FACTOR: &str = "$!factor";
+pub const SIZED: &str = "!sized";
+pub const ASSIGN: &str = "!assign";
+pub const UPDATE: &str = "!update";
+const OPERAND: &str = "$!operand";
 
 pub const TOO_DEEP: &str = "a value nests deeper than 128 levels";
 pub const TOO_LARGE: &str = "a value grows far past duraton.maxRecordBytes (--max-record-bytes)";
@@ -24,47 +28,91 @@ pub const TOO_LARGE: &str = "a value grows far past duraton.maxRecordBytes (--ma
 /// A value on the way may be deeper than a result: the record wraps it, and so does `to_entries`.
 pub const WORKING_DEPTH: usize = MAX_DEPTH + 16;
 
-/// `any_path` is off for the library, whose assignments follow paths of a bounded length.
-pub fn insert(tree: &mut Tree, any_path: bool) {
-    children(tree).into_iter().for_each(|child| insert(child, any_path));
+/// The library's updates are left to jaq: `walk` needs its order, and their paths all end.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Author {
+    Library,
+    User,
+}
+
+/// An assignment's path and its new value are each bounded in depth, and so the whole is.
+pub fn insert(tree: &mut Tree, author: Author) {
+    if let Term::BinOp(_, BinaryOp::Update, change) = tree {
+        bound_additions(change);
+    }
+    children(tree).into_iter().for_each(|child| insert(child, author));
+    let update = |place, change| match author {
+        Author::Library => Term::BinOp(Box::new(place), BinaryOp::Update, Box::new(change)),
+        Author::User => Term::Call(UPDATE, vec![place, change]),
+    };
     match tree {
         Term::Arr(Some(_)) | Term::Call("group_by" | "key_values" | "path_value", _) => bound(tree),
         Term::Obj(entries) if !entries.is_empty() => bound(tree),
-        Term::BinOp(left, BinaryOp::Math(Math::Mul), right) => {
-            *tree = Term::Call(TIMES, vec![take(left), take(right)]);
+        Term::Str(_, parts) if holes(parts) > 1 => pipe(tree, SIZED),
+        Term::BinOp(left, BinaryOp::Math(math), right) => {
+            *tree = calculation(take(left), *math, take(right));
         }
-        Term::BinOp(place, BinaryOp::UpdateMath(Math::Mul), factor) => {
-            let product = Term::Call(TIMES, vec![Term::Id, Term::Var(FACTOR)]);
-            let update = Term::BinOp(take(place), BinaryOp::Update, product.into());
-            let named = BinaryOp::Pipe(Some(Pattern::Var(FACTOR)));
-            *tree = Term::BinOp(take(factor), named, update.into());
+        Term::BinOp(place, BinaryOp::Assign, new) => {
+            bound(new);
+            *tree = Term::Call(ASSIGN, vec![take(place), take(new)]);
         }
-        Term::BinOp(
-            place,
-            BinaryOp::Assign | BinaryOp::Update | BinaryOp::UpdateAlt | BinaryOp::UpdateMath(_),
-            new,
-        ) => {
-            // A sum is no deeper than its parts, and to check a growing one would be quadratic.
-            if !matches!(**new, Term::BinOp(_, BinaryOp::Math(_), _)) {
-                bound(new);
-            }
-            let spelled_out =
-                matches!(&**place, Term::Path(start, _) if matches!(**start, Term::Id));
-            if any_path && !spelled_out {
-                bound(tree);
-            }
+        Term::BinOp(place, BinaryOp::Update, change) => *tree = update(take(place), take(change)),
+        Term::BinOp(place, how @ (BinaryOp::UpdateMath(_) | BinaryOp::UpdateAlt), operand) => {
+            let change = match how {
+                BinaryOp::UpdateMath(math) => calculation(Term::Id, *math, Term::Var(OPERAND)),
+                _ => Term::BinOp(Term::Id.into(), BinaryOp::Alt, Term::Var(OPERAND).into()),
+            };
+            bound(operand);
+            let named = BinaryOp::Pipe(Some(Pattern::Var(OPERAND)));
+            *tree = Term::BinOp(take(operand), named, update(take(place), change).into());
         }
         _ => {}
     }
 }
 
+fn holes(parts: &[StrPart<&str, Tree>]) -> usize {
+    parts.iter().filter(|part| matches!(part, StrPart::Term(_))).count()
+}
+
+fn calculation<'a>(left: Tree<'a>, math: Math, right: Tree<'a>) -> Tree<'a> {
+    if matches!(math, Math::Mul) {
+        return Term::Call(TIMES, vec![left, right]);
+    }
+    let is_numeric = matches!((&left, &right), (Term::Num(_), _) | (_, Term::Num(_)));
+    let mut result = Term::BinOp(left.into(), BinaryOp::Math(math), right.into());
+    // A sum is only as large as its parts together, so it is soon enough to check it afterwards.
+    if matches!(math, Math::Add) && !is_numeric {
+        pipe(&mut result, SIZED);
+    }
+    result
+}
+
+/// What an update keeps of the old value is no deeper than it was, and to check it each time that
+/// it grows would be quadratic.
+fn bound_additions(change: &mut Tree) {
+    match change {
+        Term::Id => {}
+        Term::BinOp(left, BinaryOp::Math(Math::Add), right) => {
+            bound_additions(left);
+            bound_additions(right);
+        }
+        _ => bound(change),
+    }
+}
+
 fn bound(tree: &mut Tree) {
-    let check = Term::Call(BOUNDED, Vec::new());
+    if !matches!(tree, Term::Num(_) | Term::Str(None, _)) {
+        pipe(tree, BOUNDED);
+    }
+}
+
+fn pipe(tree: &mut Tree, check: &'static str) {
+    let check = Term::Call(check, Vec::new());
     *tree = Term::BinOp(take(tree).into(), BinaryOp::Pipe(None), check.into());
 }
 
 /// How many items or bytes a value on the way may have.
-fn room(max_bytes: usize) -> usize {
+pub fn room(max_bytes: usize) -> usize {
     max_bytes.saturating_mul(2).max(1 << 20)
 }
 
@@ -84,6 +132,14 @@ fn measure(value: &Val, levels: usize, room: &mut usize) -> Result<(), &'static 
         }
         _ => Ok(()),
     }
+}
+
+pub fn sized(value: Val, max_bytes: usize) -> ValR {
+    let length = match &value {
+        Val::Arr(items) => items.len(),
+        other => other.as_bytes().map_or(0, <[u8]>::len),
+    };
+    if length > room(max_bytes) { Err(Error::str(TOO_LARGE)) } else { Ok(value) }
 }
 
 /// Multiplying a string repeats it.

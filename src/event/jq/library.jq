@@ -2,7 +2,9 @@
 def delpaths($paths): without_paths($paths);
 def del(f): delpaths([path(f)]);
 
-# jaq takes stack for each step of a path that it assigns to.
+def join($separator): joined_by($separator);
+
+# No value is deep enough for a longer path, and jaq takes stack for each step of one.
 def getpath($path):
   if ($path | length) > 144 then error("a value nests deeper than 128 levels") end
   | reduce $path[] as $step (.; .[$step]);

@@ -1,15 +1,16 @@
 //! The functions that an expression may call: jaq's, less the impure ones, and a few of our own.
 
+use jaq_core::box_iter::box_once;
 use jaq_core::data::HasLut;
 use jaq_core::load::parse::Def;
 use jaq_core::native::{self, Fun, bome, unary, v};
-use jaq_core::path::Opt;
-use jaq_core::{DataT, Lut, RunPtr, ValT as _};
-use jaq_json::{Error, Num, Rc, Val, ValR};
+use jaq_core::{Bind, DataT, Lut, RunPtr, ValT as _};
+use jaq_json::{Error, Num, Val, ValR};
 use jaq_std::ValT as _;
 use serde_json::value::RawValue;
 
-use super::{guards, json};
+use super::guards::Author;
+use super::{guards, json, paths};
 
 /// Left out, so that purity does not rest on the check of the syntax alone.
 const IMPURE: [&str; 10] = [
@@ -51,13 +52,13 @@ pub fn definitions() -> Vec<Def> {
     let all = jaq_core::defs().chain(jaq_std::defs()).chain(jaq_json::defs());
     let mut all: Vec<_> = all.chain(ours.into_iter().flatten()).collect();
     all.retain(|definition| !IMPURE.contains(&definition.name));
-    all.iter_mut().for_each(|definition| guards::insert(&mut definition.body, false));
+    all.iter_mut().for_each(|definition| guards::insert(&mut definition.body, Author::Library));
     all
 }
 
 /// An earlier function hides a later one.
 pub fn natives() -> impl Iterator<Item = Fun<Jq>> {
-    let ours: [native::Filter<RunPtr<Jq>>; 4] = [
+    let ours: [native::Filter<RunPtr<Jq>>; 8] = [
         (guards::BOUNDED, v(0), |(context, value)| {
             bome(guards::bounded(value, context.data().max_bytes))
         }),
@@ -65,8 +66,20 @@ pub fn natives() -> impl Iterator<Item = Fun<Jq>> {
             let (right, left) = (context.pop_var(), context.pop_var());
             bome(guards::times(left, right, context.data().max_bytes))
         }),
+        (guards::SIZED, v(0), |(context, value)| {
+            bome(guards::sized(value, context.data().max_bytes))
+        }),
+        (guards::ASSIGN, [Bind::Fun(()), Bind::Var(())].into(), |call| {
+            box_once(paths::assign(call))
+        }),
+        (guards::UPDATE, [Bind::Fun(()), Bind::Fun(())].into(), |call| {
+            box_once(paths::update(call))
+        }),
+        ("joined_by", v(1), |(mut context, items)| {
+            bome(join(items, &context.pop_var(), context.data().max_bytes))
+        }),
         ("fromjson", v(0), |(_, text)| bome(from_json(&text))),
-        ("without_paths", v(1), |call| unary(call, without_paths)),
+        ("without_paths", v(1), |call| unary(call, paths::without_paths)),
     ];
     let theirs = jaq_core::funs().chain(jaq_std::funs()).chain(jaq_json::funs());
     ours.into_iter().map(native::run::<Jq>).chain(theirs.filter(|fun| !IMPURE.contains(&fun.0)))
@@ -90,56 +103,20 @@ fn loose_number(bytes: &[u8]) -> Option<Num> {
     text.parse().map(Num::Int).ok().or_else(float)
 }
 
-fn without_paths(mut value: Val, paths: Val) -> ValR {
-    let list = |value: Val| value.into_seq::<Vec<_>>().map_err(|value| Error::typ(value, "array"));
-    let mut paths = list(paths)?.into_iter().map(list).collect::<Result<Vec<_>, _>>()?;
-    for path in &mut paths {
-        count_from_start(&value, path);
-    }
-    paths.sort();
-    paths.dedup();
-    // From the back, so that no removal moves what a later one is aimed at.
-    for path in paths.iter().rev() {
-        value = without(value, path)?;
-    }
-    Ok(value)
-}
-
-fn count_from_start(mut value: &Val, path: &mut [Val]) {
-    for step in path {
-        let inner = match (value, step.as_isize()) {
-            (Val::Obj(map), _) => map.get(&*step),
-            (Val::Arr(items), Some(index)) => {
-                let Some(index) = position(index, items.len()) else { return };
-                *step = index.into();
-                items.get(index)
-            }
-            _ => None,
-        };
-        let Some(inner) = inner else { return };
-        value = inner;
-    }
-}
-
-fn position(index: isize, length: usize) -> Option<usize> {
-    let index = usize::try_from(index).ok().or_else(|| length.checked_add_signed(index))?;
-    (index < length).then_some(index)
-}
-
-fn without(mut value: Val, path: &[Val]) -> ValR {
-    let Some((step, rest)) = path.split_first() else { return Ok(Val::Null) };
-    match (&mut value, step.as_isize()) {
-        (Val::Null, _) => {}
-        (Val::Obj(map), _) if rest.is_empty() => _ = Rc::make_mut(map).shift_remove(step),
-        (Val::Obj(map), _) if !map.contains_key(step) => {}
-        (Val::Arr(items), Some(index)) if position(index, items.len()).is_none() => {}
-        _ if path.len() > guards::WORKING_DEPTH => return Err(Error::str(guards::TOO_DEEP)),
-        _ => {
-            let inner = |inner| (!rest.is_empty()).then(|| Ok(without(inner, rest)?)).into_iter();
-            return value.map_index(step, Opt::Essential, inner).map_err(|exception| {
-                exception.get_err().unwrap_or_else(|_| Error::str("cannot delete that path"))
-            });
+/// jaq's own spells out null, and copies the separator for every item before any size is checked.
+fn join(items: Val, separator: &Val, max_bytes: usize) -> ValR {
+    let mut text = Vec::new();
+    for (index, item) in items.values().enumerate() {
+        if index > 0 && !matches!(separator, Val::Null) {
+            text.extend_from_slice(separator.try_as_utf8_bytes()?);
+        }
+        match item? {
+            Val::Null => {}
+            item => text.extend_from_slice(item.into_string().try_as_utf8_bytes()?),
+        }
+        if text.len() > guards::room(max_bytes) {
+            return Err(Error::str(guards::TOO_LARGE));
         }
     }
-    Ok(value)
+    Ok(Val::utf8_str(text))
 }

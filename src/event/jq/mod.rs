@@ -5,6 +5,8 @@ mod compile;
 mod guards;
 pub(super) mod json;
 mod library;
+mod names;
+mod paths;
 mod reads;
 mod syntax;
 

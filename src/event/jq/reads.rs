@@ -4,7 +4,7 @@
 use std::ops::BitOr;
 
 use jaq_core::load::lex::StrPart;
-use jaq_core::load::parse::{BinaryOp, Term};
+use jaq_core::load::parse::{BinaryOp, Def, Term};
 use jaq_core::path::Part;
 
 use super::syntax::{Tree, children};
@@ -14,7 +14,7 @@ pub const FIELDS: [&str; 7] =
     ["topic", "partition", "offset", "timestamp", "key", "headers", "value"];
 
 /// Functions that look at their input only through their arguments, and at most pass it on.
-const TRANSPARENT: [(&str, usize); 11] = [
+pub const TRANSPARENT: [(&str, usize); 11] = [
     ("true", 0),
     ("false", 0),
     ("null", 0),
@@ -91,9 +91,7 @@ fn reads(tree: &mut Tree, later: Reads) -> Reads {
         Term::TryCatch(body, _) => return reads(body, later),
         Term::IfThenElse(_, None) => later,
         Term::Def(definitions, rest) => {
-            let hides = |name| TRANSPARENT.iter().any(|known| known.0 == name);
-            let in_doubt = definitions.iter().any(|definition| hides(definition.name));
-            return if in_doubt { Reads::ALL } else { reads(rest, later) };
+            return if hides_transparent(definitions) { Reads::ALL } else { reads(rest, later) };
         }
         Term::Call(name, arguments) => match (*name, arguments.len()) {
             ("select" | "del", 1) => later,
@@ -103,6 +101,10 @@ fn reads(tree: &mut Tree, later: Reads) -> Reads {
         _ => Reads::NONE,
     };
     children(tree).into_iter().map(whole).fold(own, Reads::bitor)
+}
+
+pub fn hides_transparent(definitions: &[Def<&str>]) -> bool {
+    definitions.iter().any(|definition| TRANSPARENT.iter().any(|known| known.0 == definition.name))
 }
 
 fn whole(tree: &mut Tree) -> Reads {

@@ -2,6 +2,7 @@
 
 use jaq_core::load::lex::StrPart;
 use jaq_core::load::parse::{BinaryOp, Pattern, Term};
+use jaq_core::ops::Math;
 use jaq_core::path::Part;
 
 use super::compile::{MAIN, ORIGINAL};
@@ -12,7 +13,7 @@ const MAX_LEVELS: usize = 256;
 pub type Tree<'a> = Term<&'a str>;
 
 /// The place, if there is one, and what is wrong there.
-type Mistake<'a> = (Option<&'a str>, String);
+pub type Mistake<'a> = (Option<&'a str>, String);
 
 /// Returns whether the expression uses `$original`.
 pub fn check<'a>(tree: &mut Tree<'a>) -> Result<bool, Mistake<'a>> {
@@ -53,6 +54,7 @@ impl<'a> Walk<'a> {
                 BinaryOp::Assign | BinaryOp::Update | BinaryOp::UpdateAlt | BinaryOp::UpdateMath(_),
                 _,
             ) => 2 * HEAVY,
+            Term::BinOp(_, BinaryOp::Math(Math::Add), _) => 2,
             Term::Path(_, path) => path.0.len(),
             Term::IfThenElse(branches, _) => branches.len(),
             Term::BinOp(_, BinaryOp::Pipe(Some(pattern)), _) | Term::Fold(_, _, pattern, _) => {

@@ -77,6 +77,19 @@ fn results_are_those_of_jq() {
         ),
         (".value | del(.[0, 2, -1, 3])", "[0,1,2,3]", "[1]"),
         (".value | del(.[1:3])", "[0,1,2,3]", "[0,3]"),
+        (".value | del(.[0:2], .[3])", "[0,1,2,3,4]", "[2,4]"),
+        (".value | del(.[1:3], .[2:4], .[-1:])", "[0,1,2,3,4,5]", "[0,4]"),
+        (".value | del(.[0], .[1:][1:3][-1])", "[0,1,2,3,4]", "[1,2,4]"),
+        (".value | .b.c = 1", r#"{"a":1}"#, r#"{"a":1,"b":{"c":1}}"#),
+        (r#".value | setpath(["b", "c"]; 1)"#, r#"{"a":1}"#, r#"{"a":1,"b":{"c":1}}"#),
+        (r#".value | .user.card |= "x""#, r#"{"a":1}"#, r#"{"a":1,"user":{"card":"x"}}"#),
+        (r#".value | (.user.card | strings) |= "x" | .l[]?.x = 1"#, "{}", "{}"),
+        (".value | .a[2].b += 1 | .c.d //= 2", "null", r#"{"a":[null,null,{"b":1}],"c":{"d":2}}"#),
+        ("def set(p): p = (1, 2); [.value | set(.a.b)]", "{}", r#"[{"a":{"b":1}},{"a":{"b":2}}]"#),
+        (".value | (.a, .x.y) |= empty", r#"{"a":1,"b":2,"c":3}"#, r#"{"b":2,"c":3}"#),
+        (".value | .[] |= select(. > 1) | .[-1] -= 1", "[0,1,2,3]", "[2,2]"),
+        (".value | .[1:3] = [9] | .[1:][] += 1", "[0,1,2,3]", "[0,10,4]"),
+        (r#".value | join("-")"#, r#"[null,"a",1,null,true]"#, r#""-a-1--true""#),
         (".value | del(.. | nulls)", r#"{"a":null,"b":[null,1,null],"c":2}"#, r#"{"b":[1],"c":2}"#),
         (".value | .a *= 2 | .b = .a * 3", r#"{"a":2}"#, r#"{"a":4,"b":12}"#),
         (r#"["ab" * 2, {a: {b: 1}} * {a: {c: 2}}]"#, "0", r#"["abab",{"a":{"b":1,"c":2}}]"#),
@@ -177,6 +190,48 @@ fn a_name_or_an_id_must_come_out_as_one_text() {
         check_poison(&shape, r#"[""]"#, &["empty"]);
         check_poison(&shape, "[1,2]", &["more than one"]);
     }
+}
+
+#[test]
+fn no_hole_of_a_dedupe_id_may_be_blank() {
+    let value = r#"{"empty":""}"#;
+    for text in [r"\(.value.id | tostring)", r"o-\(.value.empty)", r#"o-\([.value.x] | join("-"))"#]
+    {
+        let id = Shape { dedupe_id: template(text), ..shape(Json) };
+        check_poison(&id, value, &["the hole in", "share the dedupe id"]);
+        body(&Shape { event_name: template(text), ..shape(Json) }, value);
+    }
+}
+
+#[test]
+fn a_name_that_the_record_cannot_have_is_refused() {
+    let refused = [
+        (".vaule.a == 1", "did you mean .value,"),
+        (r#".status == "paid""#, "write .value.status"),
+        (r#".["a-b"]"#, r#"write .value."a-b""#),
+        ("select(.offset > 1) | {value, id}", ".value.id"),
+        (".value.a as $a | if $a then .header.b end", "did you mean .headers,"),
+        ("del(.card)", ".value.card"),
+        (r#".card |= "x""#, ".value.card"),
+        (r#"def f: 1; "\(.value[.id])""#, ".value.id"),
+    ];
+    for (text, advice) in refused {
+        let refusal = Expression::compile("filter", text).unwrap_err();
+        assert!(refusal.contains(advice) && refusal.contains("column"), "{text}: {refusal}");
+    }
+    let allowed = [
+        ".value | .status",
+        ".extra = 1 | .extra",
+        ".value |= .after",
+        ". + {a: 1} | .a",
+        "def f: .a; .value | f",
+        "def select(f): .value | f; select(.a)",
+        "any(.value[]; .a)",
+        "reduce .value[] as $x ({}; .a)",
+        "try .value.a catch .message",
+        ".value as {(.name): $x} | {$x, a: 1}",
+    ];
+    expressions("filter", &allowed);
 }
 
 #[test]

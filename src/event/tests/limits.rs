@@ -37,6 +37,10 @@ fn a_loop_cannot_build_a_deep_value() {
         "reduce range(.value) as $i (null; (.. | nulls) |= [.])",
         "last(limit(.value; 0 | recurse([.])))",
         "0 | until(false; [.])",
+        "reduce range(.value) as $i ({}; .prev = . + {n: $i})",
+        "reduce range(.value) as $i ({}; . as $all | .a |= . + $all)",
+        "reduce range(.value) as $i ({}; .a += . + {})",
+        "null | recurse(.a) |= 1",
         "setpath([range(.value)]; 1)",
     ];
     for text in loops {
@@ -66,7 +70,9 @@ fn an_expression_is_refused_or_fits_the_stack() {
         ("{a:", "1", "}"),
         ("-", "1", ""),
         ("", "1", "+1"),
+        ("", ".", "+."),
         ("", ".", "|."),
+        (".+=(", "1", ")"),
         ("", "1", ",1"),
         ("try ", "1", ""),
         ("1 as $x|", "1", ""),
@@ -99,6 +105,12 @@ fn a_result_that_is_too_large_or_not_json_is_poison() {
         (r#"{a: "x"} | .a *= $original"#, "--max-record-bytes"),
         ("reduce range(100) as $i (0; [., .])", "--max-record-bytes"),
         (r#"("x" * 1000000) as $s | [range(100000) | $s]"#, "--max-record-bytes"),
+        (r#"reduce range(100) as $i ("a"; . + .)"#, "--max-record-bytes"),
+        (r#"reduce range(100) as $i ("a"; "\(.)\(.)")"#, "--max-record-bytes"),
+        ("reduce range(100) as $i ([1]; . + .)", "--max-record-bytes"),
+        (r#"reduce range(100) as $i ({a: "a"}; .a += .a)"#, "--max-record-bytes"),
+        (r#"[range(50000)] | join("x" * 50000) | length"#, "--max-record-bytes"),
+        ("null | .[$original] = 1", "--max-record-bytes"),
         ("[nan]", "NaN"),
         (".value / 0", "infinity"),
         ("{(1): 2}", "key that is not a string"),
@@ -110,6 +122,8 @@ fn a_result_that_is_too_large_or_not_json_is_poison() {
     let small = Shape { max_record_bytes: 4, ..transforming(&["[.value]"]) };
     assert_eq!(outcome(&small, Some(b"12")), with_data("[12]"));
     check_poison(&small, "123", &["--max-record-bytes"]);
+    let endless = Shape { max_record_bytes: 100, ..transforming(&["recurse(.) |= 1"]) };
+    check_poison(&endless, "1", &["--max-record-bytes"]);
 }
 
 #[test]
