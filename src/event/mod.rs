@@ -120,12 +120,14 @@ impl Shape {
     }
 
     pub fn has_expressions(&self) -> bool {
+        !self.filters.is_empty() || !self.transforms.is_empty() || self.has_holes()
+    }
+
+    fn has_holes(&self) -> bool {
         let fields =
             [&self.event_name, &self.dedupe_id, &self.runner, &self.target_app, &self.session];
         let mut templates = fields.into_iter().flatten().chain(self.tags.iter().map(|tag| &tag.1));
-        !self.filters.is_empty()
-            || !self.transforms.is_empty()
-            || templates.any(|template| template.fixed().is_none())
+        templates.any(|template| template.fixed().is_none())
     }
 
     fn body(&self, record: &Record, around: &Surroundings) -> Result<Vec<u8>, Outcome> {
@@ -140,11 +142,14 @@ impl Shape {
             }
         }
         let mut transformed = None;
-        for transform in &self.transforms {
+        for (position, transform) in (1..).zip(&self.transforms) {
+            scope.is_ending = position == self.transforms.len() && !self.has_holes();
             let Some(result) = scope.run(transform, "gather them with [...]")? else {
                 return Err(Outcome::Skip(Dropped::Transform(transform.label().clone())));
             };
-            scope.replace_value(result.clone());
+            if !scope.is_ending {
+                scope.replace_value(result.clone());
+            }
             transformed = Some((transform, result));
         }
         body::write(self, record, &mut scope, transformed)

@@ -21,9 +21,11 @@ pub(super) struct Scope<'a> {
     data: Option<Data<'a>>,
     /// The same, once it has been built into a tree.
     original: Option<Val>,
-    /// The input of every expression, with null in the fields that are not yet `filled`.
+    /// The input of every expression, with only the fields that are `filled`.
     input: Option<Rc<Map>>,
     filled: [bool; FIELDS.len()],
+    /// The next expression is the last. As the only owner of its input, it changes it with no copy.
+    pub is_ending: bool,
 }
 
 /// A template, filled in.
@@ -43,7 +45,16 @@ pub(super) enum Blanks {
 impl<'a> Scope<'a> {
     pub fn new(shape: &'a Shape, record: &'a Record, around: &'a Surroundings<'a>) -> Self {
         let filled = [false; FIELDS.len()];
-        Self { shape, record, around, data: None, original: None, input: None, filled }
+        Self {
+            shape,
+            record,
+            around,
+            data: None,
+            original: None,
+            input: None,
+            filled,
+            is_ending: false,
+        }
     }
 
     /// `None` for a tombstone.
@@ -64,6 +75,9 @@ impl<'a> Scope<'a> {
     pub fn run(&mut self, expression: &Expression, remedy: &str) -> Result<Option<Val>, Outcome> {
         let input = self.input(expression.reads)?;
         let original = if expression.reads.original() { self.original()? } else { Val::Null };
+        if self.is_ending {
+            (self.input, self.original, self.filled) = Default::default();
+        }
         let Shape { max_record_bytes, quote_payloads, .. } = *self.shape;
         (self.around.running)(Some(expression));
         let output = expression.run(input, original, max_record_bytes, quote_payloads);
@@ -132,12 +146,12 @@ impl<'a> Scope<'a> {
     }
 
     fn map(&mut self) -> &mut Rc<Map> {
-        let blank = || FIELDS.into_iter().map(|name| (Val::utf8_str(name), Val::Null)).collect();
-        self.input.get_or_insert_with(|| Rc::new(blank()))
+        self.input.get_or_insert_default()
     }
 
     fn set(&mut self, index: usize, value: Val) {
-        Rc::make_mut(self.map())[index] = value;
+        let at = self.filled[..index].iter().filter(|filled| **filled).count();
+        Rc::make_mut(self.map()).shift_insert(at, Val::utf8_str(FIELDS[index]), value);
         self.filled[index] = true;
     }
 

@@ -16,6 +16,9 @@ use crate::event::MAX_DEPTH;
 /// Converting an integer takes quadratic time, so a longer one stays text, as a fraction does.
 const MOST_EXACT_DIGITS: usize = 1000;
 
+/// Most objects have no more, and are gathered in one allocation.
+const USUAL_ENTRIES: usize = 16;
+
 /// Builds the value of text that is known to be JSON. `None` if it nests too deep.
 pub fn read(text: &str) -> Option<Val> {
     Reader { text, shared: Bytes::copy_from_slice(text.as_bytes()), at: 0 }.value(MAX_DEPTH)
@@ -59,7 +62,8 @@ impl Reader<'_> {
                 self.past(1, Val::Arr(items.into()))
             }
             b'{' => {
-                let (levels, mut entries) = (levels.checked_sub(1)?, Vec::new());
+                let (levels, mut entries) =
+                    (levels.checked_sub(1)?, Vec::with_capacity(USUAL_ENTRIES));
                 self.at += 1;
                 while self.peek()? != b'}' {
                     entries.push((self.string()?, self.value(levels)?));
@@ -79,7 +83,7 @@ impl Reader<'_> {
             Some(&rest[..end.unwrap_or(rest.len())]).filter(|digits| !digits.is_empty())?;
         let is_integer = digits != "-0"
             && digits.len() <= MOST_EXACT_DIGITS
-            && !digits.contains(['.', 'e', 'E']);
+            && !digits.bytes().any(|b| matches!(b, b'.' | b'e' | b'E'));
         let number = if is_integer {
             Num::from_str_radix(digits, 10)?
         } else {
@@ -212,6 +216,8 @@ impl Writer<'_> {
 
     fn number(&mut self, number: &Num) -> Result<(), Unfit> {
         _ = match number {
+            // This skips the machinery of `write!`.
+            Num::Int(integer) => serde_json::to_writer(&mut *self.out, integer).map_err(Into::into),
             // jq lets a literal start with zeros, and JSON does not.
             Num::Dec(digits) => match digits.trim_start_matches('-').as_bytes() {
                 [b'0', b'0'..=b'9', ..] => return self.number(&Num::from_dec_str(digits)),
