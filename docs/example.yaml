@@ -81,6 +81,13 @@ duraton:
   maxInFlight: 512
   # rateLimit: 200
 
+  # Metrics, health, status and pausing.
+  # listen: 127.0.0.1:9464
+  # admin.token: ${env:ADMIN_TOKEN}
+  # admin.tokenFile: /run/secrets/admin-token
+  # admin.certFile: admin.pem
+  # admin.keyFile: admin.key
+
   log.format: text
   log.payloads: false
 

@@ -7,11 +7,13 @@ mod demo;
 mod explain;
 mod offsets;
 mod palette;
+mod pause;
 mod preview;
 mod prose;
 mod run;
 mod setup;
 mod standing;
+mod status;
 mod usage;
 
 use std::ffi::OsString;
@@ -33,6 +35,9 @@ const SUBCOMMANDS: &[Subcommand] = &[
     preview::SUBCOMMAND,
     offsets::SUBCOMMAND,
     explain::SUBCOMMAND,
+    status::SUBCOMMAND,
+    pause::PAUSE,
+    pause::RESUME,
     demo::SUBCOMMAND,
     completions::SUBCOMMAND,
 ];

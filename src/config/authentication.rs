@@ -197,6 +197,13 @@ fn header_name(item: &str) -> Parsed<HeaderName> {
 
 pub(super) fn tls(reader: &mut Reader, [ca_file, cert_file, key_file]: [&Setting; 3]) -> TlsFiles {
     let authorities = pem_file(reader, ca_file, PemFile::authorities);
+    TlsFiles { authorities, identity: identity(reader, [cert_file, key_file]) }
+}
+
+pub(super) fn identity(
+    reader: &mut Reader,
+    [cert_file, key_file]: [&Setting; 2],
+) -> Option<Identity> {
     let certificate = pem_file(reader, cert_file, PemFile::certificates);
     let key = pem_file(reader, key_file, PemFile::key);
     for (one, other) in [(cert_file, key_file), (key_file, cert_file)] {
@@ -208,10 +215,10 @@ pub(super) fn tls(reader: &mut Reader, [ca_file, cert_file, key_file]: [&Setting
     if let Some(Err(why)) = identity.as_ref().map(Identity::pair) {
         reader.refuse(format!("{cert_file} and {key_file}: {why}"));
     }
-    TlsFiles { authorities, identity }
+    identity
 }
 
-fn pem_file<T>(
+pub(super) fn pem_file<T>(
     reader: &mut Reader,
     setting: &Setting,
     content: fn(&PemFile) -> Parsed<T>,

@@ -112,7 +112,7 @@ impl Identity {
             Ok(_) => Ok(Pair { chain, key }),
             Err(rustls::Error::InconsistentKeys(_)) => Err(format!(
                 "the key in {key_path} does not match the first certificate in \
-                 {certificate_path}; give a pair, with the client's own certificate first"
+                 {certificate_path}; give a pair, with the key's own certificate first"
             )),
             Err(error @ rustls::Error::InvalidCertificate(_)) => Err(format!(
                 "the certificate in {certificate_path} is unusable ({error}); issue it again as \

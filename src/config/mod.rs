@@ -1,5 +1,6 @@
 //! The settings: each defined once, gathered as [`Typed`] text, then resolved into a [`Config`].
 
+mod admin;
 mod authentication;
 mod catalogue;
 mod certificates;
@@ -30,6 +31,7 @@ mod typed;
 mod values;
 mod yaml;
 
+pub use admin::{Address, Admin, Remote};
 pub use authentication::header_text;
 pub use certificates::{Identity, Pair, PemFile, TlsFiles, crypto_provider};
 pub use destination::{bare_host, is_loopback};

@@ -66,6 +66,7 @@ fn config(reader: &mut Reader, check: PropertyCheck) -> Option<Config> {
     let commit_records = reader.one(&COMMIT_RECORDS, values::count);
     let shutdown_timeout = reader.one(&SHUTDOWN_TIMEOUT, values::duration);
     let speed = speed::speed(reader);
+    let admin = super::admin::admin(reader);
     let log_payloads = reader.switch(&LOG_PAYLOADS);
     Some(Config {
         cluster,
@@ -84,6 +85,7 @@ fn config(reader: &mut Reader, check: PropertyCheck) -> Option<Config> {
         commit_records: commit_records?,
         shutdown_timeout: shutdown_timeout?,
         speed: speed?,
+        admin,
         log_payloads,
     })
 }

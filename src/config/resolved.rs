@@ -7,7 +7,7 @@ use std::time::Duration;
 use regex::Regex;
 use ureq::http::HeaderName;
 
-use super::{Live, Secret, TlsFiles};
+use super::{Admin, Live, Secret, TlsFiles};
 use crate::event::Shape;
 use crate::rules::backoff::Backoff;
 use crate::rules::verdict::StatusRules;
@@ -34,6 +34,7 @@ pub struct Config {
     pub commit_records: u64,
     pub shutdown_timeout: Duration,
     pub speed: Speed,
+    pub admin: Option<Admin>,
     pub log_payloads: bool,
 }
 

@@ -70,6 +70,7 @@ pub enum Subject {
     Retries,
     Commits,
     Speed,
+    Admin,
     Logs,
 }
 
@@ -85,6 +86,7 @@ impl Subject {
             Self::Retries => "Retries",
             Self::Commits => "Commits and stopping",
             Self::Speed => "Speed",
+            Self::Admin => "The listener",
             Self::Logs => "Logs",
         }
     }

@@ -180,6 +180,10 @@ impl Typed {
         self.given.entry(setting.flag).or_default().push(given);
     }
 
+    pub(super) fn keep_only(&mut self, settings: &[&Setting]) {
+        self.given.retain(|flag, _| settings.iter().any(|setting| setting.flag == *flag));
+    }
+
     /// Expands the references in every value that is not overridden, and returns the refusals.
     pub(super) fn expand(&mut self) -> Vec<String> {
         let mut refusals = Vec::new();

@@ -26,6 +26,7 @@ use std::time::Instant;
 use crossbeam_channel::Receiver;
 use log::error;
 
+use crate::admin;
 use crate::config::{Config, OnPoison};
 use crate::duraton::Client;
 use crate::kafka::PoisonTopic;
@@ -71,6 +72,7 @@ struct Run {
     shaper: Arc<Shaper>,
     login: Login,
     monitor: Arc<Monitor>,
+    _listener: Option<admin::Listener>,
     stop: Stop,
     started: Instant,
     /// When a start with `exitAtEnd` must have reached its topics.
@@ -116,8 +118,10 @@ fn prepare(config: Config, stop: Receiver<()>) -> Result<Run, String> {
     discard(poison_topic(&config, &login)?);
     login.watch_files(config.clone())?;
     let monitor = Monitor::new(config.clone());
+    let listener = config.admin.as_ref().map(|admin| admin::listen(admin, monitor.clone()));
     Ok(Run {
         monitor,
+        _listener: listener.transpose()?,
         give_up_at: config.exit_at_end.then(|| started + startup::PATIENCE),
         config,
         http,

@@ -34,6 +34,7 @@ use renewal::{HeldToken, Renewal};
 use route::{Peer, Route};
 pub use sender::{Abort, Sender};
 pub use token::{Token, TokenClient};
+pub(crate) use watched::Watched;
 
 const USER_AGENT: &str = concat!(env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VERSION"));
 const SUSPENDED_WARNING_EVERY: Duration = Duration::from_secs(60);

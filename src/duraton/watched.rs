@@ -7,7 +7,7 @@ pub(super) const REREAD_EVERY: Duration = Duration::from_secs(1);
 
 type Load<T> = Box<dyn Fn() -> Result<T, String> + Send + Sync>;
 
-pub(super) struct Watched<T> {
+pub(crate) struct Watched<T> {
     /// For the log: `the API key`.
     what: String,
     load: Load<T>,
@@ -21,7 +21,7 @@ struct State<T> {
 }
 
 impl<T: Clone + PartialEq> Watched<T> {
-    pub(super) fn new(
+    pub(crate) fn new(
         what: impl Into<String>,
         load: impl Fn() -> Result<T, String> + Send + Sync + 'static,
     ) -> Result<Self, String> {
@@ -32,7 +32,7 @@ impl<T: Clone + PartialEq> Watched<T> {
     }
 
     /// Reads again if the value is a second old, or if `at_once`.
-    pub(super) fn get(&self, at_once: bool) -> T {
+    pub(crate) fn get(&self, at_once: bool) -> T {
         let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
         if at_once || state.read_at.elapsed() >= REREAD_EVERY {
             // Comparing contents catches what timestamps miss: two writes in one tick, and a

@@ -19,6 +19,7 @@ macro_rules! parts {
     };
 }
 
+mod admin;
 mod delivery;
 mod duraton;
 mod events;
@@ -28,4 +29,4 @@ mod logs;
 mod registry;
 mod speed;
 
-parts!(file, kafka, duraton, events, registry, delivery, speed, logs);
+parts!(file, kafka, duraton, events, registry, delivery, speed, admin, logs);
