@@ -13,6 +13,7 @@ mod process;
 mod records;
 mod report;
 mod results;
+mod scraper;
 mod tally;
 mod works;
 

@@ -14,6 +14,7 @@ use crate::endpoint::{ACCEPTED, Endpoint, Manner, UNAVAILABLE};
 use crate::process::Process;
 use crate::records::Form;
 use crate::results::{Metric, Sample};
+use crate::scraper::Scraper;
 use crate::tally::Tally;
 use crate::works::{Load, Program, Run, Work};
 use crate::{Result, bare, orders, unique};
@@ -63,6 +64,10 @@ impl Stage {
             tally: tally.clone(),
         })?;
         let mut command = self.command(work, run, &name, endpoint.address, records)?;
+        let scraper = run.scraped.then(Scraper::start).transpose()?;
+        if let Some(scraper) = &scraper {
+            command.args(["--listen", &scraper.address.to_string()]);
+        }
         let start = Instant::now();
         let process = Process::start(&mut command, &self.scratch.join("program.log"))?;
         let mut trial = Trial { process, tally, start, sample: Sample::new() };
@@ -72,6 +77,7 @@ impl Stage {
             Load::Stall => trial.stall(run.topic.busy)?,
             Load::Idle => trial.idle(records)?,
         }
+        scraper.map(Scraper::finish).transpose()?;
         let mut sample = trial.finish()?;
         if work.load == Load::Paced {
             self.broker.delete(&name)?;

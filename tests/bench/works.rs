@@ -45,6 +45,8 @@ pub struct Run {
     pub topic: Topic,
     /// For the connector.
     pub flags: &'static [&'static str],
+    /// The connector listens, and its metrics are fetched each second.
+    pub scraped: bool,
     /// Ends the run after this many records, short of the topic's end.
     pub first: Option<usize>,
     pub paced: usize,
@@ -68,7 +70,7 @@ pub enum Bound {
 
 impl Run {
     fn new(label: &'static str, program: Program, topic: Topic) -> Self {
-        Self { label, program, topic, flags: &[], first: None, paced: 0 }
+        Self { label, program, topic, flags: &[], scraped: false, first: None, paced: 0 }
     }
 
     fn bare(loops: usize, topic: Topic, records: usize) -> Self {
@@ -119,6 +121,7 @@ pub fn all() -> Vec<Work> {
     use Bound::*;
     let ours = |label, topic| Run::new(label, Program::Connector, topic);
     let eight = Topic::new(8, 560_000);
+    let shorter = Topic::new(8, 240_000);
     let one = Topic::new(1, 48_000);
     let backlog = Topic::new(200, 400_000);
     let beside_camel = || {
@@ -218,6 +221,12 @@ pub fn all() -> Vec<Work> {
                 ratio("filter and transform", Rate, AtLeast(0.7), "plain"),
                 ratio("Avro", Rate, AtLeast(0.6), "plain"),
             ],
+        ),
+        work(
+            "listener",
+            "8 partitions, instant endpoint, metrics fetched each second",
+            vec![ours("plain", shorter), Run { scraped: true, ..ours("scraped", shorter) }],
+            vec![ratio("scraped", Rate, AtLeast(0.97), "plain")],
         ),
         work(
             "scale",
