@@ -4,7 +4,9 @@
 
 # Debian's names. `present` has a probe for each.
 build_packages=(build-essential pkg-config libssl-dev zlib1g-dev)
-test_packages=(default-jre-headless maven python3 python3-venv runit mandoc shellcheck openssl kcat)
+test_packages=(
+    default-jre-headless maven python3 python3-venv runit mandoc shellcheck openssl kcat prometheus
+)
 
 # rustup's directory is missing from PATH under sudo, and in the shell that installed it.
 PATH=$PATH:${CARGO_HOME:-$HOME/.cargo}/bin
@@ -37,6 +39,7 @@ present() {
     python3) python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))' ;;
     python3-venv) python3 -c 'import ensurepip, venv' ;;
     runit) have runsv sv chpst svlogd ;;
+    prometheus) have prometheus promtool ;;
     *) have "$1" ;;
     esac >/dev/null 2>&1
 }
@@ -50,20 +53,32 @@ describe() {
     default-jdk-headless) echo "a JDK, with javac and keytool" ;;
     python3) echo "Python 3.11 or later, which Duraton's SDK needs" ;;
     python3-venv) echo "Python's venv and ensurepip modules" ;;
+    prometheus) echo "Prometheus, with promtool" ;;
     *) echo "$1" ;;
     esac
 }
 
 apt_install() {
-    local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=120)
+    local as_root=(env DEBIAN_FRONTEND=noninteractive) hold_back=false status=0
     if ((EUID != 0)); then
         have sudo || die "as root, run: apt-get install $*"
-        apt=(sudo "${apt[@]}")
+        as_root=(sudo "${as_root[@]}")
     fi
+    local apt=("${as_root[@]}" apt-get -qq -o DPkg::Lock::Timeout=120)
     echo "Installing $*" >&2
     # One dead third-party source fails the update, though the lists that matter have arrived.
     "${apt[@]}" update >&2 || true
-    "${apt[@]}" install -y --no-install-recommends "$@" >&2
+
+    # The package would start a server on every interface, now and at each boot. The tests run their own.
+    if [[ " $* " == *" prometheus "* && -d /run/systemd/system ]] && ! systemctl cat prometheus &>/dev/null; then
+        "${as_root[@]}" systemctl --quiet mask --runtime prometheus && hold_back=true
+    fi
+    "${apt[@]}" install -y --no-install-recommends "$@" >&2 || status=$?
+    if $hold_back; then
+        "${as_root[@]}" systemctl --quiet unmask --runtime prometheus
+        "${as_root[@]}" systemctl --quiet disable prometheus
+    fi
+    return "$status"
 }
 
 # Returns once every named package is present, or ends the script with a list of what to install.

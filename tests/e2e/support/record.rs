@@ -99,6 +99,11 @@ pub fn keyed(letters: &str) -> Vec<Record> {
     letters.bytes().map(|letter| Record::new("1").key([letter])).collect()
 }
 
+/// A record that was written so many minutes ago.
+pub fn aged(minutes: i64) -> Record {
+    Record::new("1").timestamp(jiff::Timestamp::now().as_millisecond() - minutes * 60_000)
+}
+
 impl From<&str> for Record {
     fn from(value: &str) -> Self {
         Self::new(value)
