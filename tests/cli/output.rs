@@ -67,7 +67,10 @@ fn completions_offer_flags_and_their_choices() {
              echo \"${{COMPREPLY[*]}}\"",
             stdout("completions bash")
         );
-        let ran = run(Command::new("bash").args(["-c", &script]));
+        // The script is longer than one argument may be.
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, script).unwrap();
+        let ran = run(Command::new("bash").arg(file.path()));
         assert_eq!(ran.stdout.trim(), offered, "{words}: {}", ran.stderr);
     }
 }

@@ -128,7 +128,7 @@ fn as_text(job: &Job, plan: &Plan, failures: Option<&Failures>) -> String {
     let total = (plan.steps.len() > 1).then(|| {
         let sum = |count: fn(&Step) -> i64| up_to(plan.steps.iter().map(count).sum());
         let (skips, rewinds) = (sum(Step::skips), sum(Step::rewinds));
-        format!("In all, the plan skips {skips} and sends {rewinds} again.")
+        format!("In all, the plan skips {skips} and goes back over {rewinds}.")
     });
     let notes = total.iter().chain(&plan.notes).chain([&end]).map(|note| paragraph("", note));
     format!("{}\n{}", table(&rows, 1..4), String::from_iter(notes))
