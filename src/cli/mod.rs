@@ -10,6 +10,7 @@ mod palette;
 mod pause;
 mod preview;
 mod prose;
+mod replay;
 mod run;
 mod setup;
 mod standing;
@@ -38,6 +39,7 @@ const SUBCOMMANDS: &[Subcommand] = &[
     status::SUBCOMMAND,
     pause::PAUSE,
     pause::RESUME,
+    replay::SUBCOMMAND,
     demo::SUBCOMMAND,
     completions::SUBCOMMAND,
 ];

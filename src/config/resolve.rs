@@ -6,7 +6,7 @@ use super::logging::{Logging, logging};
 use super::properties::{PropertyCheck, cluster};
 use super::reader::Reader;
 use super::settings::*;
-use super::{Config, OnPoison, Typed, destination, file, source, speed, values};
+use super::{Config, Needs, OnPoison, Typed, destination, file, source, speed, values};
 use crate::rules::backoff::Backoff;
 
 pub struct Resolution {
@@ -93,6 +93,12 @@ fn config(reader: &mut Reader, check: PropertyCheck) -> Option<Config> {
 fn on_poison(reader: &mut Reader, topic: Option<String>) -> Option<OnPoison> {
     let policies = [Some(&OnPoison::Log), None, Some(&OnPoison::Halt)];
     let without_topic = reader.choice(&ON_POISON, &policies)?;
+    if reader.typed.needs == Needs::Copies {
+        if !reader.is_given(&POISON_TOPIC) {
+            reader.refuse_value(&POISON_TOPIC, "name the topic that holds the copies");
+        }
+        return topic.map(|topic| OnPoison::Produce { topic });
+    }
     let both = format!("{}, but {}", reader.describe(&ON_POISON), reader.describe(&POISON_TOPIC));
     match (without_topic, reader.is_given(&POISON_TOPIC)) {
         (None, false) => reader.refuse(format!("{both}: name the topic that takes the copies")),

@@ -126,6 +126,8 @@ pub enum Needs {
     #[default]
     TopicsAndGroup,
     Topics,
+    /// The topics, and the poison topic whatever the policy is.
+    Copies,
     Nothing,
 }
 

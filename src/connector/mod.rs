@@ -11,7 +11,7 @@ mod history;
 mod limits;
 mod monitor;
 mod partition;
-mod report;
+pub mod report;
 mod senders;
 mod slot;
 mod starts;
@@ -39,8 +39,7 @@ pub use monitor::Monitor;
 pub use report::no_client;
 use starts::Seeds;
 pub use starts::starting_positions;
-use stopping::Stop;
-pub use stopping::signals;
+pub use stopping::{Stop, signals};
 pub use topics::Survey;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -246,7 +246,7 @@ pub fn retention(partition: &Partition, at: Option<Position>, outlook: Outlook) 
     line(Level::Warn, partition, at, &[], &message);
 }
 
-fn refusal(level: Level, config: &Config, record: &Record, why: &Refusal, message: &str) {
+pub fn refusal(level: Level, config: &Config, record: &Record, why: &Refusal, message: &str) {
     let shown = record.value.as_deref().filter(|_| config.log_payloads);
     let payload =
         shown.map(|value| String::from_utf8_lossy(&value[..value.len().min(PAYLOAD_SHOWN)]));

@@ -1,7 +1,9 @@
 //! The logger: env_logger on stderr, with our line format and a cap on the HTTP libraries.
 
-use std::io::{self, Write};
+use std::env;
+use std::io::{self, IsTerminal, Write};
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use jiff::Timestamp;
 use log::{Level, Log, Metadata, Record};
@@ -13,6 +15,10 @@ const CAPPED: [&str; 2] = ["ureq", "rustls"];
 
 static FORMAT: OnceLock<Format> = OnceLock::new();
 
+/// Whether a terminal's last line may hold a [`footer`].
+static FOOTER: AtomicBool = AtomicBool::new(false);
+const WIPE_LINE: &str = "\r\x1b[K";
+
 /// The cap sits outside env_logger, where the most specific directive would win over it.
 struct Capped(env_logger::Logger);
 
@@ -20,6 +26,7 @@ impl Capped {
     fn new(format: Format, filter: &str) -> Self {
         let mut builder = env_logger::Builder::new();
         builder.parse_filters(filter).format(move |out, record| {
+            out.write_all(wipe_footer().as_bytes())?;
             out.write_all(render(format, Timestamp::now(), record).as_bytes())
         });
         Self(builder.build())
@@ -76,7 +83,21 @@ pub fn report(format: Format, level: Level, message: &str) {
         }
     };
     // There is nowhere left to say that stderr has closed.
-    let _ = io::stderr().write_all(line.as_bytes());
+    let _ = io::stderr().write_all([wipe_footer(), &line].concat().as_bytes());
+}
+
+/// On a terminal, shows `text` under the log, until the next log line or footer takes its place.
+pub fn footer(text: &str) {
+    if io::stderr().is_terminal() && env::var_os("TERM").is_none_or(|name| name != "dumb") {
+        FOOTER.store(true, Ordering::Relaxed);
+        // Wrapping is off meanwhile, since only one line is ever wiped.
+        let drawn = format!("{WIPE_LINE}\x1b[?7l{}\x1b[?7h", escaped(text));
+        let _ = io::stderr().write_all(drawn.as_bytes());
+    }
+}
+
+fn wipe_footer() -> &'static str {
+    if FOOTER.load(Ordering::Relaxed) { WIPE_LINE } else { "" }
 }
 
 #[cfg(test)]

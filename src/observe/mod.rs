@@ -7,6 +7,6 @@ mod panic;
 mod status;
 
 pub use line::{Format, escaped};
-pub use logger::{report, start_logger};
+pub use logger::{footer, report, start_logger};
 pub use panic::{exit_on_panic, exit_with};
 pub use status::{PartitionStatus, State, Status};

@@ -32,6 +32,7 @@ mod poison;
 mod preview;
 mod rebalances;
 mod registry;
+mod replay;
 mod request;
 mod restarts;
 mod retention;

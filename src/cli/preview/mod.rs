@@ -20,6 +20,7 @@ use crate::record::{Header, Record};
 use crate::shaper::Shaper;
 use input::Input;
 use output::Output;
+pub(super) use sample::logs;
 
 pub(super) const SUBCOMMAND: Subcommand = Subcommand {
     name: "preview",

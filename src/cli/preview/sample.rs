@@ -80,7 +80,7 @@ fn counted(records: &[Specimen]) -> String {
     }
 }
 
-fn logs(client: &Consumer, partitions: &[Partition]) -> Result<Vec<Stretch>, KafkaError> {
+pub fn logs(client: &Consumer, partitions: &[Partition]) -> Result<Vec<Stretch>, KafkaError> {
     let oldest = client.locate(partitions, Place::Oldest)?;
     let ends = client.locate(partitions, Place::End)?.into_values();
     Ok(oldest.into_iter().zip(ends).map(|((partition, at), end)| (partition, at..end)).collect())

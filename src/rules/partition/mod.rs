@@ -22,8 +22,7 @@ pub use intake::WINDOW_RECORDS;
 pub use operating::View;
 pub use outcomes::Refused;
 use throttle::Throttle;
-use trouble::Trouble;
-pub use trouble::{Stall, Task};
+pub use trouble::{Stall, Task, Trouble};
 use window::Window;
 pub use window::{Arrival, Ticket};
 

@@ -33,7 +33,7 @@ pub struct Stall {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Trouble {
+pub struct Trouble {
     since: Option<Instant>,
     /// Failures of the current task, which size the backoff window.
     attempts: u64,
