@@ -172,6 +172,23 @@ impl Consumer {
 
     /// Neither joins the group nor creates it. `None` from a broker that doesn't tell.
     pub fn group_rights(&self, group: &str) -> Result<Option<Rights>, KafkaError> {
+        // SAFETY: the description is live, and its list holds as many items as it says.
+        let found = self.describe_group(group, |group| unsafe {
+            let mut count = 0;
+            let list =
+                sys::rd_kafka_ConsumerGroupDescription_authorized_operations(group, &mut count);
+            rights(native::items(list, count))
+        });
+        Ok(found?.flatten())
+    }
+
+    /// Hands `read` a description that is live during the call. `None` for a group that the broker
+    /// does not know.
+    pub(super) fn describe_group<T>(
+        &self,
+        group: &str,
+        read: impl FnOnce(*const sys::rd_kafka_ConsumerGroupDescription_t) -> T,
+    ) -> Result<Option<T>, KafkaError> {
         let name = CString::new(group).map_err(|_| KafkaError::new(Code::InvalidGroupId, ""))?;
         // SAFETY: the name outlives the call that copies it. Every pointer read afterwards belongs
         // to the reply, which is live until the end of the block.
@@ -186,12 +203,9 @@ impl Consumer {
             let groups = sys::rd_kafka_DescribeConsumerGroups_result_groups(result, &mut count);
             let Some(&[group]) = native::items(groups, count) else { return Ok(None) };
             match no_error(sys::rd_kafka_ConsumerGroupDescription_error(group)) {
-                Err(error) if error.code == Code::GroupIdNotFound => return Ok(None),
-                other => other?,
+                Err(error) if error.code == Code::GroupIdNotFound => Ok(None),
+                other => other.map(|()| Some(read(group))),
             }
-            let list =
-                sys::rd_kafka_ConsumerGroupDescription_authorized_operations(group, &mut count);
-            Ok(rights(native::items(list, count)))
         }
     }
 }

@@ -1,10 +1,8 @@
 //! Who is in a group, asked from outside it.
 
-use std::ffi::CString;
 use std::fmt;
 
 use rdkafka::bindings as sys;
-use rdkafka::error::RDKafkaErrorCode as Code;
 
 use super::{Consumer, KafkaError, native};
 
@@ -23,25 +21,8 @@ impl fmt::Display for Member {
 impl Consumer {
     /// Neither joins the group nor creates it. One that does not exist has no members.
     pub fn members(&self, group: &str) -> Result<Vec<Member>, KafkaError> {
-        let name = CString::new(group).map_err(|_| KafkaError::new(Code::InvalidGroupId, ""))?;
-        // SAFETY: the name outlives the call that copies it. Every pointer read afterwards belongs
-        // to the reply, which is live until the end of the block. A null error reads as none.
-        unsafe {
-            let reply = self.admin(|options, queue| {
-                let names = &mut name.as_ptr();
-                sys::rd_kafka_DescribeConsumerGroups(self.ptr(), names, 1, options, queue);
-            })?;
-            let mut count = 0;
-            let result = sys::rd_kafka_event_DescribeConsumerGroups_result(reply.ptr());
-            let groups = sys::rd_kafka_DescribeConsumerGroups_result_groups(result, &mut count);
-            let Some(&[group]) = native::items(groups, count) else {
-                return Err(KafkaError::unanswered());
-            };
-            let error = sys::rd_kafka_ConsumerGroupDescription_error(group);
-            match native::check(sys::rd_kafka_error_code(error)) {
-                Err(error) if error.code == Code::GroupIdNotFound => return Ok(Vec::new()),
-                other => other?,
-            }
+        // SAFETY: the description is live, and holds as many members as it says.
+        let found = self.describe_group(group, |group| unsafe {
             let read = |index| {
                 let member = sys::rd_kafka_ConsumerGroupDescription_member(group, index);
                 Member {
@@ -49,7 +30,8 @@ impl Consumer {
                     host: native::text(sys::rd_kafka_MemberDescription_host(member)),
                 }
             };
-            Ok((0..sys::rd_kafka_ConsumerGroupDescription_member_count(group)).map(read).collect())
-        }
+            (0..sys::rd_kafka_ConsumerGroupDescription_member_count(group)).map(read).collect()
+        });
+        Ok(found?.unwrap_or_default())
     }
 }
