@@ -18,3 +18,4 @@ mod registry;
 mod resolved;
 mod secrets;
 mod shaping;
+mod status;

@@ -1,6 +1,7 @@
 //! The files of `scripts/runit`, under a real `runsv`, in a temporary directory.
 
 use std::fs::{self, Permissions};
+use std::net::TcpListener;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Output, Stdio};
@@ -9,7 +10,7 @@ use std::thread;
 use tempfile::TempDir;
 
 use crate::install::installer;
-use crate::support::{Answer, Scene, signal, spawn_tied, wait_for, wait_until};
+use crate::support::{Answer, Scene, free_port, signal, spawn_tied, wait_for, wait_until};
 
 struct Service {
     runsv: Child,
@@ -123,6 +124,29 @@ fn sv_stop_is_clean() {
     assert_eq!(scene.committed(), Some(3));
     service.wait_log("stopping");
     assert!(!service.log().contains("finish:"));
+}
+
+#[test]
+fn sv_check_waits_for_the_group_if_there_is_a_listener() {
+    let scene = Scene::abc();
+    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+    let silent = silent.local_addr().unwrap().to_string();
+    let real = scene.topic.cluster.address();
+    for (brokers, listens, ready) in
+        [(real, true, true), (&silent, true, false), (&silent, false, true)]
+    {
+        let listen = if listens { free_port().to_string() } else { String::new() };
+        let settings = [("DURATON_KAFKA_BROKERS", brokers), ("DURATON_KAFKA_LISTEN", &listen)];
+        let service = Service::start(&scene, &settings, 0o700);
+        service.pid();
+        if listens {
+            service.wait_log("listening on");
+        }
+        let wait = if ready { "60" } else { "1" };
+        let check =
+            Command::new("sv").args(["-w", wait, "check"]).arg(&service.dir).output().unwrap();
+        assert_eq!(check.status.success(), ready, "{check:?}");
+    }
 }
 
 #[test]
