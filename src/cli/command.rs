@@ -83,14 +83,15 @@ fn argument(setting: &Setting) -> Arg {
         .allow_hyphen_values(setting.kind == Kind::Number || setting.secrecy == Secrecy::NoFlag)
 }
 
-/// For `-h`: the common options in one block and the commands on one line, so that they fit a screen.
+/// For `-h`: the common options in one block and the commands by name, so that they fit a screen.
 pub(super) fn for_short_help() -> Command {
     let flags = settings::ALL.iter().map(|s| argument(s).help_heading(None).hide(!s.common));
     let names: Vec<_> = SUBCOMMANDS.iter().map(|subcommand| subcommand.name).collect();
+    let lines: Vec<_> = names.chunks(7).map(|line| line.join(", ")).collect();
     command_with(flags.collect())
         .disable_version_flag(true)
         .mut_subcommands(|subcommand| subcommand.hide(true))
-        .after_help(format!("Commands: {}", names.join(", ")))
+        .after_help(format!("Commands: {}", lines.join(",\n          ")))
 }
 
 /// For completions, which offer a setting's choices, and would offer a hidden flag too.
