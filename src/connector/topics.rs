@@ -103,10 +103,10 @@ pub fn ids<'a>(
     client: &Consumer,
     topics: impl IntoIterator<Item = &'a str>,
 ) -> BTreeMap<String, TopicId> {
-    client.topic_ids(topics).unwrap_or_else(|error| {
-        debug!("cannot read topic ids: {error}");
-        BTreeMap::new()
-    })
+    let topics = client
+        .describe_topics(topics)
+        .inspect_err(|error| debug!("cannot read topic ids: {error}"));
+    topics.into_iter().flatten().filter_map(|(name, facts)| Some((name, facts.ok()?.id?))).collect()
 }
 
 /// Surveys every `topicRefresh`, sooner while something is missing or when asked. Ends when `asks` closes.

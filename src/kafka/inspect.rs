@@ -9,7 +9,7 @@ use rdkafka::bindings::{self as sys, rd_kafka_AclOperation_t as Operation};
 use rdkafka::consumer::Consumer as _;
 use rdkafka::error::RDKafkaErrorCode as Code;
 
-use super::{Consumer, KafkaError, native};
+use super::{Consumer, KafkaError, TopicId, native};
 
 /// An answer for each topic that was asked about.
 pub type ByTopic<T> = BTreeMap<String, Result<T, KafkaError>>;
@@ -36,6 +36,8 @@ pub struct Rights {
 pub struct TopicFacts {
     pub partitions: i32,
     pub leaderless: Vec<i32>,
+    /// `None` from a broker that gives no ids.
+    pub id: Option<TopicId>,
     /// `None` from a broker that doesn't tell.
     pub rights: Option<Rights>,
 }
@@ -169,45 +171,6 @@ impl Consumer {
             Ok(native::items(topics, count).unwrap_or_default().iter().map(read).collect())
         }
     }
-
-    /// Neither joins the group nor creates it. `None` from a broker that doesn't tell.
-    pub fn group_rights(&self, group: &str) -> Result<Option<Rights>, KafkaError> {
-        // SAFETY: the description is live, and its list holds as many items as it says.
-        let found = self.describe_group(group, |group| unsafe {
-            let mut count = 0;
-            let list =
-                sys::rd_kafka_ConsumerGroupDescription_authorized_operations(group, &mut count);
-            rights(native::items(list, count))
-        });
-        Ok(found?.flatten())
-    }
-
-    /// Hands `read` a description that is live during the call. `None` for a group that the broker
-    /// does not know.
-    pub(super) fn describe_group<T>(
-        &self,
-        group: &str,
-        read: impl FnOnce(*const sys::rd_kafka_ConsumerGroupDescription_t) -> T,
-    ) -> Result<Option<T>, KafkaError> {
-        let name = CString::new(group).map_err(|_| KafkaError::new(Code::InvalidGroupId, ""))?;
-        // SAFETY: the name outlives the call that copies it. Every pointer read afterwards belongs
-        // to the reply, which is live until the end of the block.
-        unsafe {
-            let reply = self.admin(|options, queue| {
-                ask_for_rights(options);
-                let names = &mut name.as_ptr();
-                sys::rd_kafka_DescribeConsumerGroups(self.ptr(), names, 1, options, queue);
-            })?;
-            let mut count = 0;
-            let result = sys::rd_kafka_event_DescribeConsumerGroups_result(reply.ptr());
-            let groups = sys::rd_kafka_DescribeConsumerGroups_result_groups(result, &mut count);
-            let Some(&[group]) = native::items(groups, count) else { return Ok(None) };
-            match no_error(sys::rd_kafka_ConsumerGroupDescription_error(group)) {
-                Err(error) if error.code == Code::GroupIdNotFound => Ok(None),
-                other => other.map(|()| Some(read(group))),
-            }
-        }
-    }
 }
 
 /// librdkafka makes no resource of an empty name, and no topic has one.
@@ -216,7 +179,7 @@ fn c_names<'a>(names: impl IntoIterator<Item = &'a str>) -> Vec<CString> {
     names.filter_map(|name| CString::new(name).ok()).collect()
 }
 
-fn rights(operations: Option<&[Operation]>) -> Option<Rights> {
+pub(super) fn rights(operations: Option<&[Operation]>) -> Option<Rights> {
     // Whoever got this far may at least describe, so an empty list is a broker that doesn't tell.
     let operations = operations.filter(|list| !list.is_empty())?;
     let may = |operation| {
@@ -231,7 +194,7 @@ fn rights(operations: Option<&[Operation]>) -> Option<Rights> {
 
 /// # Safety
 /// `options` is live, and nothing else uses it meanwhile.
-unsafe fn ask_for_rights(options: *const sys::rd_kafka_AdminOptions_t) {
+pub(super) unsafe fn ask_for_rights(options: *const sys::rd_kafka_AdminOptions_t) {
     // SAFETY: by the caller's promise. The error is ours to free, and may be null.
     unsafe {
         let error =
@@ -242,7 +205,7 @@ unsafe fn ask_for_rights(options: *const sys::rd_kafka_AdminOptions_t) {
 
 /// # Safety
 /// `error` is null, or live.
-unsafe fn no_error(error: *const sys::rd_kafka_error_t) -> Result<(), KafkaError> {
+pub(super) unsafe fn no_error(error: *const sys::rd_kafka_error_t) -> Result<(), KafkaError> {
     // SAFETY: by the caller's promise. librdkafka reads null as no error.
     native::check(unsafe { sys::rd_kafka_error_code(error) })
 }
@@ -261,7 +224,13 @@ unsafe fn facts(topic: *const sys::rd_kafka_TopicDescription_t) -> Result<TopicF
             leader.is_null() || sys::rd_kafka_Node_id(leader) < 0
         });
         let list = sys::rd_kafka_TopicDescription_authorized_operations(topic, &mut count);
+        let id = sys::rd_kafka_TopicDescription_topic_id(topic);
+        let id = TopicId(
+            sys::rd_kafka_Uuid_most_significant_bits(id),
+            sys::rd_kafka_Uuid_least_significant_bits(id),
+        );
         Ok(TopicFacts {
+            id: (id != TopicId(0, 0)).then_some(id),
             partitions: partitions.len() as i32,
             leaderless: leaderless
                 .map(|&p| sys::rd_kafka_TopicPartitionInfo_partition(p))

@@ -1,15 +1,22 @@
-//! Who is in a group, asked from outside it.
+//! Who is in a group, and what they hold. Asking neither joins the group nor creates it.
 
+use std::collections::BTreeSet;
+use std::ffi::CString;
 use std::fmt;
 
 use rdkafka::bindings as sys;
+use rdkafka::error::RDKafkaErrorCode as Code;
 
+use super::inspect::{Rights, ask_for_rights, no_error, rights};
 use super::{Consumer, KafkaError, native};
+use crate::record::Partition;
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Member {
     pub client_id: String,
     pub host: String,
+    id: String,
+    partitions: Vec<Partition>,
 }
 
 impl fmt::Display for Member {
@@ -18,20 +25,88 @@ impl fmt::Display for Member {
     }
 }
 
+/// The default is a group that does not exist.
+#[derive(Default)]
+struct Group {
+    stable: bool,
+    members: Vec<Member>,
+    rights: Option<Rights>,
+}
+
 impl Consumer {
-    /// Neither joins the group nor creates it. One that does not exist has no members.
     pub fn members(&self, group: &str) -> Result<Vec<Member>, KafkaError> {
-        // SAFETY: the description is live, and holds as many members as it says.
-        let found = self.describe_group(group, |group| unsafe {
+        Ok(self.describe_group(group)?.members)
+    }
+
+    /// `None` from a broker that doesn't tell.
+    pub fn group_rights(&self, group: &str) -> Result<Option<Rights>, KafkaError> {
+        Ok(self.describe_group(group)?.rights)
+    }
+
+    /// The partitions that the group's other members hold, or `None` while it is rebalancing.
+    pub fn held_by_others(&self, group: &str) -> Result<Option<BTreeSet<Partition>>, KafkaError> {
+        let Group { stable, members, .. } = self.describe_group(group)?;
+        // SAFETY: the client is live, and the id, which may be null, is ours to free once it is read.
+        let own_id = unsafe {
+            let raw = sys::rd_kafka_memberid(self.ptr());
+            let id = native::text(raw);
+            sys::rd_kafka_mem_free(self.ptr(), raw.cast());
+            id
+        };
+        let others = members.into_iter().filter(|member| member.id != own_id);
+        Ok(stable.then(|| others.flat_map(|member| member.partitions).collect()))
+    }
+
+    fn describe_group(&self, group: &str) -> Result<Group, KafkaError> {
+        let name = CString::new(group).map_err(|_| KafkaError::new(Code::InvalidGroupId, ""))?;
+        // SAFETY: the name outlives the call that copies it. Every pointer read afterwards belongs
+        // to the reply, which is live until the end of the block.
+        unsafe {
+            let reply = self.admin(|options, queue| {
+                ask_for_rights(options);
+                sys::rd_kafka_DescribeConsumerGroups(
+                    self.ptr(),
+                    &mut name.as_ptr(),
+                    1,
+                    options,
+                    queue,
+                );
+            })?;
+            let mut count = 0;
+            let result = sys::rd_kafka_event_DescribeConsumerGroups_result(reply.ptr());
+            let groups = sys::rd_kafka_DescribeConsumerGroups_result_groups(result, &mut count);
+            let Some(&[group]) = native::items(groups, count) else {
+                return Err(KafkaError::unanswered());
+            };
+            match no_error(sys::rd_kafka_ConsumerGroupDescription_error(group)) {
+                Err(error) if error.code == Code::GroupIdNotFound => return Ok(Group::default()),
+                other => other?,
+            }
             let read = |index| {
                 let member = sys::rd_kafka_ConsumerGroupDescription_member(group, index);
+                let held = sys::rd_kafka_MemberAssignment_partitions(
+                    sys::rd_kafka_MemberDescription_assignment(member),
+                );
                 Member {
                     client_id: native::text(sys::rd_kafka_MemberDescription_client_id(member)),
                     host: native::text(sys::rd_kafka_MemberDescription_host(member)),
+                    id: native::text(sys::rd_kafka_MemberDescription_consumer_id(member)),
+                    partitions: native::entries(held)
+                        .into_iter()
+                        .map(|(partition, _)| partition)
+                        .collect(),
                 }
             };
-            (0..sys::rd_kafka_ConsumerGroupDescription_member_count(group)).map(read).collect()
-        });
-        Ok(found?.unwrap_or_default())
+            let allowed =
+                sys::rd_kafka_ConsumerGroupDescription_authorized_operations(group, &mut count);
+            Ok(Group {
+                stable: sys::rd_kafka_ConsumerGroupDescription_state(group)
+                    == sys::rd_kafka_consumer_group_state_t::RD_KAFKA_CONSUMER_GROUP_STATE_STABLE,
+                members: (0..sys::rd_kafka_ConsumerGroupDescription_member_count(group))
+                    .map(read)
+                    .collect(),
+                rights: rights(native::items(allowed, count)),
+            })
+        }
     }
 }

@@ -1,7 +1,6 @@
 //! Questions to the cluster. Each blocks for a bounded time, so none is asked by the coordinator.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::{CString, c_char};
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use rdkafka::consumer::Consumer as _;
@@ -88,84 +87,6 @@ impl Consumer {
         let (oldest, end) =
             self.client.fetch_watermarks(&partition.topic, partition.index, QUERY_TIMEOUT)?;
         Ok((Position(oldest), Position(end)))
-    }
-
-    /// A topic that is missing, or whose broker gives no ids, is left out.
-    pub fn topic_ids<'a>(
-        &self,
-        topics: impl IntoIterator<Item = &'a str>,
-    ) -> Result<BTreeMap<String, TopicId>, KafkaError> {
-        let names: Vec<CString> =
-            topics.into_iter().filter_map(|name| CString::new(name).ok()).collect();
-        if names.is_empty() {
-            return Ok(BTreeMap::new());
-        }
-        let mut names: Vec<*const c_char> = names.iter().map(|name| name.as_ptr()).collect();
-        // SAFETY: the names outlive the calls that copy them. Every pointer read afterwards belongs
-        // to the reply, which is live until the end of the block.
-        unsafe {
-            let reply = self.admin(|options, queue| {
-                let topics =
-                    sys::rd_kafka_TopicCollection_of_topic_names(names.as_mut_ptr(), names.len());
-                sys::rd_kafka_DescribeTopics(self.ptr(), topics, options, queue);
-                sys::rd_kafka_TopicCollection_destroy(topics);
-            })?;
-            let mut count = 0;
-            let result = sys::rd_kafka_event_DescribeTopics_result(reply.ptr());
-            let topics = sys::rd_kafka_DescribeTopics_result_topics(result, &mut count);
-            let read = |&topic: &*const sys::rd_kafka_TopicDescription_t| {
-                let id = sys::rd_kafka_TopicDescription_topic_id(topic);
-                let id = TopicId(
-                    sys::rd_kafka_Uuid_most_significant_bits(id),
-                    sys::rd_kafka_Uuid_least_significant_bits(id),
-                );
-                let known =
-                    sys::rd_kafka_TopicDescription_error(topic).is_null() && id != TopicId(0, 0);
-                known.then(|| (native::text(sys::rd_kafka_TopicDescription_name(topic)), id))
-            };
-            Ok(native::items(topics, count).unwrap_or_default().iter().filter_map(read).collect())
-        }
-    }
-
-    /// The partitions that the group's other members hold, or `None` while it is rebalancing.
-    pub fn held_by_others(&self, group: &str) -> Result<Option<BTreeSet<Partition>>, KafkaError> {
-        let name = CString::new(group).map_err(|_| KafkaError::new(Code::InvalidGroupId, ""))?;
-        // SAFETY: the name outlives the call that copies it, the member id is freed after it is
-        // read, and every other pointer belongs to the reply, which is live until the end of the block.
-        unsafe {
-            let reply = self.admin(|options, queue| {
-                sys::rd_kafka_DescribeConsumerGroups(
-                    self.ptr(),
-                    &mut name.as_ptr(),
-                    1,
-                    options,
-                    queue,
-                );
-            })?;
-            let mut count = 0;
-            let result = sys::rd_kafka_event_DescribeConsumerGroups_result(reply.ptr());
-            let groups = sys::rd_kafka_DescribeConsumerGroups_result_groups(result, &mut count);
-            let stable = sys::rd_kafka_consumer_group_state_t::RD_KAFKA_CONSUMER_GROUP_STATE_STABLE;
-            let Some(&[group]) = native::items(groups, count) else { return Ok(None) };
-            if sys::rd_kafka_ConsumerGroupDescription_state(group) != stable {
-                return Ok(None);
-            }
-            let raw_id = sys::rd_kafka_memberid(self.ptr());
-            let own_id = native::text(raw_id);
-            sys::rd_kafka_mem_free(self.ptr(), raw_id.cast());
-
-            let mut held = BTreeSet::new();
-            for index in 0..sys::rd_kafka_ConsumerGroupDescription_member_count(group) {
-                let member = sys::rd_kafka_ConsumerGroupDescription_member(group, index);
-                if native::text(sys::rd_kafka_MemberDescription_consumer_id(member)) != own_id {
-                    let list = sys::rd_kafka_MemberAssignment_partitions(
-                        sys::rd_kafka_MemberDescription_assignment(member),
-                    );
-                    held.extend(native::entries(list).into_iter().map(|(partition, _)| partition));
-                }
-            }
-            Ok(Some(held))
-        }
     }
 
     /// Makes one admin request and waits for its answer.
