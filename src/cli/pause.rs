@@ -7,8 +7,8 @@ use super::status::{self, count};
 use super::{BAD_USAGE, FATAL, Subcommand, print};
 use crate::admin::Client;
 use crate::config::Typed;
-use crate::observe::Status;
 use crate::observe::escaped;
+use crate::observe::{State, Status};
 use crate::record::Selector;
 
 pub(super) const PAUSE: Subcommand = Subcommand {
@@ -45,8 +45,13 @@ fn run(
     };
     let Some(client) = status::client(typed) else { return BAD_USAGE };
     match call(&client, &selector) {
-        Ok(now) if own.get_flag("json") => print(status::as_json(&now).as_bytes()),
-        Ok(now) => print(words(&now).as_bytes()),
+        Ok(now) => {
+            let text = if own.get_flag("json") { status::as_json(&now) } else { words(&now) };
+            // Such a request may not have reached Duraton yet, so `pause && …` must not go on.
+            let busy =
+                now.partitions.iter().any(|one| one.state == State::Paused && one.in_flight > 0);
+            print(text.as_bytes()).max(if busy { FATAL } else { 0 })
+        }
         Err(why) => status::fail(typed, &why, FATAL),
     }
 }

@@ -6,8 +6,8 @@ use crossbeam_channel::select;
 
 use super::coordinator::Event;
 use super::partition::Shared;
-use super::report;
 use super::slot::{InHand, Job, Slot};
+use super::{lock, report};
 use crate::duraton::Sender;
 use crate::event::Outcome;
 use crate::kafka::{KafkaError, PoisonTopic};
@@ -72,7 +72,12 @@ impl Attempt<'_> {
     }
 
     fn halt(&self, why: &Refusal) {
-        report::halt(&self.shared.config, &self.hand.record, why);
+        let record = &self.hand.record;
+        let is_oldest = self.slot.with(|machine| machine.position()) == Some(record.offset.at());
+        report::halt(&self.shared.config, record, why, is_oldest);
+        if !is_oldest {
+            lock(&self.slot.untold_halts).push(record.offset);
+        }
         _ = self.shared.events.send(Event::Halted);
         self.slot.with(|machine| machine.halted(self.ticket, Instant::now()));
     }

@@ -10,7 +10,7 @@ use crossbeam_channel::bounded;
 
 use super::partition::{Shared, Worker};
 use super::slot::{Machine, Slot};
-use super::{Run, report, spawn};
+use super::{Run, lock, report, spawn};
 use crate::config::{Config, OnPoison, Source};
 use crate::kafka::{Feed, Positions};
 use crate::record::{Partition, Position};
@@ -128,6 +128,9 @@ impl Crew {
             member.slot.drop_feed();
             let (totals, position) =
                 member.slot.with(|machine| (machine.totals(), machine.position()));
+            if let Some(offset) = lock(&member.slot.untold_halts).iter().min() {
+                report::halt_drained(&run.config, &partition, *offset, position);
+            }
             run.totals += totals;
             run.history.left(&partition, position);
             if member.is_unconfirmed() {

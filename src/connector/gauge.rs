@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError};
@@ -12,9 +13,9 @@ use log::debug;
 use super::monitor::Monitor;
 use super::slot::{InHand, Slot};
 use super::{lock, report};
-use crate::kafka::{Consumer, Place};
+use crate::kafka::{Consumer, Place, Positions};
 use crate::observe::metrics;
-use crate::record::{Position, Selector};
+use crate::record::{Partition, Position, Selector};
 use crate::rules::partition::View;
 use crate::rules::retention::{Outlook, Retention};
 
@@ -46,10 +47,7 @@ pub fn watch(monitor: &Monitor, client: &Consumer, wanted: &Receiver<()>) {
             metrics::is_enabled() || stands_still(view) || lock(&slot.gauge).outlook.is_risky()
         });
 
-        let partitions: Vec<_> = slots.iter().map(|(_, slot)| slot.partition.clone()).collect();
-        let ends = client
-            .locate(&partitions, Place::End)
-            .inspect_err(|error| debug!("cannot read the ends: {error}"));
+        let ends = ends(client, slots.iter().map(|(_, slot)| slot.partition.clone()).collect());
         let still = slots
             .iter()
             .filter(|(view, _)| stands_still(view))
@@ -58,15 +56,11 @@ pub fn watch(monitor: &Monitor, client: &Consumer, wanted: &Receiver<()>) {
 
         for (view, slot) in slots {
             let mut gauge = *lock(&slot.gauge);
-            gauge.end = match &ends {
-                Ok(ends) => ends.get(&slot.partition).copied(),
-                // One partition with no leader fails the question for all.
-                Err(_) => gauge.end.max(slot.feed(|feed| feed.newest()).flatten()),
-            };
+            gauge.end = ends.get(&slot.partition).copied().or(gauge.end);
             gauge.count(view.totals.accepted + view.totals.skipped + view.totals.poison, now);
             let retention = retentions.get(&*slot.partition.topic).filter(|_| stands_still(&view));
             gauge.outlook = retention.map_or_else(Outlook::default, |(retention, _)| {
-                outlook(retention, &view, gauge.end)
+                outlook(retention, &slot, &view, gauge.end)
             });
             if !gauge.outlook.is_risky() {
                 gauge.warned = None;
@@ -91,6 +85,19 @@ impl Gauge {
     }
 }
 
+/// One partition with no leader fails the question for all, so it is asked again without those.
+fn ends(client: &Consumer, mut partitions: Vec<Partition>) -> Positions {
+    let ends = client.locate(&partitions, Place::End).or_else(|_| {
+        let names: BTreeSet<_> = partitions.iter().map(|partition| &*partition.topic).collect();
+        let topics = client.describe_topics(names)?;
+        partitions.retain(|partition| {
+            matches!(topics.get(&*partition.topic), Some(Ok(topic)) if !topic.leaderless.contains(&partition.index))
+        });
+        client.locate(&partitions, Place::End)
+    });
+    ends.inspect_err(|error| debug!("cannot read the ends: {error}")).unwrap_or_default()
+}
+
 fn stands_still(view: &View<Arc<InHand>>) -> bool {
     view.paused || view.hold_up.is_some()
 }
@@ -112,11 +119,22 @@ fn read_retentions(
     }
 }
 
-fn outlook(retention: &Retention, view: &View<Arc<InHand>>, end: Option<Position>) -> Outlook {
-    let written =
-        view.oldest.as_ref().map(|hand| hand.record.timestamp).filter(|millis| *millis >= 0);
-    let age = written.map(|millis| Timestamp::now().as_millisecond().saturating_sub(millis).max(0));
+fn outlook(
+    retention: &Retention,
+    slot: &Slot,
+    view: &View<Arc<InHand>>,
+    end: Option<Position>,
+) -> Outlook {
     let backlog = end.zip(view.position).map_or(0, |(end, position)| (end.0 - position.0).max(0));
+    // A partition that can't fetch has no record in hand. The one before is as old, or older.
+    let before = || (backlog > 0).then(|| slot.last_timestamp.load(Ordering::Relaxed));
+    let written = view
+        .oldest
+        .as_ref()
+        .map(|hand| hand.record.timestamp)
+        .or_else(before)
+        .filter(|millis| *millis >= 0);
+    let age = written.map(|millis| Timestamp::now().as_millisecond().saturating_sub(millis).max(0));
     retention.outlook(
         age.map(|age| Duration::from_millis(age as u64)),
         (backlog as u64).saturating_mul(view.mean_record_bytes),

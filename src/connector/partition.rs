@@ -2,6 +2,7 @@
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender};
@@ -118,6 +119,7 @@ impl Worker {
                 self.slot.with(|machine| machine.caught_up(position, oldest, Instant::now()));
             }
             Some(Fetched::Record(record, headers)) => {
+                self.slot.last_timestamp.store(record.timestamp, Ordering::Relaxed);
                 let arrival = self.arrival(record, headers);
                 self.slot.with(|machine| machine.fetched(arrival, oldest, Instant::now()));
             }

@@ -11,7 +11,7 @@ use super::startup::PATIENCE;
 use crate::config::{Config, OnPoison, Source};
 use crate::event::Dropped;
 use crate::kafka::KafkaError;
-use crate::record::{Partition, Position, Record};
+use crate::record::{Offset, Partition, Position, Record};
 use crate::rules::ledger::Jump;
 use crate::rules::partition::{Note, SUSPECT_RUN, Stall, Task, Totals};
 use crate::rules::retention::Outlook;
@@ -210,13 +210,40 @@ pub fn poison(config: &Config, record: &Record, why: &Refusal) {
     refusal(Level::Warn, config, record, why, &message);
 }
 
-pub fn halt(config: &Config, record: &Record, why: &Refusal) {
+/// The way past the record is given only if it `is_oldest`: the reset would skip any unsettled one below.
+pub fn halt(config: &Config, record: &Record, why: &Refusal, is_oldest: bool) {
     let brake = match config.max_consecutive_poison.filter(|_| config.on_poison != OnPoison::Halt) {
         Some(most) => format!(" (refusal {most} in a row, which is --max-consecutive-poison)"),
         None => String::new(),
     };
-    let (partition, next) = (&record.partition, record.offset.after());
-    let step_past = match &config.source {
+    let advice = match is_oldest {
+        true => format!(
+            "mend the cause, or step past it with {}",
+            step_past(config, &record.partition, record.offset)
+        ),
+        false => "earlier records are unsettled, and a line below says how to go on".into(),
+    };
+    let message = format!("halting on a poison record{brake}, which stays uncommitted; {advice}");
+    refusal(Level::Error, config, record, why, &message);
+}
+
+/// For a halt at `offset` that came while earlier records were unsettled, once the partition has drained.
+pub fn halt_drained(
+    config: &Config,
+    partition: &Partition,
+    offset: Offset,
+    position: Option<Position>,
+) {
+    let message = match position == Some(offset.at()) {
+        true => format!("halted here, with all before it settled; mend the cause, or step past it with {}", step_past(config, partition, offset)),
+        false => "halted here, with earlier records unsettled, which a reset past it would skip; start again to settle them first".into(),
+    };
+    line(Level::Error, partition, Some(offset.at()), &[], &message);
+}
+
+fn step_past(config: &Config, partition: &Partition, offset: Offset) -> String {
+    let next = offset.after();
+    match &config.source {
         Source::Group { group, .. } => {
             let plain = group.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
             let group =
@@ -227,11 +254,7 @@ pub fn halt(config: &Config, record: &Record, why: &Refusal) {
             )
         }
         Source::Assign(_) => format!("`--assign {partition} --from {next}`"),
-    };
-    let message = format!(
-        "halting on a poison record{brake}, which stays uncommitted; mend the cause, or step past it with {step_past}"
-    );
-    refusal(Level::Error, config, record, why, &message);
+    }
 }
 
 pub fn retention(partition: &Partition, at: Option<Position>, outlook: Outlook) {

@@ -1,7 +1,7 @@
 //! What a partition's thread shares with its senders, the committer and the coordinator.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use crossbeam_channel::{Receiver, Sender, bounded};
@@ -11,7 +11,7 @@ use super::{lock, report};
 use crate::duraton::Abort;
 use crate::kafka::{Feed, Headers};
 use crate::observe::metrics::{self, TopicMeter};
-use crate::record::{Partition, Record};
+use crate::record::{Offset, Partition, Record};
 use crate::rules::ledger::Jump;
 use crate::rules::partition::{Note, Task};
 
@@ -37,6 +37,10 @@ pub struct Slot {
     pub turnstile: Mutex<Receiver<()>>,
     pub meter: Arc<TopicMeter>,
     pub gauge: Mutex<Gauge>,
+    /// Of the record that was read last, or -1.
+    pub last_timestamp: AtomicI64,
+    /// Records that halted the process while earlier ones were unsettled.
+    pub untold_halts: Mutex<Vec<Offset>>,
     machine: Mutex<Machine>,
     /// The coordinator takes it away, so a thread that was left behind in DNS or a connect can't
     /// come back and take records from the partition's next thread.
@@ -64,6 +68,8 @@ impl Slot {
             id: next_id(),
             meter: metrics::topic(&partition.topic),
             gauge: Mutex::default(),
+            last_timestamp: AtomicI64::new(-1),
+            untold_halts: Mutex::default(),
             partition,
             barred: AtomicBool::new(false),
             fenced,

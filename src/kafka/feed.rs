@@ -119,15 +119,6 @@ impl Feed {
 
     /// Where the log started at the last fetch.
     pub fn oldest(&self) -> Option<Position> {
-        self.watermarks()[0]
-    }
-
-    /// Where the log ended at the last fetch, open transactions included.
-    pub fn newest(&self) -> Option<Position> {
-        self.watermarks()[1]
-    }
-
-    fn watermarks(&self) -> [Option<Position>; 2] {
         let (mut low, mut high) = (-1, -1);
         // SAFETY: the client and the name are live, and the call writes only the two numbers.
         unsafe {
@@ -139,7 +130,7 @@ impl Feed {
                 &mut high,
             );
         }
-        [low, high].map(|at| (at >= 0).then_some(Position(at)))
+        (low >= 0).then_some(Position(low))
     }
 
     /// Stops fetching and frees what is queued. Only [`Feed::restart`] may follow.

@@ -61,7 +61,11 @@ impl Consumer {
             return Ok(Positions::new());
         }
         let asked = list(partitions.iter().map(|partition| (partition, Offset::Invalid)))?;
-        positions(&self.client.committed_offsets(asked, QUERY_TIMEOUT)?)
+        // Some brokers answer so for a partition with no commit.
+        positions(
+            &self.client.committed_offsets(asked, QUERY_TIMEOUT)?,
+            Some(Code::UnknownTopicOrPartition),
+        )
     }
 
     /// A partition with no record as late as a [`Place::Time`] is left out.
@@ -75,7 +79,7 @@ impl Consumer {
             Place::Time(millis) => Offset::Offset(millis),
         };
         let asked = list(partitions.iter().map(|partition| (partition, offset)))?;
-        let found = positions(&self.client.offsets_for_times(asked, QUERY_TIMEOUT)?)?;
+        let found = positions(&self.client.offsets_for_times(asked, QUERY_TIMEOUT)?, None)?;
         if found.len() < partitions.len() && !matches!(place, Place::Time(_)) {
             return Err(KafkaError::new(Code::LeaderNotAvailable, ""));
         }
@@ -117,14 +121,14 @@ impl Consumer {
 }
 
 /// An error on any entry fails the whole: taking it for "no offset" would move a start position.
-fn positions(list: &TopicPartitionList) -> Result<Positions, KafkaError> {
+fn positions(list: &TopicPartitionList, harmless: Option<Code>) -> Result<Positions, KafkaError> {
     let mut found = Positions::new();
     for entry in list.elements() {
         match (entry.error().map_err(KafkaError::from), entry.offset()) {
             (Ok(()), Offset::Offset(at)) => {
                 found.insert(Partition::new(entry.topic(), entry.partition()), Position(at));
             }
-            (Err(error), _) if error.code != Code::UnknownTopicOrPartition => return Err(error),
+            (Err(error), _) if Some(error.code) != harmless => return Err(error),
             _ => {}
         }
     }

@@ -25,7 +25,7 @@ pub(super) enum Search {
         offset: Offset,
         provenance: Provenance,
     },
-    /// `trimmed` if retention has removed some of the poison topic.
+    /// `trimmed` if retention has removed some of the poison topic, or compaction may have.
     Absent {
         trimmed: bool,
     },
@@ -46,7 +46,8 @@ fn read(
     limit: u32,
 ) -> Result<Search, KafkaError> {
     let (later, earlier) = persist(|| halves(clients, topic, original.timestamp))?;
-    let trimmed = earlier.iter().any(|(_, range)| range.start.0 > 0);
+    let trimmed = earlier.iter().any(|(_, range)| range.start.0 > 0)
+        || super::evidence::is_compacted(&clients.committed, topic) == Some(true);
     let deadline = Instant::now() + LEAST_TIME.max(TIME_PER_RECORD * limit);
     let mut read = 0;
     for stretches in [later, earlier] {

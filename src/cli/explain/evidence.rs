@@ -131,7 +131,7 @@ fn first(
     read.transpose().map_err(|error| format!("cannot read {}", error.explained()))
 }
 
-fn is_compacted(client: &Consumer, topic: &str) -> Option<bool> {
+pub(super) fn is_compacted(client: &Consumer, topic: &str) -> Option<bool> {
     let settings = client.topic_configs([topic]).ok()?.remove(topic)?.ok()?;
     Some(settings.get("cleanup.policy")?.contains("compact"))
 }

@@ -267,7 +267,7 @@ impl Case<'_> {
             ),
             Search::Absent { trimmed: false } => "The poison topic holds no copy of it.".into(),
             Search::Absent { trimmed: true } => {
-                "The poison topic holds no copy of it now, but has lost its oldest records.".into()
+                "The poison topic holds no copy of it now, but has lost its oldest records, or is compacted.".into()
             }
             Search::CutShort { read } => format!(
                 "The search of the poison topic was cut short after {}, so a copy may be there. \

@@ -94,7 +94,7 @@ fn run(matches: &ArgMatches, typed: &Typed) -> Result<u8, u8> {
         info!("stopping; a request in flight may finish");
         patience = config.shutdown_timeout + LAST_LOOK_GRACE;
     }
-    let deadline = Instant::now() + patience;
+    let (deadline, looked_at) = (Instant::now() + patience, Timestamp::now());
     if !dry_run && pass.state().counted {
         last_look = Some(in_background("last-look", &pass, Pass::oldest_newcomer));
     }
@@ -105,8 +105,8 @@ fn run(matches: &ArgMatches, typed: &Typed) -> Result<u8, u8> {
     let newcomer = last_look.and_then(|look| {
         let found = look.recv_deadline(deadline).unwrap_or(Err("Kafka did not answer".into()));
         found.unwrap_or_else(|problem| {
-            warn!("the --since below leaves out of account what was copied meanwhile: {problem}");
-            None
+            warn!("cannot tell what was copied meanwhile, so the --since below is not moved on: {problem}");
+            Some(pass.choice.since.unwrap_or(0))
         })
     });
 
@@ -115,7 +115,7 @@ fn run(matches: &ArgMatches, typed: &Typed) -> Result<u8, u8> {
         return Err(FATAL);
     }
     // A copy from a clock that runs ahead must not hide those that are yet to be made.
-    let limit = newcomer.unwrap_or(i64::MAX).min(Timestamp::now().as_millisecond());
+    let limit = newcomer.unwrap_or(i64::MAX).min(looked_at.as_millisecond());
     let since = state.backlog.mark().filter(|_| state.counted).map(|mark| mark.min(limit));
     let since = since.max(pass.choice.since);
     let summary = Summary { topic: &pass.topic, state: &state, ending, dry_run, since };
