@@ -27,6 +27,8 @@ pub(super) const RESUME: Subcommand = Subcommand {
 
 const MOST_NAMED: usize = 10;
 
+const STILL_BUSY: &str = "the pause holds, but a request from before it is still in flight; run pause again to wait for it";
+
 fn define(command: Command) -> Command {
     let which = Arg::new("which").value_name("TOPIC[:P]").help("The partitions [default: all]");
     command.args([which, json()])
@@ -50,7 +52,10 @@ fn run(
             // Such a request may not have reached Duraton yet, so `pause && …` must not go on.
             let busy =
                 now.partitions.iter().any(|one| one.state == State::Paused && one.in_flight > 0);
-            print(text.as_bytes()).max(if busy { FATAL } else { 0 })
+            match print(text.as_bytes()) {
+                _ if busy => status::fail(typed, STILL_BUSY, FATAL),
+                printed => printed,
+            }
         }
         Err(why) => status::fail(typed, &why, FATAL),
     }

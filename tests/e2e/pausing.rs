@@ -57,6 +57,24 @@ fn pause_waits_for_the_request_in_flight() {
 }
 
 #[test]
+fn pause_fails_if_a_request_outlasts_its_wait_and_holds_all_the_same() {
+    let (scene, gate) = (Scene::abc(), Gate::default());
+    let held = gate.clone();
+    scene.duraton.answer(move |_| {
+        held.wait();
+        Answer::accept()
+    });
+    let (_connector, operator) =
+        Operator::start(&scene.connector().args(["--shutdown-timeout", "200ms"]));
+    scene.duraton.wait_requests(1);
+    operator.run("pause").expect(1, "still in flight");
+    gate.open();
+    scene.wait_committed(1);
+    operator.run("pause").expect(0, "at offset 1");
+    assert_eq!(scene.duraton.offsets(), [0]);
+}
+
+#[test]
 fn a_pause_keeps_the_membership_and_ends_with_a_restart() {
     let scene = Scene::abc();
     let launch = scene.connector().short_session().args(["-X", "max.poll.interval.ms=3000"]);
