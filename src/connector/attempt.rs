@@ -68,7 +68,12 @@ impl Attempt<'_> {
     }
 
     fn begin(&self) -> bool {
-        self.slot.with(|machine| machine.begin(self.ticket, Instant::now()))
+        let begun = self.slot.with(|machine| machine.begin(self.ticket, Instant::now()));
+        // The next record may now wait for its turn.
+        if self.shared.config.speed.request_gap.is_some() {
+            self.slot.wake();
+        }
+        begun
     }
 
     fn halt(&self, why: &Refusal) {

@@ -175,6 +175,7 @@ fn policy(config: &Config) -> Policy {
         commit_records: matches!(config.source, Source::Group { .. })
             .then_some(config.commit_records),
         concurrency: config.speed.concurrency,
+        paced: config.speed.request_gap.is_some(),
         halt_at_refusal: if config.on_poison == OnPoison::Halt {
             Some(1)
         } else {

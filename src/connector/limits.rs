@@ -44,13 +44,13 @@ impl Limits {
     }
 
     /// Waits until the rate limit allows one more request, or until this one may no longer start.
+    /// Each partition has one such job at most, so partitions take turns.
     pub fn await_turn(&self, slot: &Slot, ticket: Ticket) {
         let Some(pace) = &self.pace else { return };
-        let jolted = lock(&slot.turnstile);
         let mut turn = None;
         while slot.with(|machine| machine.may_start(ticket)) {
             let at = *turn.get_or_insert_with(|| lock(pace).reserve(Instant::now()));
-            if jolted.recv_deadline(at).is_err() {
+            if slot.jolted.recv_deadline(at).is_err() {
                 return;
             }
         }

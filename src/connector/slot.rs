@@ -32,9 +32,8 @@ pub struct Slot {
     pub barred: AtomicBool,
     /// Closes at the fence.
     pub fenced: Receiver<()>,
-    /// Held by the one sender that waits for the rate limit, which is how partitions take turns. It
-    /// gets a message at a stop.
-    pub turnstile: Mutex<Receiver<()>>,
+    /// Gets a message at a stop or a pause, for the one job that waits for the rate limit.
+    pub jolted: Receiver<()>,
     pub meter: Arc<TopicMeter>,
     pub gauge: Mutex<Gauge>,
     /// Of the record that was read last, or -1.
@@ -73,7 +72,7 @@ impl Slot {
             partition,
             barred: AtomicBool::new(false),
             fenced,
-            turnstile: Mutex::new(jolted),
+            jolted,
             machine: Mutex::new(machine),
             feed: Mutex::new(Some(feed)),
             requests: Mutex::new(Some(Requests { aborts: BTreeMap::new(), _unfenced: unfenced })),

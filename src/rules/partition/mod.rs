@@ -41,6 +41,8 @@ pub struct Policy {
     /// The most settled records that may await a commit. `None` where nothing is committed.
     pub commit_records: Option<u64>,
     pub concurrency: usize,
+    /// Whether a job waits for the rate limit before it begins.
+    pub paced: bool,
     /// The refusal in a row at which the process halts.
     pub halt_at_refusal: Option<u64>,
     pub exit_at_end: bool,
@@ -187,7 +189,10 @@ impl<R: Clone> Machine<R> {
         if self.over {
             return Step::Exit;
         }
-        let has_slot = self.jobs < self.throttle.limit();
+        // One job at a time waits for the rate limit. Several would race for each turn, and a later
+        // record that wins leaves a gap which a stop has no turns to fill.
+        let one_waits = self.policy.paced && self.jobs > self.in_flight;
+        let has_slot = self.jobs < self.throttle.limit() && !one_waits;
         let next = self.window.next_ready(now).filter(|ticket| has_slot && self.may_start(*ticket));
         let seated =
             claim(self.jobs.saturating_sub(1), next.is_some() && self.jobs > 0) || self.jobs == 0;

@@ -15,6 +15,7 @@ fn policy(concurrency: usize) -> Policy {
         stall_warning: Duration::from_secs(30),
         commit_records: Some(5_000),
         concurrency,
+        paced: false,
         halt_at_refusal: None,
         exit_at_end: false,
     }
@@ -377,4 +378,15 @@ fn a_pause_starts_nothing_and_a_resume_cuts_the_backoff_short() {
     );
     rig.machine.resume(rig.now);
     assert_eq!(rig.run(), [0]);
+}
+
+#[test]
+fn under_a_rate_limit_a_record_waits_until_the_one_before_has_begun() {
+    let mut rig = Rig::new(0, Policy { paced: true, ..policy(3) });
+    rig.fetch(0, 0);
+    rig.next = 1;
+    let Step::Start(job) = rig.step() else { panic!("nothing started") };
+    assert_eq!(rig.step(), Step::Wait(None));
+    assert!(rig.machine.begin(job.ticket, rig.now));
+    assert_eq!(rig.run(), [1, 2]);
 }
