@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::thread::JoinHandle;
 use std::time::Instant;
 
@@ -16,7 +15,6 @@ use crate::kafka::{Feed, Positions};
 use crate::record::{Partition, Position};
 use crate::rules::ledger::Ledger;
 use crate::rules::partition::Policy;
-use crate::rules::release::{Next, Release};
 
 pub struct Crew {
     shared: Arc<Shared>,
@@ -26,12 +24,6 @@ pub struct Crew {
 struct Member {
     slot: Arc<Slot>,
     thread: JoinHandle<()>,
-}
-
-impl Member {
-    fn is_unconfirmed(&self) -> bool {
-        self.slot.with(|machine| machine.unconfirmed().is_some())
-    }
 }
 
 impl Crew {
@@ -79,65 +71,26 @@ impl Crew {
         Ok(())
     }
 
-    fn among<'a>(&'a self, partitions: &'a [Partition]) -> impl Iterator<Item = &'a Member> {
-        partitions.iter().filter_map(|partition| self.members.get(partition))
+    pub fn slot(&self, partition: &Partition) -> Option<&Arc<Slot>> {
+        self.members.get(partition).map(|member| &member.slot)
     }
 
-    /// Has the threads start nothing new.
-    pub fn stop(&self, partitions: &[Partition]) {
-        for member in self.among(partitions) {
-            member.slot.with(|machine| machine.stop(Instant::now()));
-            member.slot.interrupt();
-        }
+    pub fn has_thread(&self, partition: &Partition) -> bool {
+        self.members.get(partition).is_some_and(|member| !member.thread.is_finished())
     }
 
-    /// Moves the release of stopped partitions on, and returns whether it is over.
-    pub fn advance(&self, partitions: &[Partition], release: Release, now: Instant) -> bool {
-        // In this order, since only a thread that has ended can't settle one more record.
-        let running = self.among(partitions).any(|member| {
-            !member.thread.is_finished() && !member.slot.with(|machine| machine.is_over())
-        });
-        let unconfirmed = self
-            .among(partitions)
-            .any(|member| member.is_unconfirmed() && !member.slot.barred.load(Ordering::Relaxed));
-        if unconfirmed {
-            self.shared.committer.hurry();
+    /// Takes a fenced partition's queue away, and adds its figures to the run's.
+    pub fn remove(&mut self, partition: &Partition, run: &mut Run) -> Option<Arc<Slot>> {
+        let Member { slot, .. } = self.members.remove(partition)?;
+        self.shared.monitor.remove(partition);
+        slot.drop_feed();
+        let (totals, position) = slot.with(|machine| (machine.totals(), machine.position()));
+        if let Some(offset) = lock(&slot.untold_halts).iter().min() {
+            report::halt_drained(&run.config, partition, *offset, position);
         }
-        match release.next(now, running, unconfirmed) {
-            Next::Wait => false,
-            Next::Commit => {
-                self.among(partitions).for_each(|member| member.slot.fence());
-                false
-            }
-            Next::LetGo => true,
-        }
-    }
-
-    /// Cuts the partitions off from their queues and the committer, whatever their threads are doing.
-    /// Returns those whose last position was never confirmed.
-    pub fn let_go(&mut self, partitions: &[Partition], run: &mut Run) -> Vec<Partition> {
-        for member in self.among(partitions) {
-            member.slot.fence();
-            self.shared.committer.forget(&member.slot.partition);
-        }
-        let mut unconfirmed = Vec::new();
-        for (partition, member) in
-            partitions.iter().filter_map(|partition| self.members.remove_entry(partition))
-        {
-            self.shared.monitor.remove(&partition);
-            member.slot.drop_feed();
-            let (totals, position) =
-                member.slot.with(|machine| (machine.totals(), machine.position()));
-            if let Some(offset) = lock(&member.slot.untold_halts).iter().min() {
-                report::halt_drained(&run.config, &partition, *offset, position);
-            }
-            run.totals += totals;
-            run.history.left(&partition, position);
-            if member.is_unconfirmed() {
-                unconfirmed.push(partition);
-            }
-        }
-        unconfirmed
+        run.totals += totals;
+        run.history.left(partition, position);
+        Some(slot)
     }
 
     /// Runs `change` on each partition's machine.

@@ -31,9 +31,11 @@ use crate::config::{Config, OnPoison};
 use crate::duraton::Client;
 use crate::kafka::PoisonTopic;
 use crate::login::{self, Login};
+use crate::rules::ending::Ending;
+pub use crate::rules::ending::Exit;
 use crate::rules::partition::Totals;
 use crate::shaper::Shaper;
-use coordinator::{Coordinator, Ending};
+use coordinator::Coordinator;
 use history::History;
 pub use monitor::Monitor;
 pub use report::no_client;
@@ -41,28 +43,6 @@ use starts::Seeds;
 pub use starts::starting_positions;
 pub use stopping::{Stop, signals};
 pub use topics::Survey;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Exit {
-    /// Asked to stop, or the end was reached.
-    Clean,
-    Fatal,
-    /// Nothing was consumed.
-    BadConfig,
-    /// Stopped at a poison record.
-    Halted,
-}
-
-impl Exit {
-    pub fn code(self) -> u8 {
-        match self {
-            Self::Clean => 0,
-            Self::Fatal => 1,
-            Self::BadConfig => 2,
-            Self::Halted => 3,
-        }
-    }
-}
 
 /// What outlives one Kafka client.
 struct Run {

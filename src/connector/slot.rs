@@ -12,6 +12,7 @@ use crate::duraton::Abort;
 use crate::kafka::{Feed, Headers};
 use crate::observe::metrics::{self, TopicMeter};
 use crate::record::{Offset, Partition, Record};
+use crate::rules::crew::Held;
 use crate::rules::ledger::Jump;
 use crate::rules::partition::{Note, Task};
 
@@ -28,8 +29,6 @@ pub struct Slot {
     /// Tells this tenure of the partition from any other.
     pub id: u64,
     pub partition: Partition,
-    /// Its last commit was refused for a reason that waiting will not mend.
-    pub barred: AtomicBool,
     /// Closes at the fence.
     pub fenced: Receiver<()>,
     /// Gets a message at a stop or a pause, for the one job that waits for the rate limit.
@@ -40,6 +39,7 @@ pub struct Slot {
     pub last_timestamp: AtomicI64,
     /// Records that halted the process while earlier ones were unsettled.
     pub untold_halts: Mutex<Vec<Offset>>,
+    barred: AtomicBool,
     machine: Mutex<Machine>,
     /// The coordinator takes it away, so a thread that was left behind in DNS or a connect can't
     /// come back and take records from the partition's next thread.
@@ -136,5 +136,33 @@ impl Slot {
     pub fn interrupt(&self) {
         self.wake();
         _ = self.jolt.try_send(());
+    }
+}
+
+impl Held for Arc<Slot> {
+    type Record = Arc<InHand>;
+
+    fn with<T>(&self, change: impl FnOnce(&mut Machine) -> T) -> T {
+        Slot::with(self, change)
+    }
+
+    fn wake(&self) {
+        Slot::wake(self);
+    }
+
+    fn interrupt(&self) {
+        Slot::interrupt(self);
+    }
+
+    fn fence(&self) {
+        Slot::fence(self);
+    }
+
+    fn is_barred(&self) -> bool {
+        self.barred.load(Ordering::Relaxed)
+    }
+
+    fn set_barred(&self, barred: bool) {
+        self.barred.store(barred, Ordering::Relaxed);
     }
 }

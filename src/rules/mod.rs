@@ -3,6 +3,10 @@
 
 pub mod answer;
 pub mod backoff;
+pub mod commits;
+pub mod course;
+pub mod crew;
+pub mod ending;
 pub mod ledger;
 pub mod partition;
 pub mod pauses;

@@ -20,8 +20,7 @@ const LOOK_AGAIN: Duration = Duration::from_millis(300);
 
 impl Coordinator<'_> {
     fn own_share_is_finished(&self) -> bool {
-        let settled = self.changes > 0 && self.owed.is_none() && self.ending.is_none();
-        settled
+        self.course.is_steady()
             && self.run.survey.missing.is_empty()
             && !self.crew.any(|machine| !machine.is_finished())
     }
@@ -30,7 +29,7 @@ impl Coordinator<'_> {
         // Judged once: a failure later in the run is a stall like any other.
         if self.run.give_up_at.take_if(|at| *at <= now).is_some()
             && (!self.run.survey.missing.is_empty()
-                || (self.denied && self.changes == 0)
+                || (self.denied && self.course.changes() == 0)
                 || self.crew.any(Machine::is_unreached))
         {
             return Err(report::gave_up());
@@ -45,7 +44,7 @@ impl Coordinator<'_> {
                 if self.check_others_at.take_if(|at| *at <= now).is_some() {
                     let (shared, ends, group) =
                         (self.shared.clone(), self.ends.clone(), group.clone());
-                    let (changes, had_a_share) = (self.changes, self.crew.any(|_| true));
+                    let (changes, had_a_share) = (self.course.changes(), self.crew.any(|_| true));
                     spawn("finish", move || {
                         let done = ends.seen_to(&shared.consumer, &group, &others, had_a_share);
                         _ = shared
@@ -66,7 +65,7 @@ impl Coordinator<'_> {
 
     pub(super) fn others_checked(&mut self, changes: u64, done: bool) {
         self.check_others_at = Some(Instant::now() + LOOK_AGAIN);
-        if done && changes == self.changes && self.own_share_is_finished() {
+        if done && changes == self.course.changes() && self.own_share_is_finished() {
             self.finish();
         }
     }

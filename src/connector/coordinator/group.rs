@@ -1,138 +1,55 @@
-//! The coordinator's side of a rebalance. The group waits for each answer, and the loop goes on
-//! turning meanwhile.
+//! Carries out what the [`Course`] decides, on the Kafka client and the threads.
 
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::Instant;
 
 use crossbeam_channel::{Sender, bounded};
 use log::warn;
 
-use super::{Coordinator, Ending};
+use super::Coordinator;
 use crate::config::MAX_PARTITIONS;
+use crate::connector::crew::Crew;
+use crate::connector::partition::Shared;
+use crate::connector::slot::Slot;
 use crate::connector::starts::{self, Found};
-use crate::connector::{report, spawn};
+use crate::connector::{Run, report, spawn};
 use crate::kafka::{GroupEvent, Positions};
 use crate::observe::metrics::{self, Rebalance};
 use crate::record::{Partition, Position};
-use crate::rules::release::Release;
-
-/// While an assignment is unanswered, librdkafka fetches nothing, changes no subscription and does
-/// not notice an eviction. After this long a new client is the way out.
-const LOOKUP_PATIENCE: Duration = Duration::from_secs(15);
-
-/// The rebalance that the group is waiting for us to answer.
-pub(super) enum Owed {
-    Assign { partitions: Vec<Partition>, due: Instant, _lookup_wanted: Sender<()> },
-    Unassign { partitions: Vec<Partition>, release: Release },
-}
+use crate::rules::course::{Change, Course, Host, News, Notice};
+use crate::rules::crew;
+use crate::rules::ending::Ending;
 
 impl Coordinator<'_> {
+    pub(super) fn steer<T>(
+        &mut self,
+        decide: impl FnOnce(&mut Course<Sender<()>>, &mut Hands) -> T,
+    ) -> T {
+        let Self { course, run, shared, crew, .. } = self;
+        decide(course, &mut Hands { run, shared, crew })
+    }
+
     pub(super) fn serve_group(&mut self, now: Instant) -> Result<(), String> {
-        for news in self.shared.consumer.poll() {
-            match news {
-                GroupEvent::Fatal(error) => {
-                    // No revoke follows a fatal error, and no commit can succeed.
-                    self.crew.let_go(&self.crew.partitions(), self.run);
-                    return Err(format!("the Kafka client cannot go on: {}", error.explained()));
-                }
-                GroupEvent::Stray if self.ending.is_none() => {
-                    self.crew.let_go(&self.crew.partitions(), self.run);
-                    return Err("a record bypassed its partition's queue; stopping, so that no commit passes it".into());
-                }
-                GroupEvent::Stray => {}
-                GroupEvent::Denied => self.denied = true,
-                rebalance => self.news.push_back(rebalance),
-            }
-        }
-        if self.ending.is_none()
-            && matches!(self.owed, Some(Owed::Assign { due, .. }) if due <= now)
-        {
-            self.end(Ending::Renew);
-            warn!(
-                "the commits of a new assignment could not be read, so the group is joined afresh"
-            );
-        }
-        self.answer_group(now, false)?;
-        while self.owed.is_none()
-            && let Some(news) = self.news.pop_front()
-        {
-            self.rebalance(news, now)?;
-            self.answer_group(now, false)?;
-        }
-        Ok(())
-    }
-
-    fn rebalance(&mut self, news: GroupEvent, now: Instant) -> Result<(), String> {
-        self.changes += 1;
-        match news {
-            GroupEvent::Assigned(partitions) => {
-                metrics::rebalanced(Rebalance::Assigned);
-                let (wanted, unwanted) = bounded(0);
-                if self.ending.is_none() {
-                    let (shared, asked) = (self.shared.clone(), partitions.clone());
-                    spawn("starts", move || starts::look_up(&shared, asked, &unwanted))?;
-                }
-                self.owed = Some(Owed::Assign {
-                    partitions,
-                    due: now + LOOKUP_PATIENCE,
-                    _lookup_wanted: wanted,
-                });
-            }
-            GroupEvent::Revoked(partitions) => {
-                metrics::rebalanced(Rebalance::Revoked);
-                self.crew.stop(&partitions);
-                let release = Release::begin(now, self.run.config.shutdown_timeout);
-                self.owed = Some(Owed::Unassign { partitions, release });
-            }
-            GroupEvent::Lost(partitions) => {
-                metrics::rebalanced(Rebalance::Lost);
-                self.run.monitor.set_ready(false);
-                self.crew.let_go(&partitions, self.run);
-                self.unassign(&partitions)?;
-                report::lost(&partitions);
-            }
-            GroupEvent::Denied | GroupEvent::Stray | GroupEvent::Fatal(_) => {}
-        }
-        Ok(())
-    }
-
-    /// Gives the group the answer that it is owed, if that is ready or the client is `closing`.
-    pub(super) fn answer_group(&mut self, now: Instant, closing: bool) -> Result<(), String> {
-        let ready = self.owed.take_if(|owed| match owed {
-            Owed::Assign { .. } => {
-                closing || (self.ending.is_some() && self.shared.committer.is_idle())
-            }
-            Owed::Unassign { partitions, release } => self.crew.advance(partitions, *release, now),
+        let events = self.shared.consumer.poll();
+        self.denied |= events.iter().any(|event| matches!(event, GroupEvent::Denied));
+        let news = events.into_iter().filter_map(|event| {
+            Some(match event {
+                GroupEvent::Assigned(partitions) => News::Rebalance(Change::Assigned, partitions),
+                GroupEvent::Revoked(partitions) => News::Rebalance(Change::Revoked, partitions),
+                GroupEvent::Lost(partitions) => News::Rebalance(Change::Lost, partitions),
+                GroupEvent::Stray => News::Stray,
+                GroupEvent::Fatal(error) => News::Fatal(error.explained()),
+                GroupEvent::Denied => return None,
+            })
         });
-        match ready {
-            // No thread starts for them. The answer only lets the rebalance end, so that the last
-            // commit can be made.
-            Some(Owed::Assign { partitions, .. }) => {
-                let starts: Vec<_> =
-                    partitions.into_iter().map(|partition| (partition, None)).collect();
-                _ = self.shared.consumer.assign(&starts);
-            }
-            Some(Owed::Unassign { partitions, .. }) => {
-                let unconfirmed = self.crew.let_go(&partitions, self.run);
-                self.unassign(&partitions)?;
-                report::unconfirmed(&unconfirmed);
-                report::change("revoked", &partitions, self.crew.partitions().len());
-            }
-            None => {}
-        }
-        Ok(())
-    }
-
-    fn unassign(&self, partitions: &[Partition]) -> Result<(), String> {
-        let result = self.shared.consumer.unassign(partitions);
-        result.map_err(|error| format!("cannot give up an assignment: {}", error.explained()))
+        self.steer(|course, hands| course.serve(hands, news, now))
     }
 
     pub(super) fn found(&mut self, found: Found) -> Result<(), String> {
         self.compare_ids(&found.ids);
-        if self.ending.is_some() {
+        if !self.course.found() {
             return Ok(());
         }
-        self.owed = None;
         let start = |partition: Partition| {
             let seed = self.run.seeds.remove(&partition);
             let start = match found.committed.get(&partition) {
@@ -163,5 +80,93 @@ impl Coordinator<'_> {
             );
         }
         Ok(())
+    }
+}
+
+pub(super) struct Hands<'a> {
+    run: &'a mut Run,
+    shared: &'a Arc<Shared>,
+    crew: &'a mut Crew,
+}
+
+impl crew::Crew for Hands<'_> {
+    type Slot = Arc<Slot>;
+
+    fn partitions(&self) -> Vec<Partition> {
+        self.crew.partitions()
+    }
+
+    fn slot(&self, partition: &Partition) -> Option<&Arc<Slot>> {
+        self.crew.slot(partition)
+    }
+
+    fn has_thread(&self, partition: &Partition) -> bool {
+        self.crew.has_thread(partition)
+    }
+
+    fn remove(&mut self, partition: &Partition) -> Option<Arc<Slot>> {
+        self.crew.remove(partition, self.run)
+    }
+
+    fn hurry_commit(&mut self) {
+        self.shared.committer.hurry();
+    }
+
+    fn commit_no_more(&mut self, partition: &Partition) {
+        self.shared.committer.forget(partition);
+    }
+
+    fn is_committing(&self) -> bool {
+        !self.shared.committer.is_idle()
+    }
+}
+
+impl Host for Hands<'_> {
+    type Lookup = Sender<()>;
+
+    fn look_up(&mut self, partitions: &[Partition]) -> Result<Sender<()>, String> {
+        let (wanted, unwanted) = bounded(0);
+        let (shared, asked) = (self.shared.clone(), partitions.to_vec());
+        spawn("starts", move || starts::look_up(&shared, asked, &unwanted))?;
+        Ok(wanted)
+    }
+
+    fn assign_idle(&mut self, partitions: Vec<Partition>) {
+        let starts: Vec<_> = partitions.into_iter().map(|partition| (partition, None)).collect();
+        _ = self.shared.consumer.assign(&starts);
+    }
+
+    fn unassign(&mut self, partitions: &[Partition]) -> Result<(), String> {
+        let result = self.shared.consumer.unassign(partitions);
+        result.map_err(|error| format!("cannot give up an assignment: {}", error.explained()))
+    }
+
+    fn leave(&mut self, deadline: Instant) {
+        self.shared.consumer.close(deadline);
+    }
+
+    fn tell(&mut self, notice: Notice) {
+        match notice {
+            Notice::Began(Change::Assigned, _) => metrics::rebalanced(Rebalance::Assigned),
+            Notice::Began(Change::Revoked, _) => metrics::rebalanced(Rebalance::Revoked),
+            Notice::Began(Change::Lost, _) => {
+                metrics::rebalanced(Rebalance::Lost);
+                self.run.monitor.set_ready(false);
+            }
+            Notice::Revoked(partitions) => {
+                report::change("revoked", partitions, self.crew.partitions().len());
+            }
+            Notice::Lost(partitions) => report::lost(partitions),
+            Notice::Unconfirmed(partitions) => report::unconfirmed(partitions),
+            Notice::LookupOverdue => warn!(
+                "the commits of a new assignment could not be read, so the group is joined afresh"
+            ),
+            Notice::Ending(ending) => {
+                if let Ending::Exit(exit) = ending {
+                    self.run.stop.ending(exit);
+                }
+                self.run.monitor.set_ready(false);
+            }
+        }
     }
 }

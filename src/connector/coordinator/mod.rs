@@ -5,9 +5,8 @@ mod finish;
 mod group;
 mod subscription;
 
-use std::collections::VecDeque;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use crossbeam_channel::{Receiver, Sender, bounded, select};
 use log::{error, info, warn};
@@ -19,14 +18,10 @@ use super::partition::Shared;
 use super::starts::Found;
 use super::topics::{self, Survey};
 use super::{Exit, Run, discard, gauge, poison_topic, report, spawn};
-use crate::kafka::{Consumer, GroupEvent};
-use crate::rules::release::Release;
+use crate::kafka::Consumer;
+use crate::rules::course::Course;
+use crate::rules::ending::Ending;
 use finish::Ends;
-use group::Owed;
-
-/// How often the loop turns by itself: at rest, and while partitions are being given up.
-const TICK: Duration = Duration::from_millis(100);
-const BUSY_TICK: Duration = Duration::from_millis(4);
 
 pub enum Event {
     Signal,
@@ -42,13 +37,6 @@ pub enum Event {
     },
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ending {
-    Exit(Exit),
-    /// Go on with a new Kafka client.
-    Renew,
-}
-
 pub struct Coordinator<'a> {
     run: &'a mut Run,
     shared: Arc<Shared>,
@@ -56,12 +44,8 @@ pub struct Coordinator<'a> {
     /// The generation of the credentials that the clients were made with.
     credentials: u64,
     _gauging: Sender<()>,
-    news: VecDeque<GroupEvent>,
-    owed: Option<Owed>,
-    ending: Option<(Ending, Release)>,
+    course: Course<Sender<()>>,
     subscribed: Vec<String>,
-    /// Assignments and revokes so far.
-    changes: u64,
     denied: bool,
     ends: Ends,
     /// `None` while the other members' partitions are being checked.
@@ -97,7 +81,7 @@ impl<'a> Coordinator<'a> {
             Consumer::new(&config, run.login.access(), run.survey.partitions.len(), wake)
                 .map_err(|error| report::no_client("consumer", &error))?;
         let (consumer, (survey, asks)) = (Arc::new(consumer), bounded(1));
-        let committer = Committer::start(config.clone(), consumer.clone())?;
+        let committer = Committer::start(&config, consumer.clone())?;
         let watcher =
             (config.clone(), consumer.clone(), run.survey.missing.is_empty(), events.clone());
         spawn("topics", move || {
@@ -119,16 +103,13 @@ impl<'a> Coordinator<'a> {
             survey,
         });
         Ok(Self {
+            course: Course::new(run.config.shutdown_timeout),
             run,
             crew: Crew::new(shared.clone()),
             shared,
             credentials,
             _gauging: gauging,
-            news: VecDeque::new(),
-            owed: None,
-            ending: None,
             subscribed: Vec::new(),
-            changes: 0,
             denied: false,
             ends: Ends::default(),
             check_others_at: Some(Instant::now()),
@@ -142,20 +123,19 @@ impl<'a> Coordinator<'a> {
                 self.end(Ending::Exit(Exit::Fatal));
                 error!("{problem}");
             }
-            if let Some((ending, release)) = self.ending
-                && self.crew.advance(&self.crew.partitions(), release, Instant::now())
+            if self.steer(|course, hands| course.wind_up(hands, Instant::now()))
                 // A thread that halts at the last moment still decides the exit code.
                 && events.is_empty()
+                && let Some(ending) = self.steer(|course, hands| course.close(hands, Instant::now()))
             {
-                self.close(release);
+                discard((self.crew, self.shared));
                 return ending;
             }
-            let busy = self.ending.is_some() || matches!(self.owed, Some(Owed::Unassign { .. }));
             event = select! {
                 recv(self.run.stop.asked) -> _ => Event::Signal,
                 recv(events) -> event => event.unwrap_or(Event::Tick),
                 recv(woken) -> _ => Event::Tick,
-                default(if busy { BUSY_TICK } else { TICK }) => Event::Tick,
+                default(self.course.tick()) => Event::Tick,
             };
         }
     }
@@ -179,35 +159,16 @@ impl<'a> Coordinator<'a> {
         self.run.monitor.turned();
         self.serve_group(now)?;
         self.crew.tend(now);
-        if self.ending.is_none() && self.credentials != self.run.login.access().generation() {
+        if !self.course.is_ending() && self.credentials != self.run.login.access().generation() {
             self.end(Ending::Renew);
         }
-        if self.run.config.exit_at_end && self.ending.is_none() {
+        if self.run.config.exit_at_end && !self.course.is_ending() {
             self.watch_for_end(now)?;
         }
         Ok(())
     }
 
-    /// Begins to stop, or gives a stop that has begun a graver ending.
     fn end(&mut self, ending: Ending) {
-        let now = Release::begin(Instant::now(), self.run.config.shutdown_timeout);
-        let (current, _) = self.ending.get_or_insert((ending, now));
-        if matches!(current, Ending::Renew | Ending::Exit(Exit::Clean)) && ending != Ending::Renew {
-            *current = ending;
-        }
-        if let Ending::Exit(exit) = current {
-            self.run.stop.ending(*exit);
-        }
-        self.run.monitor.set_ready(false);
-        self.crew.stop(&self.crew.partitions());
-    }
-
-    fn close(mut self, release: Release) {
-        let unconfirmed = self.crew.let_go(&self.crew.partitions(), self.run);
-        report::unconfirmed(&unconfirmed);
-        // The group must have its answer before it will let us leave.
-        _ = self.answer_group(Instant::now(), true);
-        self.shared.consumer.close(release.leave_by());
-        discard((self.crew, self.shared));
+        self.steer(|course, hands| course.end(hands, ending, Instant::now()));
     }
 }

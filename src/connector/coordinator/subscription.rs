@@ -19,7 +19,7 @@ impl Coordinator<'_> {
         }
         self.run.survey = survey;
         self.compare_ids(&self.run.survey.ids.clone());
-        if self.ending.is_some() {
+        if self.course.is_ending() {
             return Ok(());
         }
         let Run { config, survey, history, seeds, .. } = &*self.run;
@@ -30,7 +30,7 @@ impl Coordinator<'_> {
                 .collect();
             self.run.seeds.clear();
             if !starts.is_empty() {
-                self.changes += 1;
+                self.course.assigned_by_hand();
                 self.take_on(&starts, &Positions::new())?;
             }
         } else if !survey.topics.keys().eq(&self.subscribed) {
