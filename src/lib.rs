@@ -16,3 +16,4 @@ pub mod observe;
 pub mod record;
 pub mod rules;
 pub mod shaper;
+mod threads;

@@ -20,8 +20,9 @@ use rustls::StreamOwned;
 
 use crate::config::settings::{ADMIN_CERT_FILE, ADMIN_TOKEN_FILE, LISTEN};
 use crate::config::{Address, Admin};
-use crate::connector::{Monitor, spawn};
+use crate::connector::Monitor;
 use crate::observe::metrics;
+use crate::threads::spawn;
 use access::Access;
 pub use client::Client;
 use connections::{Connections, Seat};

@@ -3,7 +3,8 @@
 use clap::{Arg, ArgMatches, Command};
 
 use super::command::json;
-use super::status::{self, count};
+use super::prose::counted;
+use super::status;
 use super::{BAD_USAGE, FATAL, Subcommand, print};
 use crate::admin::Client;
 use crate::config::Typed;
@@ -66,7 +67,7 @@ fn paused(status: &Status) -> String {
     let in_flight = status.partitions.iter().fold(0, |sum, p| p.in_flight.saturating_add(sum));
     if in_flight > 0 {
         text +=
-            &format!("still in flight from before the pause: {}\n", count(in_flight, "request"));
+            &format!("still in flight from before the pause: {}\n", counted(in_flight, "request"));
     }
     text + "The pause lasts until resume, or until the connector restarts.\n"
 }
@@ -75,7 +76,7 @@ fn listed(verb: &str, Status { partitions }: &Status) -> String {
     if partitions.is_empty() {
         return format!("{verb}, though the connector holds no such partition at the moment\n");
     }
-    let mut text = format!("{verb} {}\n", count(partitions.len(), "partition"));
+    let mut text = format!("{verb} {}\n", counted(partitions.len(), "partition"));
     for one in partitions.iter().take(MOST_NAMED) {
         let at = one.offset.map(|offset| format!(" at offset {offset}")).unwrap_or_default();
         text += &format!("  {}:{}{at}\n", escaped(&one.topic), one.partition);

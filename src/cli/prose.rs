@@ -50,6 +50,16 @@ pub(super) fn counted(count: impl ToString, noun: &str) -> String {
     format!("{count} {noun}{}", if count == "1" { "" } else { "s" })
 }
 
+/// A list that stays on one line.
+pub(super) fn some_of(items: impl IntoIterator<Item = impl ToString>) -> String {
+    let mut items = items.into_iter();
+    let first: Vec<_> = items.by_ref().take(10).map(|item| item.to_string()).collect();
+    match items.count() {
+        0 => first.join(", "),
+        more => format!("{} and {more} more", first.join(", ")),
+    }
+}
+
 /// Epoch milliseconds in RFC 3339. `None` for a record with no timestamp, or an absurd one.
 pub(super) fn time(millis: i64) -> Option<String> {
     Timestamp::from_millisecond(millis).ok().filter(|_| millis >= 0).map(|time| time.to_string())

@@ -10,8 +10,9 @@ use log::{Level, warn};
 
 use super::log_format;
 use crate::config::{Config, Resolution, Typed, resolve};
-use crate::connector::{no_client, spawn};
+use crate::connector::no_client;
 use crate::kafka::{self, Access, Consumer, KafkaError};
+use crate::threads::spawn;
 use crate::{login, observe};
 
 /// How long a question is put again, and how long a read may stand still.

@@ -11,7 +11,7 @@ mod history;
 mod limits;
 mod monitor;
 mod partition;
-pub mod report;
+mod report;
 mod senders;
 mod slot;
 mod starts;
@@ -19,8 +19,7 @@ mod startup;
 mod stopping;
 mod topics;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::thread::{self, JoinHandle};
+use std::sync::Arc;
 use std::time::Instant;
 
 use crossbeam_channel::Receiver;
@@ -35,6 +34,7 @@ use crate::rules::ending::Ending;
 pub use crate::rules::ending::Exit;
 use crate::rules::partition::Totals;
 use crate::shaper::Shaper;
+use crate::threads::{lock, spawn};
 use coordinator::Coordinator;
 use history::History;
 pub use monitor::Monitor;
@@ -125,15 +125,4 @@ fn poison_topic(config: &Arc<Config>, login: &Login) -> Result<Option<PoisonTopi
 /// Destroying a Kafka client can wait on a silent broker, so it gets a thread of its own.
 fn discard(clients: impl Send + 'static) {
     _ = spawn("discard", move || drop(clients));
-}
-
-pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>, String> {
-    thread::Builder::new().name(name.to_owned()).spawn(work).map_err(|error| {
-        format!("cannot start the thread {name}: {error}; raise the limit on processes (ulimit -u)")
-    })
-}
-
-/// A panic ends the process, so a poisoned lock is only ever seen on the way out.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -3,56 +3,19 @@
 use std::fmt::Write as _;
 use std::time::Duration;
 
-use log::kv::{ToValue, Value};
 use log::{Level, info, warn};
 
 use super::Exit;
 use super::startup::PATIENCE;
 use crate::config::{Config, OnPoison, Source};
-use crate::event::Dropped;
 use crate::kafka::KafkaError;
+use crate::observe::journal::{IDS_REPEAT, line, refusal};
+pub use crate::observe::journal::{dropped, note, settled, stall};
+use crate::observe::span;
 use crate::record::{Offset, Partition, Position, Record};
-use crate::rules::ledger::Jump;
-use crate::rules::partition::{Note, SUSPECT_RUN, Stall, Task, Totals};
+use crate::rules::partition::Totals;
 use crate::rules::retention::Outlook;
 use crate::rules::verdict::Refusal;
-
-/// The most of a value that `--log-payloads` shows.
-const PAYLOAD_SHOWN: usize = 4_096;
-
-const IDS_REPEAT: &str = "its dedupe ids repeat, so Duraton may drop new records as duplicates: \
-                          restart with a new duraton.dedupePrefix (--dedupe-prefix)";
-
-/// A line about one place in a partition. A field that is `None` is left out.
-fn line(
-    level: Level,
-    partition: &Partition,
-    at: Option<Position>,
-    more: &[(&str, Option<Value>)],
-    message: &str,
-) {
-    if level > log::max_level() {
-        return;
-    }
-    let place = [
-        ("topic", Some(Value::from(&*partition.topic))),
-        ("partition", Some(partition.index.into())),
-        ("offset", at.map(|at| at.0.into())),
-    ];
-    let fields = place
-        .iter()
-        .chain(more)
-        .filter_map(|(name, value)| Some((*name, value.as_ref()?.to_value())));
-    let fields: Vec<_> = fields.collect();
-    log::logger().log(
-        &log::Record::builder()
-            .level(level)
-            .target(module_path!())
-            .key_values(&fields)
-            .args(format_args!("{message}"))
-            .build(),
-    );
-}
 
 pub fn start(config: &Config) {
     let reading = match &config.source {
@@ -129,79 +92,6 @@ pub fn replaced(topic: &str) {
     warn!(topic; "the topic was deleted and made again, and is read from its beginning; {IDS_REPEAT}");
 }
 
-pub fn note(partition: &Partition, note: Note) {
-    match note {
-        Note::Failed { task, at, attempt, failure, wait, told } => {
-            let level = if told { Level::Warn } else { Level::Debug };
-            let fields =
-                [("status", failure.status.map(Value::from)), ("attempts", Some(attempt.into()))];
-            let message =
-                format!("{} failed, and is retried in {}: {}", noun(task), span(wait), failure);
-            line(level, partition, at, &fields, &message);
-        }
-        Note::Recovered { at, failures, after } => {
-            let fields = [("failures", Some(failures.into()))];
-            line(Level::Info, partition, at, &fields, &format!("recovered after {}", span(after)));
-        }
-        Note::Jumped(Jump::Removed { from, to }) => {
-            let message = format!(
-                "offsets {from} to {} were deleted from Kafka before they were delivered; going on \
-                 from {to}; check the topic's retention",
-                to.0 - 1
-            );
-            line(
-                Level::Error,
-                partition,
-                Some(from),
-                &[("missing", Some((to.0 - from.0).into()))],
-                &message,
-            );
-        }
-        Note::Jumped(Jump::Back { from, to }) => {
-            let message = format!(
-                "the log went back from offset {from} to {to}: it was truncated, or its topic was made again; {IDS_REPEAT}"
-            );
-            line(Level::Warn, partition, Some(to), &[], &message);
-        }
-        Note::SuspectRun { first } => {
-            let message = format!(
-                "{SUSPECT_RUN} records in a row were poison, so the set-up is likely wrong; once it \
-                 is mended, rewind {partition} to offset {first}"
-            );
-            line(Level::Error, partition, Some(first.at()), &[], &message);
-        }
-    }
-}
-
-pub fn stall(partition: &Partition, stall: &Stall) {
-    let why = match (&stall.last, stall.task) {
-        (Some(failure), task) => format!("{} keeps failing: {}", noun(task), failure),
-        (None, Task::Commit) => {
-            "Kafka has not confirmed a commit; check the group's coordinator".into()
-        }
-        (None, task) => format!("{} has had no answer yet", noun(task)),
-    };
-    let status = stall.last.as_ref().and_then(|failure| failure.status);
-    let fields = [("status", status.map(Value::from)), ("attempts", Some(stall.attempts.into()))];
-    line(
-        Level::Warn,
-        partition,
-        stall.at,
-        &fields,
-        &format!("stalled for {}: {why}", span(stall.lasted)),
-    );
-}
-
-pub fn settled(record: &Record, how: &str) {
-    line(Level::Debug, &record.partition, Some(record.offset.at()), &[], how);
-}
-
-pub fn dropped(record: &Record, why: &Dropped) {
-    if log::log_enabled!(Level::Debug) {
-        settled(record, &format!("skipped: {why}"));
-    }
-}
-
 pub fn poison(config: &Config, record: &Record, why: &Refusal) {
     let message = match &config.on_poison {
         OnPoison::Produce { topic } => format!("poison record, copied to {topic}"),
@@ -269,31 +159,10 @@ pub fn retention(partition: &Partition, at: Option<Position>, outlook: Outlook) 
     line(Level::Warn, partition, at, &[], &message);
 }
 
-pub fn refusal(level: Level, config: &Config, record: &Record, why: &Refusal, message: &str) {
-    let shown = record.value.as_deref().filter(|_| config.log_payloads);
-    let payload =
-        shown.map(|value| String::from_utf8_lossy(&value[..value.len().min(PAYLOAD_SHOWN)]));
-    let fields = [
-        ("status", why.status.map(Value::from)),
-        ("reason", Some(why.reason.as_str().into())),
-        ("payload", payload.as_deref().map(Value::from)),
-    ];
-    line(level, &record.partition, Some(record.offset.at()), &fields, message);
-}
-
 pub fn summary(totals: Totals, ran: Duration, exit: Exit) {
     let Totals { accepted, skipped, poison, retries } = totals;
     if exit != Exit::BadConfig {
         info!(accepted, skipped, poison, retries, exit = exit.code(); "stopped after {}", span(ran));
-    }
-}
-
-fn noun(task: Task) -> &'static str {
-    match task {
-        Task::Fetch => "the fetch",
-        Task::Send => "the delivery",
-        Task::Copy => "the copy to the poison topic",
-        Task::Commit => "the commit",
     }
 }
 
@@ -310,13 +179,4 @@ fn list(partitions: &[Partition]) -> String {
         };
     }
     if text.is_empty() { "no partitions".into() } else { text }
-}
-
-fn span(duration: Duration) -> String {
-    match duration.as_secs() {
-        0 => format!("{}ms", duration.as_millis()),
-        1..60 => format!("{:.1}s", duration.as_secs_f64()).replace(".0s", "s"),
-        seconds @ 60..3_600 => format!("{}m{:02}s", seconds / 60, seconds % 60),
-        seconds => format!("{}h{:02}m", seconds / 3_600, seconds / 60 % 60),
-    }
 }

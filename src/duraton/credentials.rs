@@ -5,7 +5,7 @@
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -14,6 +14,7 @@ use ureq::http::{HeaderName, HeaderValue, header};
 use super::watched::{REREAD_EVERY, Watched};
 use crate::config::{Destination, Secret};
 use crate::rules::verdict::{Failure, Refusal, Verdict};
+use crate::threads::lock;
 
 const VALUES_REMEMBERED: usize = 64;
 /// How long a sender keeps to the old values before it gives the new ones another try.
@@ -100,7 +101,7 @@ impl Credentials {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.state)
     }
 }
 

@@ -19,13 +19,14 @@ mod token;
 mod watched;
 
 use std::sync::atomic::AtomicBool;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use ureq::http::{Request, header};
 
 use crate::config::{Destination, Url};
 use crate::rules::verdict::{Failure, StatusRules};
+use crate::threads::lock;
 use credentials::{Credentials, Held};
 use network::Network;
 pub use outline::Outline;
@@ -153,7 +154,7 @@ impl Shared {
         if !suspended {
             return;
         }
-        let mut warned = self.warned_of_suspension.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut warned = lock(&self.warned_of_suspension);
         if warned.is_none_or(|at| at.elapsed() >= SUSPENDED_WARNING_EVERY) {
             *warned = Some(Instant::now());
             drop(warned);

@@ -3,7 +3,6 @@
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
-use std::thread;
 use std::time::{Duration, Instant};
 
 use ureq::http::HeaderValue;
@@ -14,6 +13,7 @@ use super::token::{Token, TokenClient};
 use super::watched::REREAD_EVERY;
 use crate::config::Secret;
 use crate::rules::verdict::{Failure, Verdict};
+use crate::threads::{lock, spawn};
 
 /// The least time between two fetches. It doubles while they fail or their tokens are denied.
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
@@ -63,8 +63,7 @@ impl Renewal {
     pub(super) fn start(client: TokenClient, timeout: Duration) -> Result<Self, String> {
         let board = Arc::<Board>::default();
         let (shared, server) = (Arc::clone(&board), client.server());
-        (thread::Builder::new().name("oauth".into()).spawn(move || shared.renew(&client)))
-            .map_err(|error| format!("cannot start the thread that fetches tokens: {error}"))?;
+        spawn("oauth", move || shared.renew(&client))?;
         Ok(Self { board, server, timeout })
     }
 
@@ -156,7 +155,7 @@ impl Board {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.state)
     }
 
     fn renew(&self, client: &TokenClient) {

@@ -15,6 +15,8 @@ use ureq::http::Uri;
 use ureq::unversioned::resolver::{ResolvedSocketAddrs, Resolver};
 use ureq::unversioned::transport::NextTimeout;
 
+use crate::threads::lock;
+
 const FRESH_FOR: Duration = Duration::from_secs(30);
 /// How long an attempt that follows a failure waits for new addresses before it tries the old ones.
 const PATIENCE: Duration = Duration::from_millis(250);
@@ -117,7 +119,7 @@ impl CachingResolver {
 
 impl Cache {
     fn entry(&self) -> MutexGuard<'_, Entry> {
-        self.entry.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.entry)
     }
 
     fn refresh(&self) {

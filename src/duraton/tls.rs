@@ -1,7 +1,7 @@
 //! The trusted roots and the client certificate, kept in step with their files.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use rustls::pki_types::CertificateDer;
 use ureq::config::Config;
@@ -11,6 +11,7 @@ use ureq::unversioned::transport::RustlsConnector;
 use super::route::agent_config;
 use super::watched::Watched;
 use crate::config::{Pair, TlsFiles, crypto_provider};
+use crate::threads::lock;
 
 pub(super) type Roots = Vec<CertificateDer<'static>>;
 
@@ -52,7 +53,7 @@ impl Tls {
 
     /// Looks at the files once a second at most.
     pub(super) fn edition(&self) -> Arc<Edition> {
-        let mut current = self.current.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut current = lock(&self.current);
         let files = (
             self.authorities.as_ref().map(|roots| roots.get(false)),
             self.pair.as_ref().map(|pair| pair.get(false)),

@@ -1,7 +1,7 @@
 //! Asks an OAuth2 server for a token with client credentials (RFC 6749, section 4.4).
 
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
@@ -16,6 +16,7 @@ use super::route::{Peer, Reply, Route, host_and_port};
 use super::watched::Watched;
 use crate::config::{self, OAuth, PemFile, Secret, TlsFiles};
 use crate::rules::verdict::Failure;
+use crate::threads::lock;
 
 /// For a server that does not say. A token that ends sooner is replaced once it is refused.
 const DEFAULT_LIFETIME: Duration = Duration::from_secs(300);
@@ -94,7 +95,7 @@ impl TokenClient {
     /// Tries the secret as it is now, then the last one that worked if that is refused. The
     /// timeout holds for each request, and only a refusal leads to another.
     pub fn fetch(&self) -> Result<Token, Failure> {
-        let mut memory = self.memory.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut memory = lock(&self.memory);
         let newest = self.secret.get(true);
         let tries = match memory.worked.clone() {
             None => vec![(newest.clone(), Login::Basic), (newest.clone(), Login::InBody)],

@@ -1,7 +1,9 @@
 //! The last good value of something that is read from files.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
+
+use crate::threads::lock;
 
 pub(super) const REREAD_EVERY: Duration = Duration::from_secs(1);
 
@@ -33,7 +35,7 @@ impl<T: Clone + PartialEq> Watched<T> {
 
     /// Reads again if the value is a second old, or if `at_once`.
     pub(crate) fn get(&self, at_once: bool) -> T {
-        let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut state = lock(&self.state);
         if at_once || state.read_at.elapsed() >= REREAD_EVERY {
             // Comparing contents catches what timestamps miss: two writes in one tick, and a
             // symlink that is swapped to an older file.

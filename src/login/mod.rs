@@ -4,13 +4,13 @@ mod rotation;
 mod tokens;
 
 use std::sync::Arc;
-use std::thread;
 
 use crossbeam_channel::{Receiver, Sender, bounded};
 
 use crate::config::{Config, Snapshot};
 use crate::duraton::TokenClient;
 use crate::kafka::Access;
+use crate::threads::spawn;
 
 /// Its threads end when it is dropped.
 pub struct Login {
@@ -54,7 +54,6 @@ impl Login {
         work: impl FnOnce(&Access, &Receiver<()>) + Send + 'static,
     ) -> Result<(), String> {
         let (access, closed) = (self.access.clone(), self.closed.clone());
-        let thread = thread::Builder::new().name(name.into()).spawn(move || work(&access, &closed));
-        thread.map(drop).map_err(|error| format!("cannot start the thread {name}: {error}"))
+        spawn(name, move || work(&access, &closed)).map(drop)
     }
 }

@@ -1,12 +1,15 @@
 //! What the process tells its operator.
 
+pub mod journal;
 mod line;
 mod logger;
 pub mod metrics;
 mod panic;
+mod span;
 mod status;
 
 pub use line::{Format, escaped};
 pub use logger::{footer, report, start_logger};
 pub use panic::{exit_on_panic, exit_with};
+pub use span::{span, whole_span};
 pub use status::{PartitionStatus, State, Status};

@@ -3,13 +3,14 @@
 //!
 //! A thread notes what it runs under a lock of its own, which only the watcher ever contends for.
 
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
+use std::sync::{Arc, Mutex, OnceLock, Weak};
 use std::time::Duration;
 use std::{fs, thread};
 
 use crate::event::Expression;
 use crate::observe::exit_with;
 use crate::record::{Offset, Partition, Record};
+use crate::threads::{lock, spawn};
 
 const LIMIT: Duration = Duration::from_secs(10);
 const TICK: Duration = Duration::from_millis(25);
@@ -59,11 +60,7 @@ thread_local! {
 pub fn start(max_record_bytes: usize) -> Result<(), String> {
     static STARTED: OnceLock<Result<(), String>> = OnceLock::new();
     let growth = max_record_bytes.saturating_mul(GROWTH_IN_RECORDS).max(LEAST_GROWTH);
-    let spawn = || {
-        let watcher = thread::Builder::new().name("jq-watch".into()).spawn(move || watch(growth));
-        watcher.map(drop).map_err(|error| format!("cannot start the thread jq-watch: {error}"))
-    };
-    STARTED.get_or_init(spawn).clone()
+    STARTED.get_or_init(|| spawn("jq-watch", move || watch(growth)).map(drop)).clone()
 }
 
 pub fn note(record: &Record, expression: Option<&Expression>) {
@@ -101,10 +98,6 @@ fn resident_bytes() -> Option<usize> {
     let status = fs::read_to_string("/proc/self/status").ok()?;
     let size = status.lines().find_map(|line| line.strip_prefix("VmRSS:"))?;
     size.trim().strip_suffix(" kB")?.parse::<usize>().ok()?.checked_mul(1024)
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 #[cfg(test)]

@@ -10,9 +10,9 @@ use crossbeam_channel::unbounded;
 use super::sheet::{Outcome, Sheet};
 use crate::cli::setup;
 use crate::config::{Cluster, Config};
-use crate::connector::spawn;
 use crate::kafka::{Consumer, KafkaError, Node};
 use crate::rules::backoff::Backoff;
+use crate::threads::spawn;
 
 const BROKERS: &str = "brokers";
 const ADVERTISED: &str = "advertised addresses";

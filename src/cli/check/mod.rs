@@ -17,13 +17,14 @@ use crossbeam_channel::{RecvTimeoutError, Sender, bounded};
 use log::Level;
 
 use super::command::{json, switch};
-use super::prose::counted;
+use super::prose::{counted, some_of};
 use super::setup::{self, Chatter};
 use super::{BAD_USAGE, FATAL, Subcommand, log_format};
 use crate::config::{Config, Logging, OnPoison, Typed};
-use crate::connector::{no_client, spawn};
+use crate::connector::no_client;
 use crate::duraton::{Client, TokenClient};
 use crate::kafka::{Consumer, PoisonTopic};
+use crate::threads::spawn;
 use crate::{login, observe};
 use sheet::{Outcome, Probe, Sheet};
 
@@ -145,15 +146,5 @@ fn probe_kafka(config: &Config, sheet: &Sheet) {
     if let Some(client) = brokers::probe(config, sheet) {
         let topics = sources::probe(config, &client, sheet);
         poison::probe(config, &client, &topics, sheet);
-    }
-}
-
-/// A list that stays on one line.
-fn some_of(items: impl IntoIterator<Item = impl ToString>) -> String {
-    let mut items = items.into_iter();
-    let first: Vec<_> = items.by_ref().take(10).map(|item| item.to_string()).collect();
-    match items.count() {
-        0 => first.join(", "),
-        more => format!("{} and {more} more", first.join(", ")),
     }
 }

@@ -14,7 +14,7 @@ use serde_json::Value;
 
 const MAX_REQUEST_BYTES: u64 = 64 * 1024;
 pub(super) const ACCEPTED: u16 = 202;
-pub(super) const REFUSED: u16 = 422;
+const REFUSED: u16 = 422;
 pub(super) const DOWN: u16 = 503;
 
 /// One event that arrived, and how it was answered.

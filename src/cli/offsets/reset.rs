@@ -7,13 +7,10 @@ use serde_json::json;
 use super::plan::{self, Plan, Step, Target};
 use super::{Job, Stop};
 use crate::cli::print;
-use crate::cli::prose::{counted, paragraph, print_json, table};
+use crate::cli::prose::{counted, paragraph, print_json, some_of, table};
 use crate::cli::standing::ask;
 use crate::kafka::QUERY_TIMEOUT;
 use crate::record::Partition;
-
-/// How many members or partitions an error names.
-const NAMED: usize = 10;
 
 /// Why each partition that is not where the plan puts it is not.
 type Failures = BTreeMap<Partition, String>;
@@ -49,11 +46,6 @@ fn refuse_members(job: &Job) -> Result<(), String> {
         counted(members.len(), "live member"),
         some_of(members.iter().map(ToString::to_string))
     ))
-}
-
-fn some_of(items: impl ExactSizeIterator<Item = String>) -> String {
-    let rest = (items.len() > NAMED).then(|| format!("and {} more", items.len() - NAMED));
-    Vec::from_iter(items.take(NAMED).chain(rest)).join(", ")
 }
 
 /// The commit is never repeated: after a timeout the first may yet land, and reading back tells.

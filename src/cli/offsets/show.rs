@@ -12,6 +12,7 @@ use crate::cli::prose::{counted, paragraph, print_json, table, time};
 use crate::cli::setup::PATIENCE;
 use crate::cli::standing::{Standing, Standings, ask};
 use crate::kafka::Scan;
+use crate::observe::whole_span;
 use crate::record::{Offset, Partition};
 
 /// For reading every partition's next record. The offsets are worth showing without them.
@@ -41,7 +42,7 @@ pub(super) fn run(job: &Job) -> Result<u8, Stop> {
     let head = |standing: &Standing| heads.get(&standing.partition).copied().flatten();
     let age = |standing: &Standing| {
         let (_, millis) = head(standing).filter(|(_, millis)| *millis >= 0)?;
-        Some((now - millis).max(0))
+        Some((now - millis).max(0).unsigned_abs())
     };
     if job.as_json {
         let partitions = all.iter().map(|standing| {
@@ -75,7 +76,11 @@ pub(super) fn run(job: &Job) -> Result<u8, Stop> {
             standing.committed.map_or("none".into(), |at| at.to_string()),
             standing.end.to_string(),
             standing.lag().to_string(),
-            age(standing).map_or(if none_waits { "-" } else { "unknown" }.into(), span),
+            match age(standing) {
+                Some(millis) => whole_span(millis / 1_000),
+                None if none_waits => "-".into(),
+                None => "unknown".into(),
+            },
         ]
     }));
     let summary = format!(
@@ -123,15 +128,4 @@ fn heads(job: &Job, all: &[Standing], notes: &mut Vec<String>) -> Heads {
     }
     notes.extend(trouble.map(|trouble| format!("Some ages are unknown: {trouble}.")));
     heads
-}
-
-fn span(millis: i64) -> String {
-    let seconds = millis / 1_000;
-    let (minutes, hours) = (seconds / 60, seconds / 3_600);
-    match seconds {
-        ..60 => format!("{seconds}s"),
-        60..3_600 => format!("{minutes}m{:02}s", seconds % 60),
-        3_600..86_400 => format!("{hours}h{:02}m", minutes % 60),
-        _ => format!("{}d{:02}h", hours / 24, hours % 24),
-    }
 }

@@ -6,9 +6,9 @@ use std::time::Instant;
 use log::Level;
 
 use super::pass::Pass;
-use crate::connector::report;
 use crate::duraton::{Abort, Sender};
 use crate::event::Outcome;
+use crate::observe::journal;
 use crate::record::{Header, Record};
 use crate::rules::partition::{Note, Task, Trouble};
 use crate::rules::sharing::Pace;
@@ -49,24 +49,24 @@ impl Courier {
                 Outcome::Poison(reason) => Verdict::Poison(Refusal { status: None, reason }),
                 Outcome::Unavailable(failure) => Verdict::Retry(failure),
                 Outcome::Skip(why) => {
-                    report::dropped(record, &why);
+                    journal::dropped(record, &why);
                     break Fate::Filtered;
                 }
             };
             match verdict {
                 Verdict::Accepted => {
-                    report::settled(record, "accepted");
+                    journal::settled(record, "accepted");
                     break Fate::Accepted;
                 }
                 Verdict::Poison(why) => {
-                    report::refusal(Level::Warn, &self.pass.config, record, &why, "refused again");
+                    journal::refusal(Level::Warn, &self.pass.config, record, &why, "refused again");
                     break Fate::Refused(why);
                 }
                 Verdict::Retry(failure) => self.back_off(record, failure)?,
             }
         };
         if let Some((failures, after)) = self.trouble(|it| it.clear(Instant::now())).flatten() {
-            report::note(&record.partition, Note::Recovered { at, failures, after });
+            journal::note(&record.partition, Note::Recovered { at, failures, after });
         }
         Some(fate)
     }
@@ -88,7 +88,7 @@ impl Courier {
             (attempt, wait, trouble.tell_if(attempt == 1))
         })?;
         let note = Note::Failed { task: Task::Send, at, attempt, failure, wait, told };
-        report::note(&record.partition, note);
+        journal::note(&record.partition, note);
         self.pass.go_on_at(now + wait)
     }
 
@@ -104,6 +104,6 @@ pub(super) fn warn_if_stalled(pass: &Pass) {
         Some((partition.clone(), trouble.overdue(Task::Send, at, after, Instant::now())?))
     });
     if let Some((partition, stall)) = stalled {
-        report::stall(&partition, &stall);
+        journal::stall(&partition, &stall);
     }
 }

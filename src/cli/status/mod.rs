@@ -72,7 +72,3 @@ pub(super) fn fail(typed: &Typed, message: &str, exit: u8) -> u8 {
 pub(super) fn as_json(status: &Status) -> String {
     escaped(&serde_json::to_string(status).unwrap_or_default()) + "\n"
 }
-
-pub(super) fn count(number: usize, noun: &str) -> String {
-    format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
-}

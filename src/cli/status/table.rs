@@ -5,11 +5,11 @@ use std::cmp::Reverse;
 use clap::builder::styling::Style;
 use jiff::Timestamp;
 
-use super::count;
 use super::line::{Line, PLAIN, wrapped};
 use super::trend::Trends;
 use crate::cli::palette::{BAD, FAINT, GOOD, STRONG, WAITING};
-use crate::observe::{PartitionStatus, State, Status};
+use crate::cli::prose::counted;
+use crate::observe::{PartitionStatus, State, Status, whole_span};
 
 const MOST_HEALTHY: usize = 20;
 const GAP: usize = 2;
@@ -29,7 +29,7 @@ pub(super) fn table(
     all.sort_by_key(|one| (one.state, !one.retention_risk, &one.topic, one.partition));
     let troubled = all.iter().filter(|one| !is_healthy(one)).count();
     let mut lines =
-        vec![Line::of(STRONG, &format!("{}: {}", count(all.len(), "partition"), sum(&all)))];
+        vec![Line::of(STRONG, &format!("{}: {}", counted(all.len(), "partition"), sum(&all)))];
     if all.len() - troubled > MOST_HEALTHY {
         all[troubled..].sort_by_key(|one| Reverse(one.lag));
     }
@@ -151,20 +151,20 @@ fn details(one: &PartitionStatus, width: usize) -> Vec<Line> {
     let mut facts = Vec::new();
     if one.state != State::Paused {
         let at = one.offset.map(|offset| format!(" at offset {offset}")).unwrap_or_default();
-        facts.push(format!("stuck{at} for {}", span(one.stall_seconds)));
+        facts.push(format!("stuck{at} for {}", whole_span(one.stall_seconds as u64)));
         let unusual = one.waiting_for.iter().filter(|what| *what != "delivery");
         facts.extend(unusual.map(|what| format!("waiting for a {what}")));
     }
     if one.attempts > 0 {
-        facts.push(count(usize::try_from(one.attempts).unwrap_or(usize::MAX), "attempt"));
+        facts.push(counted(one.attempts, "attempt"));
     }
     if one.in_flight > 0 {
-        facts.push(format!("{} in flight", count(one.in_flight, "request")));
+        facts.push(format!("{} in flight", counted(one.in_flight, "request")));
     }
     let next = one.next_retry.as_ref().and_then(|time| time.parse::<Timestamp>().ok());
     facts.extend(next.map(|time| match time.duration_since(Timestamp::now()).as_secs_f64() {
         ..1.0 => "next try within a second".into(),
-        seconds => format!("next try in {}", span(seconds)),
+        seconds => format!("next try in {}", whole_span(seconds as u64)),
     }));
     let mut lines = wrapped(PLAIN, &facts.join(", "), width, 2);
     let answer = match (one.last_status.map(|code| code.to_string()), &one.last_error) {
@@ -179,7 +179,8 @@ fn details(one: &PartitionStatus, width: usize) -> Vec<Line> {
     lines.extend(wrapped(PLAIN, &answer, width, 3));
     if one.retention_risk {
         let left = one.retention_seconds.filter(|seconds| *seconds >= 1.0);
-        let when = left.map_or("at any moment".into(), |seconds| format!("in {}", span(seconds)));
+        let when = left
+            .map_or("at any moment".into(), |seconds| format!("in {}", whole_span(seconds as u64)));
         let warning = format!("retention may delete unsent records {when}; raise it for the topic");
         lines.extend(wrapped(BAD, &warning, width, 2));
     }
@@ -199,14 +200,5 @@ fn rate(rate: f64) -> String {
     match rate {
         0.05..9.95 => format!("{rate:.1}/s"),
         _ => format!("{}/s", grouped(Some(rate.round() as i64))),
-    }
-}
-
-pub(super) fn span(seconds: f64) -> String {
-    match seconds as u64 {
-        all @ ..60 => format!("{all}s"),
-        all @ 60..3600 => format!("{}m{:02}s", all / 60, all % 60),
-        all @ 3600..86_400 => format!("{}h{:02}m", all / 3600, all % 3600 / 60),
-        all => format!("{}d{:02}h", all / 86_400, all % 86_400 / 3600),
     }
 }

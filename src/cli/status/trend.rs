@@ -3,7 +3,7 @@
 use std::collections::{HashMap, VecDeque};
 use std::time::Instant;
 
-use super::table::span;
+use crate::observe::whole_span;
 use crate::observe::{PartitionStatus, Status};
 
 const SAMPLES: usize = 12;
@@ -44,7 +44,7 @@ impl Trends {
             Some((_, (_, 0))) => "caught up".into(),
             Some(((then, before), (now, lag))) if lag < before && one.rate > 0.0 => {
                 let fall = (before - lag) as f64 / (*now - *then).as_secs_f64();
-                span((*lag as f64 / fall).ceil())
+                whole_span((*lag as f64 / fall).ceil() as u64)
             }
             Some(((_, before), (_, lag))) if lag > before => "growing".into(),
             _ => "-".into(),

@@ -18,9 +18,10 @@ use super::trend::Trends;
 use crate::admin::Client;
 use crate::cli::emit;
 use crate::cli::palette::{BAD, FAINT, Palette};
-use crate::connector::{signals, spawn};
+use crate::connector::signals;
 use crate::observe::Status;
 use crate::observe::{self, Format};
+use crate::threads::spawn;
 
 const EVERY: Duration = Duration::from_secs(1);
 const HOME: &str = "\x1b[H";

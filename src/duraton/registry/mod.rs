@@ -12,6 +12,7 @@ use crate::config::SchemaRegistry;
 use crate::event::schema::{Missing, Schema};
 use crate::rules::backoff::Backoff;
 use crate::rules::verdict::Failure;
+use crate::threads::lock;
 use api::Api;
 use cache::Cache;
 use turns::{Turn, Turns};
@@ -91,6 +92,6 @@ impl Registry {
     }
 
     fn turns(&self) -> MutexGuard<'_, Turns> {
-        self.turns.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.turns)
     }
 }

@@ -1,0 +1,143 @@
+//! The log lines that follow a record on its way, for the connector and `replay` alike.
+
+use log::Level;
+use log::kv::{ToValue, Value};
+
+use super::span;
+use crate::config::Config;
+use crate::event::Dropped;
+use crate::record::{Partition, Position, Record};
+use crate::rules::ledger::Jump;
+use crate::rules::partition::{Note, SUSPECT_RUN, Stall, Task};
+use crate::rules::verdict::Refusal;
+
+/// The most of a value that `--log-payloads` shows.
+const PAYLOAD_SHOWN: usize = 4_096;
+
+pub const IDS_REPEAT: &str = "its dedupe ids repeat, so Duraton may drop new records as duplicates: \
+                              restart with a new duraton.dedupePrefix (--dedupe-prefix)";
+
+/// A line about one place in a partition. A field that is `None` is left out.
+pub fn line(
+    level: Level,
+    partition: &Partition,
+    at: Option<Position>,
+    more: &[(&str, Option<Value>)],
+    message: &str,
+) {
+    if level > log::max_level() {
+        return;
+    }
+    let place = [
+        ("topic", Some(Value::from(&*partition.topic))),
+        ("partition", Some(partition.index.into())),
+        ("offset", at.map(|at| at.0.into())),
+    ];
+    let fields = place
+        .iter()
+        .chain(more)
+        .filter_map(|(name, value)| Some((*name, value.as_ref()?.to_value())));
+    let fields: Vec<_> = fields.collect();
+    log::logger().log(
+        &log::Record::builder()
+            .level(level)
+            .target(module_path!())
+            .key_values(&fields)
+            .args(format_args!("{message}"))
+            .build(),
+    );
+}
+
+pub fn note(partition: &Partition, note: Note) {
+    match note {
+        Note::Failed { task, at, attempt, failure, wait, told } => {
+            let level = if told { Level::Warn } else { Level::Debug };
+            let fields =
+                [("status", failure.status.map(Value::from)), ("attempts", Some(attempt.into()))];
+            let message =
+                format!("{} failed, and is retried in {}: {}", noun(task), span(wait), failure);
+            line(level, partition, at, &fields, &message);
+        }
+        Note::Recovered { at, failures, after } => {
+            let fields = [("failures", Some(failures.into()))];
+            line(Level::Info, partition, at, &fields, &format!("recovered after {}", span(after)));
+        }
+        Note::Jumped(Jump::Removed { from, to }) => {
+            let message = format!(
+                "offsets {from} to {} were deleted from Kafka before they were delivered; going on \
+                 from {to}; check the topic's retention",
+                to.0 - 1
+            );
+            line(
+                Level::Error,
+                partition,
+                Some(from),
+                &[("missing", Some((to.0 - from.0).into()))],
+                &message,
+            );
+        }
+        Note::Jumped(Jump::Back { from, to }) => {
+            let message = format!(
+                "the log went back from offset {from} to {to}: it was truncated, or its topic was made again; {IDS_REPEAT}"
+            );
+            line(Level::Warn, partition, Some(to), &[], &message);
+        }
+        Note::SuspectRun { first } => {
+            let message = format!(
+                "{SUSPECT_RUN} records in a row were poison, so the set-up is likely wrong; once it \
+                 is mended, rewind {partition} to offset {first}"
+            );
+            line(Level::Error, partition, Some(first.at()), &[], &message);
+        }
+    }
+}
+
+pub fn stall(partition: &Partition, stall: &Stall) {
+    let why = match (&stall.last, stall.task) {
+        (Some(failure), task) => format!("{} keeps failing: {}", noun(task), failure),
+        (None, Task::Commit) => {
+            "Kafka has not confirmed a commit; check the group's coordinator".into()
+        }
+        (None, task) => format!("{} has had no answer yet", noun(task)),
+    };
+    let status = stall.last.as_ref().and_then(|failure| failure.status);
+    let fields = [("status", status.map(Value::from)), ("attempts", Some(stall.attempts.into()))];
+    line(
+        Level::Warn,
+        partition,
+        stall.at,
+        &fields,
+        &format!("stalled for {}: {why}", span(stall.lasted)),
+    );
+}
+
+pub fn settled(record: &Record, how: &str) {
+    line(Level::Debug, &record.partition, Some(record.offset.at()), &[], how);
+}
+
+pub fn dropped(record: &Record, why: &Dropped) {
+    if log::log_enabled!(Level::Debug) {
+        settled(record, &format!("skipped: {why}"));
+    }
+}
+
+pub fn refusal(level: Level, config: &Config, record: &Record, why: &Refusal, message: &str) {
+    let shown = record.value.as_deref().filter(|_| config.log_payloads);
+    let payload =
+        shown.map(|value| String::from_utf8_lossy(&value[..value.len().min(PAYLOAD_SHOWN)]));
+    let fields = [
+        ("status", why.status.map(Value::from)),
+        ("reason", Some(why.reason.as_str().into())),
+        ("payload", payload.as_deref().map(Value::from)),
+    ];
+    line(level, &record.partition, Some(record.offset.at()), &fields, message);
+}
+
+fn noun(task: Task) -> &'static str {
+    match task {
+        Task::Fetch => "the fetch",
+        Task::Send => "the delivery",
+        Task::Copy => "the copy to the poison topic",
+        Task::Commit => "the commit",
+    }
+}
