@@ -1,9 +1,6 @@
 //! Logs that are not a plain run of records: transactions, compaction and damage.
 
-use std::fs::{self, File};
-use std::os::unix::fs::FileExt;
-
-use crate::support::{Record, Scene, first_segment, shared, wait_until};
+use crate::support::{Damage, Record, Scene, shared, wait_until};
 
 #[test]
 fn gaps_from_compaction_and_an_aborted_transaction_are_stepped_over() {
@@ -40,15 +37,9 @@ fn only_committed_transactions_are_sent_and_the_commit_passes_their_markers() {
 #[test]
 fn a_batch_with_a_bad_crc_is_a_stall_until_it_is_mended() {
     let scene = Scene::new(1);
-    for value in ["0", r#""damage me""#, "2"] {
-        scene.topic.produce([value]);
-    }
-    // The broker serves a segment's bytes unchecked, so only this topic's readers notice.
-    let path = first_segment(&scene.topic.name, 0);
-    let at =
-        fs::read(&path).unwrap().windows(6).position(|bytes| bytes == b"damage").unwrap() as u64;
-    let segment = File::options().write(true).open(path).unwrap();
-    segment.write_all_at(b"D", at).unwrap();
+    scene.topic.produce(["0"]);
+    let damage = Damage::append(&scene.topic);
+    scene.topic.produce(["2"]);
 
     let connector = scene.connector().args(["--stall-warning", "1s"]).start();
     connector.wait_log(&["crc", "partition=0", "offset=1"]);
@@ -56,8 +47,8 @@ fn a_batch_with_a_bad_crc_is_a_stall_until_it_is_mended() {
     scene.wait_committed(1);
     assert_eq!(scene.duraton.offsets(), [0]);
 
-    segment.write_all_at(b"d", at).unwrap();
+    damage.mend();
     scene.wait_committed(3);
     assert_eq!(scene.duraton.offsets(), [0, 1, 2]);
-    assert_eq!(scene.duraton.requests()[1].raw("data"), Some(r#""damage me""#));
+    assert_eq!(scene.duraton.requests()[1].raw("data"), Some(Damage::VALUE));
 }

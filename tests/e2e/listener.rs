@@ -5,7 +5,7 @@ use std::io::{ErrorKind, Read, Write};
 use std::net::TcpListener;
 use std::time::Duration;
 
-use crate::support::{Answer, Authority, Launch, Operator, Scene, wait_until};
+use crate::support::{Answer, Authority, Clog, Launch, Operator, Scene, free_port, wait_until};
 
 const GUARDED: [&str; 3] = ["GET /status", "POST /pause", "POST /resume"];
 const OPEN: [&str; 2] = ["GET /metrics", "GET /healthz"];
@@ -19,6 +19,25 @@ fn a_stall_is_healthy_and_ready() {
     operator.wait_status("a stall", |all| all[0]["state"] == "stalled");
     assert_eq!([operator.code("GET /healthz"), operator.code("GET /readyz")], [200, 200]);
     operator.run("status --ready").expect(0, "ready");
+}
+
+#[test]
+fn a_coordinator_that_is_blocked_on_the_log_is_unhealthy_until_it_turns_again() {
+    let (scene, operator) = (Scene::abc(), Operator { port: free_port() });
+    let port = operator.port.to_string();
+    let flags = ["--listen", &port, "--stall-warning", "100ms", "--shutdown-timeout", "100ms"];
+    let clog = Clog::start(&scene, &flags);
+    scene.wait_committed(3);
+    assert_eq!(operator.code("GET /healthz"), 200);
+
+    // It is the coordinator that warns of a stall.
+    clog.fill();
+    scene.duraton.answer(|_| Answer::status(503));
+    scene.topic.produce(["3"]);
+    wait_until("the probe to fail", || operator.code("GET /healthz") == 503);
+
+    clog.drain();
+    wait_until("the probe to pass", || operator.code("GET /healthz") == 200);
 }
 
 #[test]

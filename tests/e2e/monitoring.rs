@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::support::{
-    Answer, Gate, Scene, Target, aged, fetch, free_port, numbers, shared, spawn_tied, strict,
+    Answer, Gate, Operator, Scene, aged, fetch, free_port, numbers, shared, spawn_tied, strict,
     wait_for, wait_until,
 };
 
@@ -21,9 +21,8 @@ struct Prometheus {
 }
 
 impl Prometheus {
-    fn scraping(targets: &[&Target]) -> Self {
+    fn scraping(targets: &[&str]) -> Self {
         let (home, address) = (TempDir::new().unwrap(), format!("127.0.0.1:{}", free_port()));
-        let targets = Vec::from_iter(targets.iter().map(|target| &target.address));
         let config = json!({
             "global": {"scrape_interval": "500ms"},
             "rule_files": [format!("{DIRECTORY}/alerts.yml")],
@@ -103,7 +102,7 @@ fn every_alert_is_documented_and_passes_its_unit_tests() {
 
 #[test]
 fn every_rule_and_every_panel_finds_data_when_everything_goes_wrong() {
-    let [troubled, shut_out, down] = [(); 3].map(|()| Target::new());
+    let [troubled, shut_out, down] = [(); 3].map(|()| format!("127.0.0.1:{}", free_port()));
     let prometheus = Prometheus::scraping(&[&troubled, &shut_out, &down]);
 
     // Partition 0 lost a record and stalls close to retention, 1 falls behind, 2 is paused, and 3
@@ -119,10 +118,10 @@ fn every_rule_and_every_panel_finds_data_when_everything_goes_wrong() {
         3 => Answer::status(422),
         _ => Answer::accept(),
     });
-    let launch = troubled.serve(scene.connector()).poison_to(&poison);
-    let _troubled = launch.args(["--rate-limit", "50"]).start();
-    troubled.wait_series("paused partition=2", |_| true);
-    troubled.order(&["pause", &format!("{}:2", scene.topic.name)]);
+    let launch = scene.connector().poison_to(&poison).args(["--rate-limit", "50"]);
+    let (_troubled, operator) = Operator::start_on(&launch, &troubled);
+    operator.wait_series("paused partition=2", |_| true);
+    operator.run(&format!("pause {}:2", scene.topic.name)).expect(0, "paused");
 
     // This one loses its right to the topic while a request is out, so its commit is refused.
     let (guarded, gate) = (strict().scene(1), Gate::default());
@@ -132,10 +131,11 @@ fn every_rule_and_every_panel_finds_data_when_everything_goes_wrong() {
         held.wait();
         Answer::accept()
     });
-    let connector = shut_out.serve(strict().connector(&guarded, "reader", "right")).start();
+    let launch = strict().connector(&guarded, "reader", "right");
+    let (connector, _) = Operator::start_on(&launch, &shut_out);
     guarded.duraton.wait_requests(1);
     let no_failure = "duraton_kafka_commit_failures_total == 0";
-    let scraped = format!("({no_failure}) and up{{instance=\"{}\"}}", shut_out.address);
+    let scraped = format!("({no_failure}) and up{{instance=\"{shut_out}\"}}");
     wait_until("the first scrape", || prometheus.has_data(&scraped));
     strict().allow("somebody-else", &guarded.topic);
     connector.wait_log(&[&guarded.topic.name, "Read"]);

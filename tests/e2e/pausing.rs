@@ -6,7 +6,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use crate::support::{
-    Answer, Gate, Operator, Protocol, Scene, numbers, offsets_in, sent_by, side_by_side,
+    Answer, Operator, Protocol, Scene, Valve, numbers, offsets_in, sent_by, side_by_side,
 };
 
 #[test]
@@ -35,12 +35,8 @@ fn a_paused_partition_starts_no_request_while_its_neighbour_retries() {
 
 #[test]
 fn pause_waits_for_the_request_in_flight() {
-    let (scene, gate) = (Scene::abc(), Gate::default());
-    let held = gate.clone();
-    scene.duraton.answer(move |_| {
-        held.wait();
-        Answer::accept()
-    });
+    let scene = Scene::abc();
+    let valve = Valve::on(&scene.duraton, |_| true);
     let (_connector, operator) =
         Operator::start(&scene.connector().args(["--shutdown-timeout", "60s"]));
     scene.duraton.wait_requests(1);
@@ -48,7 +44,7 @@ fn pause_waits_for_the_request_in_flight() {
         let pause = scope.spawn(|| operator.run("pause"));
         operator.wait_status("the pause", |all| all[0]["state"] == "paused");
         let returned_early = pause.is_finished();
-        gate.open();
+        valve.open();
         assert!(!returned_early);
         pause.join().unwrap().expect(0, "at offset 1");
     });
@@ -58,17 +54,13 @@ fn pause_waits_for_the_request_in_flight() {
 
 #[test]
 fn pause_fails_if_a_request_outlasts_its_wait_and_holds_all_the_same() {
-    let (scene, gate) = (Scene::abc(), Gate::default());
-    let held = gate.clone();
-    scene.duraton.answer(move |_| {
-        held.wait();
-        Answer::accept()
-    });
+    let scene = Scene::abc();
+    let valve = Valve::on(&scene.duraton, |_| true);
     let (_connector, operator) =
         Operator::start(&scene.connector().args(["--shutdown-timeout", "200ms"]));
     scene.duraton.wait_requests(1);
     operator.run("pause").expect(1, "still in flight");
-    gate.open();
+    valve.open();
     scene.wait_committed(1);
     operator.run("pause").expect(0, "at offset 1");
     assert_eq!(scene.duraton.offsets(), [0]);

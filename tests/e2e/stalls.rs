@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use crate::support::{Answer, Duraton, Gate, Request, Scene, free_port};
+use crate::support::{Answer, Duraton, Request, Scene, free_port};
 
 /// What a loaded machine may add to a wait. Nothing can take away from one.
 const SLACK: Duration = Duration::from_secs(5);
@@ -159,30 +159,23 @@ fn a_stall_holds_up_no_other_partition() {
 }
 
 #[test]
-fn a_stall_longer_than_the_poll_interval_costs_no_membership() {
-    let scene = Scene::new(2);
-    (0..2).for_each(|partition| scene.topic.produce_to(partition, ["0", "1", "2"]));
-    let answer = Gate::default();
-    let held = answer.clone();
-    scene.duraton.answer(move |request| match (request.partition(), request.offset()) {
-        (0, 1) => Answer::status(503),
-        (1, 1) => {
-            held.wait();
-            Answer::accept()
-        }
-        _ => Answer::accept(),
-    });
-    let args = ["-X", "max.poll.interval.ms=3000", "--stall-warning", "5s"];
-    let connector = scene.connector().short_session().args(args).start();
-    connector.wait_log(&["stalled", "partition=0"]);
+#[cfg(target_os = "linux")]
+fn a_stall_leaves_its_backlog_in_kafka() {
+    let scene = Scene::with(["0"]);
+    scene.duraton.answer_offset(1, Answer::status(503));
+    let connector = scene.connector().start();
+    let peak_mebibytes = || {
+        let status = std::fs::read_to_string(format!("/proc/{}/status", connector.pid())).unwrap();
+        let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
+        line.trim_end_matches("kB").trim().parse::<u64>().unwrap() >> 10
+    };
+    scene.wait_committed(1);
+    let before = peak_mebibytes();
 
-    answer.open();
-    scene.duraton.accept_all();
-    for partition in 0..2 {
-        scene.group.wait_committed(&scene.topic, partition, 3);
-        // A member that lost its partitions would have dropped the held request and sent it again.
-        let accepted =
-            scene.duraton.wait_matching(3, |r| r.partition() == partition && r.accepted());
-        assert_eq!(accepted.iter().map(Request::offset).collect::<Vec<_>>(), [0, 1, 2]);
-    }
+    // 64 MB, all of which librdkafka would queue if it were left to itself.
+    let value = format!("\"{}\"", "x".repeat(8_000));
+    scene.topic.produce(std::iter::repeat_n(value, 8_000));
+    scene.duraton.wait_more(30);
+    let grown = peak_mebibytes() - before;
+    assert!(grown < 24, "it grew by {grown} MiB");
 }

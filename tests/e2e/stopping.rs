@@ -1,14 +1,11 @@
 //! Signals and halts: what is committed, and how soon the process is gone.
 
-use std::io;
-use std::os::fd::AsRawFd;
-use std::process::Command;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use crate::support::{
-    Answer, BrokerSpec, Connector, Gate, KAFKA_4, Launch, Scene, free_port, numbers, offsets_in,
-    side_by_side, signal, spawn_tied, wait_for, wait_until,
+    Answer, BrokerSpec, Clog, Connector, Gate, KAFKA_4, Launch, Scene, free_port, numbers,
+    offsets_in, side_by_side, signal, wait_for,
 };
 
 /// How long `sv stop` waits.
@@ -139,24 +136,13 @@ fn a_frozen_broker_does_not_hold_up_a_stop_and_the_log_owns_up_to_the_commit() {
 #[test]
 fn a_full_log_pipe_does_not_hold_up_a_stop() {
     let scene = Scene::abc();
-    let (_unread, pipe) = io::pipe().unwrap();
-    let mut command = Command::new(env!("CARGO_BIN_EXE_duraton-kafka"));
-    command.args(["-b", scene.topic.cluster.address(), "--url", &scene.duraton.url()]);
-    command.args(["-G", &scene.group.name, "-t", &scene.topic.name]);
-    command.env_clear().stderr(pipe.try_clone().unwrap());
-    let mut child = spawn_tied(command);
+    let mut clog = Clog::start(&scene, &[]);
     scene.wait_committed(3);
-
-    // Ends when the reading end is dropped.
-    let mut filler = pipe.try_clone().unwrap();
-    thread::spawn(move || io::copy(&mut io::repeat(b'.'), &mut filler));
-    let mut writable = libc::pollfd { fd: pipe.as_raw_fd(), events: libc::POLLOUT, revents: 0 };
-    // SAFETY: the pointer is to one live pollfd.
-    wait_until("the pipe to fill", || unsafe { libc::poll(&mut writable, 1, 0) } == 0);
+    clog.fill();
 
     let signalled = Instant::now();
-    signal(child.id(), libc::SIGTERM);
-    let status = wait_for("the connector to end", || child.try_wait().unwrap());
+    signal(clog.child.id(), libc::SIGTERM);
+    let status = wait_for("the connector to end", || clog.child.try_wait().unwrap());
     assert!(signalled.elapsed() < RUNIT_WAIT, "it took {:?}", signalled.elapsed());
     assert_eq!(status.code(), Some(0));
 }

@@ -1,6 +1,5 @@
 //! How often the registry is asked, and which of its answers are a stall and which are poison.
 
-use std::net::TcpListener;
 use std::time::Duration;
 
 use serde_json::{Value, json};
@@ -154,18 +153,6 @@ fn stalled_partitions_share_one_request_a_backoff() {
     registry.intercept(|_| None);
     connector.expect_exit(0);
     assert_eq!(scene.duraton.accepted().len(), 24);
-}
-
-#[test]
-fn a_stop_does_not_wait_for_a_registry_that_hangs() {
-    let (silent, scene) = (TcpListener::bind("127.0.0.1:0").unwrap(), spread(2, |_| 1));
-    silent.set_nonblocking(true).unwrap();
-    let launch = reading(&scene, &format!("http://{}", silent.local_addr().unwrap()));
-    let patient = ["--schema-registry-timeout", "10m", "--shutdown-timeout", "500ms"];
-    let mut connector = launch.args(patient).start();
-    let _open = wait_for("a request to the registry", || silent.accept().ok());
-    connector.stop();
-    assert_eq!((scene.duraton.count(), scene.committed().unwrap_or(0)), (0, 0));
 }
 
 #[test]

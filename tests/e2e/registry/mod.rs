@@ -5,3 +5,4 @@ mod apicurio;
 mod fetching;
 mod serializers;
 mod stand_in;
+mod stopping;

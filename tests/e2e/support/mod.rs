@@ -5,8 +5,10 @@
 
 mod access;
 mod broker;
+mod clog;
 mod cluster;
 mod connector;
+mod damage;
 mod duraton;
 mod fetched;
 mod http;
@@ -27,8 +29,10 @@ pub use access::Acl;
 pub use broker::{
     Broker, BrokerSpec, KAFKA_3, KAFKA_4, first_segment, free_port, kafka_tool, shared,
 };
+pub use clog::Clog;
 pub use cluster::{Cluster, Group, unique};
 pub use connector::{Connector, Launch, signal, spawn_tied};
+pub use damage::Damage;
 pub use duraton::Duraton;
 pub use fetched::{Python, fetched, output_of};
 pub use http::{Answer, Request};
@@ -36,7 +40,7 @@ pub use members::{Protocol, numbers, offsets_in, sent_by, side_by_side, sorted};
 pub use operator::Operator;
 pub use record::{Record, aged, keyed};
 pub use scene::Scene;
-pub use scrape::{Target, fetch};
+pub use scrape::fetch;
 pub use strict::{LOGIN_LIFETIME, Listener, PLAIN_LOGIN, TOKEN_SCOPE, strict};
 pub use tls::Authority;
 pub use tokens::{TOKEN_LIFETIME, TokenServer};

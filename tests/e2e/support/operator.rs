@@ -83,6 +83,11 @@ impl Operator {
         status["partitions"].as_array().unwrap().clone()
     }
 
+    /// The first entry of `/status` that is of this topic.
+    pub fn status_of(&self, topic: &str) -> Value {
+        self.partitions().into_iter().find(|entry| entry["topic"] == topic).unwrap_or_default()
+    }
+
     #[track_caller]
     pub fn wait_status(&self, what: &str, holds: impl Fn(&[Value]) -> bool) -> Vec<Value> {
         wait_for(what, || Some(self.partitions()).filter(|all| !all.is_empty() && holds(all)))

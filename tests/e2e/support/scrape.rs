@@ -1,10 +1,6 @@
 //! A connector's listener, as a monitoring system reads it.
 
-use std::process::Command;
-
-use serde_json::Value;
-
-use super::{Launch, PATIENCE, free_port, wait_for};
+use super::{Operator, PATIENCE, wait_for};
 
 /// The body of a 200 from a server on loopback.
 pub fn fetch(url: &str, query: &[(&str, &str)]) -> Option<String> {
@@ -13,51 +9,18 @@ pub fn fetch(url: &str, query: &[(&str, &str)]) -> Option<String> {
     request.call().ok()?.body_mut().read_to_string().ok()
 }
 
-/// An address for one connector to listen on.
-pub struct Target {
-    pub address: String,
-}
-
-impl Target {
-    pub fn new() -> Self {
-        Self { address: format!("127.0.0.1:{}", free_port()) }
-    }
-
-    pub fn serve(&self, launch: Launch) -> Launch {
-        launch.args(["--listen", &self.address])
-    }
-
+impl Operator {
     #[track_caller]
     pub fn scrape(&self) -> Scrape {
-        Scrape(self.get("metrics"))
+        let (status, text) = self.ask("GET /metrics", &[]);
+        assert_eq!(status, 200, "{text}");
+        Scrape(text)
     }
 
     /// The first scrape in which `series`, as [`Scrape::get`] takes it, has a value that `holds`.
     #[track_caller]
     pub fn wait_series(&self, series: &str, holds: impl Fn(f64) -> bool) -> Scrape {
         wait_for(series, || Some(self.scrape()).filter(|it| it.get(series).is_some_and(&holds)))
-    }
-
-    /// The first entry of `/status` that is of this topic.
-    #[track_caller]
-    pub fn status_of(&self, topic: &str) -> Value {
-        let status: Value = serde_json::from_str(&self.get("status")).unwrap();
-        let mut partitions = status["partitions"].as_array().unwrap().iter();
-        partitions.find(|partition| partition["topic"] == topic).cloned().unwrap_or_default()
-    }
-
-    /// Runs `pause` or `resume`.
-    #[track_caller]
-    pub fn order(&self, words: &[&str]) {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_duraton-kafka"));
-        command.env_clear().args(words).args(["--listen", &self.address]);
-        let output = command.output().unwrap();
-        assert!(output.status.success(), "{output:?}");
-    }
-
-    #[track_caller]
-    fn get(&self, path: &str) -> String {
-        wait_for(path, || fetch(&format!("http://{}/{path}", self.address), &[]))
     }
 }
 
