@@ -1,6 +1,18 @@
-//! What happened in a run, as the simulation and the chaos run both write it down.
+//! What happened in a run, as the simulation and the chaos run both write it down, and the checker
+//! that holds it to the delivery contract. It shares no code with the product.
+
+#![allow(dead_code, reason = "neither kind of run writes every event or reads every finding")]
+
+mod delivery;
+mod findings;
+mod log;
+mod repeats;
+mod tenures;
 
 use std::time::Duration;
+
+use findings::Findings;
+pub use findings::{Rule, Summary, Violation};
 
 /// A source partition. A run numbers them across its topics.
 pub type Partition = u32;
@@ -67,6 +79,7 @@ pub enum Event {
     /// time: it was dropped, or came after the request's timeout or the stop's deadline.
     Answered { number: u64, answer: Answer, heard: bool },
     /// A `read_committed` reader of the poison topic finds this copy. `whole` leaves our headers out.
+    /// It settles the record, so it must come before the commit and the request that wait for it.
     Copied { place: Place, whole: Digest },
     /// The group's offset was stored. Only the simulation knows by whom.
     Committed { partition: Partition, position: i64, by: Option<Member> },
@@ -74,7 +87,8 @@ pub enum Event {
     /// last commit was not confirmed. What it sent before may be repeated once more, within the bound.
     /// `None` is each partition that it held.
     CutOff { member: Member, partition: Option<Partition> },
-    /// The member took the partition on. Only the simulation knows this and the next two.
+    /// The member took the partition on. Only the simulation knows this and the next two. Without
+    /// them the checker infers handovers, and misses some that give a partition back to its owner.
     Took { member: Member, partition: Partition },
     /// The member gave the partition up, or learned that it had lost it.
     LetGo { member: Member, partition: Partition },
@@ -88,3 +102,48 @@ pub enum Event {
 
 /// Events, each with its time since the run began. Those of equal time happened in this order.
 pub type History = Vec<(Duration, Event)>;
+
+/// Holds a history to every [`Rule`]. It need not be in order of time.
+pub fn check(plan: &Plan, history: &History) -> Result<Summary, Vec<Violation>> {
+    let mut findings = Findings::default();
+    let log = log::Log::read(plan, history, &mut findings);
+    let mut events: Vec<_> =
+        history.iter().filter(|(_, event)| !matches!(event, Event::Produced { .. })).collect();
+    events.sort_by_key(|(at, _)| *at);
+
+    let requests = delivery::check(plan, &log, &events, &mut findings);
+    let tenures = tenures::trace(plan, &log, &events, &requests, &mut findings);
+    repeats::check(plan, &log, &requests, &tenures, &mut findings);
+    check_work(plan, &mut findings);
+    findings.conclude()
+}
+
+fn check_work(plan: &Plan, findings: &mut Findings) {
+    let (records, least) = (findings.summary.records, plan.least_records.max(1));
+    if records < least {
+        findings.of_run(Rule::TooLittleWork, format!("{records} records of {least} were produced"));
+    }
+    for &(fault, least) in &plan.faults {
+        let fired = findings.summary.faults.get(fault).copied().unwrap_or(0);
+        if fired < least {
+            findings.of_run(Rule::FaultMissing, format!("{fault} fired {fired} times of {least}"));
+        }
+    }
+}
+
+impl Plan {
+    /// The most records that a partition holds, from its lowest unsettled one on.
+    fn window(&self) -> usize {
+        if self.concurrency > 1 { (4 * self.concurrency).max(1_000) } else { 1 }
+    }
+
+    /// The most records of a partition that one cut-off may repeat.
+    fn crash_bound(&self) -> usize {
+        self.commit_records as usize + if self.concurrency > 1 { self.window() } else { 0 }
+    }
+
+    /// Whether the answer leaves nothing more to do for its record.
+    fn is_settled_by(&self, answer: Answer) -> bool {
+        answer == Answer::Accepted || (answer == Answer::Refused && self.poison == Poison::Logged)
+    }
+}

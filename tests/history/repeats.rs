@@ -1,0 +1,118 @@
+//! The rules on repeats. Once a tenure has heard a verdict on a record, it never sends that record
+//! again, and another does so only if one of these holds:
+//!
+//! - The first left a gap at or below the record, within the window: a record that it had not heard
+//!   accepted, or a refused one whose copy may not have been acknowledged.
+//! - The first was cut off, and the record is among its last, within the crash bound.
+//! - The second was, likewise. It had been dropped from the group, and did not know yet.
+
+use std::collections::BTreeMap;
+
+use super::delivery::Request;
+use super::log::Log;
+use super::tenures::{Exchange, Tenures};
+use super::{Answer, Findings, Plan, Poison, Rule};
+
+struct Repeats<'a> {
+    plan: &'a Plan,
+    log: &'a Log,
+    tenures: &'a Tenures,
+    /// For each record, its last request.
+    last_request: Vec<usize>,
+    gaps: BTreeMap<usize, Option<usize>>,
+}
+
+pub(super) fn check(
+    plan: &Plan,
+    log: &Log,
+    requests: &[Request],
+    tenures: &Tenures,
+    findings: &mut Findings,
+) {
+    let mut last_request = vec![0; log.records.len()];
+    for (index, request) in requests.iter().enumerate() {
+        if let Some(record) = request.record {
+            last_request[record] = index;
+        }
+    }
+    let mut repeats = Repeats { plan, log, tenures, last_request, gaps: BTreeMap::new() };
+    let mut reported = vec![false; log.records.len()];
+    for again in &tenures.exchanges {
+        if again.earlier.is_none() || reported[again.record] {
+            continue;
+        }
+        let Some((rule, first)) = repeats.judge(again) else { continue };
+        reported[again.record] = true;
+        let (sent, resent) = (&requests[first.request], &requests[again.request]);
+        let mut detail = format!(
+            "member {} sent it, though member {} sent it at {:?} and heard {:?}",
+            resent.by, sent.by, sent.at, first.answer
+        );
+        let tenure = &tenures.all[first.tenure];
+        if let (Rule::CrashBoundExceeded, Some(at)) = (rule, tenure.cut_off) {
+            let (records, bound) = (tenure.highest_judged - first.record + 1, plan.crash_bound());
+            detail += &format!(", {records} records before its cut-off at {at:?}, of {bound}");
+        }
+        findings.of_record(rule, log.records[again.record].place, resent.at, detail);
+    }
+}
+
+impl<'a> Repeats<'a> {
+    /// The rule that `again` breaks, and the earlier verdict that should have prevented it.
+    fn judge(&mut self, again: &Exchange) -> Option<(Rule, &'a Exchange)> {
+        let tenures = self.tenures;
+        // One handover that left no trace is believable, but not two at the same record.
+        let stretch = |exchange: &Exchange| tenures.all[exchange.tenure].stretch;
+        let mut own = tenures.verdicts(again.earlier).filter(|own| stretch(own) == stretch(again));
+        if let Some(first) = own.nth(usize::from(!tenures.stated)) {
+            let refused = first.answer == Answer::Refused;
+            let rule = if refused { Rule::RefusedSentAgain } else { Rule::AcceptedSentAgain };
+            return Some((rule, first));
+        }
+        if self.is_within_cut_off(again) {
+            return None;
+        }
+        let first = tenures
+            .verdicts(again.earlier)
+            .find(|first| !self.is_within_cut_off(first) && !self.is_held_back(first))?;
+        let crashed = tenures.all[first.tenure].cut_off.is_some();
+        Some((if crashed { Rule::CrashBoundExceeded } else { Rule::HandoverRepeated }, first))
+    }
+
+    fn is_within_cut_off(&self, exchange: &Exchange) -> bool {
+        let tenure = &self.tenures.all[exchange.tenure];
+        tenure.cut_off.is_some()
+            && tenure.highest_judged < exchange.record + self.plan.crash_bound()
+    }
+
+    /// Whether a gap kept its tenure from committing the record.
+    fn is_held_back(&mut self, first: &Exchange) -> bool {
+        if !self.gaps.contains_key(&first.tenure) {
+            self.gaps.insert(first.tenure, self.find_gap(first.tenure));
+        }
+        self.gaps[&first.tenure].is_some_and(|gap| {
+            gap < first.record || (gap == first.record && !self.plan.is_settled_by(first.answer))
+        })
+    }
+
+    /// The lowest record in the tenure's last window that it left to the next owner.
+    fn find_gap(&self, number: usize) -> Option<usize> {
+        let tenure = &self.tenures.all[number];
+        let highest = tenure.highest_answered;
+        let partition = self.log.of_partition(self.log.records[highest].place.partition);
+        let lowest = (highest + 1).saturating_sub(self.plan.window()).max(partition.start);
+        let sent_later = |record: usize| self.last_request[record] > tenure.last_request;
+        (lowest..=highest).find(|&record| {
+            let mut verdicts = self.tenures.verdicts(self.tenures.last_verdict[record]);
+            match verdicts.find(|its| its.tenure == number && its.request <= tenure.last_request) {
+                None => sent_later(record),
+                Some(its) if self.plan.is_settled_by(its.answer) => false,
+                // A transaction that commits unacknowledged moves the offset just past its record.
+                Some(_) => {
+                    let atomic = self.plan.poison == Poison::CopiedExactlyOnce && record < highest;
+                    sent_later(record) || (atomic && sent_later(record + 1))
+                }
+            }
+        })
+    }
+}
