@@ -62,6 +62,7 @@ duraton:
   # Records that can never be delivered.
   onPoison: commit-and-produce
   poisonTopic: orders.poison
+  # poison.exactlyOnce: true
   # poison.statuses: [409]
   # poison.maxConsecutive: 50
 

@@ -59,7 +59,8 @@ pub(super) fn rule(client: Client, name: &str, value: &str) -> Ruling {
         "offset.store.method" if value != "broker" => voids("remove it"),
         "group.protocol.type" if value != "consumer" => voids("remove it"),
         "log.queue" | "enable.gapless.guarantee" if value != "false" => voids("remove it"),
-        "transactional.id" | "enabled_events" | "internal.termination.signal" => voids("remove it"),
+        "transactional.id" => voids("remove it; --poison-exactly-once sets one for each partition"),
+        "enabled_events" | "internal.termination.signal" => voids("remove it"),
         _ => Ruling::Free,
     }
 }

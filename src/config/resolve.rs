@@ -59,6 +59,7 @@ fn config(reader: &mut Reader, check: PropertyCheck) -> Option<Config> {
     let shape = super::shape::shape(reader);
     let schema_registry = super::registry::registry(reader);
     let on_poison = on_poison(reader, poison_topic);
+    let poison_exactly_once = exactly_once(reader, on_poison.as_ref());
     let backoff = backoff(reader);
     let stall_warning = reader.one(&STALL_WARNING, values::duration);
     let commit_interval = reader.one(&COMMIT_INTERVAL, values::duration);
@@ -78,6 +79,7 @@ fn config(reader: &mut Reader, check: PropertyCheck) -> Option<Config> {
         shape: shape?,
         schema_registry,
         on_poison: on_poison?,
+        poison_exactly_once,
         backoff: backoff?,
         stall_warning: stall_warning?,
         commit_interval: commit_interval?,
@@ -108,6 +110,29 @@ fn on_poison(reader: &mut Reader, topic: Option<String>) -> Option<OnPoison> {
         _ => {}
     }
     without_topic.cloned().or(topic.map(|topic| OnPoison::Produce { topic }))
+}
+
+fn exactly_once(reader: &mut Reader, policy: Option<&OnPoison>) -> bool {
+    // The commands that only look, or send copies again, write none.
+    if !reader.switch(&POISON_EXACTLY_ONCE) || reader.typed.needs != Needs::TopicsAndGroup {
+        return false;
+    }
+    let asked = reader.describe(&POISON_EXACTLY_ONCE);
+    if matches!(policy, Some(OnPoison::Log | OnPoison::Halt)) {
+        reader.refuse(format!(
+            "{asked}, but {}: only commit-and-produce writes copies; choose it, or leave \
+             --poison-exactly-once out",
+            reader.describe(&ON_POISON)
+        ));
+    }
+    if reader.is_given(&ASSIGN) {
+        reader.refuse(format!(
+            "{asked}, but {}: a copy is written together with a group's commit, and --assign \
+             commits nothing; use --topics and --group",
+            reader.describe(&ASSIGN)
+        ));
+    }
+    true
 }
 
 fn backoff(reader: &mut Reader) -> Option<Backoff> {

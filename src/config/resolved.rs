@@ -27,6 +27,8 @@ pub struct Config {
     /// Set exactly when the value's or the key's format is `registry`.
     pub schema_registry: Option<SchemaRegistry>,
     pub on_poison: OnPoison,
+    /// Only ever set with [`OnPoison::Produce`] and a group.
+    pub poison_exactly_once: bool,
     pub max_consecutive_poison: Option<u64>,
     pub backoff: Backoff,
     pub stall_warning: Duration,

@@ -2,15 +2,13 @@
 
 use std::time::Instant;
 
-use crossbeam_channel::select;
-
 use super::coordinator::Event;
+use super::copier::{Copier, NotCopied};
 use super::partition::Shared;
 use super::slot::{InHand, Job, Slot};
 use super::{lock, report};
 use crate::duraton::Sender;
 use crate::event::Outcome;
-use crate::kafka::{KafkaError, PoisonTopic};
 use crate::observe::metrics;
 use crate::rules::partition::{Refused, Ticket};
 use crate::rules::verdict::{Refusal, Verdict};
@@ -89,30 +87,25 @@ impl Attempt<'_> {
 
     /// The log line comes before the record is settled: under `commit-and-log` it is all that is left.
     fn set_aside(&self, why: &Refusal) {
-        if self.shared.poison.as_ref().is_none_or(|topic| self.copy(topic, why)) {
+        if self.shared.poison.as_ref().is_none_or(|copier| self.copy(copier, why)) {
             report::poison(&self.shared.config, &self.hand.record, why);
             self.slot.meter.settled(metrics::Outcome::Poison);
             self.slot.with(|machine| machine.set_aside(self.ticket, Instant::now()));
         }
     }
 
-    /// Returns whether the broker acknowledged the copy. If not, the job is over.
-    fn copy(&self, topic: &PoisonTopic, why: &Refusal) -> bool {
+    /// Returns whether the broker has the copy. If not, the job is over.
+    fn copy(&self, copier: &Copier, why: &Refusal) -> bool {
         if !self.begin() {
             return false;
         }
-        let written = match topic.copy(&self.hand.record, &self.hand.headers, why) {
-            // A stop lets the copy finish. Only the fence at its deadline ends this wait.
-            Ok(ack) => select! {
-                recv(ack) -> ack => ack.unwrap_or_else(|_| Err(KafkaError::producer_replaced())),
-                recv(self.slot.fenced) -> _ => return false,
-            },
-            Err(error) => Err(error),
-        };
-        let Err(error) = written else { return true };
-        let failure = error.about(&topic.name()).into();
-        self.slot
-            .with(|machine| machine.failed(self.ticket, failure, Instant::now(), &mut rand::rng()));
+        match copier.copy(&self.shared.consumer, self.slot, self.hand, why) {
+            Ok(()) => return true,
+            Err(NotCopied::Fenced) => {}
+            Err(NotCopied::Failed(error)) => self.slot.with(|machine| {
+                machine.failed(self.ticket, error.into(), Instant::now(), &mut rand::rng());
+            }),
+        }
         false
     }
 }

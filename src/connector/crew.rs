@@ -135,5 +135,6 @@ fn policy(config: &Config) -> Policy {
             config.max_consecutive_poison
         },
         exit_at_end: config.exit_at_end,
+        exactly_once: config.poison_exactly_once,
     }
 }

@@ -5,6 +5,7 @@
 mod attempt;
 mod committer;
 mod coordinator;
+mod copier;
 mod crew;
 mod gauge;
 mod history;
@@ -18,6 +19,7 @@ mod starts;
 mod startup;
 mod stopping;
 mod topics;
+mod transactors;
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -26,9 +28,8 @@ use crossbeam_channel::Receiver;
 use log::error;
 
 use crate::admin;
-use crate::config::{Config, OnPoison};
+use crate::config::Config;
 use crate::duraton::Client;
-use crate::kafka::PoisonTopic;
 use crate::login::{self, Login};
 use crate::rules::ending::Ending;
 pub use crate::rules::ending::Exit;
@@ -36,6 +37,7 @@ use crate::rules::partition::Totals;
 use crate::shaper::Shaper;
 use crate::threads::{lock, spawn};
 use coordinator::Coordinator;
+use copier::Copier;
 use history::History;
 pub use monitor::Monitor;
 pub use report::no_client;
@@ -94,7 +96,7 @@ fn prepare(config: Config, stop: Receiver<()>) -> Result<Run, String> {
     let shaper = Arc::new(Shaper::new(&config)?);
     let (login, config) = (login::open(&config)?, Arc::new(config));
     // Made only so that bad properties are refused before anything is consumed.
-    discard(poison_topic(&config, &login)?);
+    discard(Copier::new(&config, login.access())?);
     login.watch_files(config.clone())?;
     let monitor = Monitor::new(config.clone());
     let listener = config.admin.as_ref().map(|admin| admin::listen(admin, monitor.clone()));
@@ -113,13 +115,6 @@ fn prepare(config: Config, stop: Receiver<()>) -> Result<Run, String> {
         history: History::default(),
         totals: Totals::default(),
     })
-}
-
-fn poison_topic(config: &Arc<Config>, login: &Login) -> Result<Option<PoisonTopic>, String> {
-    let OnPoison::Produce { topic } = &config.on_poison else { return Ok(None) };
-    PoisonTopic::new(config, login.access(), topic)
-        .map(Some)
-        .map_err(|error| report::no_client("producer", &error))
 }
 
 /// Destroying a Kafka client can wait on a silent broker, so it gets a thread of its own.

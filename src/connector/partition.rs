@@ -10,13 +10,14 @@ use crossbeam_channel::{Receiver, Sender};
 use super::attempt;
 use super::committer::Committer;
 use super::coordinator::Event;
+use super::copier::Copier;
 use super::limits::Limits;
 use super::monitor::Monitor;
 use super::senders::Senders;
 use super::slot::{InHand, Slot};
 use crate::config::Config;
 use crate::duraton::Client;
-use crate::kafka::{Consumer, Feed, Fetched, Headers, KafkaError, PoisonTopic};
+use crate::kafka::{Consumer, Feed, Fetched, Headers, KafkaError};
 use crate::record::Record;
 use crate::rules::partition::{Arrival, Step};
 use crate::shaper::Shaper;
@@ -30,7 +31,7 @@ pub struct Shared {
     pub consumer: Arc<Consumer>,
     pub http: Client,
     pub shaper: Arc<Shaper>,
-    pub poison: Option<PoisonTopic>,
+    pub poison: Option<Copier>,
     pub committer: Committer,
     pub limits: Limits,
     pub monitor: Arc<Monitor>,
@@ -81,6 +82,7 @@ impl Worker {
             }
         });
         claim(0, false);
+        shared.poison.iter().for_each(|copier| copier.given_up(&slot.partition));
         shared.committer.hurry();
     }
 

@@ -43,6 +43,9 @@ pub fn start(config: &Config) {
     };
     let poison = match &config.on_poison {
         OnPoison::Log => "is logged and committed".into(),
+        OnPoison::Produce { topic } if config.poison_exactly_once => {
+            format!("is copied to {topic} exactly once")
+        }
         OnPoison::Produce { topic } => format!("is copied to {topic}"),
         OnPoison::Halt => "halts the connector".into(),
     };

@@ -56,7 +56,7 @@ pub fn starting_positions(
 fn seeds(config: &Config, client: &Consumer, survey: &Survey) -> Result<Seeds, KafkaError> {
     match &config.source {
         Source::Group { topics, .. } if config.source.group().is_some() => {
-            resolve(config.from, client, &unread(topics, client, survey)?)
+            resolve(config.from, client, &unread(config, topics, client, survey)?)
         }
         _ => resolve(config.from, client, &survey.partitions),
     }
@@ -64,11 +64,18 @@ fn seeds(config: &Config, client: &Consumer, survey: &Survey) -> Result<Seeds, K
 
 /// The partitions that `from` applies to.
 fn unread(
+    config: &Config,
     subscription: &Subscription,
     client: &Consumer,
     survey: &Survey,
 ) -> Result<Vec<Partition>, KafkaError> {
-    let begun = topics_of(client.committed(&survey.partitions)?.keys());
+    // A transaction that a crash left open is ended only by the assignment that follows this. It is
+    // never a partition's first commit.
+    let committed = |partitions: &[Partition]| match config.source.group() {
+        Some(group) if config.poison_exactly_once => client.committed_so_far(group, partitions),
+        _ => client.committed(partitions),
+    };
+    let begun = topics_of(committed(&survey.partitions)?.keys());
     let listed = |partition: &Partition| subscription.listed.contains(&*partition.topic);
     let group_is_new = begun.is_empty() && !survey.partitions.iter().all(listed) && {
         let topics = client.topics(None)?.into_iter();
@@ -77,7 +84,7 @@ fn unread(
                 (0..count.unwrap_or(0)).map(move |index| Partition::new(name.as_str(), index))
             })
             .collect();
-        client.committed(&everything)?.is_empty()
+        committed(&everything)?.is_empty()
     };
     let applies = |partition: &&Partition| {
         if listed(partition) { !begun.contains(&partition.topic) } else { group_is_new }
@@ -129,6 +136,7 @@ fn topics_of<'a>(partitions: impl IntoIterator<Item = &'a Partition>) -> BTreeSe
 
 /// Finds the commits of newly assigned partitions, and keeps trying until `wanted` closes.
 pub fn look_up(shared: &Shared, partitions: Vec<Partition>, wanted: &Receiver<()>) {
+    shared.poison.iter().for_each(|copier| copier.assigned(&partitions));
     shared.committer.wait_out();
     for failures in 1.. {
         match shared.consumer.committed(&partitions) {

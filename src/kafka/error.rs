@@ -85,6 +85,17 @@ impl KafkaError {
             Code::GroupAuthorizationFailed => {
                 "this user is not authorized: grant it Read on the group, or change --group"
             }
+            Code::TransactionalIdAuthorizationFailed => {
+                "this user is not authorized: grant it Write on the transactional ids that start \
+                 with duraton-kafka:GROUP:"
+            }
+            Code::Fenced | Code::ProducerFenced | Code::InvalidProducerEpoch => {
+                "another member took the transactional id, or the transaction timed out; the next \
+                 attempt takes it back"
+            }
+            Code::InvalidTransactionTimeout => {
+                "set -X producer.transaction.timeout.ms within the broker's transaction.max.timeout.ms"
+            }
             Code::BadMessage
             | Code::BadCompression
             | Code::InvalidMessage

@@ -149,6 +149,18 @@ pub fn check(code: RDKafkaRespErr) -> Result<(), KafkaError> {
     }
 }
 
+/// # Safety
+/// `error` is live, and the caller's to destroy.
+pub unsafe fn take_error(error: *mut sys::rd_kafka_error_t) -> KafkaError {
+    // SAFETY: by the caller's promise, and its text is copied before it is destroyed.
+    unsafe {
+        let code = sys::rd_kafka_error_code(error).into();
+        let taken = KafkaError::new(code, text(sys::rd_kafka_error_string(error)));
+        sys::rd_kafka_error_destroy(error);
+        taken
+    }
+}
+
 pub fn millis(duration: Duration) -> c_int {
     c_int::try_from(duration.as_millis()).unwrap_or(c_int::MAX)
 }
@@ -170,18 +182,21 @@ pub unsafe fn items<'a, T>(raw: *const T, len: usize) -> Option<&'a [T]> {
     (!raw.is_null()).then(|| unsafe { std::slice::from_raw_parts(raw, len) })
 }
 
-/// The entries of a partition list, each with its own result.
+/// The entries of a partition list, each with its own offset or error.
 ///
 /// # Safety
 /// `list` is null, or live.
 pub unsafe fn entries(
     list: *const sys::rd_kafka_topic_partition_list_t,
-) -> Vec<(Partition, Result<(), KafkaError>)> {
+) -> Vec<(Partition, Result<i64, KafkaError>)> {
     // SAFETY: a live list holds `cnt` entries, each with a topic name.
     unsafe {
         let entries = list.as_ref().and_then(|list| items(list.elems, list.cnt as usize));
         let read = |entry: &sys::rd_kafka_topic_partition_t| {
-            (Partition::new(text(entry.topic), entry.partition), check(entry.err))
+            (
+                Partition::new(text(entry.topic), entry.partition),
+                check(entry.err).map(|()| entry.offset),
+            )
         };
         entries.unwrap_or_default().iter().map(read).collect()
     }

@@ -1,48 +1,21 @@
-//! Writes exact copies of refused records to the poison topic.
+//! The one producer that all partitions share for poison copies, where no transactions are asked for.
 
-use std::borrow::Cow;
-use std::ffi::{CString, c_void};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use crossbeam_channel::{Receiver, Sender, bounded};
-use rdkafka::config::RDKafkaLogLevel;
-use rdkafka::error::{KafkaError as Raw, RDKafkaErrorCode as Code};
-use rdkafka::producer::{DeliveryResult, Producer as _, ProducerContext, ThreadedProducer};
-use rdkafka::{ClientContext, IntoOpaque, bindings as sys};
+use crossbeam_channel::Receiver;
+use rdkafka::producer::Producer as _;
 
-use super::access::{Access, Enrolment, Role};
-use super::native::{self, Headers};
-use super::{KafkaError, chatter, provenance, settings};
+use super::producer::{Ack, Producer};
+use super::{Access, Headers, KafkaError};
 use crate::config::Config;
 use crate::record::Record;
 use crate::rules::verdict::Refusal;
 
-/// The broker's answer to one copy.
-pub type Ack = Result<(), KafkaError>;
-
 pub struct PoisonTopic {
-    name: CString,
+    name: String,
     config: Arc<Config>,
     access: Arc<Access>,
     producer: Mutex<Arc<Producer>>,
-}
-
-struct Producer {
-    /// First, so that it is dropped before the client.
-    _enrolment: Enrolment,
-    client: ThreadedProducer<Context>,
-}
-
-impl Producer {
-    fn new(config: &Config, access: &Arc<Access>) -> Result<Arc<Self>, KafkaError> {
-        let (user, _files) = access.properties(Role::Producer);
-        let settings = settings::producer(config, &user);
-        let client: ThreadedProducer<Context> =
-            settings.create_with_context(Context(access.clone()))?;
-        // SAFETY: the client is live, and is dropped last.
-        let enrolment = unsafe { access.enrol(client.client().native_ptr(), Role::Producer) };
-        Ok(Arc::new(Self { _enrolment: enrolment, client }))
-    }
 }
 
 impl PoisonTopic {
@@ -51,20 +24,15 @@ impl PoisonTopic {
         access: &Arc<Access>,
         topic: &str,
     ) -> Result<Self, KafkaError> {
-        let name = CString::new(topic).map_err(|_| KafkaError::new(Code::InvalidTopic, ""))?;
-        let producer = Mutex::new(Producer::new(config, access)?);
-        Ok(Self { name, config: config.clone(), access: access.clone(), producer })
-    }
-
-    pub fn name(&self) -> Cow<'_, str> {
-        self.name.to_string_lossy()
+        let producer = Mutex::new(Arc::new(Producer::new(config, access, None)?));
+        Ok(Self { name: topic.into(), config: config.clone(), access: access.clone(), producer })
     }
 
     /// An idempotent producer that has met a fatal error refuses every later write, so it is replaced.
     fn producer(&self) -> Result<Arc<Producer>, KafkaError> {
         let mut producer = self.producer.lock().unwrap_or_else(PoisonError::into_inner);
         if producer.client.client().fatal_error().is_some() {
-            *producer = Producer::new(&self.config, &self.access)?;
+            *producer = Arc::new(Producer::new(&self.config, &self.access, None)?);
         }
         Ok(producer.clone())
     }
@@ -76,81 +44,6 @@ impl PoisonTopic {
         headers: &Headers,
         why: &Refusal,
     ) -> Result<Receiver<Ack>, KafkaError> {
-        use sys::rd_kafka_vtype_t::*;
-        use sys::{
-            rd_kafka_vu_s__bindgen_ty_1 as Value,
-            rd_kafka_vu_s__bindgen_ty_1__bindgen_ty_1 as Memory,
-        };
-
-        let producer = self.producer()?;
-        let mut headers = headers.and(&provenance::write(record, why));
-        let (tell, ack) = bounded(1);
-        let tell = Box::new(tell).into_ptr();
-        // An empty vector's pointer is not null, which is what keeps empty apart from null.
-        let memory = |bytes: &Option<Vec<u8>>| Value {
-            mem: match bytes {
-                Some(bytes) => {
-                    Memory { ptr: bytes.as_ptr().cast_mut().cast::<c_void>(), size: bytes.len() }
-                }
-                None => Memory { ptr: std::ptr::null_mut(), size: 0 },
-            },
-        };
-        let fields = [
-            (RD_KAFKA_VTYPE_TOPIC, Value { cstr: self.name.as_ptr() }),
-            (RD_KAFKA_VTYPE_MSGFLAGS, Value { i: sys::RD_KAFKA_MSG_F_COPY }),
-            (RD_KAFKA_VTYPE_KEY, memory(&record.key)),
-            (RD_KAFKA_VTYPE_VALUE, memory(&record.value)),
-            (
-                RD_KAFKA_VTYPE_HEADERS,
-                Value { headers: headers.0.map_or(std::ptr::null_mut(), |list| list.as_ptr()) },
-            ),
-            (RD_KAFKA_VTYPE_OPAQUE, Value { ptr: tell }),
-        ]
-        .map(|(vtype, u)| sys::rd_kafka_vu_t { vtype, u });
-
-        // SAFETY: the key and value are copied during the call. On success librdkafka takes the
-        // headers and gives `tell` back in the delivery report; on failure both are still ours.
-        unsafe {
-            let error = sys::rd_kafka_produceva(
-                producer.client.client().native_ptr(),
-                fields.as_ptr(),
-                fields.len(),
-            );
-            if error.is_null() {
-                headers.0 = None;
-                return Ok(ack);
-            }
-            drop(Box::<Sender<Ack>>::from_ptr(tell));
-            let failure = KafkaError::new(
-                sys::rd_kafka_error_code(error).into(),
-                native::text(sys::rd_kafka_error_string(error)),
-            );
-            sys::rd_kafka_error_destroy(error);
-            Err(failure)
-        }
-    }
-}
-
-struct Context(Arc<Access>);
-
-impl ClientContext for Context {
-    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
-        chatter::log(level, facility, message);
-    }
-
-    fn stats_raw(&self, _: &[u8]) {}
-
-    fn error(&self, error: Raw, reason: &str) {
-        let error = KafkaError::new(error.rdkafka_error_code().unwrap_or(Code::Fail), reason);
-        self.0.note(&error);
-        chatter::error(&error);
-    }
-}
-
-impl ProducerContext for Context {
-    type DeliveryOpaque = Box<Sender<Ack>>;
-
-    fn delivery(&self, result: &DeliveryResult<'_>, tell: Self::DeliveryOpaque) {
-        _ = tell.try_send(result.as_ref().map(|_| ()).map_err(|(error, _)| error.clone().into()));
+        self.producer()?.copy(&self.name, record, headers, why)
     }
 }

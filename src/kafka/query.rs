@@ -1,6 +1,7 @@
 //! Questions to the cluster. Each blocks for a bounded time, so none is asked by the coordinator.
 
 use std::collections::BTreeMap;
+use std::ffi::CString;
 use std::time::Duration;
 
 use rdkafka::consumer::Consumer as _;
@@ -55,7 +56,8 @@ impl Consumer {
         Ok(topics.collect())
     }
 
-    /// The group's commits. A partition with none is left out.
+    /// The group's commits. A partition with none is left out. It waits for the end of any open
+    /// transaction that would move one.
     pub fn committed(&self, partitions: &[Partition]) -> Result<Positions, KafkaError> {
         if partitions.is_empty() {
             return Ok(Positions::new());
@@ -66,6 +68,49 @@ impl Consumer {
             &self.client.committed_offsets(asked, QUERY_TIMEOUT)?,
             Some(Code::UnknownTopicOrPartition),
         )
+    }
+
+    /// As [`Consumer::committed`], without the wait.
+    pub fn committed_so_far(
+        &self,
+        group: &str,
+        partitions: &[Partition],
+    ) -> Result<Positions, KafkaError> {
+        if partitions.is_empty() {
+            return Ok(Positions::new());
+        }
+        let asked = list(partitions.iter().map(|partition| (partition, Offset::Invalid)))?;
+        let group = CString::new(group).map_err(|_| KafkaError::new(Code::InvalidGroupId, ""))?;
+        // SAFETY: each call copies what it is given. The result belongs to the reply, which is live
+        // until its list has been copied.
+        let found = unsafe {
+            let reply = self.admin(|options, queue| {
+                let mut request =
+                    sys::rd_kafka_ListConsumerGroupOffsets_new(group.as_ptr(), asked.ptr());
+                sys::rd_kafka_ListConsumerGroupOffsets(self.ptr(), &mut request, 1, options, queue);
+                sys::rd_kafka_ListConsumerGroupOffsets_destroy(request);
+            })?;
+            let (result, mut count) =
+                (sys::rd_kafka_event_ListConsumerGroupOffsets_result(reply.ptr()), 0);
+            let groups = sys::rd_kafka_ListConsumerGroupOffsets_result_groups(result, &mut count);
+            let group = *native::items(groups, count)
+                .and_then(<[_]>::first)
+                .ok_or_else(KafkaError::unanswered)?;
+            let error = sys::rd_kafka_group_result_error(group);
+            if !error.is_null() {
+                native::check(sys::rd_kafka_error_code(error))?;
+            }
+            native::entries(sys::rd_kafka_group_result_partitions(group))
+        };
+        let mut positions = Positions::new();
+        for (partition, offset) in found {
+            match offset {
+                Ok(at) if at >= 0 => _ = positions.insert(partition, Position(at)),
+                Err(error) if error.code != Code::UnknownTopicOrPartition => return Err(error),
+                _ => {}
+            }
+        }
+        Ok(positions)
     }
 
     /// A partition with no record as late as a [`Place::Time`] is left out.

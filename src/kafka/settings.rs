@@ -16,7 +16,7 @@ const LONGEST: Duration = Duration::from_secs(3_600);
 
 /// For a consumer that may come to hold `partitions` partitions.
 pub fn consumer(config: &Config, user: &Properties, partitions: usize) -> ClientConfig {
-    let number = |name| user.get(name).and_then(|value| value.expose().parse::<usize>().ok());
+    let number = |name| number(user, name);
     let mut client = common(config);
 
     // librdkafka fixes these when the client is made, and applies the queue limits to each split
@@ -50,7 +50,11 @@ pub fn consumer(config: &Config, user: &Properties, partitions: usize) -> Client
     finish(client, user, FORCED_CONSUMER)
 }
 
-pub fn producer(config: &Config, user: &Properties) -> ClientConfig {
+pub fn producer(
+    config: &Config,
+    user: &Properties,
+    transactional_id: Option<&str>,
+) -> ClientConfig {
     let mut client = common(config);
     client
         .set("queue.buffering.max.ms", "0")
@@ -59,6 +63,17 @@ pub fn producer(config: &Config, user: &Properties) -> ClientConfig {
         .set("topic.metadata.propagation.max.ms", "1000")
         // The topic's own limit is the one that counts.
         .set("message.max.bytes", "1000000000");
+    if let Some(id) = transactional_id {
+        // A transaction that nobody ends holds up the poison topic's readers for this long.
+        // librdkafka refuses one that is shorter than either of the other two.
+        let others = ["message.timeout.ms", "socket.timeout.ms"].map(|name| number(user, name));
+        let timeout = others.into_iter().flatten().fold(15_000, usize::max);
+        client.set("transactional.id", id).set("transaction.timeout.ms", timeout.to_string());
+        // Adding an offset to a transaction heeds no other timeout.
+        client.set("socket.timeout.ms", "5000");
+        // A transaction that follows another at once is asked to try again, often several times.
+        client.set("retry.backoff.ms", "10");
+    }
     finish(client, user, FORCED_PRODUCER)
 }
 
@@ -86,6 +101,10 @@ fn finish(mut client: ClientConfig, user: &Properties, forced: &[(&str, &str)]) 
     let debug = user.contains_key("debug");
     client.set_log_level(if debug { RDKafkaLogLevel::Debug } else { RDKafkaLogLevel::Info });
     client
+}
+
+fn number(user: &Properties, name: &str) -> Option<usize> {
+    user.get(name)?.expose().parse().ok()
 }
 
 fn millis(duration: Duration) -> String {

@@ -179,3 +179,13 @@ fn refusals_follow_the_log_format_and_ignore_the_log_level() {
         entry["time"].as_str().unwrap().parse::<jiff::Timestamp>().unwrap();
     }
 }
+
+#[test]
+fn exactly_once_is_refused_without_copies_or_without_commits() {
+    check_refusals(&[
+        ("--poison-exactly-once", &["duraton.poison.exactlyOnce", "'commit-and-log' by default"]),
+        ("--poison-exactly-once --on-poison halt", &["'halt'", "only commit-and-produce"]),
+    ]);
+    let copying = "--on-poison commit-and-produce --poison-topic p --poison-exactly-once";
+    run(&mut command(&format!("--assign t {copying}"))).refused(&["--assign commits nothing"]);
+}

@@ -2,7 +2,7 @@
 
 use crate::support::{
     Acl, Answer, Launch, Listener, Scene, Topic, kafka_tool, numbers, offsets_in, sent_by,
-    side_by_side, strict, unique,
+    side_by_side, strict, unique, wait_until,
 };
 
 const MANUAL: &str = include_str!("../../docs/security.md");
@@ -13,10 +13,12 @@ enum Mode {
     Pattern,
     Assign,
     Copying,
+    ExactlyOnce,
     ToTheEnd,
 }
 
-const MODES: [Mode; 5] = [Mode::Topics, Mode::Pattern, Mode::Assign, Mode::Copying, Mode::ToTheEnd];
+const MODES: [Mode; 6] =
+    [Mode::Topics, Mode::Pattern, Mode::Assign, Mode::Copying, Mode::ExactlyOnce, Mode::ToTheEnd];
 
 /// Two partitions of three records, a group and a poison topic, all shut to a new user.
 struct Site {
@@ -40,6 +42,7 @@ impl Site {
             Acl::topic("All", &poison.name),
             Acl::group("All", &scene.group.name),
             Acl::group("All", "duraton").prefixed(),
+            Acl::transactional_ids("All", &scene.group.name),
             Acl::cluster("All"),
         ];
         strict().add_rules("somebody-else", &everything);
@@ -57,7 +60,8 @@ impl Site {
         };
         let group = operations(1).map(|operation| Acl::group(operation, &self.scene.group.name));
         let poison = operations(2).map(|operation| Acl::topic(operation, &self.poison.name));
-        operations(0).map(source).chain(group).chain(poison).collect()
+        let ids = operations(3).map(|it| Acl::transactional_ids(it, &self.scene.group.name));
+        operations(0).map(source).chain(group).chain(poison).chain(ids).collect()
     }
 
     fn rules(&self, mode: Mode) -> Vec<Acl> {
@@ -66,6 +70,7 @@ impl Site {
             Mode::Pattern => "`--topic-pattern`",
             Mode::Assign => "`--assign`",
             Mode::Copying => "`--on-poison commit-and-produce`",
+            Mode::ExactlyOnce => "`--poison-exactly-once`",
             Mode::ToTheEnd => "`--exit-at-end`",
         })
     }
@@ -82,6 +87,9 @@ impl Site {
         match mode {
             Mode::Pattern => launch.args(["--topic-pattern", &format!("{}.*", self.prefix)]),
             Mode::Copying => launch.args(["-t", &topic.name]).poison_to(&self.poison),
+            Mode::ExactlyOnce => {
+                self.launch(command, Mode::Copying).args(["--poison-exactly-once"])
+            }
             Mode::ToTheEnd => launch.args(["-t", &topic.name, "--exit-at-end"]),
             _ => launch.args(["-t", &topic.name]),
         }
@@ -90,13 +98,14 @@ impl Site {
     /// Runs the mode until every record is settled. `missing` is granted once the log has named it.
     fn run(&self, mode: Mode, missing: Option<&Acl>) {
         let Scene { topic, group, duraton } = &self.scene;
-        if mode == Mode::Copying {
+        let copies = matches!(mode, Mode::Copying | Mode::ExactlyOnce);
+        if copies {
             duraton.answer_offset(1, Answer::status(422));
         }
         let mut connector = self.launch(&[], mode).start();
         if let Some(rule) = missing {
             connector.wait_log(&[&rule.name, rule.operation]);
-            let settled = (mode == Mode::Copying).then_some(1);
+            let settled = copies.then_some(1);
             assert!((0..2).all(|partition| group.committed(topic, partition) <= settled));
             strict().add_rules(&self.user, std::slice::from_ref(rule));
         }
@@ -112,7 +121,7 @@ impl Site {
         } else {
             connector.stop()
         }
-        assert_eq!(self.poison.end(0), if mode == Mode::Copying { 2 } else { 0 });
+        wait_until("the copies", || self.poison.read(0).len() == if copies { 2 } else { 0 });
         if missing.is_none() {
             assert_eq!(connector.lines(&["authoriz"]), [""; 0]);
         }
@@ -189,6 +198,22 @@ fn check_passes_on_its_documented_rules_and_names_each_that_is_missing() {
             assert!(complaints.iter().all(|line| line.contains(&rule.name)), "{rule:?}");
             assert!(report.contains(rule.operation), "{rule:?} is not named");
         }
+    });
+}
+
+#[test]
+fn check_probes_the_right_to_transactions() {
+    side_by_side([true, false], |granted| {
+        let site = Site::new();
+        let rules = site.rules(Mode::ExactlyOnce);
+        let missing = site.grant_all_but(rules.clone(), rules.len() - usize::from(!granted));
+        site.scene.duraton.answer(|_| Answer::status(200).body("{}"));
+        let mut check = site.launch(&["check"], Mode::ExactlyOnce).start();
+        check.expect_exit((!granted).into());
+        let report = check.stdout();
+        let line = report.lines().find(|line| line.contains(" transactions ")).unwrap();
+        assert_eq!(line.contains("FAIL"), missing.is_some(), "{report}");
+        assert!(line.contains(&format!("duraton-kafka:{}:", site.scene.group.name)), "{report}");
     });
 }
 

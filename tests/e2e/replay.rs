@@ -247,3 +247,15 @@ fn mistakes_are_named_and_send_nothing() {
         assert_eq!((run.stdout().as_str(), scene.duraton.count()), ("", 0));
     }
 }
+
+#[test]
+fn the_time_to_go_on_from_does_not_pass_a_copy_whose_transaction_is_open() {
+    let scene = poison_topic(2);
+    let writer = scene.topic.transactional_writer();
+    writer.leave_open(0, [copy(0, 5)]);
+    scene.topic.produce_to(1, [copy(1, 9)]);
+
+    let summary = summary(replay(&scene).start(), 0);
+    assert_eq!(scene.duraton.offsets(), [1]);
+    assert_eq!(summary["since"], "1970-01-01T00:00:05.000Z");
+}

@@ -23,7 +23,7 @@ use super::{BAD_USAGE, FATAL, Subcommand, log_format};
 use crate::config::{Config, Logging, OnPoison, Typed};
 use crate::connector::no_client;
 use crate::duraton::{Client, TokenClient};
-use crate::kafka::{Consumer, PoisonTopic};
+use crate::kafka::{Consumer, PoisonTopic, Transactor};
 use crate::threads::spawn;
 use crate::{login, observe};
 use sheet::{Outcome, Probe, Sheet};
@@ -104,6 +104,10 @@ fn rehearse(mut config: Config) -> Result<(), String> {
     mem::forget(consumer.map_err(|error| no_client("consumer", &error))?);
     if let OnPoison::Produce { topic } = &config.on_poison {
         let producer = PoisonTopic::new(&config, login.access(), topic);
+        mem::forget(producer.map_err(|error| no_client("producer", &error))?);
+    }
+    if config.poison_exactly_once {
+        let producer = Transactor::new(&config, login.access(), poison::PROBE_ID);
         mem::forget(producer.map_err(|error| no_client("producer", &error))?);
     }
     Ok(())

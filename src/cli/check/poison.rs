@@ -1,19 +1,30 @@
 //! Probes the poison topic: that a copy of any source record can be written to it, and is kept.
 
 use std::collections::BTreeSet;
+use std::mem::ManuallyDrop;
 
 use super::sheet::{Outcome, Sheet};
 use super::{brokers, counted, some_of, sources};
 use crate::config::{Config, Live, OnPoison, Snapshot};
-use crate::kafka::{ByTopic, Consumer, KafkaError, Rights, TopicConfig, TopicFacts};
+use crate::kafka::{
+    ByTopic, Consumer, KafkaError, Rights, TopicConfig, TopicFacts, Transactor, id_prefix,
+};
+use crate::login;
 use crate::rules::verdict::MAX_REASON_BYTES;
 
 const LOGIN: &str = "producer's login";
 const CLEANUP: &str = "poison cleanup";
 const SIZE: &str = "poison size";
+const TRANSACTIONS: &str = "transactions";
+
+/// No partition's id ends like this, so the probe fences no running connector.
+pub(super) const PROBE_ID: &str = "check";
 
 /// More than a copy's added headers can take: the reason, and under 512 bytes for the rest.
 const HEADROOM: u64 = MAX_REASON_BYTES as u64 + 1_024;
+
+const NO_COORDINATOR: &str = "check that the cluster supports transactions, and has as many \
+    brokers as its transaction.state.log.replication.factor";
 
 const LIMIT: &str = "max.message.bytes";
 
@@ -24,7 +35,9 @@ fn label(topic: &str) -> String {
 pub(super) fn plan(config: &Config) -> Vec<String> {
     let OnPoison::Produce { topic } = &config.on_poison else { return Vec::new() };
     let login = as_producer(config).map(|_| LOGIN.into());
-    login.into_iter().chain([label(topic), CLEANUP.into(), SIZE.into()]).collect()
+    let transactions = config.poison_exactly_once.then(|| TRANSACTIONS.into());
+    let own = [label(topic), CLEANUP.into(), SIZE.into()];
+    login.into_iter().chain(own).chain(transactions).collect()
 }
 
 /// Settings under which a consumer connects as the producer would, if that is any different. A real
@@ -45,15 +58,51 @@ pub(super) fn probe(config: &Config, consumer: &Consumer, found: &BTreeSet<Strin
         Some(Some(client)) => client,
         Some(None) => return,
     };
+    probe_topic(config, topic, consumer, producer, found, sheet);
+    if config.poison_exactly_once {
+        sheet.put(TRANSACTIONS, transactions(config, sheet));
+    }
+}
+
+/// Takes an id, as the connector does at an assignment, and opens no transaction.
+fn transactions(config: &Config, sheet: &Sheet) -> Outcome {
+    let prefix = id_prefix(config);
+    let login = match login::open(config) {
+        Ok(login) => login,
+        Err(problem) => return Outcome::fail(problem),
+    };
+    let fenced = Transactor::new(config, login.access(), PROBE_ID).and_then(|transactor| {
+        // Nothing here may wait for a destructor.
+        let transactor = ManuallyDrop::new(transactor);
+        sheet.begin(TRANSACTIONS, NO_COORDINATOR);
+        transactor
+            .fence()
+            .or_else(|error| if error.is_passing() { transactor.fence() } else { Err(error) })
+    });
+    match fenced {
+        Ok(()) => Outcome::ok(format!("may use transactional ids that start with {prefix}")),
+        Err(error) if error.is_passing() => Outcome::fail(error.to_string()).remedy(NO_COORDINATOR),
+        Err(error) => Outcome::from(&error),
+    }
+}
+
+fn probe_topic(
+    config: &Config,
+    topic: &str,
+    consumer: &Consumer,
+    producer: &Consumer,
+    found: &BTreeSet<String>,
+    sheet: &Sheet,
+) {
     let name = label(topic);
-    let facts = sheet.ask(&name, || only(producer.describe_topics([topic.as_str()])?));
+    let facts = sheet.ask(&name, || only(producer.describe_topics([topic])?));
     let exists = facts.is_ok();
     sheet.put(&name, facts.map_or_else(|error| sources::unseen(&error, "Write"), |f| writable(&f)));
     if !exists {
         return;
     }
 
-    let own = match sheet.ask(CLEANUP, || only(producer.topic_configs([topic.as_str()])?)) {
+    let own = match sheet.ask(CLEANUP, || only(producer.topic_configs([topic])?)) {
         Ok(own) => own,
         Err(error) => {
             let why = unreadable(topic, &error);

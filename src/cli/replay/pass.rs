@@ -98,14 +98,14 @@ impl Pass {
     }
 
     /// Each partition, from the first record that `--since` admits to its present end.
-    fn stretches(&self) -> Result<Vec<Stretch>, KafkaError> {
-        self.client.connect()?;
-        let count = self.client.topics(Some(&self.topic))?.into_values().next().unwrap_or(Ok(0))?;
+    fn stretches(&self, client: &Consumer) -> Result<Vec<Stretch>, KafkaError> {
+        client.connect()?;
+        let count = client.topics(Some(&self.topic))?.into_values().next().unwrap_or(Ok(0))?;
         let partitions =
             Vec::from_iter((0..count).map(|index| Partition::new(&*self.topic, index)));
-        let mut logs = logs(&self.client, &partitions)?;
+        let mut logs = logs(client, &partitions)?;
         if let Some(since) = self.choice.since.filter(|since| *since > 0) {
-            let starts = self.client.locate(&partitions, Place::Time(since))?;
+            let starts = client.locate(&partitions, Place::Time(since))?;
             for (partition, log) in &mut logs {
                 log.start = *starts.get(partition).unwrap_or(&log.end);
             }
@@ -114,7 +114,7 @@ impl Pass {
     }
 
     fn count(&self) -> Result<(), KafkaError> {
-        let stretches = persist(|| self.stretches())?;
+        let stretches = persist(|| self.stretches(&self.client))?;
         self.state().ends = stretches.iter().map(|(it, log)| (it.clone(), log.end)).collect();
         for read in Scan::new(&self.client, stretches, PATIENCE) {
             let (copy, headers) = read?;
@@ -169,19 +169,16 @@ impl Pass {
     }
 
     /// The oldest time among the copies that have come since the start. One that was slow to be
-    /// written can be older than those that were replayed.
+    /// written, or whose transaction is still open, can be older than those that were replayed.
     pub(super) fn oldest_newcomer(&self) -> Result<Option<i64>, String> {
-        let mut later = persist(|| self.stretches()).map_err(|error| self.unreadable(error))?;
+        let client = setup::served(&self.config, Consumer::uncommitted)?;
+        let mut later =
+            persist(|| self.stretches(&client)).map_err(|error| self.unreadable(error))?;
         later.retain_mut(|(partition, log)| {
             log.start = log.start.max(*self.state().ends.get(partition).unwrap_or(&log.start));
             !log.is_empty()
         });
-        if later.is_empty() {
-            return Ok(None);
-        }
-        // The worker may still be reading these partitions, and one client can't do so twice.
-        let (client, mut oldest) = (setup::kafka_client(&self.config)?, None::<i64>);
-        _ = client.connect();
+        let mut oldest = None::<i64>;
         for read in Scan::new(&client, later, PATIENCE) {
             let (copy, headers) = read.map_err(|error| self.unreadable(error))?;
             if self.choice.judge(&self.config.source, &copy, &headers.to_vec()).is_ok() {

@@ -25,6 +25,17 @@ settings! {
         details: "It must not be a topic that this connector reads. While it cannot be written \
             to, the partition stalls.",
     }
+    POISON_EXACTLY_ONCE {
+        flag: "poison-exactly-once",
+        key: Some("poison.exactlyOnce"),
+        kind: Kind::Switch,
+        subject: Subject::Poison,
+        summary: "Write each poison copy and its commit in one transaction",
+        details: "A crash then leaves no second copy for a reader with \
+            isolation.level=read_committed. It needs commit-and-produce, a group, and Write on the \
+            transactional ids that start with duraton-kafka:GROUP:. Delivery to Duraton stays at \
+            least once, with dedupe ids.",
+    }
     POISON_STATUSES {
         flag: "poison-statuses",
         key: Some("poison.statuses"),

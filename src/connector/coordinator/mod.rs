@@ -12,12 +12,13 @@ use crossbeam_channel::{Receiver, Sender, bounded, select};
 use log::{error, info, warn};
 
 use super::committer::Committer;
+use super::copier::Copier;
 use super::crew::Crew;
 use super::limits::Limits;
 use super::partition::Shared;
 use super::starts::Found;
 use super::topics::{self, Survey};
-use super::{Exit, Run, discard, gauge, poison_topic, report, spawn};
+use super::{Exit, Run, discard, gauge, report, spawn};
 use crate::kafka::Consumer;
 use crate::rules::course::Course;
 use crate::rules::ending::Ending;
@@ -76,7 +77,7 @@ impl<'a> Coordinator<'a> {
 
     fn new(run: &'a mut Run, wake: Sender<()>, events: Sender<Event>) -> Result<Self, String> {
         let (config, credentials) = (run.config.clone(), run.login.access().generation());
-        let poison = poison_topic(&config, &run.login)?;
+        let poison = Copier::new(&config, run.login.access())?;
         let consumer =
             Consumer::new(&config, run.login.access(), run.survey.partitions.len(), wake)
                 .map_err(|error| report::no_client("consumer", &error))?;

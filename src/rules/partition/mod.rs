@@ -4,6 +4,7 @@
 //! and the coordinator use the same value under the same lock, so "start nothing new" is decided in
 //! one place. One record at a time is only the case of a window of one.
 
+mod copying;
 mod intake;
 mod operating;
 mod outcomes;
@@ -46,6 +47,8 @@ pub struct Policy {
     /// The refusal in a row at which the process halts.
     pub halt_at_refusal: Option<u64>,
     pub exit_at_end: bool,
+    /// Whether a poison copy commits its record's offset with it.
+    pub exactly_once: bool,
 }
 
 /// What the partition's thread must do next. A wait ends at its time, or when anything changes.
@@ -189,6 +192,7 @@ impl<R: Clone> Machine<R> {
         if self.over {
             return Step::Exit;
         }
+        self.unpark();
         // One job at a time waits for the rate limit. Several would race for each turn, and a later
         // record that wins leaves a gap which a stop has no turns to fill.
         let one_waits = self.policy.paced && self.jobs > self.in_flight;
@@ -198,6 +202,7 @@ impl<R: Clone> Machine<R> {
             claim(self.jobs.saturating_sub(1), next.is_some() && self.jobs > 0) || self.jobs == 0;
         let step = match next {
             Some(ticket) if seated => Step::Start(self.hand_out(ticket)),
+            None if self.copy_awaits_commit() => Step::AwaitCommit(self.window.next_retry()),
             None if has_slot && self.stopping => self.wind_down(),
             // One record in hand is enough to tell how old a paused backlog is.
             None if self.paused && !self.window.is_empty() => Step::Wait(None),
@@ -273,7 +278,7 @@ impl<R: Clone> Machine<R> {
         if waiting && !self.commit_is_due() && !self.trouble.has_failed() {
             self.clear_trouble(now);
         }
-        waiting
+        waiting || self.window.parked_front().is_some()
     }
 
     /// The topic was made anew, so the position belongs to a log that is gone.
@@ -307,9 +312,8 @@ impl<R: Clone> Machine<R> {
         }
         let (at, after) = (self.ledger.position(), self.policy.stall_warning);
         let own = self.own_task();
-        let stall = self.window.front().and_then(|entry| {
-            entry.trouble.overdue(outcomes::task(entry.refusal.as_ref()), at, after, now)
-        });
+        let front = self.window.front();
+        let stall = front.and_then(|entry| entry.trouble.overdue(entry.task(), at, after, now));
         let stall =
             stall.or_else(|| self.trouble.overdue(own, self.ledger.next_to_read(), after, now))?;
         self.warned_at = Some(now);

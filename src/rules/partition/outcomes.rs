@@ -41,7 +41,7 @@ impl<R: Clone> Machine<R> {
     }
 
     /// Duraton's verdict, or the refusal of a record that can't be made into an event. With a
-    /// refusal the job goes on, to the poison policy.
+    /// refusal in return the job goes on, to the poison policy.
     pub fn judged(
         &mut self,
         ticket: Ticket,
@@ -70,7 +70,7 @@ impl<R: Clone> Machine<R> {
                 self.refused_in_a_row += 1;
                 let halts =
                     self.policy.halt_at_refusal.is_some_and(|most| self.refused_in_a_row >= most);
-                return Some(Refused { why, halts });
+                return (halts || !self.park(ticket)).then_some(Refused { why, halts });
             }
         }
         None
@@ -88,7 +88,7 @@ impl<R: Clone> Machine<R> {
         }
         let entry = self.window.entry(ticket);
         let (task, at, is_new) =
-            (task(entry.refusal.as_ref()), Some(entry.offset.at()), !entry.trouble.has_failed());
+            (entry.task(), Some(entry.offset.at()), !entry.trouble.has_failed());
         let (attempt, wait) = entry.trouble.fail(&failure, self.policy.backoff, now, rng);
         self.failing += usize::from(is_new);
         let quiet = self.failing > 1 && self.told_at.is_some_and(|told| now < told + TELL_EVERY);
@@ -147,7 +147,7 @@ impl<R: Clone> Machine<R> {
         }
     }
 
-    fn end_job(&mut self, ticket: Ticket) {
+    pub(super) fn end_job(&mut self, ticket: Ticket) {
         self.jobs -= 1;
         self.in_flight -= usize::from(std::mem::take(&mut self.window.entry(ticket).reached));
     }
@@ -165,8 +165,4 @@ impl<R: Clone> Machine<R> {
         let passed = self.window.settle(ticket);
         self.ledger.pass(passed, self.window.front().map(|entry| entry.offset));
     }
-}
-
-pub(super) fn task(refusal: Option<&Refusal>) -> Task {
-    if refusal.is_some() { Task::Copy } else { Task::Send }
 }

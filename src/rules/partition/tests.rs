@@ -18,6 +18,7 @@ fn policy(concurrency: usize) -> Policy {
         paced: false,
         halt_at_refusal: None,
         exit_at_end: false,
+        exactly_once: false,
     }
 }
 
@@ -389,4 +390,57 @@ fn under_a_rate_limit_a_record_waits_until_the_one_before_has_begun() {
     assert_eq!(rig.step(), Step::Wait(None));
     assert!(rig.machine.begin(job.ticket, rig.now));
     assert_eq!(rig.run(), [1, 2]);
+}
+
+fn exactly_once(concurrency: usize) -> Rig {
+    Rig::new(0, Policy { exactly_once: true, ..policy(concurrency) })
+}
+
+impl Rig {
+    fn confirm(&mut self) -> bool {
+        let mark = self.machine.unconfirmed().unwrap();
+        self.machine.confirm(mark, self.now)
+    }
+
+    fn next_copy(&mut self) -> Option<i64> {
+        let Step::Start(job) = self.step() else { return None };
+        assert!(job.refusal.is_some(), "{} was sent", job.record);
+        assert_eq!(self.machine.unconfirmed(), None);
+        self.machine.set_aside(job.ticket, self.now);
+        Some(job.record)
+    }
+}
+
+#[test]
+fn a_copy_that_commits_waits_until_the_position_at_its_record_is_confirmed() {
+    let mut rig = exactly_once(1);
+    assert_eq!(rig.run(), [0]);
+    rig.answer(0, refusal());
+    assert_eq!(rig.position(), 1, "the position at the first record was confirmed already");
+
+    assert_eq!(rig.run(), [1]);
+    rig.answer(1, refusal());
+    assert_eq!((rig.step(), rig.position()), (Step::AwaitCommit(None), 1));
+    let stall = rig.machine.overdue(rig.now + Duration::from_secs(30)).unwrap();
+    assert_eq!((stall.task, stall.at), (Task::Commit, Some(Position(1))));
+    assert!(rig.confirm(), "the thread is woken");
+    assert_eq!((rig.next_copy(), rig.position()), (Some(1), 2));
+}
+
+#[test]
+fn copies_that_commit_go_lowest_first_and_a_stop_waits_for_those_below_an_accepted_record() {
+    let mut rig = exactly_once(5);
+    assert_eq!(rig.run(), [0, 1, 2, 3, 4]);
+    rig.machine.stop(rig.now);
+    [4, 2, 1].into_iter().for_each(|offset| rig.answer(offset, refusal()));
+    rig.answer(3, Verdict::Accepted);
+    assert_eq!((rig.step(), rig.position()), (Step::Wait(None), 0));
+
+    rig.answer(0, Verdict::Accepted);
+    for offset in [1, 2] {
+        assert_eq!(rig.step(), Step::AwaitCommit(None));
+        rig.confirm();
+        assert_eq!(rig.next_copy(), Some(offset));
+    }
+    assert_eq!((rig.step(), rig.position()), (Step::Exit, 4));
 }

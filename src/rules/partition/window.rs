@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap, VecDeque};
 use std::time::Instant;
 
-use super::trouble::Trouble;
+use super::trouble::{Task, Trouble};
 use crate::record::Offset;
 use crate::rules::verdict::Refusal;
 
@@ -32,10 +32,22 @@ pub(super) struct Entry<R> {
     pub trouble: Trouble,
     /// A request or a copy is on its way, or the process halts at it.
     pub reached: bool,
+    /// It is refused, and its copy waits for its turn.
+    pub parked: bool,
     lane: Option<u64>,
     /// The next record of its lane.
     follower: Option<Ticket>,
     bytes: usize,
+}
+
+impl<R> Entry<R> {
+    pub fn task(&self) -> Task {
+        match self.refusal {
+            None => Task::Send,
+            Some(_) if self.parked => Task::Commit,
+            Some(_) => Task::Copy,
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -78,6 +90,19 @@ impl<R> Window<R> {
         self.entries.front_mut()
     }
 
+    pub fn is_front(&self, ticket: Ticket) -> bool {
+        ticket.0 == self.first
+    }
+
+    pub fn parked_front(&self) -> Option<Ticket> {
+        self.entries.front().filter(|entry| entry.parked).map(|_| Ticket(self.first))
+    }
+
+    pub fn unpark(&mut self, ticket: Ticket) {
+        self.entry(ticket).parked = false;
+        self.ready.push(Reverse(ticket));
+    }
+
     pub fn entry(&mut self, ticket: Ticket) -> &mut Entry<R> {
         &mut self.entries[(ticket.0 - self.first) as usize]
     }
@@ -97,6 +122,7 @@ impl<R> Window<R> {
             refusal: None,
             trouble: Trouble::default(),
             reached: false,
+            parked: false,
             lane,
             follower: None,
             bytes,

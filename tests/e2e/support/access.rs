@@ -37,6 +37,12 @@ impl Acl {
         Self { kind: RD_KAFKA_RESOURCE_GROUP, ..Self::topic(operation, name) }
     }
 
+    /// Those of a connector in this group.
+    pub fn transactional_ids(operation: &'static str, group: &str) -> Self {
+        let prefix = Self::topic(operation, &format!("duraton-kafka:{group}:")).prefixed();
+        Self { kind: RD_KAFKA_RESOURCE_TRANSACTIONAL_ID, ..prefix }
+    }
+
     pub fn cluster(operation: &'static str) -> Self {
         Self { kind: RD_KAFKA_RESOURCE_BROKER, ..Self::topic(operation, "kafka-cluster") }
     }

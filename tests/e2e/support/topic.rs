@@ -80,6 +80,11 @@ impl Topic {
         writer
     }
 
+    /// Takes a transactional id from whoever has it.
+    pub fn fence(&self, id: &str) {
+        self.writer(&[("transactional.id", id)]).producer.init_transactions(PATIENCE).unwrap();
+    }
+
     /// All that a `read_committed` reader finds in a partition now.
     pub fn read(&self, partition: i32) -> Vec<Record> {
         let mut config = self.cluster.client_config();

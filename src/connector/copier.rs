@@ -1,0 +1,147 @@
+//! Writes a refused record's copy: plainly, or in one transaction with its commit.
+
+use std::slice;
+use std::sync::Arc;
+
+use crossbeam_channel::{Receiver, select};
+
+use super::slot::{InHand, Slot};
+use super::transactors::Transactors;
+use super::{discard, report};
+use crate::config::{Config, OnPoison};
+use crate::kafka::{Access, Ack, Consumer, KafkaError, PoisonTopic, Transactor};
+use crate::record::Partition;
+use crate::rules::verdict::Refusal;
+
+pub struct Copier {
+    topic: String,
+    way: Way,
+}
+
+enum Way {
+    Plain(PoisonTopic),
+    ExactlyOnce(Transactors),
+}
+
+pub enum NotCopied {
+    Failed(KafkaError),
+    /// The partition is no longer ours.
+    Fenced,
+}
+
+impl From<KafkaError> for NotCopied {
+    fn from(error: KafkaError) -> Self {
+        Self::Failed(error)
+    }
+}
+
+impl Copier {
+    /// `None` under a policy that writes no copies. Bad properties are refused here.
+    pub fn new(config: &Arc<Config>, access: &Arc<Access>) -> Result<Option<Self>, String> {
+        let OnPoison::Produce { topic } = &config.on_poison else { return Ok(None) };
+        let refused = |error| report::no_client("producer", &error);
+        let way = if config.poison_exactly_once {
+            discard(Transactor::new(config, access, "unused").map_err(refused)?);
+            Way::ExactlyOnce(Transactors::new(config, access)?)
+        } else {
+            Way::Plain(PoisonTopic::new(config, access, topic).map_err(refused)?)
+        };
+        Ok(Some(Self { topic: topic.clone(), way }))
+    }
+
+    pub fn assigned(&self, partitions: &[Partition]) {
+        if let Way::ExactlyOnce(transactors) = &self.way {
+            transactors.assigned(partitions);
+        }
+    }
+
+    pub fn given_up(&self, partition: &Partition) {
+        if let Way::ExactlyOnce(transactors) = &self.way {
+            transactors.given_up(partition);
+        }
+    }
+
+    /// Returns once the broker has the copy for good.
+    pub fn copy(
+        &self,
+        consumer: &Consumer,
+        slot: &Slot,
+        hand: &InHand,
+        why: &Refusal,
+    ) -> Result<(), NotCopied> {
+        let copy = Writing { topic: &self.topic, consumer, slot, hand, why };
+        let result = match &self.way {
+            Way::Plain(topic) => copy.plainly(topic),
+            Way::ExactlyOnce(transactors) => copy.once(transactors),
+        };
+        result.map_err(|why| match why {
+            NotCopied::Failed(error) => error.about(&self.topic).into(),
+            fenced => fenced,
+        })
+    }
+}
+
+struct Writing<'a> {
+    topic: &'a str,
+    consumer: &'a Consumer,
+    slot: &'a Slot,
+    hand: &'a InHand,
+    why: &'a Refusal,
+}
+
+impl Writing<'_> {
+    fn plainly(&self, topic: &PoisonTopic) -> Result<(), NotCopied> {
+        let queued = topic.copy(&self.hand.record, &self.hand.headers, self.why)?;
+        self.acknowledged(&queued)
+    }
+
+    /// A stop lets the copy finish. Only the fence at its deadline ends this wait.
+    fn acknowledged(&self, queued: &Receiver<Ack>) -> Result<(), NotCopied> {
+        select! {
+            recv(queued) -> ack => Ok(ack.unwrap_or_else(|_| Err(KafkaError::producer_replaced()))?),
+            recv(self.slot.fenced) -> _ => Err(NotCopied::Fenced),
+        }
+    }
+
+    fn still_ours(&self) -> Result<(), NotCopied> {
+        if self.slot.with(|machine| machine.is_over()) { Err(NotCopied::Fenced) } else { Ok(()) }
+    }
+
+    fn once(&self, transactors: &Transactors) -> Result<(), NotCopied> {
+        let lease = transactors.lease(&self.slot.partition, || self.still_ours().is_ok());
+        let mut lease = lease.ok_or(NotCopied::Fenced)?;
+        let (transactor, is_new) = match lease.kept.take() {
+            Some(kept) => (kept, false),
+            None => (lease.fence()?, true),
+        };
+        let result = self.transact(&transactor, is_new);
+        match result {
+            Ok(()) => lease.kept = Some(transactor),
+            Err(_) => {
+                transactor.abort();
+                discard(transactor);
+            }
+        }
+        result
+    }
+
+    fn transact(&self, transactor: &Transactor, is_new: bool) -> Result<(), NotCopied> {
+        let InHand { record, headers } = self.hand;
+        // An earlier attempt may have committed with its answer lost. The fence has settled that.
+        if is_new {
+            let commits = self.consumer.committed(slice::from_ref(&record.partition))?;
+            if commits.get(&record.partition).is_some_and(|commit| *commit > record.offset.at()) {
+                return Ok(());
+            }
+        }
+        self.still_ours()?;
+        self.acknowledged(&transactor.begin(self.topic, record, headers, self.why)?)?;
+        // In this order. A partition is fenced before the member joins again without it, so a
+        // membership that was read while it was still ours is one that the group can judge.
+        let membership = self.consumer.membership()?;
+        self.still_ours()?;
+        transactor.pass(record, &membership)?;
+        self.still_ours()?;
+        Ok(transactor.commit()?)
+    }
+}

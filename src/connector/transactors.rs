@@ -1,0 +1,192 @@
+//! The transactional producers of `--poison-exactly-once`. Each partition has an id of its own, and a
+//! producer only while it writes copies.
+
+use std::collections::{BTreeSet, VecDeque};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::{RecvTimeoutError, Sender, bounded};
+use log::{debug, warn};
+
+use super::discard;
+use crate::config::Config;
+use crate::kafka::{Access, KafkaError, Transactor};
+use crate::record::Partition;
+use crate::threads::{lock, spawn};
+
+/// A producer costs threads and connections, so there are at most this many, each kept for so long.
+const MOST: usize = 64;
+const IDLE: Duration = Duration::from_secs(10);
+
+/// How many ids are fenced side by side after an assignment.
+const FENCERS: usize = 8;
+
+/// How often a wait for a producer looks whether it is still wanted.
+const LOOK_AGAIN: Duration = Duration::from_millis(100);
+
+pub struct Transactors {
+    pool: Arc<Pool>,
+    _reaping: Sender<()>,
+}
+
+struct Pool {
+    config: Arc<Config>,
+    access: Arc<Access>,
+    state: Mutex<State>,
+    returned: Condvar,
+}
+
+#[derive(Default)]
+struct State {
+    /// One user an id, or this process would fence itself.
+    leased: BTreeSet<Partition>,
+    /// Oldest first.
+    idle: VecDeque<(Partition, Transactor, Instant)>,
+    to_fence: BTreeSet<Partition>,
+    fencers: usize,
+    /// A failure to fence has been logged since the last assignment.
+    warned: bool,
+}
+
+/// The sole use of a partition's id.
+pub struct Lease<'a> {
+    pool: &'a Pool,
+    partition: Partition,
+    /// Its last transaction committed.
+    pub kept: Option<Transactor>,
+}
+
+impl Transactors {
+    pub fn new(config: &Arc<Config>, access: &Arc<Access>) -> Result<Self, String> {
+        let (config, access) = (config.clone(), access.clone());
+        let pool =
+            Arc::new(Pool { config, access, state: Mutex::default(), returned: Condvar::new() });
+        let ((reaping, wanted), reaped) = (bounded(0), pool.clone());
+        spawn("transactors", move || {
+            while wanted.recv_timeout(IDLE / 10) == Err(RecvTimeoutError::Timeout) {
+                let idle = &mut lock(&reaped.state).idle;
+                while let Some(old) = idle.pop_front_if(|(.., since)| since.elapsed() > IDLE) {
+                    discard(old);
+                }
+            }
+            lock(&reaped.state).to_fence.clear();
+        })?;
+        Ok(Self { pool, _reaping: reaping })
+    }
+
+    /// Ends, in the background, any transaction that these partitions' last owners left open. Until
+    /// then the group withholds the commit that such a transaction would move.
+    pub fn assigned(&self, partitions: &[Partition]) {
+        let mut state = lock(&self.pool.state);
+        state.to_fence.extend(partitions.iter().cloned());
+        state.warned = false;
+        while state.fencers < FENCERS.min(state.to_fence.len()) {
+            let pool = self.pool.clone();
+            if spawn("fencer", move || pool.fence_all()).is_err() {
+                return;
+            }
+            state.fencers += 1;
+        }
+    }
+
+    /// The id is the next owner's, whose producer a late fence would only disturb.
+    pub fn given_up(&self, partition: &Partition) {
+        let mut state = lock(&self.pool.state);
+        state.to_fence.remove(partition);
+        state.take_idle(partition).into_iter().for_each(discard);
+    }
+
+    /// Waits until there is room for this partition's producer, for as long as it is `wanted`.
+    pub fn lease(&self, partition: &Partition, wanted: impl Fn() -> bool) -> Option<Lease<'_>> {
+        while wanted() {
+            let mut state = lock(&self.pool.state);
+            if state.leased.len() < MOST && !state.leased.contains(partition) {
+                return Some(self.pool.lease(&mut state, partition.clone()));
+            }
+            drop(self.pool.wait(state));
+        }
+        None
+    }
+}
+
+impl State {
+    fn take_idle(&mut self, partition: &Partition) -> Option<Transactor> {
+        let at = self.idle.iter().position(|(idle, ..)| idle == partition)?;
+        self.idle.remove(at).map(|(_, transactor, _)| transactor)
+    }
+}
+
+impl Pool {
+    fn wait<'a>(&self, state: MutexGuard<'a, State>) -> MutexGuard<'a, State> {
+        self.returned.wait_timeout(state, LOOK_AGAIN).unwrap_or_else(PoisonError::into_inner).0
+    }
+
+    fn lease(&self, state: &mut State, partition: Partition) -> Lease<'_> {
+        let mut kept = state.take_idle(&partition);
+        // One from an earlier tenure may have been shut out since.
+        if state.to_fence.remove(&partition) {
+            kept.take().into_iter().for_each(discard);
+        }
+        state.leased.insert(partition.clone());
+        if state.leased.len() + state.idle.len() > MOST {
+            discard(state.idle.pop_front());
+        }
+        Lease { pool: self, partition, kept }
+    }
+
+    fn fence_all(&self) {
+        while let Some(lease) = self.next_to_fence() {
+            let partition = &lease.partition;
+            match lease.fence() {
+                Ok(transactor) => {
+                    debug!("fenced the transactional id of {partition}");
+                    discard(transactor);
+                }
+                Err(error) if !std::mem::replace(&mut lock(&self.state).warned, true) => warn!(
+                    "cannot fence the transactional id of {partition}, so a transaction that its \
+                     last owner left open ends only at its timeout: {}",
+                    error.explained()
+                ),
+                Err(_) => {}
+            }
+        }
+    }
+
+    fn next_to_fence(&self) -> Option<Lease<'_>> {
+        let mut state = lock(&self.state);
+        while !state.to_fence.is_empty() {
+            let free = state.to_fence.difference(&state.leased).next().cloned();
+            match free.filter(|_| state.leased.len() < MOST) {
+                Some(partition) => return Some(self.lease(&mut state, partition)),
+                None => state = self.wait(state),
+            }
+        }
+        state.fencers -= 1;
+        None
+    }
+}
+
+impl Lease<'_> {
+    /// A new producer, with every earlier one of this id shut out.
+    pub fn fence(&self) -> Result<Transactor, KafkaError> {
+        let name = self.partition.to_string();
+        let transactor = Transactor::new(&self.pool.config, &self.pool.access, &name)?;
+        match transactor.fence() {
+            Ok(()) => Ok(transactor),
+            Err(error) => {
+                discard(transactor);
+                Err(error)
+            }
+        }
+    }
+}
+
+impl Drop for Lease<'_> {
+    fn drop(&mut self) {
+        let mut state = lock(&self.pool.state);
+        state.leased.remove(&self.partition);
+        let kept = self.kept.take();
+        state.idle.extend(kept.map(|kept| (self.partition.clone(), kept, Instant::now())));
+        self.pool.returned.notify_all();
+    }
+}

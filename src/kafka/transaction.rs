@@ -1,0 +1,116 @@
+//! A poison copy and its record's offset, written in one transaction.
+
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use crossbeam_channel::Receiver;
+use rdkafka::consumer::Consumer as _;
+use rdkafka::error::RDKafkaErrorCode as Code;
+use rdkafka::{Offset, bindings as sys};
+
+use super::consumer::list;
+use super::producer::{Ack, Producer};
+use super::{Access, Consumer, Headers, KafkaError, QUERY_TIMEOUT, native};
+use crate::config::Config;
+use crate::record::Record;
+use crate::rules::verdict::Refusal;
+
+/// What each of a group's transactional ids starts with. ACLs name it, so it must never change.
+pub fn id_prefix(config: &Config) -> String {
+    format!("duraton-kafka:{}:", config.source.group().unwrap_or_default())
+}
+
+/// The producer of one transactional id. Each call blocks for a bounded time. After a failure it is
+/// of no more use, and only the next one's [`Transactor::fence`] tells what became of the transaction.
+pub struct Transactor {
+    producer: Producer,
+    id: String,
+}
+
+impl Transactor {
+    /// `name` follows [`id_prefix`] in the id.
+    pub fn new(config: &Config, access: &Arc<Access>, name: &str) -> Result<Self, KafkaError> {
+        let id = id_prefix(config) + name;
+        Ok(Self { producer: Producer::new(config, access, Some(&id))?, id })
+    }
+
+    /// Shuts out the id's earlier producers, and ends a transaction that one of them left open.
+    pub fn fence(&self) -> Result<(), KafkaError> {
+        // SAFETY: the client is live.
+        call(|timeout| unsafe { sys::rd_kafka_init_transactions(self.producer.ptr(), timeout) })
+            .map_err(|error| error.about(&self.id))
+    }
+
+    /// Opens a transaction, and queues the copy in it.
+    pub fn begin(
+        &self,
+        topic: &str,
+        record: &Record,
+        headers: &Headers,
+        why: &Refusal,
+    ) -> Result<Receiver<Ack>, KafkaError> {
+        // SAFETY: the client is live.
+        call(|_| unsafe { sys::rd_kafka_begin_transaction(self.producer.ptr()) })?;
+        self.producer.copy(topic, record, headers, why)
+    }
+
+    /// Adds the commit that passes `record`. The group refuses it if `member` is out of date.
+    pub fn pass(&self, record: &Record, member: &Membership) -> Result<(), KafkaError> {
+        let offsets = list([(&record.partition, Offset::Offset(record.offset.after().0))])?;
+        // SAFETY: all three are live, and librdkafka copies the last two.
+        call(|timeout| unsafe {
+            let member = member.0.as_ptr();
+            sys::rd_kafka_send_offsets_to_transaction(
+                self.producer.ptr(),
+                offsets.ptr(),
+                member,
+                timeout,
+            )
+        })
+    }
+
+    pub fn commit(&self) -> Result<(), KafkaError> {
+        // SAFETY: the client is live.
+        call(|timeout| unsafe { sys::rd_kafka_commit_transaction(self.producer.ptr(), timeout) })
+    }
+
+    /// Spares the poison topic's readers the wait for a timeout, where that can be done.
+    pub fn abort(&self) {
+        // SAFETY: the client is live.
+        _ = call(|timeout| unsafe {
+            sys::rd_kafka_abort_transaction(self.producer.ptr(), timeout)
+        });
+    }
+}
+
+fn call(request: impl FnOnce(i32) -> *mut sys::rd_kafka_error_t) -> Result<(), KafkaError> {
+    let error = request(native::millis(QUERY_TIMEOUT));
+    // SAFETY: each of these calls returns null, or an error that is ours.
+    if error.is_null() { Ok(()) } else { Err(unsafe { native::take_error(error) }) }
+}
+
+/// A member's id and generation at one moment.
+pub struct Membership(NonNull<sys::rd_kafka_consumer_group_metadata_t>);
+
+impl Consumer {
+    pub fn membership(&self) -> Result<Membership, KafkaError> {
+        // SAFETY: the client is live, and what it returns is null or ours.
+        let raw = unsafe { sys::rd_kafka_consumer_group_metadata(self.ptr()) };
+        // A broker checks nothing of a commit that has no generation.
+        let has_generation = |member: &Membership| {
+            // SAFETY: the metadata is live.
+            unsafe { sys::rd_kafka_consumer_group_metadata_generation_id(member.0.as_ptr()) > 0 }
+        };
+        NonNull::new(raw)
+            .map(Membership)
+            .filter(|member| has_generation(member) && !self.client.assignment_lost())
+            .ok_or_else(|| KafkaError::new(Code::AssignmentLost, ""))
+    }
+}
+
+impl Drop for Membership {
+    fn drop(&mut self) {
+        // SAFETY: the metadata is ours, and is not used again.
+        unsafe { sys::rd_kafka_consumer_group_metadata_destroy(self.0.as_ptr()) }
+    }
+}

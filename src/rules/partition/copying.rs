@@ -1,0 +1,31 @@
+//! When a copy that commits its record's offset may be written.
+//!
+//! That offset would pass any lower record, so the copy waits until its record is the lowest
+//! unsettled one. It then waits until the broker has confirmed the position at that record. From
+//! there the committer has nothing to send for this partition until the record settles, so no plain
+//! commit can land after the transaction's and rewind it.
+
+use super::{Machine, Ticket};
+
+impl<R: Clone> Machine<R> {
+    /// Ends the job of a refused record whose copy has to wait. Returns whether it did.
+    pub(super) fn park(&mut self, ticket: Ticket) -> bool {
+        let its_turn = self.window.is_front(ticket) && self.unconfirmed().is_none();
+        let parks = self.policy.exactly_once && !its_turn;
+        if parks {
+            self.end_job(ticket);
+            self.window.entry(ticket).parked = true;
+        }
+        parks
+    }
+
+    pub(super) fn unpark(&mut self) {
+        if let Some(ticket) = self.window.parked_front().filter(|_| self.unconfirmed().is_none()) {
+            self.window.unpark(ticket);
+        }
+    }
+
+    pub(super) fn copy_awaits_commit(&self) -> bool {
+        self.window.parked_front().is_some_and(|ticket| self.may_start(ticket))
+    }
+}

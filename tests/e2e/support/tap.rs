@@ -1,0 +1,132 @@
+//! A real broker behind a relay that can lose one chosen request, or its answer.
+
+use std::collections::HashMap;
+use std::io::{self, Read, Write};
+use std::net::{Shutdown, TcpListener, TcpStream};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{LazyLock, Mutex};
+use std::thread;
+
+use super::{Broker, BrokerSpec, KAFKA_4, Launch, Scene, free_port, wait_until};
+
+/// Kafka's numbers for its requests.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Api {
+    Produce = 0,
+    OffsetCommit = 8,
+    AddOffsetsToTxn = 25,
+    EndTxn = 26,
+    TxnOffsetCommit = 28,
+}
+
+/// Either way the connection stays open, and is silent from then on.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Lose {
+    Request,
+    Answer,
+}
+
+pub struct Tapped {
+    /// Its own address is not relayed.
+    pub broker: Broker,
+    relay: String,
+}
+
+/// By client id, until it is sprung.
+static TRAPS: LazyLock<Mutex<HashMap<String, (Api, Lose)>>> = LazyLock::new(Mutex::default);
+
+pub fn tapped() -> &'static Tapped {
+    static TAPPED: LazyLock<Tapped> = LazyLock::new(Tapped::start);
+    &TAPPED
+}
+
+impl Tapped {
+    fn start() -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let relay = listener.local_addr().unwrap().to_string();
+        let (spec, behind) = (BrokerSpec::new(KAFKA_4), format!("127.0.0.1:{}", free_port()));
+        let own = format!(
+            "PLAINTEXT://127.0.0.1:{},CONTROLLER://127.0.0.1:{}",
+            spec.port, spec.controller_port
+        );
+        let broker = spec
+            .property("listeners", &format!("{own},RELAYED://{behind}"))
+            .property("advertised.listeners", &format!("{own},RELAYED://{relay}"))
+            .property(
+                "listener.security.protocol.map",
+                "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,RELAYED:PLAINTEXT",
+            )
+            .start();
+        thread::spawn(move || {
+            for client in listener.incoming().flatten() {
+                if let Ok(broker) = TcpStream::connect(&behind) {
+                    thread::spawn(move || relay_both_ways(&client, &broker));
+                }
+            }
+        });
+        Self { broker, relay }
+    }
+
+    /// A member of the scene's group that goes through the relay.
+    pub fn connector(&self, scene: &Scene) -> Launch {
+        let (group, topic) = (&scene.group.name, &scene.topic.name);
+        let launch = Launch::new(&self.relay, &scene.duraton.url());
+        launch.args(["-G", group, "-t", topic, "-X", &format!("client.id={group}")])
+    }
+
+    /// Applies to the next such request from one of the scene's connectors.
+    pub fn lose_next(&self, scene: &Scene, api: Api, what: Lose) {
+        TRAPS.lock().unwrap().insert(scene.group.name.clone(), (api, what));
+    }
+
+    #[track_caller]
+    pub fn wait_lost(&self, scene: &Scene) {
+        wait_until("the request", || !TRAPS.lock().unwrap().contains_key(&scene.group.name));
+    }
+}
+
+fn relay_both_ways(client: &TcpStream, broker: &TcpStream) {
+    let silent = AtomicBool::new(false);
+    let hang_up = || [client, broker].map(|stream| stream.shutdown(Shutdown::Both));
+    _ = [client, broker].map(|stream| stream.set_nodelay(true));
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            _ = relay(broker, client, |_| !silent.load(Ordering::SeqCst));
+            hang_up()
+        });
+        _ = relay(client, broker, |request| {
+            if silent.load(Ordering::SeqCst) {
+                return false;
+            }
+            let lost = spring(request);
+            silent.store(lost.is_some(), Ordering::SeqCst);
+            lost != Some(Lose::Request)
+        });
+        _ = hang_up();
+    });
+}
+
+fn relay(
+    mut from: &TcpStream,
+    mut to: &TcpStream,
+    passes: impl Fn(&[u8]) -> bool,
+) -> io::Result<()> {
+    loop {
+        let mut length = [0; 4];
+        from.read_exact(&mut length)?;
+        let mut message = vec![0; u32::from_be_bytes(length) as usize];
+        from.read_exact(&mut message)?;
+        if passes(&message) {
+            to.write_all(&[&length, &message[..]].concat())?;
+        }
+    }
+}
+
+/// A request begins with its number, a version, a serial number and the client's id.
+fn spring(request: &[u8]) -> Option<Lose> {
+    let short = |at: usize| usize::from(u16::from_be_bytes([request[at], request[at + 1]]));
+    let client = str::from_utf8(request.get(10..10 + short(8))?).ok()?;
+    let mut traps = TRAPS.lock().unwrap();
+    traps.get(client).filter(|(api, _)| *api as usize == short(0))?;
+    traps.remove(client).map(|(_, what)| what)
+}
