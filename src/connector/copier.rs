@@ -2,14 +2,15 @@
 
 use std::slice;
 use std::sync::Arc;
+use std::time::Instant;
 
-use crossbeam_channel::{Receiver, select};
+use crossbeam_channel::{Receiver, after, never, select};
 
 use super::slot::{InHand, Slot};
 use super::transactors::Transactors;
 use super::{discard, report};
 use crate::config::{Config, OnPoison};
-use crate::kafka::{Access, Ack, Consumer, KafkaError, PoisonTopic, Transactor};
+use crate::kafka::{Access, Ack, Consumer, KafkaError, PoisonTopic, QUERY_TIMEOUT, Transactor};
 use crate::record::Partition;
 use crate::rules::verdict::Refusal;
 
@@ -49,9 +50,9 @@ impl Copier {
         Ok(Some(Self { topic: topic.clone(), way }))
     }
 
-    pub fn assigned(&self, partitions: &[Partition]) {
+    pub fn assigned(&self, partitions: &[Partition], consumer: &Consumer) {
         if let Way::ExactlyOnce(transactors) = &self.way {
-            transactors.assigned(partitions);
+            transactors.assigned(partitions, consumer);
         }
     }
 
@@ -92,14 +93,19 @@ struct Writing<'a> {
 impl Writing<'_> {
     fn plainly(&self, topic: &PoisonTopic) -> Result<(), NotCopied> {
         let queued = topic.copy(&self.hand.record, &self.hand.headers, self.why)?;
-        self.acknowledged(&queued)
+        self.acknowledged(&queued, &never())
     }
 
     /// A stop lets the copy finish. Only the fence at its deadline ends this wait.
-    fn acknowledged(&self, queued: &Receiver<Ack>) -> Result<(), NotCopied> {
+    fn acknowledged(
+        &self,
+        queued: &Receiver<Ack>,
+        overdue: &Receiver<Instant>,
+    ) -> Result<(), NotCopied> {
         select! {
             recv(queued) -> ack => Ok(ack.unwrap_or_else(|_| Err(KafkaError::producer_replaced()))?),
             recv(self.slot.fenced) -> _ => Err(NotCopied::Fenced),
+            recv(overdue) -> _ => Err(KafkaError::no_coordinator().into()),
         }
     }
 
@@ -112,7 +118,7 @@ impl Writing<'_> {
         let mut lease = lease.ok_or(NotCopied::Fenced)?;
         let (transactor, is_new) = match lease.kept.take() {
             Some(kept) => (kept, false),
-            None => (lease.fence()?, true),
+            None => (Arc::new(lease.fence()?), true),
         };
         let result = self.transact(&transactor, is_new);
         match result {
@@ -125,7 +131,7 @@ impl Writing<'_> {
         result
     }
 
-    fn transact(&self, transactor: &Transactor, is_new: bool) -> Result<(), NotCopied> {
+    fn transact(&self, transactor: &Arc<Transactor>, is_new: bool) -> Result<(), NotCopied> {
         let InHand { record, headers } = self.hand;
         // An earlier attempt may have committed with its answer lost. The fence has settled that.
         if is_new {
@@ -135,12 +141,12 @@ impl Writing<'_> {
             }
         }
         self.still_ours()?;
-        self.acknowledged(&transactor.begin(self.topic, record, headers, self.why)?)?;
+        self.acknowledged(&transactor.begin(self.topic, record, headers, self.why)?, &never())?;
         // In this order. A partition is fenced before the member joins again without it, so a
         // membership that was read while it was still ours is one that the group can judge.
         let membership = self.consumer.membership()?;
         self.still_ours()?;
-        transactor.pass(record, &membership)?;
+        self.acknowledged(&transactor.pass(record, membership), &after(2 * QUERY_TIMEOUT))?;
         self.still_ours()?;
         Ok(transactor.commit()?)
     }

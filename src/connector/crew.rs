@@ -83,6 +83,7 @@ impl Crew {
     pub fn remove(&mut self, partition: &Partition, run: &mut Run) -> Option<Arc<Slot>> {
         let Member { slot, .. } = self.members.remove(partition)?;
         self.shared.monitor.remove(partition);
+        self.shared.poison.iter().for_each(|copier| copier.given_up(partition));
         slot.drop_feed();
         let (totals, position) = slot.with(|machine| (machine.totals(), machine.position()));
         if let Some(offset) = lock(&slot.untold_halts).iter().min() {

@@ -82,7 +82,6 @@ impl Worker {
             }
         });
         claim(0, false);
-        shared.poison.iter().for_each(|copier| copier.given_up(&slot.partition));
         shared.committer.hurry();
     }
 

@@ -136,7 +136,7 @@ fn topics_of<'a>(partitions: impl IntoIterator<Item = &'a Partition>) -> BTreeSe
 
 /// Finds the commits of newly assigned partitions, and keeps trying until `wanted` closes.
 pub fn look_up(shared: &Shared, partitions: Vec<Partition>, wanted: &Receiver<()>) {
-    shared.poison.iter().for_each(|copier| copier.assigned(&partitions));
+    shared.poison.iter().for_each(|copier| copier.assigned(&partitions, &shared.consumer));
     shared.committer.wait_out();
     for failures in 1.. {
         match shared.consumer.committed(&partitions) {

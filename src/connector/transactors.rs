@@ -10,7 +10,7 @@ use log::{debug, warn};
 
 use super::discard;
 use crate::config::Config;
-use crate::kafka::{Access, KafkaError, Transactor};
+use crate::kafka::{Access, Consumer, KafkaError, Transactor};
 use crate::record::Partition;
 use crate::threads::{lock, spawn};
 
@@ -41,8 +41,10 @@ struct State {
     /// One user an id, or this process would fence itself.
     leased: BTreeSet<Partition>,
     /// Oldest first.
-    idle: VecDeque<(Partition, Transactor, Instant)>,
+    idle: VecDeque<(Partition, Arc<Transactor>, Instant)>,
     to_fence: BTreeSet<Partition>,
+    /// They go first, if they are still to be fenced.
+    urgent: BTreeSet<Partition>,
     fencers: usize,
     /// A failure to fence has been logged since the last assignment.
     warned: bool,
@@ -53,7 +55,7 @@ pub struct Lease<'a> {
     pool: &'a Pool,
     partition: Partition,
     /// Its last transaction committed.
-    pub kept: Option<Transactor>,
+    pub kept: Option<Arc<Transactor>>,
 }
 
 impl Transactors {
@@ -76,8 +78,12 @@ impl Transactors {
 
     /// Ends, in the background, any transaction that these partitions' last owners left open. Until
     /// then the group withholds the commit that such a transaction would move.
-    pub fn assigned(&self, partitions: &[Partition]) {
+    pub fn assigned(&self, partitions: &[Partition], consumer: &Consumer) {
+        // Thousands of ids take minutes, and one withheld commit holds up the whole assignment.
+        let group = self.pool.config.source.group().filter(|_| partitions.len() > FENCERS);
+        let withheld = group.and_then(|group| consumer.withheld(group, partitions).ok());
         let mut state = lock(&self.pool.state);
+        state.urgent = withheld.unwrap_or_default();
         state.to_fence.extend(partitions.iter().cloned());
         state.warned = false;
         while state.fencers < FENCERS.min(state.to_fence.len()) {
@@ -110,7 +116,7 @@ impl Transactors {
 }
 
 impl State {
-    fn take_idle(&mut self, partition: &Partition) -> Option<Transactor> {
+    fn take_idle(&mut self, partition: &Partition) -> Option<Arc<Transactor>> {
         let at = self.idle.iter().position(|(idle, ..)| idle == partition)?;
         self.idle.remove(at).map(|(_, transactor, _)| transactor)
     }
@@ -155,7 +161,11 @@ impl Pool {
     fn next_to_fence(&self) -> Option<Lease<'_>> {
         let mut state = lock(&self.state);
         while !state.to_fence.is_empty() {
-            let free = state.to_fence.difference(&state.leased).next().cloned();
+            let free = {
+                let mut in_order =
+                    state.urgent.intersection(&state.to_fence).chain(&state.to_fence);
+                in_order.find(|partition| !state.leased.contains(partition)).cloned()
+            };
             match free.filter(|_| state.leased.len() < MOST) {
                 Some(partition) => return Some(self.lease(&mut state, partition)),
                 None => state = self.wait(state),

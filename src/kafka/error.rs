@@ -32,6 +32,10 @@ impl KafkaError {
         Self::new(Code::Fatal, "the producer failed before the broker answered")
     }
 
+    pub fn no_coordinator() -> Self {
+        Self::new(Code::OperationTimedOut, "the group's coordinator did not answer")
+    }
+
     /// The same error, with what it is about in front.
     pub fn about(&self, subject: &str) -> Self {
         Self::new(self.code, format!("{subject}: {self}"))

@@ -194,11 +194,10 @@ pub(super) fn rights(operations: Option<&[Operation]>) -> Option<Rights> {
 
 /// # Safety
 /// `options` is live, and nothing else uses it meanwhile.
-pub(super) unsafe fn ask_for_rights(options: *const sys::rd_kafka_AdminOptions_t) {
+pub(super) unsafe fn ask_for_rights(options: *mut sys::rd_kafka_AdminOptions_t) {
     // SAFETY: by the caller's promise. The error is ours to free, and may be null.
     unsafe {
-        let error =
-            sys::rd_kafka_AdminOptions_set_include_authorized_operations(options.cast_mut(), 1);
+        let error = sys::rd_kafka_AdminOptions_set_include_authorized_operations(options, 1);
         sys::rd_kafka_error_destroy(error);
     }
 }

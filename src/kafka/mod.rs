@@ -11,6 +11,7 @@ mod inspect;
 mod members;
 pub mod mock;
 mod native;
+mod pending;
 mod pinned;
 mod poison;
 mod producer;

@@ -182,13 +182,14 @@ pub unsafe fn items<'a, T>(raw: *const T, len: usize) -> Option<&'a [T]> {
     (!raw.is_null()).then(|| unsafe { std::slice::from_raw_parts(raw, len) })
 }
 
-/// The entries of a partition list, each with its own offset or error.
+/// A partition, with its own offset or error.
+pub type Entry = (Partition, Result<i64, KafkaError>);
+
+/// The entries of a partition list.
 ///
 /// # Safety
 /// `list` is null, or live.
-pub unsafe fn entries(
-    list: *const sys::rd_kafka_topic_partition_list_t,
-) -> Vec<(Partition, Result<i64, KafkaError>)> {
+pub unsafe fn entries(list: *const sys::rd_kafka_topic_partition_list_t) -> Vec<Entry> {
     // SAFETY: a live list holds `cnt` entries, each with a topic name.
     unsafe {
         let entries = list.as_ref().and_then(|list| items(list.elems, list.cnt as usize));

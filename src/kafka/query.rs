@@ -1,7 +1,6 @@
 //! Questions to the cluster. Each blocks for a bounded time, so none is asked by the coordinator.
 
 use std::collections::BTreeMap;
-use std::ffi::CString;
 use std::time::Duration;
 
 use rdkafka::consumer::Consumer as _;
@@ -70,49 +69,6 @@ impl Consumer {
         )
     }
 
-    /// As [`Consumer::committed`], without the wait.
-    pub fn committed_so_far(
-        &self,
-        group: &str,
-        partitions: &[Partition],
-    ) -> Result<Positions, KafkaError> {
-        if partitions.is_empty() {
-            return Ok(Positions::new());
-        }
-        let asked = list(partitions.iter().map(|partition| (partition, Offset::Invalid)))?;
-        let group = CString::new(group).map_err(|_| KafkaError::new(Code::InvalidGroupId, ""))?;
-        // SAFETY: each call copies what it is given. The result belongs to the reply, which is live
-        // until its list has been copied.
-        let found = unsafe {
-            let reply = self.admin(|options, queue| {
-                let mut request =
-                    sys::rd_kafka_ListConsumerGroupOffsets_new(group.as_ptr(), asked.ptr());
-                sys::rd_kafka_ListConsumerGroupOffsets(self.ptr(), &mut request, 1, options, queue);
-                sys::rd_kafka_ListConsumerGroupOffsets_destroy(request);
-            })?;
-            let (result, mut count) =
-                (sys::rd_kafka_event_ListConsumerGroupOffsets_result(reply.ptr()), 0);
-            let groups = sys::rd_kafka_ListConsumerGroupOffsets_result_groups(result, &mut count);
-            let group = *native::items(groups, count)
-                .and_then(<[_]>::first)
-                .ok_or_else(KafkaError::unanswered)?;
-            let error = sys::rd_kafka_group_result_error(group);
-            if !error.is_null() {
-                native::check(sys::rd_kafka_error_code(error))?;
-            }
-            native::entries(sys::rd_kafka_group_result_partitions(group))
-        };
-        let mut positions = Positions::new();
-        for (partition, offset) in found {
-            match offset {
-                Ok(at) if at >= 0 => _ = positions.insert(partition, Position(at)),
-                Err(error) if error.code != Code::UnknownTopicOrPartition => return Err(error),
-                _ => {}
-            }
-        }
-        Ok(positions)
-    }
-
     /// A partition with no record as late as a [`Place::Time`] is left out.
     pub fn locate(&self, partitions: &[Partition], place: Place) -> Result<Positions, KafkaError> {
         if partitions.is_empty() {
@@ -141,7 +97,7 @@ impl Consumer {
     /// Makes one admin request and waits for its answer.
     pub(super) fn admin(
         &self,
-        request: impl FnOnce(*const sys::rd_kafka_AdminOptions_t, *mut sys::rd_kafka_queue_t),
+        request: impl FnOnce(*mut sys::rd_kafka_AdminOptions_t, *mut sys::rd_kafka_queue_t),
     ) -> Result<Reply, KafkaError> {
         let queue = self.reply_queue()?;
         let mut complaint = [0; 128];

@@ -64,13 +64,14 @@ pub fn producer(
         // The topic's own limit is the one that counts.
         .set("message.max.bytes", "1000000000");
     if let Some(id) = transactional_id {
-        // A transaction that nobody ends holds up the poison topic's readers for this long.
-        // librdkafka refuses one that is shorter than either of the other two.
-        let others = ["message.timeout.ms", "socket.timeout.ms"].map(|name| number(user, name));
-        let timeout = others.into_iter().flatten().fold(15_000, usize::max);
+        // librdkafka refuses a transaction's timeout that is shorter than either of the other two.
+        let others = ["message.timeout.ms", "socket.timeout.ms"];
+        let least = others.iter().filter_map(|name| number(user, name)).fold(15_000, usize::max);
+        let timeout = number(user, "transaction.timeout.ms").unwrap_or(least);
         client.set("transactional.id", id).set("transaction.timeout.ms", timeout.to_string());
-        // Adding an offset to a transaction heeds no other timeout.
-        client.set("socket.timeout.ms", "5000");
+        for name in others {
+            client.set(name, timeout.min(5_000).to_string());
+        }
         // A transaction that follows another at once is asked to try again, often several times.
         client.set("retry.backoff.ms", "10");
     }

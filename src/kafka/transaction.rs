@@ -3,7 +3,7 @@
 use std::ptr::NonNull;
 use std::sync::Arc;
 
-use crossbeam_channel::Receiver;
+use crossbeam_channel::{Receiver, bounded};
 use rdkafka::consumer::Consumer as _;
 use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::{Offset, bindings as sys};
@@ -12,16 +12,17 @@ use super::consumer::list;
 use super::producer::{Ack, Producer};
 use super::{Access, Consumer, Headers, KafkaError, QUERY_TIMEOUT, native};
 use crate::config::Config;
-use crate::record::Record;
+use crate::record::{Partition, Position, Record};
 use crate::rules::verdict::Refusal;
+use crate::threads::spawn;
 
 /// What each of a group's transactional ids starts with. ACLs name it, so it must never change.
 pub fn id_prefix(config: &Config) -> String {
     format!("duraton-kafka:{}:", config.source.group().unwrap_or_default())
 }
 
-/// The producer of one transactional id. Each call blocks for a bounded time. After a failure it is
-/// of no more use, and only the next one's [`Transactor::fence`] tells what became of the transaction.
+/// The producer of one transactional id. After a failure it is of no more use, and only the next
+/// one's [`Transactor::fence`] tells what became of the transaction.
 pub struct Transactor {
     producer: Producer,
     id: String,
@@ -54,9 +55,22 @@ impl Transactor {
         self.producer.copy(topic, record, headers, why)
     }
 
-    /// Adds the commit that passes `record`. The group refuses it if `member` is out of date.
-    pub fn pass(&self, record: &Record, member: &Membership) -> Result<(), KafkaError> {
-        let offsets = list([(&record.partition, Offset::Offset(record.offset.after().0))])?;
+    /// Adds the commit that passes `record`. The group refuses it if `member` is out of date. It is
+    /// done on a thread of its own: while librdkafka looks for the group's coordinator, it heeds no
+    /// timeout.
+    pub fn pass(self: &Arc<Self>, record: &Record, member: Membership) -> Receiver<Ack> {
+        let (tell, answer) = bounded(1);
+        let (this, told) = (self.clone(), tell.clone());
+        let (partition, position) = (record.partition.clone(), record.offset.after());
+        let work = move || _ = told.send(this.add_commit(&partition, position, &member));
+        if let Err(problem) = spawn("transaction", work) {
+            _ = tell.send(Err(KafkaError::new(Code::CriticalSystemResource, problem)));
+        }
+        answer
+    }
+
+    fn add_commit(&self, partition: &Partition, at: Position, member: &Membership) -> Ack {
+        let offsets = list([(partition, Offset::Offset(at.0))])?;
         // SAFETY: all three are live, and librdkafka copies the last two.
         call(|timeout| unsafe {
             let member = member.0.as_ptr();
@@ -91,6 +105,9 @@ fn call(request: impl FnOnce(i32) -> *mut sys::rd_kafka_error_t) -> Result<(), K
 
 /// A member's id and generation at one moment.
 pub struct Membership(NonNull<sys::rd_kafka_consumer_group_metadata_t>);
+
+// SAFETY: it is plain memory that belongs to no thread or client.
+unsafe impl Send for Membership {}
 
 impl Consumer {
     pub fn membership(&self) -> Result<Membership, KafkaError> {

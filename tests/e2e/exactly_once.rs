@@ -121,6 +121,25 @@ fn a_crash_at_any_step_leaves_one_copy_and_the_next_owner_waits_for_no_timeout()
 }
 
 #[test]
+fn among_many_partitions_the_one_with_an_open_transaction_is_fenced_first() {
+    let (scene, poison) = (Scene::on(tapped().broker.topic(40)), tapped().broker.topic(1));
+    let launch = exactly_once(tapped().connector(&scene).short_session(), &poison);
+    tapped().lose_next(&scene, Api::EndTxn, Lose::Request);
+    scene.topic.produce_to(39, ["not JSON"]);
+    let mut first = launch.start();
+    tapped().wait_lost(&scene);
+    first.kill();
+
+    let mut second = launch.args(["-v"]).start();
+    second.wait_log(&["fenced", &format!("{}:38", scene.topic.name)]);
+    scene.group.wait_committed(&scene.topic, 39, 1);
+    second.stop();
+    let place = second.lines(&["fenced the"]).iter().position(|line| line.ends_with(":39"));
+    assert!(place.is_some_and(|place| place < 24), "{place:?}");
+    assert_eq!(copies(&poison), [0]);
+}
+
+#[test]
 fn without_it_a_crash_before_the_commit_leaves_two() {
     assert_eq!(copies_after_a_crash(Api::OffsetCommit, Lose::Request, Launch::poison_to), [1, 1]);
 }

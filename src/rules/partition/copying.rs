@@ -5,22 +5,31 @@
 //! there the committer has nothing to send for this partition until the record settles, so no plain
 //! commit can land after the transaction's and rewind it.
 
+use std::time::Instant;
+
 use super::{Machine, Ticket};
+
+/// Copies go one at a time, so reading waits while this many do. A stop could not write them all.
+pub(super) const MOST_PARKED: usize = 32;
 
 impl<R: Clone> Machine<R> {
     /// Ends the job of a refused record whose copy has to wait. Returns whether it did.
-    pub(super) fn park(&mut self, ticket: Ticket) -> bool {
+    pub(super) fn park(&mut self, ticket: Ticket, now: Instant) -> bool {
         let its_turn = self.window.is_front(ticket) && self.unconfirmed().is_none();
         let parks = self.policy.exactly_once && !its_turn;
         if parks {
             self.end_job(ticket);
-            self.window.entry(ticket).parked = true;
+            self.parked += 1;
+            let entry = self.window.entry(ticket);
+            entry.parked = true;
+            entry.trouble.begin(now);
         }
         parks
     }
 
     pub(super) fn unpark(&mut self) {
         if let Some(ticket) = self.window.parked_front().filter(|_| self.unconfirmed().is_none()) {
+            self.parked -= 1;
             self.window.unpark(ticket);
         }
     }

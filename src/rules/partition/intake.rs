@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use rand::Rng;
 
+use super::copying::MOST_PARKED;
 use super::{Arrival, Machine, Note, Step, Task};
 use crate::record::Position;
 use crate::rules::verdict::Failure;
@@ -41,6 +42,7 @@ impl<R: Clone> Machine<R> {
             Step::Exit
         } else if self.reached_end()
             || !self.window.is_under(records, WINDOW_BYTES)
+            || self.parked >= MOST_PARKED
             // Offsets in the window must rise, so it empties before the log is followed back.
             || (self.doubting && !self.window.is_empty())
         {

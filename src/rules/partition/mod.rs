@@ -127,6 +127,8 @@ pub struct Machine<R> {
     jobs: usize,
     /// Those of the jobs that have begun a request or a copy.
     in_flight: usize,
+    /// Refused records whose copies wait for their turn.
+    parked: usize,
 
     queue: Queue,
     /// Of fetching and committing. Each record has its own.
@@ -166,6 +168,7 @@ impl<R: Clone> Machine<R> {
             throttle: Throttle::new(policy.concurrency),
             jobs: 0,
             in_flight: 0,
+            parked: 0,
             queue: Queue::InStep,
             trouble: Trouble::default(),
             end: None,

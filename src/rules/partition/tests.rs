@@ -444,3 +444,27 @@ fn copies_that_commit_go_lowest_first_and_a_stop_waits_for_those_below_an_accept
     }
     assert_eq!((rig.step(), rig.position()), (Step::Exit, 4));
 }
+
+#[test]
+fn a_record_that_is_refused_unsent_and_waits_for_a_commit_counts_as_a_stall() {
+    let mut rig = exactly_once(1);
+    rig.fetch(7, 0);
+    let Step::Start(job) = rig.step() else { panic!("nothing started") };
+    assert!(rig.machine.judged(job.ticket, refusal(), rig.now, &mut rig.rng).is_none());
+    let stall = rig.machine.overdue(rig.now + Duration::from_secs(30));
+    assert_eq!(stall.map(|stall| stall.task), Some(Task::Commit));
+}
+
+#[test]
+fn reading_waits_while_many_copies_do() {
+    let mut rig = exactly_once(2);
+    assert_eq!(rig.run(), [0, 1]);
+    rig.answer(1, refusal());
+    assert_eq!(rig.drain(|_| refusal()), 31);
+
+    rig.answer(0, Verdict::Accepted);
+    rig.confirm();
+    assert_eq!(rig.next_copy(), Some(1));
+    rig.confirm();
+    assert_eq!(rig.run(), [2, 33]);
+}
