@@ -261,7 +261,8 @@ impl Case<'_> {
                 "The poison topic has a copy at {partition}:{offset}. {} Kafka does not record whether replay has \
                  sent it since.",
                 match (provenance.status, provenance.reason.trim_end_matches('.')) {
-                    (Some(status), why) => format!("Duraton refused it with the status {status}: {why}."),
+                    // The reason begins with the status.
+                    (Some(_), why) => format!("Duraton refused it with {why}."),
                     (None, why) => format!("It could not be made into an event: {why}."),
                 }
             ),
