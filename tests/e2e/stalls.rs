@@ -161,21 +161,17 @@ fn a_stall_holds_up_no_other_partition() {
 #[test]
 #[cfg(target_os = "linux")]
 fn a_stall_leaves_its_backlog_in_kafka() {
-    let scene = Scene::with(["0"]);
-    scene.duraton.answer_offset(1, Answer::status(503));
-    let connector = scene.connector().start();
-    let peak_mebibytes = || {
+    let peak_mebibytes = |records| {
+        let value = format!("\"{}\"", "x".repeat(8_000));
+        let scene = Scene::with(std::iter::repeat_n(value, records));
+        scene.duraton.answer(|_| Answer::status(503));
+        let connector = scene.connector().args(["--stall-warning", "3s"]).start();
+        connector.wait_log(&["stalled"]);
         let status = std::fs::read_to_string(format!("/proc/{}/status", connector.pid())).unwrap();
         let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
         line.trim_end_matches("kB").trim().parse::<u64>().unwrap() >> 10
     };
-    scene.wait_committed(1);
-    let before = peak_mebibytes();
-
-    // 64 MB, all of which librdkafka would queue if it were left to itself.
-    let value = format!("\"{}\"", "x".repeat(8_000));
-    scene.topic.produce(std::iter::repeat_n(value, 8_000));
-    scene.duraton.wait_more(30);
-    let grown = peak_mebibytes() - before;
-    assert!(grown < 24, "it grew by {grown} MiB");
+    // The second has 64 MB, all of which librdkafka would queue if it were left to itself.
+    let [alone, backed_up] = [1, 8_000].map(peak_mebibytes);
+    assert!(backed_up < alone + 16, "{backed_up} MiB, against {alone} with no backlog");
 }
