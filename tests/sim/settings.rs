@@ -1,0 +1,130 @@
+//! What a seed draws before its run begins.
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use duraton_kafka::rules::backoff::Backoff;
+use duraton_kafka::rules::partition::Policy;
+use rand::Rng;
+
+use crate::history::{Plan, Poison};
+
+/// From the end of the faults until all is committed. An abandoned transaction can take 15 s of it.
+pub const DEADLINE: Duration = Duration::from_secs(30);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OnPoison {
+    Log,
+    Produce,
+    ProduceExactlyOnce,
+    Halt,
+}
+
+#[derive(Debug)]
+pub struct Settings {
+    pub partitions: u32,
+    pub members: u32,
+    pub records: u32,
+    pub keys: u64,
+    /// The share of records that the endpoint refuses.
+    pub refused: f64,
+    /// How long faults are drawn and records produced.
+    pub storm: Duration,
+    /// The longest that a sound endpoint takes, in milliseconds.
+    pub latency: u64,
+    /// A few runs are long enough to fill a partition's window.
+    pub long: bool,
+
+    pub eager: bool,
+    pub session: Duration,
+    pub concurrency: usize,
+    pub max_in_flight: usize,
+    pub request_gap: Option<Duration>,
+    pub request_timeout: Duration,
+    pub backoff: Backoff,
+    pub commit_records: u64,
+    pub commit_interval: Duration,
+    pub shutdown_timeout: Duration,
+    pub on_poison: OnPoison,
+}
+
+pub fn millis(rng: &mut impl Rng, range: RangeInclusive<u64>) -> Duration {
+    Duration::from_micros(rng.random_range(range.start() * 1_000..=range.end() * 1_000))
+}
+
+fn any<T: Copy>(rng: &mut impl Rng, choices: &[T]) -> T {
+    choices[rng.random_range(0..choices.len())]
+}
+
+impl Settings {
+    pub fn draw(rng: &mut impl Rng) -> Self {
+        use OnPoison::{Halt, Log, Produce, ProduceExactlyOnce};
+        let on_poison =
+            any(rng, &[Log, Log, Produce, Produce, ProduceExactlyOnce, ProduceExactlyOnce, Halt]);
+        let backoff = Backoff::new(millis(rng, 10..=150), millis(rng, 150..=2_500));
+        let usual = Self {
+            partitions: rng.random_range(1..=4),
+            members: rng.random_range(1..=3),
+            records: rng.random_range(30..=90),
+            keys: any(rng, &[1, 3, 12, 1_000]),
+            refused: any(rng, &[0.03, 0.1, 0.3]) / if on_poison == Halt { 3.0 } else { 1.0 },
+            storm: millis(rng, 2_000..=5_000),
+            latency: any(rng, &[5, 40, 150]),
+            long: false,
+            eager: rng.random(),
+            session: millis(rng, 400..=1_500),
+            concurrency: any(rng, &[1, 1, 1, 2, 4, 16]),
+            max_in_flight: any(rng, &[1, 4, 256]),
+            request_gap: rng.random_bool(0.25).then(|| millis(rng, 2..=40)),
+            request_timeout: millis(rng, 300..=1_500),
+            backoff: backoff.expect("the ranges are in order"),
+            commit_records: any(rng, &[1, 2, 5, 100]),
+            commit_interval: millis(rng, 10..=600),
+            shutdown_timeout: millis(rng, 100..=1_500),
+            on_poison,
+        };
+        if !rng.random_ratio(1, 250) {
+            return usual;
+        }
+        Self {
+            partitions: 1,
+            records: 2_500,
+            keys: 1_000,
+            refused: 0.002,
+            latency: 5,
+            long: true,
+            concurrency: 16,
+            request_gap: None,
+            ..usual
+        }
+    }
+
+    pub fn policy(&self) -> Policy {
+        Policy {
+            backoff: self.backoff,
+            stall_warning: Duration::from_secs(1),
+            commit_records: Some(self.commit_records),
+            concurrency: self.concurrency,
+            paced: self.request_gap.is_some(),
+            halt_at_refusal: (self.on_poison == OnPoison::Halt).then_some(1),
+            exit_at_end: false,
+            exactly_once: self.on_poison == OnPoison::ProduceExactlyOnce,
+        }
+    }
+
+    pub fn plan(&self) -> Plan {
+        Plan {
+            concurrency: self.concurrency,
+            commit_records: self.commit_records,
+            poison: match self.on_poison {
+                OnPoison::Log | OnPoison::Halt => Poison::Logged,
+                OnPoison::Produce => Poison::Copied,
+                OnPoison::ProduceExactlyOnce => Poison::CopiedExactlyOnce,
+            },
+            deadline: DEADLINE,
+            least_records: self.records.into(),
+            // One seed promises no fault. That each fires is asked of the seeds together.
+            faults: Vec::new(),
+        }
+    }
+}
