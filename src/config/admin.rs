@@ -35,7 +35,7 @@ pub struct Address {
 
 impl Address {
     /// Where to connect: a wildcard stands for loopback.
-    pub fn to_call(&self) -> Self {
+    fn to_call(&self) -> Self {
         let host = match self.host.parse::<IpAddr>() {
             Ok(IpAddr::V4(any)) if any.is_unspecified() => "127.0.0.1",
             Ok(IpAddr::V6(any)) if any.is_unspecified() => "::1",

@@ -118,7 +118,7 @@ impl Setting {
         }
     }
 
-    pub(super) fn variable_after_flag(&self) -> String {
+    fn variable_after_flag(&self) -> String {
         format!("{VARIABLE_PREFIX}{}", self.flag.to_uppercase().replace('-', "_"))
     }
 

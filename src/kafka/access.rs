@@ -3,7 +3,7 @@
 use std::ffi::CString;
 use std::fs::File;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::SystemTime;
 
 use rdkafka::bindings as sys;
@@ -11,6 +11,7 @@ use rdkafka::types::{RDKafkaErrorCode, RDKafkaRespErr};
 
 use super::{KafkaError, native, pinned};
 use crate::config::{Properties, Secret, Snapshot};
+use crate::threads::lock;
 
 /// An OAUTHBEARER token, in the form that librdkafka takes.
 #[derive(Clone)]
@@ -74,7 +75,7 @@ impl Access {
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.state)
     }
 
     pub fn snapshot(&self) -> Snapshot {

@@ -1,7 +1,7 @@
 //! Passes on what librdkafka says of its own accord, without its repeats.
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use log::{debug, warn};
@@ -9,6 +9,7 @@ use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::RDKafkaErrorCode as Code;
 
 use super::KafkaError;
+use crate::threads::lock;
 
 const REPEAT_AFTER: Duration = Duration::from_secs(60);
 
@@ -38,7 +39,7 @@ pub fn error(error: &KafkaError) {
 /// One table serves every client, since an outage hits them all alike.
 fn is_due(kind: &str) -> bool {
     static LAST: Mutex<BTreeMap<String, Instant>> = Mutex::new(BTreeMap::new());
-    let mut last = LAST.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut last = lock(&LAST);
     let due = last.get(kind).is_none_or(|at| at.elapsed() >= REPEAT_AFTER);
     if due {
         last.insert(kind.to_owned(), Instant::now());

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::Sender;
@@ -17,6 +17,7 @@ use super::native::{self, Queue};
 use super::{KafkaError, chatter, settings};
 use crate::config::Config;
 use crate::record::{Partition, Position};
+use crate::threads::lock;
 
 /// What the group, or the client itself, has to tell the coordinator.
 #[derive(Debug)]
@@ -130,13 +131,7 @@ impl Consumer {
             Some(problem) => {
                 Some(KafkaError::new(Code::Fail, format!("there is no token: {problem}")))
             }
-            None => self
-                .client
-                .context()
-                .last_error
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner)
-                .clone(),
+            None => lock(&self.client.context().last_error).clone(),
         }
     }
 
@@ -168,7 +163,7 @@ impl Consumer {
                 break;
             }
         }
-        std::mem::take(&mut context.events.lock().unwrap_or_else(PoisonError::into_inner))
+        std::mem::take(&mut lock(&context.events))
     }
 
     /// With no topics, leaves the group.
@@ -301,7 +296,7 @@ pub(super) struct Context {
 
 impl Context {
     fn tell(&self, event: GroupEvent) {
-        self.events.lock().unwrap_or_else(PoisonError::into_inner).push(event);
+        lock(&self.events).push(event);
     }
 }
 
@@ -310,7 +305,7 @@ impl ClientContext for Context {
         // A listener that hangs up on the wrong protocol raises no error, only this line.
         if facility == "FAIL" && message.contains("APIVERSION_QUERY") {
             let hung_up = KafkaError::new(Code::BrokerTransportFailure, message);
-            self.last_error.lock().unwrap_or_else(PoisonError::into_inner).get_or_insert(hung_up);
+            lock(&self.last_error).get_or_insert(hung_up);
         }
         chatter::log(if self.quiet { RDKafkaLogLevel::Debug } else { level }, facility, message);
     }
@@ -336,7 +331,7 @@ impl ClientContext for Context {
             code,
             Code::Authentication | Code::SSL | Code::Resolve | Code::BrokerTransportFailure
         ) {
-            *self.last_error.lock().unwrap_or_else(PoisonError::into_inner) = Some(error);
+            *lock(&self.last_error) = Some(error);
         }
     }
 }

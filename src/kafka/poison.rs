@@ -1,6 +1,6 @@
 //! The one producer that all partitions share for poison copies, where no transactions are asked for.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use crossbeam_channel::Receiver;
 use rdkafka::producer::Producer as _;
@@ -10,6 +10,7 @@ use super::{Access, Headers, KafkaError};
 use crate::config::Config;
 use crate::record::Record;
 use crate::rules::verdict::Refusal;
+use crate::threads::lock;
 
 pub struct PoisonTopic {
     name: String,
@@ -30,7 +31,7 @@ impl PoisonTopic {
 
     /// An idempotent producer that has met a fatal error refuses every later write, so it is replaced.
     fn producer(&self) -> Result<Arc<Producer>, KafkaError> {
-        let mut producer = self.producer.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut producer = lock(&self.producer);
         if producer.client.client().fatal_error().is_some() {
             *producer = Arc::new(Producer::new(&self.config, &self.access, None)?);
         }

@@ -1,7 +1,7 @@
 //! The probes' results, kept so that they are complete at any moment: a probe that has begun reads
 //! as failed until its answer comes, and one that never began reads as skipped.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -9,6 +9,7 @@ use serde::Serialize;
 
 use super::LIMIT;
 use crate::kafka::KafkaError;
+use crate::threads::lock;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -125,6 +126,6 @@ impl Sheet {
     }
 
     fn lock(&self) -> MutexGuard<'_, Vec<Probe>> {
-        self.probes.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.probes)
     }
 }

@@ -1,7 +1,7 @@
 //! Goes over the poison topic: once to count the copies and learn their times, and again to send them.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError};
@@ -17,6 +17,7 @@ use crate::config::{Config, OnPoison};
 use crate::kafka::{Consumer, KafkaError, Place, Scan, Stretch};
 use crate::record::{Offset, Partition, Position, Record};
 use crate::rules::partition::Trouble;
+use crate::threads::lock;
 
 /// How long a read may stand still. It outlasts a change of leader.
 pub(super) const PATIENCE: Duration = Duration::from_secs(30);
@@ -71,7 +72,7 @@ impl Pass {
     }
 
     pub(super) fn state(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.state)
     }
 
     /// Waits until `time`. `None` means that the replay is stopping.
