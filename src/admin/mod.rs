@@ -28,7 +28,7 @@ pub use client::Client;
 use connections::{Connections, Seat};
 use routes::Routes;
 use tls::Certified;
-use wire::{Deadline, Request, Timed};
+use wire::{Deadline, Request, Response, Timed};
 
 /// For the handshake and the head together, however slowly their bytes come.
 const TIME_TO_ASK: Duration = Duration::from_secs(5);
@@ -38,7 +38,16 @@ const MOST_DISCARDED: u64 = 1024 * 1024;
 
 /// Requests are answered for as long as this is kept.
 pub struct Listener {
-    _server: Arc<Server>,
+    server: Arc<Server>,
+}
+
+impl Listener {
+    /// The answer to a request that comes over no socket, as the fuzzer's do.
+    pub fn answer(&self, mut request: impl Read) -> io::Result<Vec<u8>> {
+        let (response, with_body) = respond(&mut request, |it| self.server.routes.answer(it))?;
+        let mut answer = Vec::new();
+        response.write(&mut answer, with_body).map(|()| answer)
+    }
 }
 
 struct Server {
@@ -73,7 +82,7 @@ pub fn listen(admin: &Admin, monitor: Arc<Monitor>) -> Result<Listener, String> 
         ),
         (Some(_), Some(_)) => {}
     }
-    Ok(Listener { _server: server })
+    Ok(Listener { server })
 }
 
 fn not_bound(address: &Address, error: &io::Error) -> String {
@@ -130,11 +139,20 @@ impl Server {
         deadline: &Deadline,
         seat: &Seat,
     ) -> io::Result<()> {
-        let (response, with_body) = match Request::read(stream)? {
-            Ok(request) => (seat.keep(|| self.routes.answer(&request)), request.method != "HEAD"),
-            Err(refusal) => (refusal, true),
-        };
+        let (response, with_body) =
+            respond(stream, |request| seat.keep(|| self.routes.answer(request)))?;
         deadline.renew(TIME_TO_TAKE_ANSWER);
         response.write(stream, with_body)
     }
+}
+
+/// The answer to the request on `stream`, and whether its body is to be sent.
+fn respond(
+    stream: &mut impl Read,
+    answer: impl FnOnce(&Request) -> Response,
+) -> io::Result<(Response, bool)> {
+    Ok(match Request::read(stream)? {
+        Ok(request) => (answer(&request), request.method != "HEAD"),
+        Err(refusal) => (refusal, true),
+    })
 }

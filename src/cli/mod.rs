@@ -28,6 +28,7 @@ use log::Level;
 use crate::config::{Config, Logging, Typed, resolve, settings};
 use crate::kafka;
 use crate::observe::{self, Format};
+pub use preview::Input as PreviewInput;
 
 /// In the order of the help.
 const SUBCOMMANDS: &[Subcommand] = &[

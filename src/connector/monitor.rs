@@ -36,7 +36,7 @@ struct Board {
 }
 
 impl Monitor {
-    pub(super) fn new(config: Arc<Config>) -> Arc<Self> {
+    pub fn new(config: Arc<Config>) -> Arc<Self> {
         Arc::new(Self {
             config,
             turned: Mutex::new(Instant::now()),

@@ -21,13 +21,13 @@ const PAYLOAD_SEARCHED: usize = 1024 * 1024;
 pub(super) const URL_ESCAPED: &AsciiSet =
     &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 
-pub(super) struct Excerpts {
+pub struct Excerpts {
     /// Those that never change: what the URL and the proxy's address hold.
     secrets: Vec<Secret>,
 }
 
 impl Excerpts {
-    pub(super) fn new(url: &Url, proxy_login: Option<&Secret>) -> Self {
+    pub fn new(url: &Url, proxy_login: Option<&Secret>) -> Self {
         let mut secrets = Vec::new();
         for login in url.login.iter().chain(proxy_login) {
             // With no password, the user name is the token.
@@ -44,7 +44,7 @@ impl Excerpts {
     }
 
     /// The start of `said`, fit for a log. `request` is an event whose data is to be hidden.
-    pub(super) fn quote(&self, said: &[u8], keys: &[Secret], request: Option<&[u8]>) -> String {
+    pub fn quote(&self, said: &[u8], keys: &[Secret], request: Option<&[u8]>) -> String {
         let text = String::from_utf8_lossy(&said[..said.len().min(QUOTED_BYTES + LOOK_AHEAD)]);
         if text.is_empty() {
             return String::new();

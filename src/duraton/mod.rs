@@ -28,6 +28,7 @@ use crate::config::{Destination, Url};
 use crate::rules::verdict::{Failure, StatusRules};
 use crate::threads::lock;
 use credentials::{Credentials, Held};
+pub use excerpt::Excerpts;
 use network::Network;
 pub use outline::Outline;
 pub use registry::Registry;

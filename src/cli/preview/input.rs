@@ -11,7 +11,7 @@ use crate::config::{Config, Source};
 use crate::event::ValueFormat;
 use crate::record::{Offset, Partition, Record};
 
-pub(super) struct Input<R> {
+pub struct Input<R> {
     reader: R,
     /// A line that turned out to begin the next value.
     held: Option<Vec<u8>>,
@@ -24,7 +24,7 @@ pub(super) struct Input<R> {
 }
 
 impl<R: BufRead> Input<R> {
-    pub(super) fn new(reader: R, config: &Config) -> Self {
+    pub fn new(reader: R, config: &Config) -> Self {
         let topic = match &config.source {
             Source::Group { topics, .. } => topics.listed.first(),
             Source::Assign(topics) => topics.keys().next(),

@@ -18,7 +18,7 @@ use crate::config::{Config, Needs, Typed};
 use crate::duraton::Outline;
 use crate::record::{Header, Record};
 use crate::shaper::Shaper;
-use input::Input;
+pub use input::Input;
 use output::Output;
 pub(super) use sample::logs;
 

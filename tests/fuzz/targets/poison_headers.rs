@@ -1,0 +1,50 @@
+//! The headers of a poison copy, as `replay` and `explain` read them.
+
+use duraton_kafka::kafka::provenance;
+use duraton_kafka::record::Header;
+
+use crate::engine::{Fate, Fuzzer};
+
+fn set(offset: i64, status: &str) -> String {
+    format!(
+        "duraton.source.topic=orders\nduraton.source.partition=3\nduraton.source.offset={offset}\n\
+         duraton.source.timestamp=-1\nduraton.error=HTTP 422: é{status}"
+    )
+}
+
+/// The input has a header a line, as `NAME=VALUE`, or as `NAME` alone where the value is null.
+#[test]
+fn sets() {
+    let (with, without) = (set(41, "\nduraton.status=422"), set(7, ""));
+    let corpus = [format!("own=1\nnull\n{with}"), format!("{with}\n{without}\nmirror=a"), without];
+    let words = ["\nduraton.status=400", "\nduraton.source.topic=other", "=", "status", "offset"];
+    Fuzzer::new(6000, corpus).words(words).run(|input| {
+        let header = |line: &[u8]| {
+            let mut parts = line.splitn(2, |byte| *byte == b'=').map(Vec::from);
+            Header { name: parts.next().unwrap(), value: parts.next() }
+        };
+        let headers = Vec::from_iter(input.split(|byte| *byte == b'\n').map(header));
+        let Some(read) = provenance::read(&headers) else { return Fate::Refused };
+
+        // All of it comes from the last set, where each name stands once.
+        let only = |name: &str| {
+            let name = format!("duraton.{name}").into_bytes();
+            let mut all = headers[read.own_headers..].iter().filter(|header| header.name == name);
+            let first = all.next().map(|header| header.value.clone().unwrap());
+            assert!(all.next().is_none());
+            first.map(|value| String::from_utf8(value).unwrap())
+        };
+        let number = |name| only(name).map(|text| text.parse::<i64>().unwrap());
+        assert_eq!(only("source.topic").as_deref(), Some(&*read.partition.topic));
+        assert_eq!(number("source.partition"), Some(read.partition.index.into()));
+        assert_eq!(number("source.offset"), Some(read.offset.0));
+        assert_eq!(number("source.timestamp"), Some(read.timestamp));
+        assert_eq!(number("status"), read.status.map(i64::from));
+        assert_eq!(only("error").as_ref(), Some(&read.reason));
+        assert!(read.partition.index >= 0 && read.offset.0 >= 0);
+        // The original's own headers change nothing.
+        let alone = provenance::read(&headers[read.own_headers..]);
+        assert_eq!(alone, Some(provenance::Provenance { own_headers: 0, ..read }));
+        Fate::Accepted
+    });
+}

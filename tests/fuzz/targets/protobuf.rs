@@ -1,0 +1,77 @@
+//! The Protobuf walker and its message indexes, against `prost-reflect`.
+
+use duraton_kafka::event::schema::Kind;
+use prost_reflect::prost::Message;
+use prost_reflect::{DescriptorPool, DynamicMessage, MessageDescriptor};
+use protox::file::File;
+use serde_json::{Value, json};
+
+use super::schemas::{compile, decode};
+use super::setup::SECRET;
+use crate::engine::{Fate, Fuzzer};
+
+const SCHEMA: &str = r#"syntax = "proto3"; package t;
+    import "google/protobuf/any.proto"; import "google/protobuf/duration.proto";
+    import "google/protobuf/struct.proto"; import "google/protobuf/timestamp.proto";
+    message M {
+        int32 small = 1; M child = 2; repeated sint64 list = 3; map<string, M> by_name = 4;
+        oneof choice { string word = 5; M other = 6; }
+        optional fixed32 maybe = 7; Colour colour = 8; google.protobuf.Any any = 9;
+        google.protobuf.Timestamp at = 10; google.protobuf.Duration took = 11;
+        google.protobuf.Value value = 12; repeated float floats = 13; bytes raw = 14;
+        map<uint64, bool> flags = 15;
+    }
+    enum Colour { NONE = 0; RED = 1; }"#;
+
+fn descriptor() -> MessageDescriptor {
+    let mut pool = DescriptorPool::global();
+    pool.add_file_descriptor_proto(File::from_source("m.proto", SCHEMA).unwrap().into()).unwrap();
+    pool.get_message_by_name("t.M").unwrap()
+}
+
+/// Each starts with its message index.
+pub fn payloads() -> Vec<Vec<u8>> {
+    let samples = [
+        json!({"small": -7, "child": {"word": SECRET}, "list": [1, -2, 300], "maybe": 0}),
+        json!({"byName": {"a": {"small": 1}}, "other": {"colour": "RED"}, "flags": {"9": true}}),
+        json!({"at": "2024-02-29T01:02:03.400Z", "took": "-1.000000001s", "floats": [0.1, "NaN"]}),
+        json!({"value": {"k": [null, 1.5, "é\n", true, {}]}, "raw": "/+8="}),
+        json!({"any": {"@type": "type.googleapis.com/t.M", "child": {"small": 1}}}),
+    ];
+    let descriptor = descriptor();
+    let encoded = |sample| DynamicMessage::deserialize(descriptor.clone(), sample).unwrap();
+    samples.map(|sample| [vec![0], encoded(sample).encode_to_vec()].concat()).into()
+}
+
+#[test]
+fn messages() {
+    let (ours, descriptor) = (compile(Kind::Protobuf, SCHEMA).unwrap(), descriptor());
+    let words: [&[u8]; 8] = [
+        b"\x08\x01",
+        b"\x12\0",
+        b"\x22\0",
+        b"\x2a\0",
+        b"\x32\x02\x08\x01",
+        b"\x83\x01",
+        b"\x84\x01",
+        b"\xff\xff\xff\xff\xff\xff\xff\xff\xff\x01",
+    ];
+    Fuzzer::new(4000, payloads()).words(words).run(|input| {
+        let json = decode(&ours, input);
+        if let [0, body @ ..] = input
+            && let Ok(message) = DynamicMessage::decode(descriptor.clone(), body)
+            && let Ok(theirs) = serde_json::to_string(&message)
+        {
+            let value = |text: &str| serde_json::from_str::<Value>(text).ok();
+            match &json {
+                Ok(json) => assert_eq!(value(json), value(&theirs)),
+                // It writes times that the format's definition rules out.
+                Err(why) => assert!(
+                    ["Timestamp", "Duration", "bytes that"].iter().any(|word| why.contains(word)),
+                    "{why}, where it is {theirs}"
+                ),
+            }
+        }
+        Fate::of(json.is_ok())
+    });
+}
