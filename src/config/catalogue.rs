@@ -1,6 +1,8 @@
 //! The names of librdkafka's properties, and which client each is for. The library will say whether
 //! it takes a value, but not what a name is an alias of, or that a client would ignore it.
 
+use std::sync::LazyLock;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Client {
     Consumer,
@@ -28,8 +30,11 @@ impl Client {
 
 /// Every name that can be typed, aliases included.
 pub(super) fn names() -> impl Iterator<Item = &'static str> {
-    let canonical = [SHARED, CONSUMER, PRODUCER].into_iter().flat_map(str::split_whitespace);
-    canonical.chain(ALIASES.iter().map(|(alias, _)| *alias))
+    static NAMES: LazyLock<Vec<&str>> = LazyLock::new(|| {
+        let canonical = [SHARED, CONSUMER, PRODUCER].into_iter().flat_map(str::split_whitespace);
+        canonical.chain(ALIASES.iter().map(|(alias, _)| *alias)).collect()
+    });
+    NAMES.iter().copied()
 }
 
 pub(super) fn canonical(typed: &str) -> Option<&'static str> {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use super::effective::split_client;
-use super::findings::{Findings, nearest};
+use super::findings::{Findings, given_up, is_enough, nearest};
 use super::setting::{Kind, Setting};
 use super::settings::{ALL, ASSIGN, CONFIG, PROPERTY};
 use super::typed::{Origin, Typed};
@@ -29,6 +29,9 @@ pub(super) fn load(typed: &mut Typed) -> Result<Findings, String> {
                  kafka:; give a file of KEY=VALUE properties with -F"
             ));
         }
+    }
+    if is_enough(&loader.findings.refusals) {
+        loader.findings.refusals.push(given_up(path));
     }
     Ok(loader.findings)
 }
@@ -70,6 +73,9 @@ impl Loader<'_> {
     fn section(&mut self, prefix: &str, entries: &[Entry]) {
         let mut sections = HashMap::new();
         for entry in entries {
+            if is_enough(&self.findings.refusals) {
+                return;
+            }
             let key = format!("{prefix}{}", entry.key);
             let inside = format!("{key}.");
             let is_section = key == "kafka" || keys().any(|(known, _)| known.starts_with(&inside));

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
+use super::live::MAX_FILE_BYTES;
 use super::text::{java_properties, read_text};
 use super::{Live, Secret};
 
@@ -31,7 +32,7 @@ pub(super) fn expand(
     directory: &Path,
 ) -> Result<Expanded, String> {
     let mut parts = Vec::new();
-    let mut referenced = false;
+    let (mut referenced, mut brought_in) = (false, 0);
     let mut rest = text;
     while let Some((before, after)) = rest.split_once("${") {
         if let Some(before) = before.strip_suffix('$') {
@@ -41,12 +42,17 @@ pub(super) fn expand(
         }
         let (reference, after) = after.split_once('}').ok_or(MALFORMED)?;
         parts.push(Live::fixed(before));
-        parts.push(match reference.split_once(':') {
+        let part = match reference.split_once(':') {
             _ if reference.contains("${") => return Err("references can't be nested".into()),
             Some(("env", name)) => variable(name, variables)?,
             Some(("file", place)) => file(place, directory)?,
             _ => return Err(MALFORMED.into()),
-        });
+        };
+        brought_in += part.read()?.expose().len();
+        if brought_in > MAX_FILE_BYTES {
+            return Err("its references bring in over 1 MiB; check the files that it names".into());
+        }
+        parts.push(part);
         referenced = true;
         rest = after;
     }

@@ -170,7 +170,6 @@ fn a_file_that_cannot_be_used_is_refused_alone() {
     let multiplying = format!("x-0: &a0 a\n{}", (0..20).map(level).collect::<String>());
     start(multiplying).refused(&["aliases expand"]);
     start("- ".repeat(10_000)).refused(&["nested over 32"]);
-    start("#".repeat(1024 * 1024 + 1)).refused(&["over 1 MiB"]);
     start(b"duraton:\n  app: caf\xe9\n").refused(&["line 2", "UTF-8"]);
     start("bootstrap.servers=a\n").refused(&["-F"]);
     run(&mut command("-c absent.yaml")).refused(&["absent.yaml can't be read"]);

@@ -1,8 +1,11 @@
 //! Turns the files' entries into librdkafka's properties. Each entry is translated, named in the
 //! warning, or refused.
 
+use std::collections::HashMap;
+
 use super::{Entry, Files, names, split_prefix};
 use crate::config::catalogue::{self, Client};
+use crate::config::findings::{given_up, is_enough};
 use crate::config::guarded::{Ruling, rule};
 use crate::config::nearest;
 use crate::config::typed::Origin;
@@ -47,12 +50,14 @@ pub(super) fn set(name: &str, value: impl Into<String>) -> Outcome {
 
 pub(super) fn translate(files: &Files, entries: &[Entry]) -> Translation {
     let mut translation = Translation::default();
-    for (at, entry) in entries.iter().enumerate() {
-        if entries[at + 1..].iter().any(|later| later.key == entry.key) {
-            continue;
+    let latest: HashMap<_, _> = entries.iter().map(|entry| (entry.key.as_str(), entry)).collect();
+    for entry in entries.iter().filter(|entry| std::ptr::eq(latest[&*entry.key], *entry)) {
+        if is_enough(&translation.refusals) {
+            translation.refusals.push(given_up(&entry.path));
+            break;
         }
         let (prefix, name) = split_prefix(&entry.key);
-        match (Line { files, entries, entry, prefix, name }).outcome() {
+        match (Line { files, latest: &latest, entry, prefix, name }).outcome() {
             Ok(Outcome::Set(pairs)) => {
                 translation.properties.extend(pairs.into_iter().map(|(name, value)| Translated {
                     key: format!("{prefix}{name}"),
@@ -78,14 +83,16 @@ pub(super) fn translate(files: &Files, entries: &[Entry]) -> Translation {
 /// A line that is no property may be a password that an editor has wrapped.
 fn shown(entry: &Entry) -> String {
     let key = &entry.key;
-    let is_plain = key.bytes().all(|b| b.is_ascii_lowercase() || b"._-".contains(&b));
+    let is_plain =
+        key.len() <= 120 && key.bytes().all(|b| b.is_ascii_lowercase() || b"._-".contains(&b));
     let is_name = is_plain && key.contains(['.', '_']) && !entry.value.is_empty();
     if is_name || super::canonical(key).is_some() { key.clone() } else { "a hidden name".into() }
 }
 
 pub(super) struct Line<'a> {
     pub files: &'a Files,
-    entries: &'a [Entry],
+    /// The last entry of each key.
+    latest: &'a HashMap<&'a str, &'a Entry>,
     pub entry: &'a Entry,
     prefix: &'a str,
     pub name: &'a str,
@@ -98,7 +105,7 @@ impl Line<'_> {
 
     /// Another property of the same client.
     pub fn other(&self, name: &str) -> Option<String> {
-        let find = |key: &str| self.entries.iter().rfind(|entry| entry.key == key);
+        let find = |key: &str| self.latest.get(key).copied();
         let entry = find(&format!("{}{name}", self.prefix)).or_else(|| find(name))?;
         self.files.expand(entry, &entry.value).ok().filter(|value| !value.is_empty())
     }
