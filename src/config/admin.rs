@@ -118,7 +118,9 @@ fn address(text: &str) -> Parsed<Address> {
         None => host.chars().all(|c| c.is_ascii_alphanumeric() || matches!(c, '.' | '-' | '_')),
     };
     match port.parse() {
-        Ok(port) if is_host => Ok(Address { host: bare_host(host), port }),
+        Ok(port) if is_host && !bare_host(host).is_empty() => {
+            Ok(Address { host: bare_host(host), port })
+        }
         _ => Err(FORM.into()),
     }
 }

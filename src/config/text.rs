@@ -34,7 +34,7 @@ pub fn read_text(path: &Path) -> Result<String, String> {
 /// The line, key and value of each entry, in order. The error reads on from a file's name.
 pub fn java_properties(text: &str) -> Result<Vec<(usize, String, String)>, String> {
     // The parser drops an entry whose last line ends in a backslash and the file with it.
-    let text = format!("{text}\n");
+    let text = format!("{}\n", join_surrogates(text));
     let lines: Vec<_> = text.lines().collect();
     let mut entries = Vec::new();
     for line in PropertiesIter::new_with_encoding(text.as_bytes(), UTF_8) {
@@ -59,4 +59,31 @@ pub fn java_properties(text: &str) -> Result<Vec<(usize, String, String)>, Strin
         }
     }
     Ok(entries)
+}
+
+/// Java saves a character past U+FFFF as two escapes, of which the parser takes neither.
+fn join_surrogates(text: &str) -> String {
+    let pair = |rest: &str| {
+        let unit = |escape: &str| u16::from_str_radix(escape.strip_prefix("\\u")?, 16).ok();
+        let units = [unit(rest.get(..6)?)?, unit(rest.get(6..12)?)?];
+        char::decode_utf16(units).next()?.ok().filter(|c| c.len_utf16() == 2)
+    };
+    let (mut joined, mut rest) = (String::new(), text);
+    while let Some(at) = rest.find('\\') {
+        joined += &rest[..at];
+        rest = &rest[at..];
+        let taken = match pair(rest) {
+            Some(character) => {
+                joined.push(character);
+                12
+            }
+            None => {
+                let length = if rest.starts_with(r"\\") { 2 } else { 1 };
+                joined += &rest[..length];
+                length
+            }
+        };
+        rest = &rest[taken..];
+    }
+    joined + rest
 }

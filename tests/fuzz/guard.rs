@@ -2,18 +2,18 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::io::{Write, stderr};
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Mutex, Once};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Mutex, Once, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use base64::display::Base64Display;
 use base64::prelude::BASE64_STANDARD;
 
-/// For one case, whose input is at most 8 KiB. Compiling a `--topic-pattern` may take half of it.
+/// For one case, whose input is at most 8 KiB.
 pub const MOST_BYTES: usize = 64 << 20;
 /// No case needs a second, but the machine may be loaded.
-const LONGEST: Duration = Duration::from_secs(30);
+const LONGEST: Duration = Duration::from_secs(60);
 
 pub struct Case {
     pub test: String,
@@ -23,6 +23,7 @@ pub struct Case {
 }
 
 static RUNNING: Mutex<Option<(Case, Instant)>> = Mutex::new(None);
+static ABORTED: AtomicBool = AtomicBool::new(false);
 static LIVE: AtomicUsize = AtomicUsize::new(0);
 /// What was live when the case began.
 static BEFORE: AtomicUsize = AtomicUsize::new(usize::MAX);
@@ -34,13 +35,16 @@ pub struct Watch;
 pub fn watch(case: Case) -> Watch {
     static START: Once = Once::new();
     START.call_once(|| {
-        // SAFETY: the action is zeroed but for a handler of the right type, which never returns.
+        // SAFETY: the action is zeroed but for a handler of the right type.
         unsafe {
             let mut action: libc::sigaction = std::mem::zeroed();
             action.sa_sigaction = aborted as extern "C" fn(i32) as usize;
             libc::sigaction(libc::SIGABRT, &action, std::ptr::null_mut());
         }
-        thread::spawn(watch_the_clock);
+        // No thread can start once a stack has overflowed.
+        let (started, start) = mpsc::channel();
+        thread::spawn(move || started.send(()).map(|()| keep_watch()));
+        start.recv().unwrap();
     });
     *RUNNING.lock().unwrap() = Some((case, Instant::now()));
     BEFORE.store(LIVE.load(Relaxed), Relaxed);
@@ -78,14 +82,19 @@ fn fail(what: &str) -> ! {
     unsafe { libc::_exit(101) }
 }
 
-/// A stack overflow ends in this signal.
+/// A stack overflow ends in this signal, with too little stack left for a report.
 extern "C" fn aborted(_: i32) {
-    fail("aborted");
+    ABORTED.store(true, Relaxed);
+    // SAFETY: no memory is involved. Should no report end the process, the return does.
+    unsafe { libc::sleep(10) };
 }
 
-fn watch_the_clock() {
+fn keep_watch() {
     loop {
-        thread::sleep(Duration::from_secs(1));
+        thread::sleep(Duration::from_millis(100));
+        if ABORTED.load(Relaxed) {
+            fail("aborted");
+        }
         if RUNNING.lock().unwrap().as_ref().is_some_and(|(_, began)| began.elapsed() > LONGEST) {
             fail("hangs");
         }

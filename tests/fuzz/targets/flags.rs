@@ -100,7 +100,8 @@ fn urls() {
 /// What `--listen` and `pause` print of their argument reads back as the same.
 #[test]
 fn addresses_and_selectors() {
-    let corpus = ["127.0.0.1:9464", "[::1]:0", ":80", "9464", "Host.test.:1", "orders:0", "orders"];
+    let corpus =
+        ["127.0.0.1:9464", "[::1]:0", ":80", "9464", "Host.test.:1", ".:1", "orders:0", "orders"];
     Fuzzer::new(400, corpus).words([":", "[", "]", "::", "."]).run_on_text(|text| {
         if let Ok(selector) = text.parse::<Selector>() {
             assert_eq!(selector.to_string().parse(), Ok(selector));
@@ -128,7 +129,7 @@ fn any_flag() {
         "property consumer.fetch.min.bytes=10",
         "tag region=eu",
     ];
-    Fuzzer::new(800, defaults.chain(others.map(String::from))).run_on_text(|text| {
+    Fuzzer::new(3000, defaults.chain(others.map(String::from))).run_on_text(|text| {
         let (flag, value) = text.split_once(' ').unwrap_or_default();
         let setting = ALL.iter().find(|setting| setting.flag == flag);
         let Some(config) = setting.and_then(|s| given(s, value)) else { return Fate::Unfit };

@@ -16,42 +16,12 @@ const VALUES: [&str; 3] = [
     r#"["Zq8Xw3Vk7",-3,true]"#,
     r#""Zq8Xw3Vk7""#,
 ];
-const WORDS: [&str; 34] = [
-    "|",
-    ",",
-    "(",
-    ")",
-    "[]",
-    "?",
-    ".",
-    "..",
-    "//",
-    "+",
-    "*",
-    "-",
-    "=",
-    "|=",
-    "+=",
-    "#",
-    "\\(",
-    "value",
-    "key",
-    "headers",
-    "items",
-    "id",
-    "$original",
-    "null",
-    "empty",
-    "error",
-    "keys",
-    "tojson",
-    "tonumber",
-    "ascii_downcase",
-    "@base64d",
-    "1.",
-    "007",
-    "[1:]",
-];
+const WORDS: &str = r#"| , ( ) [] ? . .. // + * - % = |= += //= # \( value key headers items id
+    $original null empty error 1. 007 [1:] [-9] ,. |keys |tojson |tonumber |tostring |length |add
+    |ascii_downcase |@base64d |@csv |@sh |@uri |implode |explode |sort |unique |min |floor |tobytes
+    |fromdate |todate |gmtime |mktime |from_entries |[paths] |first |not |abs |.[.] |has(.) |-(.)
+    |test(.) |split(.) |ltrimstr(.) |getpath(.) |strftime(.) |strptime(.) |{(.):.} |contains(.)
+    |del(.[]) |path(.) |walk(.) |error(.) |{value} |try(.a)catch. |isempty(.[]) |limit(1;.[])"#;
 
 fn base() -> Shape {
     config(&[(&MAX_RECORD_BYTES, "4KiB")]).shape
@@ -75,10 +45,15 @@ fn expressions() {
         "if .partition > 1 then \"\\(.key):\\(.value[0])\" else $original end",
         "try error(.value) catch (.id * 2)",
         "reduce .value[] as $x ({}; .[$x | type] += 1) | to_entries",
+        ".value",
+        ".value[]? | scalars",
+        "[.value | .. | strings][0]",
+        "label $out | foreach (.key, .offset) as $x (0; $x; ., break $out)",
+        ". as {value: [$first], $topic} | [$first, $topic]",
         "del(.key) | .a.b[2] = -0 | keys",
     ];
     let base = base();
-    Fuzzer::new(100, corpus).words(WORDS).run_on_text(|text| {
+    Fuzzer::new(250, corpus).words(WORDS.split_whitespace()).run_on_text(|text| {
         let compile = |text: &str| Expression::compile("transform", text);
         let Ok(expression) = compile(text) else { return Fate::Refused };
         let eager = compile(&format!("[.][0] | ({text}\n\n)"));
@@ -109,7 +84,11 @@ fn templates() {
         r#"no "hole" \n here"#,
     ];
     let base = base();
-    Fuzzer::new(80, corpus).words(WORDS).run_on_text(|text| {
+    Fuzzer::new(200, corpus).words(WORDS.split_whitespace()).run_on_text(|text| {
+        // Each hole is a program of its own, and a string of jq takes only so many.
+        if text.matches("\\(").count() > 20 {
+            return Fate::Unfit;
+        }
         let Ok(template) = Template::compile("the name", text) else { return Fate::Refused };
         let is_plain = template.fixed().inspect(|fixed| assert_eq!(*fixed, text)).is_some();
         let named = Shape { event_name: Some(template), ..base.clone() };

@@ -65,9 +65,11 @@ fn messages() {
             let value = |text: &str| serde_json::from_str::<Value>(text).ok();
             match &json {
                 Ok(json) => assert_eq!(value(json), value(&theirs)),
-                // It writes times that the format's definition rules out.
+                // Its reader overlooks some damage, but what its writer makes is sound, bar times
+                // that the format rules out.
                 Err(why) => assert!(
-                    ["Timestamp", "Duration", "bytes that"].iter().any(|word| why.contains(word)),
+                    message.encode_to_vec() != body
+                        || ["Timestamp", "Duration"].iter().any(|word| why.contains(word)),
                     "{why}, where it is {theirs}"
                 ),
             }

@@ -62,7 +62,7 @@ fn avro_texts() {
     let words = "null int long bytes string record enum fixed array map error name namespace type \
         fields symbols items size uuid duration decimal date . R Tree [] {} \"\"";
     let payloads = [avro::payloads(), vec![vec![2; 600], vec![0; 16], vec![1, 2]]].concat();
-    Fuzzer::new(800, small.into_iter().chain([avro::PLAIN, avro::LOGICAL]))
+    Fuzzer::new(5000, small.into_iter().chain([avro::PLAIN, avro::LOGICAL]))
         .words(words.split(' '))
         .run_on_text(|text| decodes_soundly(Kind::Avro, text, &payloads));
 }
@@ -82,7 +82,7 @@ fn protobuf_texts() {
     let words = "message enum group repeated optional map oneof extend import public reserved \
         double bytes M E Any Value ListValue Timestamp 1 2 536870911 . ; { }";
     let payloads = protobuf::payloads();
-    Fuzzer::new(120, corpus)
+    Fuzzer::new(1500, corpus)
         .words(words.split(' '))
         .run_on_text(|text| decodes_soundly(Kind::Protobuf, text, &payloads));
 }
