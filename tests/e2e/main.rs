@@ -11,6 +11,7 @@ mod choosing;
 mod commits;
 mod concurrency;
 mod config_file;
+mod edges;
 mod exactly_once;
 mod exit_at_end;
 mod explain;

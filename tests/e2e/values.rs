@@ -1,10 +1,11 @@
-//! What becomes of a record's value: formats, tombstones and limits.
+//! What becomes of a record's value: formats, tombstones and a limit of the user's.
 
+use crate::edges::MEMORY;
 use crate::support::{Record, Scene, shared};
 use Outcome::{Data, NoData, Poison, Skipped, Text};
 
 #[derive(Debug)]
-enum Outcome<'a> {
+pub enum Outcome<'a> {
     /// The characters of `data`.
     Data(&'a str),
     /// `data` is a string with this content.
@@ -16,12 +17,12 @@ enum Outcome<'a> {
 }
 
 #[track_caller]
-fn check(args: &[&str], cases: &[(Record, Outcome)]) {
+pub fn check(args: &[&str], cases: &[(Record, Outcome)]) {
     let roomy = [("max.message.bytes", "20000000")];
     let (scene, poison) =
         (Scene::on(shared().topic_with(1, &roomy)), shared().topic_with(1, &roomy));
     scene.topic.produce(cases.iter().map(|(record, _)| record.clone()));
-    scene.connector().poison_to(&poison).args(args).run_to_end();
+    scene.connector().poison_to(&poison).args(args).most_memory(MEMORY).run_to_end();
 
     let (requests, copies) = (scene.duraton.requests(), poison.read(0));
     let (mut requests, mut copies) = (requests.iter().peekable(), copies.iter().peekable());
@@ -51,11 +52,11 @@ fn check(args: &[&str], cases: &[(Record, Outcome)]) {
     assert_eq!(scene.committed(), Some(cases.len() as i64));
 }
 
-fn unchanged(value: &str) -> (Record, Outcome<'_>) {
+pub fn unchanged(value: &str) -> (Record, Outcome<'_>) {
     (Record::new(value), Data(value))
 }
 
-fn string_of(bytes: usize) -> String {
+pub fn string_of(bytes: usize) -> String {
     format!("\"{}\"", "x".repeat(bytes - 2))
 }
 
@@ -68,7 +69,6 @@ fn numbers_keep_their_digits_through_a_filter_and_a_transform() {
 
 #[test]
 fn a_record_that_an_expression_fails_on_is_poison_and_the_next_goes_on() {
-    let deep = "[".repeat(129) + &"]".repeat(129);
     let transform = r#".value | if isstring then test("(?:(a)|(b))+") else .[] | 1 / . end"#;
     check(
         &["--filter", ".value != 0", "--transform", transform],
@@ -78,7 +78,6 @@ fn a_record_that_an_expression_fails_on_is_poison_and_the_next_goes_on() {
             (Record::new("7"), Poison("transform 1 (.value | if")),
             (Record::new("[1,2]"), Poison("more than one output")),
             (Record::new("[0]"), Poison("infinity")),
-            (Record::new(deep), Poison("128 levels")),
             // jaq panics on this one.
             (Record::new(r#""ba""#), Poison("jaq")),
             (Record::new("[4]"), Data("0.25")),
@@ -186,19 +185,4 @@ fn keys_and_headers_that_are_not_text_do_not_stop_a_delivery() {
 fn a_value_past_max_record_bytes_is_poison() {
     let over = (Record::new(string_of(1025)), Poison("--max-record-bytes"));
     check(&["--max-record-bytes", "1KiB"], &[over, unchanged(&string_of(1024))]);
-}
-
-#[test]
-fn the_default_limit_is_16_mib_and_a_larger_record_is_still_copied() {
-    let over = (Record::new(string_of((16 << 20) + 1)), Poison("--max-record-bytes"));
-    check(&[], &[over, unchanged(&string_of(16 << 20))]);
-}
-
-#[test]
-fn deep_nesting_overflows_no_stack() {
-    let nested = |depth| "[".repeat(depth) + &"]".repeat(depth);
-    let scene = Scene::with([nested(200_000), nested(128)]);
-    scene.connector().run_to_end();
-    assert_eq!(scene.duraton.requests().last().unwrap().raw("data"), Some(&*nested(128)));
-    assert_eq!(scene.committed(), Some(2));
 }

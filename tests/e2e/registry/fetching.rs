@@ -162,15 +162,12 @@ fn what_no_wait_would_mend_is_poison_and_the_partition_goes_on() {
     let names = Vec::from_iter((0..257).map(|n| format!("R{n}")));
     names.iter().for_each(|name| _ = registry.add(name, record(name, &["int"]), &[]));
     let names = Vec::from_iter(names.iter().map(String::as_str));
-    registry.add("half", padded("Half", "int", 2 * MIB), &[]);
     let foreign = registry.add_document("xml", json!({"schema": "<a/>", "schemaType": "XSD"}));
     let cases = [
         (framed(9000), "has no schema 9000"),
         (framed(u32::MAX), "has no schema 4294967295"),
         (add("broken", json!({"type": "nothing"}), &[]), "cannot be used"),
         (framed(foreign), "type XSD"),
-        (add("sum", padded("Sum", "Half", 2 * MIB), &["half"]), "4 MiB"),
-        (add("huge", padded("Huge", "int", 16 * MIB), &[]), "4 MiB"),
         (add("many", json!("int"), &names), "256 references"),
         (add("longer", json!("string"), &[]), "Avro"),
         (Record::new("{}"), "fram"),

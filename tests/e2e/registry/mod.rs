@@ -4,5 +4,5 @@ mod access;
 mod apicurio;
 mod fetching;
 mod serializers;
-mod stand_in;
+pub mod stand_in;
 mod stopping;

@@ -9,6 +9,7 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use crossbeam_channel::{Sender, bounded};
+use rlimit::Resource;
 use serde_json::Value;
 
 use super::wait::poll;
@@ -51,6 +52,7 @@ pub struct Launch {
     args: Vec<OsString>,
     env: BTreeMap<String, OsString>,
     closed_output: bool,
+    most_memory: Option<u64>,
 }
 
 impl Launch {
@@ -62,6 +64,7 @@ impl Launch {
             args: vec![],
             env: BTreeMap::new(),
             closed_output: false,
+            most_memory: None,
         }
         .env("DURATON_KAFKA_RETRY_MIN", "20ms")
         .env("DURATON_KAFKA_RETRY_MAX", "100ms")
@@ -95,6 +98,11 @@ impl Launch {
         Self { closed_output: true, ..self }
     }
 
+    /// Caps the heap and the threads' stacks together, as Linux counts `RLIMIT_DATA`.
+    pub fn most_memory(self, bytes: u64) -> Self {
+        Self { most_memory: Some(bytes), ..self }
+    }
+
     pub fn start(&self) -> Connector {
         let mut command = Command::new(env!("CARGO_BIN_EXE_duraton-kafka"));
         command
@@ -106,6 +114,15 @@ impl Launch {
         if self.closed_output {
             let (_, writer) = io::pipe().unwrap();
             command.stdout(writer.try_clone().unwrap()).stderr(writer);
+        }
+        if let Some(bytes) = self.most_memory {
+            let cap = move || {
+                // It is also the size of each of librdkafka's threads' stacks.
+                _ = Resource::STACK.set(8 << 20, 8 << 20);
+                Resource::CORE.set(0, 0).and(Resource::DATA.set(bytes, bytes))
+            };
+            // SAFETY: these are bare system calls, which are allowed between fork and exec.
+            unsafe { std::os::unix::process::CommandExt::pre_exec(&mut command, cap) };
         }
         let shown = format!("{command:?}");
         let mut child = spawn_tied(command);

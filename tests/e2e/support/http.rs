@@ -26,7 +26,7 @@ pub struct Request {
 }
 
 impl Request {
-    pub(super) fn read_head(stream: &mut impl BufRead, connection: usize) -> io::Result<Self> {
+    pub fn read_head(stream: &mut impl BufRead, connection: usize) -> io::Result<Self> {
         let mut head = vec![];
         while !head.ends_with(b"\r\n\r\n") {
             if stream.read_until(b'\n', &mut head)? == 0 {
