@@ -203,6 +203,23 @@ fn no_hole_of_a_dedupe_id_may_be_blank() {
     }
 }
 
+/// As `docs/shaping.md` warns.
+#[test]
+fn a_null_within_a_longer_text_reaches_the_dedupe_id_unless_it_is_raised() {
+    for (text, shared) in [
+        (r#"\("\(.value.x)-\(.value.y)")"#, "null-null"),
+        (r#"\([.value.x, .value.y] | join("-"))"#, "-"),
+        (r#"\(.value.x + "-" + .value.y)"#, "-"),
+        (r"\([.value.x, .value.y])", "[null,null]"),
+    ] {
+        let id = |text: &str| Shape { dedupe_id: template(text), ..shape(Json) };
+        let sent = format!(r#"{{"name":"orders","data":{{}},"dedupeId":"{shared}"}}"#);
+        assert_eq!(outcome(&id(text), Some(b"{}")), Outcome::Deliver(sent.into()));
+        let raised = text.replace(".value.x", r#"(.value.x // error("no x"))"#);
+        check_poison(&id(&raised), "{}", &["failed: no x"]);
+    }
+}
+
 #[test]
 fn a_name_that_the_record_cannot_have_is_refused() {
     let refused = [
