@@ -14,7 +14,7 @@ pub(super) const MOST_PARKED: usize = 32;
 
 impl<R: Clone> Machine<R> {
     /// Ends the job of a refused record whose copy has to wait. Returns whether it did.
-    pub(super) fn park(&mut self, ticket: Ticket, now: Instant) -> bool {
+    pub(super) fn park(&mut self, ticket: Ticket) -> bool {
         let its_turn = self.window.is_front(ticket) && self.unconfirmed().is_none();
         let parks = self.policy.exactly_once && !its_turn;
         if parks {
@@ -22,13 +22,15 @@ impl<R: Clone> Machine<R> {
             self.parked += 1;
             let entry = self.window.entry(ticket);
             entry.parked = true;
-            entry.trouble.begin(now);
+            entry.trouble.stand_by();
         }
         parks
     }
 
-    pub(super) fn unpark(&mut self) {
-        if let Some(ticket) = self.window.parked_front().filter(|_| self.unconfirmed().is_none()) {
+    pub(super) fn unpark(&mut self, now: Instant) {
+        let Some(ticket) = self.window.parked_front() else { return };
+        self.window.entry(ticket).trouble.begin(now);
+        if self.unconfirmed().is_none() {
             self.parked -= 1;
             self.window.unpark(ticket);
         }

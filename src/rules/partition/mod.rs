@@ -195,7 +195,7 @@ impl<R: Clone> Machine<R> {
         if self.over {
             return Step::Exit;
         }
-        self.unpark();
+        self.unpark(now);
         // One job at a time waits for the rate limit. Several would race for each turn, and a later
         // record that wins leaves a gap which a stop has no turns to fill.
         let one_waits = self.policy.paced && self.jobs > self.in_flight;

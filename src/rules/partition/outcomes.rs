@@ -70,7 +70,7 @@ impl<R: Clone> Machine<R> {
                 self.refused_in_a_row += 1;
                 let halts =
                     self.policy.halt_at_refusal.is_some_and(|most| self.refused_in_a_row >= most);
-                return (halts || !self.park(ticket, now)).then_some(Refused { why, halts });
+                return (halts || !self.park(ticket)).then_some(Refused { why, halts });
             }
         }
         None

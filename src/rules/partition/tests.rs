@@ -451,18 +451,21 @@ fn a_record_that_is_refused_unsent_and_waits_for_a_commit_counts_as_a_stall() {
     rig.fetch(7, 0);
     let Step::Start(job) = rig.step() else { panic!("nothing started") };
     assert!(rig.machine.judged(job.ticket, refusal(), rig.now, &mut rig.rng).is_none());
+    assert_eq!(rig.step(), Step::AwaitCommit(None));
     let stall = rig.machine.overdue(rig.now + Duration::from_secs(30));
     assert_eq!(stall.map(|stall| stall.task), Some(Task::Commit));
 }
 
 #[test]
-fn reading_waits_while_many_copies_do() {
+fn reading_waits_while_many_copies_do_and_their_wait_for_a_turn_is_no_stall() {
     let mut rig = exactly_once(2);
     assert_eq!(rig.run(), [0, 1]);
     rig.answer(1, refusal());
     assert_eq!(rig.drain(|_| refusal()), 31);
 
+    rig.now += Duration::from_secs(60);
     rig.answer(0, Verdict::Accepted);
+    assert_eq!((rig.step(), rig.machine.overdue(rig.now)), (Step::AwaitCommit(None), None));
     rig.confirm();
     assert_eq!(rig.next_copy(), Some(1));
     rig.confirm();

@@ -51,6 +51,11 @@ impl Trouble {
         self.since.get_or_insert(now);
     }
 
+    /// Stops the clock of what has not failed: to wait for one's turn is no stall.
+    pub fn stand_by(&mut self) {
+        self.since.take_if(|_| self.failures == 0 && !self.told);
+    }
+
     pub fn since(&self) -> Option<Instant> {
         self.since
     }
