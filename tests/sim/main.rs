@@ -5,6 +5,8 @@
 
 #[path = "../history/mod.rs"]
 mod history;
+#[path = "../history/tests/mod.rs"]
+mod history_tests;
 
 mod attempt;
 mod clock;
