@@ -59,6 +59,8 @@ mod tests {
         assert_eq!(Backoff::new(Duration::ZERO, SECOND), None);
         assert_eq!(Backoff::new(2 * SECOND, SECOND), None);
         assert!(Backoff::new(SECOND, SECOND).is_some());
+        let backoff = Backoff::new(SECOND, 2 * SECOND).unwrap();
+        assert_eq!((backoff.min(), backoff.max()), (SECOND, 2 * SECOND));
     }
 
     #[test]

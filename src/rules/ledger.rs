@@ -133,3 +133,78 @@ impl Ledger {
         self.settled_and_confirmed = mark.settled;
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn committed_at(position: i64) -> Ledger {
+        Ledger::new(Some(Position(position)), Some(Position(position)))
+    }
+
+    fn settle(ledger: &mut Ledger, offset: i64) {
+        ledger.arrive(Position(offset), || None);
+        ledger.take(Offset(offset));
+        ledger.pass(1, None);
+    }
+
+    fn due(ledger: &Ledger) -> Option<i64> {
+        ledger.unconfirmed().map(|mark| mark.position.0)
+    }
+
+    #[test]
+    fn a_confirmation_covers_only_what_had_settled_when_its_mark_was_taken() {
+        let mut ledger = committed_at(5);
+        assert_eq!(due(&ledger), None);
+        settle(&mut ledger, 5);
+        let mark = ledger.unconfirmed().unwrap();
+        settle(&mut ledger, 6);
+        ledger.confirm(mark);
+        assert_eq!(
+            (ledger.confirmed(), due(&ledger), ledger.unconfirmed_records()),
+            (Some(Position(6)), Some(7), 1)
+        );
+    }
+
+    #[test]
+    fn a_commit_is_due_when_either_the_position_or_the_count_has_moved() {
+        let mut over_markers = committed_at(5);
+        over_markers.arrive(Position(7), || None);
+        assert_eq!(due(&over_markers), Some(7));
+
+        // Or a partition that waits at `commit.records` would wait for ever.
+        let mut after_a_truncation = committed_at(5);
+        settle(&mut after_a_truncation, 4);
+        assert_eq!(due(&after_a_truncation), Some(5));
+    }
+
+    #[test]
+    fn only_a_partition_with_no_start_begins_at_the_oldest_record() {
+        for (start, expected) in [(None, 3), (Some(Position(5)), 5)] {
+            let mut ledger = Ledger::new(start, None);
+            ledger.default_to(Position(3));
+            assert_eq!(due(&ledger), Some(expected));
+        }
+    }
+
+    #[test]
+    fn a_position_beyond_the_end_has_reached_it_only_by_reading() {
+        let mut ledger = committed_at(5);
+        let reached = |ledger: &Ledger| [4, 5, 6].map(|end| ledger.has_reached(Position(end)));
+        assert_eq!((ledger.has_read(), reached(&ledger)), (false, [false, true, false]));
+        ledger.arrive(Position(5), || None);
+        assert_eq!((ledger.has_read(), reached(&ledger)), (true, [true, true, false]));
+    }
+
+    #[test]
+    fn a_new_topic_is_read_from_its_beginning_unless_a_fetch_has_gone_back_to_it() {
+        let mut ledger = committed_at(5);
+        settle(&mut ledger, 1);
+        assert_eq!((ledger.forget_old_log(), due(&ledger)), (false, Some(2)));
+
+        ledger.keep_log();
+        ledger.take(Offset(2));
+        assert_eq!((ledger.forget_old_log(), due(&ledger)), (true, Some(0)));
+        assert_eq!(ledger.confirmed(), None);
+    }
+}

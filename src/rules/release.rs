@@ -61,6 +61,7 @@ mod tests {
             let now = start + Duration::from_millis(millis);
             assert_eq!(release.next(now, running, unconfirmed), expected, "at {millis} ms");
         }
-        assert!(release.leave_by() < start + Duration::from_secs(5) + EXIT_GRACE);
+        let leaving = release.leave_by() - start - Duration::from_secs(5);
+        assert!(COMMIT_GRACE < leaving && leaving < EXIT_GRACE);
     }
 }

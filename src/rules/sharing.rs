@@ -111,6 +111,20 @@ mod tests {
     }
 
     #[test]
+    fn among_equals_the_longest_wait_wins_and_one_that_holds_nothing_is_forgotten() {
+        let mut seats = Seats::new(1);
+        assert_eq!(
+            [1, 3, 2].map(|partition| seats.claim(partition, 0, true)),
+            [true, false, false]
+        );
+        assert_eq!(seats.next_in_line(), None);
+        seats.claim(1, 0, false);
+        assert_eq!(seats.next_in_line(), Some(3));
+        assert_eq!([2, 3].map(|partition| seats.claim(partition, 0, true)), [false, true]);
+        assert!(!seats.holders.contains_key(&1));
+    }
+
+    #[test]
     fn requests_are_spaced_and_a_lull_saves_up_no_burst() {
         let start = Instant::now();
         let mut pace = Pace::new(Duration::from_millis(100), start);

@@ -1,3 +1,8 @@
+mod pacing;
+mod reading;
+mod reporting;
+mod stopping;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use rand::rngs::StdRng;
@@ -61,6 +66,14 @@ impl Rig {
             record: offset,
         };
         self.machine.fetched(arrival, || Some(Position(oldest)), self.now);
+    }
+
+    /// Fetches the next record, and takes its job without beginning it.
+    fn hand_out(&mut self) -> Ticket {
+        self.fetch(self.next, 0);
+        self.next += 1;
+        let Step::Start(job) = self.step() else { panic!("nothing started") };
+        job.ticket
     }
 
     /// Runs until the machine would wait, and returns what it sent.

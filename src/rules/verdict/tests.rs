@@ -46,10 +46,29 @@ fn every_status_has_its_verdict() {
 }
 
 #[test]
-fn remedies_point_at_the_key_or_the_url() {
-    for (status, named) in [(401, "API key"), (403, "API key"), (404, "--url"), (405, "--url")] {
-        assert!(failure(answer(status, "")).remedy.unwrap().contains(named), "{status}");
+fn a_failure_gives_the_status_and_then_a_remedy_that_fits_it() {
+    for (statuses, named) in [
+        (&[401, 403][..], "API key"),
+        (&[402], "billing"),
+        (&[404, 405, 421], "--url"),
+        (&[407], "no_proxy"),
+        (&[408, 425], "network"),
+        (&[417], "headers"),
+        (&[426], "https://"),
+        (&[429], "rate"),
+        (&[500, 599], "health"),
+        (&[502, 504], "load balancer"),
+    ] {
+        for &status in statuses {
+            let text = failure(answer(status, "")).to_string();
+            assert!(
+                text.starts_with(&format!("HTTP {status}; ")) && text.contains(named),
+                "{text}"
+            );
+        }
     }
+    let moved = judge(&StatusRules { retry: [409].into(), poison: [].into() }, answer(409, ""));
+    assert!(matches!(moved, Verdict::Retry(it) if it.to_string().contains("--retry-statuses")));
 }
 
 #[test]
@@ -63,9 +82,19 @@ fn plain_http_on_a_tls_port_is_not_the_records_fault() {
     for body in bodies {
         assert!(failure(answer(400, body)).remedy.unwrap().contains("https://"), "{body}");
     }
-    let request = br#"{"data":"The plain HTTP request was sent to HTTPS port"}"#;
-    let echo = answer(400, "bad data: The plain HTTP request was sent to HTTPS port");
-    assert_eq!(kind(&judge(&StatusRules::default(), Answer { request, ..echo })), "poison");
+}
+
+#[test]
+fn a_record_that_holds_such_a_sentence_is_poison_only_if_the_answer_quotes_it() {
+    let request = br#"{"data":"Client sent an HTTP request to an HTTPS server"}"#;
+    for (body, expected) in [
+        ("bad data: Client sent an HTTP request to an HTTPS server", "poison"),
+        ("Client sent an HTTP request to an HTTPS server.", "retry"),
+        ("<html>Client sent an HTTP request to an HTTPS server.", "retry"),
+    ] {
+        let verdict = judge(&StatusRules::default(), Answer { request, ..answer(400, body) });
+        assert_eq!(kind(&verdict), expected, "{body}");
+    }
 }
 
 #[test]
