@@ -229,3 +229,6 @@ impl<L> Course<L> {
         Some(ending)
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -57,4 +57,10 @@ mod tests {
             assert_eq!(first.then(later), expected, "{first:?}, then {later:?}");
         }
     }
+
+    #[test]
+    fn the_exit_codes_are_those_of_the_manual() {
+        let exits = [Exit::Clean, Exit::Fatal, Exit::BadConfig, Exit::Halted];
+        assert_eq!(exits.map(Exit::code), [0, 1, 2, 3]);
+    }
 }
