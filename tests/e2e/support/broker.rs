@@ -148,8 +148,13 @@ impl Broker {
     /// Kills it if it runs, and starts it with the same data and ports.
     pub fn restart(&self) {
         self.kill();
-        self.order("start");
+        self.revive();
         self.wait_ready();
+    }
+
+    /// Starts a killed broker, and does not wait.
+    pub fn revive(&self) {
+        self.order("start");
     }
 
     /// An open port is not enough: groups work only once their coordinator has loaded.

@@ -82,9 +82,14 @@ pub(super) fn admin_options() -> AdminOptions {
     AdminOptions::new().request_timeout(Some(PATIENCE)).operation_timeout(Some(PATIENCE))
 }
 
-/// The admin client works on a thread of its own, so its futures need only be looked at.
 #[track_caller]
 pub(super) fn finish<T>(request: impl Future<Output = KafkaResult<T>>) -> T {
+    outcome(request).unwrap()
+}
+
+/// The admin client works on a thread of its own, so its futures need only be looked at.
+#[track_caller]
+pub fn outcome<T>(request: impl Future<Output = T>) -> T {
     let mut request = pin!(request);
     wait_for("an admin request", || {
         match request.as_mut().poll(&mut Context::from_waker(Waker::noop())) {
@@ -92,7 +97,6 @@ pub(super) fn finish<T>(request: impl Future<Output = KafkaResult<T>>) -> T {
             Poll::Pending => None,
         }
     })
-    .unwrap()
 }
 
 /// A consumer group, watched from outside: the observer never joins it.

@@ -130,7 +130,7 @@ impl Answer {
         self
     }
 
-    pub(super) fn bytes(&self) -> Vec<u8> {
+    pub fn bytes(&self) -> Vec<u8> {
         match self {
             Self::Reply { status, headers, body } => {
                 let headers: String =

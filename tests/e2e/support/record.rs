@@ -49,7 +49,7 @@ impl Record {
     }
 
     /// rdkafka's own methods, here and in `read`, allow only names in UTF-8.
-    pub(super) fn native_headers(&self) -> OwnedHeaders {
+    pub fn native_headers(&self) -> OwnedHeaders {
         let headers = OwnedHeaders::new();
         for (name, value) in &self.headers {
             let (value, size) = value.as_ref().map_or((ptr::null(), 0), |v| (v.as_ptr(), v.len()));
@@ -68,7 +68,7 @@ impl Record {
         headers
     }
 
-    pub(super) fn read(message: &BorrowedMessage) -> Self {
+    pub fn read(message: &BorrowedMessage) -> Self {
         let mut headers = vec![];
         let (mut list, mut name, mut value, mut size) =
             (ptr::null_mut(), ptr::null(), ptr::null(), 0);

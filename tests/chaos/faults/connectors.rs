@@ -1,0 +1,76 @@
+//! Faults of one connector, at a moment when it is delivering.
+
+use std::ops::Range;
+use std::thread;
+
+use rand::Rng;
+use rand::rngs::StdRng;
+
+use super::{Fault, SIGN, last, shows, span};
+use crate::brokers::SESSION;
+use crate::clock;
+use crate::history::Event;
+use crate::lane::{Lane, SEATS, SPARED};
+use crate::proxy::Harm;
+use crate::support::{poll, signal};
+use crate::testimony::LOST;
+
+const MORTAL: Range<usize> = SPARED + 1..SEATS;
+
+pub fn faults<'a>() -> [Fault<Lane<'a>>; 4] {
+    [
+        Fault { name: "SIGTERM", inject: terminate },
+        Fault { name: "SIGKILL", inject: kill },
+        Fault { name: "SIGSTOP", inject: freeze },
+        Fault { name: "connector isolated", inject: isolate },
+    ]
+}
+
+fn busy_seat(lane: &Lane, rng: &mut StdRng, among: Range<usize>) -> Option<usize> {
+    let seat = rng.random_range(among);
+    let member = lane.seat(seat).member;
+    poll(SIGN, || lane.endpoint.just_saw(|exchange| exchange.by == member).then_some(seat))
+}
+
+fn terminate(lane: &Lane, rng: &mut StdRng) -> bool {
+    let Some(seat) = busy_seat(lane, rng, MORTAL) else { return false };
+    let mut connector = lane.seat(seat);
+    let stopped = lane.stop(&mut connector);
+    last(rng, 0..3_000);
+    *connector = lane.launch();
+    stopped
+}
+
+fn kill(lane: &Lane, rng: &mut StdRng) -> bool {
+    let Some(seat) = busy_seat(lane, rng, MORTAL) else { return false };
+    let mut connector = lane.seat(seat);
+    let killed = lane.expect(connector.kill()).is_some();
+    lane.note(Event::CutOff { member: connector.member, partition: None });
+    last(rng, 0..3_000);
+    *connector = lane.launch();
+    killed
+}
+
+/// It counts if the connector wakes to find its partitions gone.
+fn freeze(lane: &Lane, rng: &mut StdRng) -> bool {
+    let Some(seat) = busy_seat(lane, rng, 0..SEATS) else { return false };
+    let (member, pid) = {
+        let connector = lane.seat(seat);
+        (connector.member, connector.pid())
+    };
+    let (log, began) = (lane.log(member), clock::now());
+    signal(pid, libc::SIGSTOP);
+    let length = log.len();
+    thread::sleep(SESSION + span(rng, 1_500..4_000));
+    signal(pid, libc::SIGCONT);
+    lane.notes().absences.push((member, began..clock::now()));
+    shows(SIGN / 3, || log.since(length).contains(LOST))
+}
+
+/// It still reaches the endpoint, and not Kafka, for less or more than the group's timeout.
+fn isolate(lane: &Lane, rng: &mut StdRng) -> bool {
+    let Some(seat) = busy_seat(lane, rng, 0..SEATS) else { return false };
+    let clients = lane.client_id(Some(lane.seat(seat).member));
+    let harm = if rng.random() { Harm::Silence } else { Harm::Deafness };
+    lane.brokers.wires.harm(&clients, harm, || last(rng, 2_000..9_000)) > 0
+}

@@ -1,0 +1,102 @@
+//! The schedule. Each track deals its own kinds of fault in a seeded order, one at a time, and the
+//! tracks run side by side, so faults overlap.
+
+pub mod brokers;
+pub mod connectors;
+pub mod services;
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::thread;
+use std::time::Duration;
+
+use rand::rngs::StdRng;
+use rand::seq::SliceRandom;
+use rand::{Rng, SeedableRng};
+
+use crate::clock;
+use crate::history::Event;
+use crate::lane::Lane;
+use crate::support::poll;
+
+/// How long a fault is given to show.
+const SIGN: Duration = Duration::from_secs(15);
+
+pub struct Fault<T> {
+    pub name: &'static str,
+    /// Does the harm and undoes it. Returns whether it was seen to take effect.
+    inject: fn(&T, &mut StdRng) -> bool,
+}
+
+pub fn names() -> impl Iterator<Item = &'static str> {
+    let of_a_lane = connectors::faults().into_iter().chain(services::faults());
+    of_a_lane.map(|fault| fault.name).chain(brokers::FAULTS.iter().map(|fault| fault.name))
+}
+
+#[derive(Default)]
+pub struct Schedule {
+    pub fired: AtomicU64,
+    /// The run is long enough: each track ends once all its kinds have fired.
+    pub enough: AtomicBool,
+    /// Each track ends, whatever has fired.
+    pub too_long: AtomicBool,
+}
+
+pub struct Track<'a, T> {
+    pub target: &'a T,
+    pub faults: &'a [Fault<T>],
+    /// The groups that feel them.
+    pub lanes: &'a [Lane<'a>],
+    /// Milliseconds before each fault: while some kind has yet to fire, and from then on.
+    pub rests: [Range<u64>; 2],
+}
+
+impl Schedule {
+    pub fn run<T>(&self, track: &Track<T>, mut rng: StdRng) {
+        let mut unfired = Vec::from_iter(track.faults.iter().map(|fault| fault.name));
+        let enough = || self.enough.load(Ordering::Relaxed);
+        loop {
+            let mut deck = Vec::from_iter(track.faults);
+            deck.shuffle(&mut rng);
+            for fault in deck {
+                // A generator of its own, so that how one fault goes does not change the next.
+                let mut rng = StdRng::from_rng(&mut rng);
+                let is_due = || !enough() || unfired.contains(&fault.name);
+                let rest = span(&mut rng, track.rests[usize::from(unfired.is_empty())].clone());
+                poll(rest, || (!is_due()).then_some(()));
+                if (enough() && unfired.is_empty()) || self.too_long.load(Ordering::Relaxed) {
+                    return;
+                }
+                if is_due() && self.inject(track, fault, &mut rng) {
+                    unfired.retain(|name| *name != fault.name);
+                }
+            }
+        }
+    }
+
+    fn inject<T>(&self, track: &Track<T>, fault: &Fault<T>, rng: &mut StdRng) -> bool {
+        let began = clock::now();
+        let fired = (fault.inject)(track.target, rng);
+        if fired {
+            self.fired.fetch_add(1, Ordering::Relaxed);
+        }
+        for lane in track.lanes {
+            let mut notes = lane.notes();
+            notes.events.extend(fired.then_some((began, Event::Fault(fault.name))));
+            notes.tried.push((began..clock::now(), fault.name, fired));
+        }
+        fired
+    }
+}
+
+fn span(rng: &mut StdRng, millis: Range<u64>) -> Duration {
+    Duration::from_millis(rng.random_range(millis))
+}
+
+fn last(rng: &mut StdRng, millis: Range<u64>) {
+    thread::sleep(span(rng, millis));
+}
+
+fn shows(limit: Duration, mut sign: impl FnMut() -> bool) -> bool {
+    poll(limit, || sign().then_some(())).is_some()
+}

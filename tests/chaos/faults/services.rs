@@ -1,0 +1,86 @@
+//! Faults of what a group's connectors depend on: the endpoint, its key, the network and the topics.
+
+use std::sync::atomic::Ordering;
+
+use rand::rngs::StdRng;
+use rand::seq::IndexedRandom;
+
+use super::{Fault, SIGN, last, shows};
+use crate::endpoint::Outage;
+use crate::history::Answer;
+use crate::lane::{FIRST_PARTITIONS, Lane};
+use crate::proxy::Harm;
+
+/// Reached early in a long run, or more partitions would pass for growth.
+const MOST_PARTITIONS: i32 = FIRST_PARTITIONS + 3;
+
+pub fn faults<'a>() -> [Fault<Lane<'a>>; 10] {
+    [
+        Fault { name: "5xx", inject: |lane, rng| fail(lane, rng, Outage::ServerError) },
+        Fault { name: "429", inject: |lane, rng| fail(lane, rng, Outage::TooMany) },
+        Fault { name: "401", inject: |lane, rng| fail(lane, rng, Outage::Unauthorized) },
+        Fault { name: "hang", inject: |lane, rng| fail(lane, rng, Outage::Hang) },
+        Fault { name: "answer dropped", inject: |lane, rng| fail(lane, rng, Outage::DropAnswer) },
+        Fault { name: "endpoint cut", inject: |lane, rng| fail(lane, rng, Outage::Cut) },
+        Fault { name: "Kafka cut", inject: cut_kafka },
+        Fault { name: "poison topic refuses", inject: refuse_copies },
+        Fault { name: "partition added", inject: add_partition },
+        Fault { name: "key rotated", inject: rotate_key },
+    ]
+}
+
+fn fail(lane: &Lane, rng: &mut StdRng, outage: Outage) -> bool {
+    let share = *[0.05, 0.3, 1.0].choose(rng).unwrap();
+    let before = lane.endpoint.state().struck;
+    lane.endpoint.state().outage = Some((outage, share));
+    let struck = shows(SIGN, || lane.endpoint.state().struck > before);
+    last(rng, 500..3_000);
+    lane.endpoint.state().outage = None;
+    struck
+}
+
+fn cut_kafka(lane: &Lane, rng: &mut StdRng) -> bool {
+    lane.brokers.wires.harm(&lane.client_id(None), Harm::Cut, || last(rng, 1_000..3_000)) > 0
+}
+
+/// It counts if a connector logs the broker's refusal.
+fn refuse_copies(lane: &Lane, rng: &mut StdRng) -> bool {
+    let members = lane.members.load(Ordering::Relaxed);
+    let lengths = Vec::from_iter((0..members).map(|member| lane.log(member).len()));
+    lane.let_poison_topic_refuse(true);
+    let refused = shows(SIGN, || {
+        (0..).zip(&lengths).any(|(member, length)| {
+            let log = lane.log(member);
+            log.len() > *length && log.since(*length).to_lowercase().contains("too large")
+        })
+    });
+    last(rng, 500..3_000);
+    lane.let_poison_topic_refuse(false);
+    refused
+}
+
+/// It counts once a record of the new partition is delivered, which a later try may be first to see.
+fn add_partition(lane: &Lane, _: &mut StdRng) -> bool {
+    let count = lane.partitions.load(Ordering::Relaxed);
+    let delivers = |new: i32| {
+        shows(SIGN, || lane.endpoint.just_saw(|exchange| exchange.place.partition == new as u32))
+    };
+    let last_try = lane.notes().tried.iter().rfind(|tried| tried.1 == "partition added").cloned();
+    match last_try {
+        Some((.., false)) if count < MOST_PARTITIONS => delivers(count - 1),
+        _ if count < MOST_PARTITIONS => delivers(lane.add_partition()),
+        _ => false,
+    }
+}
+
+/// The old key is revoked at about the time that connectors notice the new one.
+fn rotate_key(lane: &Lane, rng: &mut StdRng) -> bool {
+    let new = lane.endpoint.state().oldest_key + 1;
+    lane.hand_out_key(new);
+    last(rng, 0..1_500);
+    lane.endpoint.state().oldest_key = new;
+    shows(SIGN, || {
+        lane.endpoint
+            .just_saw(|exchange| exchange.key == new && exchange.answer == Answer::Accepted)
+    })
+}

@@ -1,0 +1,71 @@
+//! What the endpoint saw and what the connectors logged, as events.
+
+use std::collections::HashMap;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use crate::clock;
+use crate::endpoint::{Exchange, Receipt};
+use crate::history::{Answer, Event, History};
+use crate::lane::Lane;
+
+pub const LOST: &str = " lost ";
+const UNCONFIRMED: &str = " the last commit of ";
+
+/// How long a connector on a busy machine may take to act on an answer.
+const SLACK: Duration = Duration::from_millis(500);
+
+pub fn exchanges(lane: &Lane) -> History {
+    let (state, mut notes) = (lane.endpoint.state(), lane.notes());
+    notes
+        .problems
+        .extend(state.malformed.iter().map(|request| format!("a bad request: {request}")));
+
+    let mut proven = HashMap::new();
+    let mut history = vec![];
+    for (number, exchange) in (0..).zip(&state.exchanges) {
+        let &Exchange { by, place, data, body, key, arrived, answered, answer, receipt } = exchange;
+        let absent = || {
+            let mut absences = notes.absences.iter().filter(|(member, _)| *member == by);
+            absences.any(|(_, away)| {
+                away.start < answered + SLACK && arrived.saturating_sub(SLACK) < away.end
+            })
+        };
+        let read = receipt == Receipt::Read || (receipt == Receipt::Unknown && !absent());
+        if read && answer == Answer::Accepted {
+            proven.entry((by, key)).or_insert(answered);
+        }
+        // A new key is on trial until it draws an accept, and a refusal under it is not final.
+        let on_trial =
+            key > 0 && proven.get(&(by, key)).is_none_or(|since| arrived < *since + SLACK);
+        let heard = read && !(answer == Answer::Refused && on_trial);
+        history.push((arrived, Event::Requested { number, by, place, data, body }));
+        history.push((answered, Event::Answered { number, answer, heard }));
+    }
+    history
+}
+
+/// A member is excused for repeats only where it says itself that it was cut off.
+pub fn cut_offs(lane: &Lane) -> History {
+    let mut history = vec![];
+    for member in 0..lane.members.load(Ordering::Relaxed) {
+        for line in lane.log(member).since(0).lines() {
+            if line.contains("panicked") {
+                lane.notes().problems.push(format!("member {member}: {line}"));
+            }
+            for partition in partitions_after(line, &lane.source.name).into_iter().flatten() {
+                let time: jiff::Timestamp = line.split(' ').next().unwrap().parse().unwrap();
+                let event = Event::CutOff { member, partition: Some(partition) };
+                history.push((clock::at(time.as_millisecond() + 1), event));
+            }
+        }
+    }
+    history
+}
+
+/// The numbers of `lost topic:0,2: …` or `the last commit of topic:0,2 was …`.
+fn partitions_after(line: &str, topic: &str) -> Option<Vec<u32>> {
+    let after = |words| line.split_once(words)?.1.strip_prefix(topic)?.strip_prefix(':');
+    let list = after(LOST).or_else(|| after(UNCONFIRMED))?.split([':', ' ']).next()?;
+    list.split(',').map(|number| number.parse().ok()).collect()
+}
