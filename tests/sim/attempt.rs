@@ -23,6 +23,7 @@ pub struct Attempt {
 
 impl Attempt {
     pub fn run(world: &mut World, slot: Rc<Slot>, job: Job<Record>) {
+        world.process(slot.member).attempts.update(|attempts| attempts + 1);
         let attempt = Self { slot, record: job.record, ticket: job.ticket };
         match job.refusal {
             Some(_) => attempt.set_aside(world),
@@ -109,7 +110,10 @@ impl Attempt {
 
     /// Without concurrency the partition's own thread has made the attempt.
     fn end(self, world: &mut World) {
-        world.process(self.slot.member).committer.wake();
+        let process = world.process(self.slot.member);
+        process.attempts.update(|attempts| attempts - 1);
+        process.busy_at.set(world.now());
+        process.committer.wake();
         if world.settings.concurrency > 1 { self.slot.woken.ring() } else { world.go_on(self.slot) }
     }
 }

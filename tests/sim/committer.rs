@@ -96,6 +96,7 @@ impl World {
         let reply = reply.map(|refused| refused.iter().map(|(p, why)| (named(*p), *why)).collect());
         let round = due.answered(reply, self.now(), |_, _| {});
         committer.under_way.set(None);
+        process.busy_at.set(self.now());
         if let Some(lookup) = committer.waiting_out.take() {
             self.clock.run_near(lookup, self.now());
         }

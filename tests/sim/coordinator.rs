@@ -62,6 +62,8 @@ impl World {
         {
             return self.exit(&process, ending);
         }
+        // Under concurrency it may also wait for a backoff to end.
+        assert!(self.settings.concurrency > 1 || !process.dawdles(now), "a release dawdles");
         // As on a busy machine, which also spares the run most of its idle turns.
         let tick =
             if is_idle { course.tick() * self.rng.random_range(1..=8) } else { Duration::ZERO };

@@ -86,11 +86,13 @@ pub struct Odds {
 }
 
 impl Odds {
-    /// A run with more steps gets no more faults for it: its odds are `thinned`.
-    pub fn draw(rng: &mut impl Rng, thinned: u32) -> Self {
-        let weighted = |kind: &Kind| kind.odds * [0, 0, 1, 1, 3][rng.random_range(0..5)];
-        let each: Vec<_> =
-            FAULTS.iter().map(weighted).map(|odds| u32::MAX / 10_000 / thinned * odds).collect();
+    /// A `long` run gets no more faults for its length, but for the one that fills a window.
+    pub fn draw(rng: &mut impl Rng, long: bool) -> Self {
+        let share = |kind: &Kind| {
+            let thinned = if long && kind.fault != Fault::Stuck { 10 } else { 1 };
+            u32::MAX / 10_000 / thinned * kind.odds * [0, 0, 1, 1, 3][rng.random_range(0..5)]
+        };
+        let each: Vec<_> = FAULTS.iter().map(share).collect();
         Self { of_a_step: each[..OF_A_STEP].iter().sum(), each }
     }
 }

@@ -46,6 +46,7 @@ impl Hands<'_> {
                     if lost { Duration::ZERO } else { self.world.settings.shutdown_timeout };
                 let deadline = self.world.now() + notice;
                 slots.iter().for_each(|slot| slot.give_notice(deadline));
+                self.process.busy_at.set(self.world.now());
                 if lost {
                     self.end_tenures(&numbered(partitions));
                 }
@@ -170,6 +171,7 @@ impl Host for Hands<'_> {
             Notice::Ending(_) if !self.process.stopping.replace(true) => {
                 let deadline = self.world.now() + self.world.settings.shutdown_timeout;
                 self.process.tenures.borrow().values().for_each(|slot| slot.give_notice(deadline));
+                self.process.busy_at.set(self.world.now());
                 self.world.start_watchdog(self.process.clone());
             }
             _ => {}

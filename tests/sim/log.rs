@@ -12,6 +12,8 @@ use crate::world::World;
 #[derive(Clone, Copy, Debug)]
 pub struct Record {
     pub place: Place,
+    /// How many records a reader sees before it.
+    number: usize,
     pub key: Option<Digest>,
     pub data: Digest,
     /// The endpoint refuses it.
@@ -22,6 +24,7 @@ pub struct Record {
 pub struct Log {
     /// By offset. `None` is what a reader never sees: a marker, an aborted or a compacted record.
     entries: Vec<Option<Record>>,
+    records: usize,
     pub committed: Option<i64>,
     /// Until then its commits are refused for a lasting reason.
     pub barred_until: Option<Instant>,
@@ -30,6 +33,12 @@ pub struct Log {
 impl Log {
     pub fn end(&self) -> i64 {
         self.entries.len() as i64
+    }
+
+    /// How many records lie from the one at `offset` up to `last`.
+    pub fn span(&self, offset: i64, last: Record) -> Option<usize> {
+        let first = (*self.entries.get(offset as usize)?)?;
+        (last.number + 1).checked_sub(first.number)
     }
 }
 
@@ -111,7 +120,9 @@ impl World {
         let place = Place { partition, offset: log.end() };
         let key = rng.random_bool(0.9).then(|| rng.random_range(0..settings.keys));
         let (data, bad) = (rng.random::<u32>().into(), rng.random_bool(settings.refused));
-        log.entries.push((!aborted).then_some(Record { place, key, data, bad }));
+        let number = log.records;
+        log.records += usize::from(!aborted);
+        log.entries.push((!aborted).then_some(Record { place, number, key, data, bad }));
         self.note(Event::Produced { place, key, data, whole: data, aborted });
     }
 

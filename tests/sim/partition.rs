@@ -17,6 +17,9 @@ use crate::process::Process;
 use crate::transactions::Producer;
 use crate::world::World;
 
+/// The most records that a partition may hold, from its lowest unsettled one on.
+const WINDOW: usize = 1_000;
+
 pub fn named(partition: Partition) -> record::Partition {
     record::Partition::new("events", partition as i32)
 }
@@ -183,6 +186,9 @@ impl World {
                 let lane = record.key.filter(|_| self.settings.concurrency > 1);
                 let offset = Offset(record.place.offset);
                 machine.fetched(Arrival { offset, lane, bytes: 100, record }, oldest, now);
+                let log = &self.logs[slot.partition as usize];
+                let held = machine.position().and_then(|lowest| log.span(lowest.0, record));
+                assert!(held <= Some(WINDOW), "the window holds {held:?} records");
             }
         });
         self.process(slot.member).committer.wake();

@@ -23,6 +23,9 @@ use crate::membership::Membership;
 use crate::partition::{Handle, Slot, named};
 use crate::world::World;
 
+/// Longer than the committer's rest and a few turns of the coordinator.
+const DAWDLING: Duration = Duration::from_millis(150);
+
 /// The bells of the partitions that were refused a seat.
 type Waiting = BTreeMap<u64, Rc<Bell>>;
 
@@ -45,6 +48,9 @@ pub struct Process {
     /// What the group has given it, and it has neither given back nor learned to be lost.
     pub tenures: RefCell<BTreeMap<Partition, Rc<Slot>>>,
     pub stopping: Cell<bool>,
+    pub attempts: Cell<usize>,
+    /// When a release last began, or an attempt or a commit last ended.
+    pub busy_at: Cell<Instant>,
     pub halted_at: RefCell<Vec<Place>>,
 }
 
@@ -64,6 +70,14 @@ impl Process {
 
     pub fn is_paused(&self, partition: Partition) -> bool {
         self.pauses.borrow().holds(&named(partition))
+    }
+
+    /// Whether a release goes on with nothing to wait for.
+    pub fn dawdles(&self, now: Instant) -> bool {
+        self.attempts.get() == 0
+            && self.committer.under_way.get().is_none()
+            && self.tenures.borrow().values().any(|slot| slot.deadline.get().is_some())
+            && now > self.busy_at.get().max(self.thaws_at.get()) + DAWDLING
     }
 
     fn pause(&self, selector: &Selector, paused: bool, now: Instant) {
@@ -106,6 +120,8 @@ impl World {
             crew: RefCell::default(),
             tenures: RefCell::default(),
             stopping: Cell::new(false),
+            attempts: Cell::new(0),
+            busy_at: Cell::new(clock.now()),
             halted_at: RefCell::default(),
         });
         self.processes.push(process.clone());

@@ -59,7 +59,7 @@ impl World {
         Self {
             history: History::new(),
             parked: Vec::new(),
-            odds: Odds::draw(&mut rng, if settings.long { 20 } else { 1 }),
+            odds: Odds::draw(&mut rng, settings.long),
             stormy: true,
             quiet_at: clock.now() + settings.storm,
             closing: false,
