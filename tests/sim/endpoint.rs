@@ -130,10 +130,10 @@ impl World {
         };
         let process = self.process(slot.member);
         let read_by = self.now().max(process.thaws_at.get() + JITTER);
-        let heard = !lost
-            && process.alive.get()
-            && read_by < *times_out_at
-            && slot.deadline.get().is_none_or(|deadline| read_by < deadline);
+        // The fence may come a little after the deadline, and an answer that beats it counts.
+        let in_time = slot.deadline.get().is_none_or(|deadline| read_by < deadline)
+            || (read_by == self.now() && !slot.with(|machine| machine.is_over()));
+        let heard = !lost && process.alive.get() && read_by < *times_out_at && in_time;
         self.note(Event::Answered { number, answer, heard });
         reply.set(if lost { Reply::Broken } else { Reply::Status(status) });
         self.step(*sender);
