@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{Read, Seek, SeekFrom};
+use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 use std::thread;
@@ -26,7 +27,7 @@ impl Connector {
         let file = File::create(&log.0).unwrap();
         command.env_clear().stdin(Stdio::null()).stdout(file.try_clone().unwrap()).stderr(file);
         // Ctrl-C is for the driver, whose end is theirs too.
-        std::os::unix::process::CommandExt::process_group(&mut command, 0);
+        command.process_group(0);
         let child = spawn_tied(command);
         // From its first line on it handles signals.
         poll(PATIENCE, || (log.len() > 0).then_some(()));

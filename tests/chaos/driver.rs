@@ -51,7 +51,7 @@ fn progress(text: &str) {
 }
 
 /// Lets the group finish its work, and stops its connectors.
-fn wind_down(lane: &Lane) -> Growth {
+fn wind_down(lane: &Lane, options: &Options) -> Growth {
     // A request to lower the limit may have waited in a frozen broker, and landed last.
     lane.let_poison_topic_refuse(false);
     lane.note(Event::Calm);
@@ -59,7 +59,10 @@ fn wind_down(lane: &Lane) -> Growth {
         lane.notes().problems.push(format!("it still lagged {DEADLINE:?} after the last fault"));
     }
     let samples = lane.notes().usage.clone();
-    let growth = Growth::measure(&samples, lane.seat(SPARED).pid());
+    let peers = Vec::from_iter((SPARED + 1..SEATS).map(|seat| lane.seat(seat).pid()));
+    // Peers that are at rest make the sharper measure, and a long run can afford to wait for that.
+    thread::sleep(options.length / 60);
+    let growth = Growth::measure(&samples, lane.seat(SPARED).pid(), &peers);
     for seat in 0..SEATS {
         lane.stop(&mut lane.seat(seat));
     }
@@ -73,7 +76,7 @@ fn passes(options: &Options, dir: &Path) -> bool {
     progress("three brokers and twelve connectors run");
     let schedule = storm::rage(options, &brokers, &lanes);
     progress("the faults are over");
-    let growths = side_by_side(&lanes, wind_down);
+    let growths = side_by_side(&lanes, |lane| wind_down(lane, options));
     progress("the connectors have stopped");
 
     let commits = stored::commits(&brokers.direct);

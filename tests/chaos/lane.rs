@@ -2,13 +2,14 @@
 
 use std::fs;
 use std::ops::Range;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::atomic::{AtomicI32, AtomicU32, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use rdkafka::admin::{AdminOptions, AlterConfig, NewPartitions, ResourceSpecifier};
+use rdkafka::admin::{AdminClient, AdminOptions, AlterConfig, NewPartitions, ResourceSpecifier};
+use rdkafka::client::DefaultClientContext;
 use rdkafka::error::RDKafkaErrorCode;
 
 use crate::brokers::{Brokers, SESSION};
@@ -29,6 +30,8 @@ pub const COMMIT_RECORDS: u64 = 50;
 pub const FIRST_PARTITIONS: i32 = 4;
 
 const APPEND_TIME: (&str, &str) = ("message.timestamp.type", "LogAppendTime");
+
+type Admin = AdminClient<DefaultClientContext>;
 
 #[derive(Clone, Copy)]
 pub struct Setup {
@@ -81,12 +84,7 @@ pub struct Lane<'a> {
 }
 
 impl<'a> Lane<'a> {
-    pub fn start(
-        setup: Setup,
-        brokers: &'a Brokers,
-        options: &'a Options,
-        dir: &std::path::Path,
-    ) -> Self {
+    pub fn start(setup: Setup, brokers: &'a Brokers, options: &'a Options, dir: &Path) -> Self {
         let name = format!("{}-{}", setup.protocol, setup.concurrency);
         let [source, poison] = [name.clone(), format!("{name}.poison")]
             .map(|name| brokers.direct.missing_topic(&name));
@@ -188,8 +186,8 @@ impl<'a> Lane<'a> {
         let config = AlterConfig::new(ResourceSpecifier::Topic(&self.poison.name))
             .set(APPEND_TIME.0, APPEND_TIME.1)
             .set("max.message.bytes", if refuse { "128" } else { "1048576" });
-        insist("the poison topic's limit changes", |options| {
-            let altered = outcome(self.brokers.direct.admin().alter_configs([&config], options));
+        self.insist("the poison topic's limit changes", |admin, options| {
+            let altered = outcome(admin.alter_configs([&config], options));
             altered.is_ok_and(|results| results[0].is_ok())
         });
     }
@@ -198,8 +196,8 @@ impl<'a> Lane<'a> {
     pub fn add_partition(&self) -> i32 {
         let new = self.partitions.fetch_add(1, Ordering::Relaxed);
         let more = NewPartitions::new(&self.source.name, new as usize + 1);
-        insist("a partition is added", |options| {
-            let added = outcome(self.brokers.direct.admin().create_partitions([&more], options));
+        self.insist("a partition is added", |admin, options| {
+            let added = outcome(admin.create_partitions([&more], options));
             // An earlier try may have worked unanswered.
             added.is_ok_and(|results| {
                 matches!(results[0], Ok(_) | Err((_, RDKafkaErrorCode::InvalidPartitions)))
@@ -216,11 +214,12 @@ impl<'a> Lane<'a> {
             poll(deadline.saturating_sub(clock::now()), || drained().then_some(())).is_some()
         })
     }
-}
 
-/// Repeats an admin request, which may have gone to a broker that is down.
-fn insist(what: &str, mut succeeds: impl FnMut(&AdminOptions) -> bool) {
-    let limit = Some(Duration::from_secs(3));
-    let options = AdminOptions::new().request_timeout(limit).operation_timeout(limit);
-    poll(3 * PATIENCE, || succeeds(&options).then_some(())).expect(what);
+    /// Repeats an admin request, each time with a new client: one keeps to a broker that is down.
+    fn insist(&self, what: &str, mut succeeds: impl FnMut(&Admin, &AdminOptions) -> bool) {
+        let limit = Some(Duration::from_secs(3));
+        let options = AdminOptions::new().request_timeout(limit).operation_timeout(limit);
+        let admin = || self.brokers.direct.client_config().create().unwrap();
+        poll(5 * PATIENCE, || succeeds(&admin(), &options).then_some(())).expect(what);
+    }
 }

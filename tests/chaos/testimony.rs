@@ -9,8 +9,8 @@ use crate::endpoint::{Exchange, Receipt};
 use crate::history::{Answer, Event, History};
 use crate::lane::Lane;
 
-pub const LOST: &str = " lost ";
-const UNCONFIRMED: &str = " the last commit of ";
+pub const LOST: &str = "WARN  lost ";
+const UNCONFIRMED: &str = "WARN  the last commit of ";
 
 /// How long a connector on a busy machine may take to act on an answer.
 const SLACK: Duration = Duration::from_millis(500);

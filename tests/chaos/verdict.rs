@@ -57,7 +57,9 @@ impl Verdict {
         if keep || !problems.is_empty() {
             save(lane, history, &problems).unwrap();
         }
-        let summary = checked.ok().map(|summary| summary.to_string());
+        // Its later lines list the faults, as the table does.
+        let summary =
+            checked.ok().and_then(|summary| Some(summary.to_string().lines().next()?.into()));
         Self { name: lane.name.clone(), figures, summary, records, problems }
     }
 }
@@ -85,7 +87,8 @@ fn figures(lane: &Lane, history: &History, growth: &Growth) -> Vec<(&'static str
     figures
         .extend(faults::names().map(|name| (name, count(&|event| *event == Event::Fault(name)))));
     figures.extend(UNITS.into_iter().enumerate().map(|(kind, unit)| {
-        (unit, format!("{}/{}/{}", growth.early[kind], growth.late[kind], growth.at_rest[kind]))
+        let stages = [growth.early, growth.late, growth.at_rest, growth.peers];
+        (unit, stages.map(|usage| usage[kind].to_string()).join("/"))
     }));
     figures
 }
@@ -121,14 +124,16 @@ fn save(lane: &Lane, mut history: History, problems: &[String]) -> io::Result<()
 pub fn print(verdicts: &[Verdict]) {
     let row = |label: &str, cell: &dyn Fn(&Verdict) -> &str| {
         let cells: String =
-            verdicts.iter().map(|verdict| format!("{:>19}", cell(verdict))).collect();
+            verdicts.iter().map(|verdict| format!("{:>24}", cell(verdict))).collect();
         println!("{label:<21}{cells}");
     };
     row("protocol-concurrency", &|verdict| &verdict.name);
     for (index, (label, _)) in verdicts[0].figures.iter().enumerate() {
         row(label, &|verdict| &verdict.figures[index].1);
     }
-    println!("The last three are the connector that lived throughout: early, late and at rest.\n");
+    println!(
+        "The last three: the connector that lived throughout early/late/at rest/its peers then.\n"
+    );
     for Verdict { name, summary, problems, .. } in verdicts {
         for line in summary.iter().chain(problems.iter().take(PROBLEMS_SHOWN)) {
             println!("{name}: {line}");
