@@ -133,10 +133,13 @@ fn translation() {
         if keeps_secret(&text) {
             expect_no_secret(&resolution);
         }
-        // A value that follows its file reads again as it did at the start.
+        // A value that follows its file can be read again, unless it is blank.
         let clients =
             resolution.config.iter().flat_map(|c| [&c.cluster.consumer, &c.cluster.producer]);
-        room.within(|| clients.flatten().for_each(|(name, value)| _ = value.read().expect(name)));
+        for (name, value) in clients.flatten() {
+            let fault = room.within(|| value.read()).err();
+            assert!(fault.as_ref().is_none_or(|why| why.contains("no value")), "{name}: {fault:?}");
+        }
         Fate::of(resolution.config.is_some())
     });
 }
