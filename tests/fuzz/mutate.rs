@@ -9,20 +9,9 @@ use rand::seq::IndexedRandom;
 const LONGEST: usize = 8 << 10;
 
 /// What troubles most parsers.
-const COMMON: [&str; 22] = [
-    " ",
-    "\t",
-    "\n",
-    "\r\n",
-    "\0",
-    "\\",
-    "\"",
-    "'",
-    "é",
-    "İ",
-    "\u{a0}",
-    "\u{feff}",
-    "😀",
+const COMMON: [&str; 13] =
+    [" ", "\t", "\n", "\r\n", "\0", "\\", "\"", "'", "é", "İ", "\u{a0}", "\u{feff}", "😀"];
+const NUMBERS: [&str; 9] = [
     "0",
     "-1",
     "+1",
@@ -38,7 +27,7 @@ pub fn mutant(parent: &[u8], corpus: &[Vec<u8>], words: &[Vec<u8>], rng: &mut St
     let mut input = parent.to_vec();
     for _ in 0..[1, 1, 1, 2, 2, 5][rng.random_range(0..6)] {
         let mut place = span(&input, rng);
-        let new = match rng.random_range(0..16) {
+        let new = match rng.random_range(0..18) {
             0 => vec![rng.random()],
             1 => vec![rng.random_range(b' '..=b'~')],
             2 | 3 => {
@@ -55,12 +44,21 @@ pub fn mutant(parent: &[u8], corpus: &[Vec<u8>], words: &[Vec<u8>], rng: &mut St
                 other[span(other, rng)].to_vec()
             }
             10..=13 if !words.is_empty() => words.choose(rng).unwrap().clone(),
+            14 | 15 => {
+                place = next_number(&input, place.start).unwrap_or(place);
+                NUMBERS.choose(rng).unwrap().as_bytes().to_vec()
+            }
             _ => COMMON.choose(rng).unwrap().as_bytes().to_vec(),
         };
         input.splice(place, new);
         input.truncate(LONGEST);
     }
     input
+}
+
+fn next_number(input: &[u8], from: usize) -> Option<Range<usize>> {
+    let start = from + input[from..].iter().position(u8::is_ascii_digit)?;
+    Some(start..start + input[start..].iter().take_while(|byte| byte.is_ascii_digit()).count())
 }
 
 /// A point, a few bytes, a word, a line, or all the rest.

@@ -11,7 +11,8 @@ use httparse::{EMPTY_HEADER, Request, Response};
 use super::setup::{SECRET, config};
 use crate::engine::{Fate, Fuzzer};
 
-const CORPUS: [&str; 6] = [
+const CORPUS: [&str; 7] = [
+    "POST /resume?topic=a HTTP/1.1\r\n\r\n",
     "GET /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n",
     "HEAD /status HTTP/1.0\nauthorization: bearer Zq8Xw3Vk7\nHost: [::1]:9464\n\n",
     "GET /status?a HTTP/1.1\r\nAuthorization: Bearer Zq8Xw3Vk7\r\nSec-Fetch-Site: none\r\n\r\n",
