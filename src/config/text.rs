@@ -49,7 +49,7 @@ pub fn java_properties(text: &str) -> Result<Vec<(usize, String, String)>, Strin
                 let number = error.line_number().unwrap_or(1);
                 // Unlike Java, the parser reads escapes in comments too, such as `# C:\users`.
                 let line = lines.get(number.saturating_sub(1));
-                if !line.is_some_and(|line| line.trim_start().starts_with(['#', '!'])) {
+                if !line.is_some_and(|line| line.trim_ascii_start().starts_with(['#', '!'])) {
                     return Err(format!(
                         "has a \\u escape that can't be read at line {number}; write the \
                          character itself, and a backslash as \\\\"

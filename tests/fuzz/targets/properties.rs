@@ -95,15 +95,17 @@ fn unescaped(text: &str) -> Option<String> {
 
 #[test]
 fn syntax() {
-    let corpus = CORPUS.into_iter().chain(["a=\\u00e9\\u00", "\\u0041=\\ud83d\\ude00\n"]);
+    let corpus =
+        CORPUS.into_iter().chain(["a=\\u00e9\\u00", "\u{a0}#\\u", "\\u0041=\\ud83d\\ude00\n"]);
     Fuzzer::new(1500, corpus).words(WORDS).run(|input| {
         let Ok(text) = decode_text(input) else { return Fate::Refused };
         let ours = java_properties(&text).ok();
         let ours: Option<Vec<_>> =
             ours.map(|all| all.into_iter().map(|(_, key, value)| (key, value)).collect());
-        // It is lenient about a sign, and refuses a surrogate pair that a line's end divides.
-        let may_differ = text.contains('+') && text.contains("\\u")
-            || ours.is_none() && text.contains("\\\n") && text.to_lowercase().contains("\\ud");
+        // It takes a sign in an escape, and may refuse one in a continued line: in a comment, or
+        // half of a surrogate pair.
+        let may_differ =
+            text.contains("\\u") && (text.contains('+') || ours.is_none() && text.contains("\\\n"));
         assert!(ours == as_java(&text) || may_differ, "{ours:?}, not {:?}", as_java(&text));
         Fate::of(ours.is_some())
     });
