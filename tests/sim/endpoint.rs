@@ -135,7 +135,10 @@ impl World {
             || (read_by == self.now() && !slot.with(|machine| machine.is_over()));
         let heard = !lost && process.alive.get() && read_by < *times_out_at && in_time;
         self.note(Event::Answered { number, answer, heard });
-        reply.set(if lost { Reply::Broken } else { Reply::Status(status) });
-        self.step(*sender);
+        // A sender that thaws too late times out, so that it knows no more than is written down.
+        if heard || read_by == self.now() {
+            reply.set(if lost { Reply::Broken } else { Reply::Status(status) });
+            self.step(*sender);
+        }
     }
 }
