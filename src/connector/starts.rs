@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crossbeam_channel::{Receiver, RecvTimeoutError};
-use log::warn;
+use log::{debug, warn};
 
 use super::coordinator::Event;
 use super::partition::Shared;
@@ -22,6 +22,8 @@ pub struct Found {
     pub partitions: Vec<Partition>,
     pub committed: Positions,
     pub ids: BTreeMap<String, TopicId>,
+    /// Some of the partitions may be another member's by now.
+    pub overtaken: bool,
 }
 
 /// Applies `from`, and commits the result where the group allows it. Returns what is left uncommitted.
@@ -136,6 +138,7 @@ fn topics_of<'a>(partitions: impl IntoIterator<Item = &'a Partition>) -> BTreeSe
 
 /// Finds the commits of newly assigned partitions, and keeps trying until `wanted` closes.
 pub fn look_up(shared: &Shared, partitions: Vec<Partition>, wanted: &Receiver<()>) {
+    debug!(partitions = partitions.len(); "looking up the commits of an assignment");
     shared.poison.iter().for_each(|copier| copier.assigned(&partitions, &shared.consumer));
     shared.committer.wait_out();
     for failures in 1.. {
@@ -143,7 +146,15 @@ pub fn look_up(shared: &Shared, partitions: Vec<Partition>, wanted: &Receiver<()
             Ok(committed) => {
                 let names = topics_of(&partitions);
                 let ids = topics::ids(&shared.consumer, names.iter().map(|topic| &**topic));
-                _ = shared.events.send(Event::Found(Found { partitions, committed, ids }));
+                // Last, so that it speaks for all the time before. A user may lack the right to ask.
+                let group = shared.config.source.group().unwrap_or_default();
+                let overtaken = shared.consumer.is_overtaken(group, &partitions).unwrap_or(false);
+                _ = shared.events.send(Event::Found(Found {
+                    partitions,
+                    committed,
+                    ids,
+                    overtaken,
+                }));
                 return;
             }
             Err(error) if failures == 1 => {

@@ -41,6 +41,7 @@ pub struct Consumer {
     main_queue: Queue,
     enrolment: Enrolment,
     pub(super) client: BaseConsumer<Context>,
+    pub(super) broker_assigns: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -122,7 +123,7 @@ impl Consumer {
         let (main_queue, enrolment) = unsafe {
             (Queue::own(sys::rd_kafka_queue_get_consumer(raw))?, access.enrol(raw, Role::Consumer))
         };
-        Ok(Self { main_queue, enrolment, client })
+        Ok(Self { main_queue, enrolment, client, broker_assigns: !settings::is_classic(&user) })
     }
 
     /// The latest failure to connect or log in, as of the last [`Consumer::poll`].

@@ -46,15 +46,34 @@ impl Consumer {
     /// The partitions that the group's other members hold, or `None` while it is rebalancing.
     pub fn held_by_others(&self, group: &str) -> Result<Option<BTreeSet<Partition>>, KafkaError> {
         let Group { stable, members, .. } = self.describe_group(group)?;
+        let own_id = self.member_id();
+        let others = members.into_iter().filter(|member| member.id != own_id);
+        Ok(stable.then(|| others.flat_map(|member| member.partitions).collect()))
+    }
+
+    /// Whether the group has taken back part of an assignment that is still unanswered.
+    ///
+    /// Under `group.protocol=consumer`, a heartbeat that follows a failed one lists only what the
+    /// member has answered for. The broker takes the rest as released and may hand it on, while
+    /// librdkafka tells of that only after the answer. The other protocol has no such gap.
+    pub fn is_overtaken(&self, group: &str, assigned: &[Partition]) -> Result<bool, KafkaError> {
+        if !self.broker_assigns || assigned.is_empty() {
+            return Ok(false);
+        }
+        let (members, own_id) = (self.members(group)?, self.member_id());
+        let own = members.into_iter().filter(|member| member.id == own_id);
+        let held: BTreeSet<_> = own.flat_map(|member| member.partitions).collect();
+        Ok(!assigned.iter().all(|partition| held.contains(partition)))
+    }
+
+    fn member_id(&self) -> String {
         // SAFETY: the client is live, and the id, which may be null, is ours to free once it is read.
-        let own_id = unsafe {
+        unsafe {
             let raw = sys::rd_kafka_memberid(self.ptr());
             let id = native::text(raw);
             sys::rd_kafka_mem_free(self.ptr(), raw.cast());
             id
-        };
-        let others = members.into_iter().filter(|member| member.id != own_id);
-        Ok(stable.then(|| others.flat_map(|member| member.partitions).collect()))
+        }
     }
 
     fn describe_group(&self, group: &str) -> Result<Group, KafkaError> {

@@ -37,7 +37,7 @@ pub fn consumer(config: &Config, user: &Properties, partitions: usize) -> Client
         .set("fetch.error.backoff.ms", millis(config.backoff.min().min(Duration::from_secs(300))))
         .set("topic.metadata.refresh.interval.ms", millis(config.topic_refresh));
 
-    if user.get("group.protocol").is_none_or(|name| name.expose().eq_ignore_ascii_case("classic")) {
+    if is_classic(user) {
         let session = number("session.timeout.ms")
             .unwrap_or(number("max.poll.interval.ms").map_or(10_000, |poll| poll.min(10_000)));
         client
@@ -48,6 +48,10 @@ pub fn consumer(config: &Config, user: &Properties, partitions: usize) -> Client
     }
     client.set("group.id", config.source.group().unwrap_or(NO_GROUP));
     finish(client, user, FORCED_CONSUMER)
+}
+
+pub fn is_classic(user: &Properties) -> bool {
+    user.get("group.protocol").is_none_or(|name| name.expose().eq_ignore_ascii_case("classic"))
 }
 
 pub fn producer(

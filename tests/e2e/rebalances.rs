@@ -1,8 +1,8 @@
 //! Partitions that change hands, and stalls that must not make them.
 
 use crate::support::{
-    Answer, Connector, Gate, Protocol, Request, Scene, numbers, offsets_in, sent_by, shared,
-    side_by_side, strict, wait_until,
+    Answer, Api, Connector, Gate, Lose, Protocol, Request, Scene, numbers, offsets_in, sent_by,
+    shared, side_by_side, strict, tapped, wait_until,
 };
 
 /// Two partitions of three records each.
@@ -245,4 +245,38 @@ fn of_two_processes_with_one_instance_id_one_ends_with_exit_1() {
         winner.stop();
         assert_eq!(scene.duraton.offsets(), [0, 1, 2, 3]);
     });
+}
+
+#[test]
+fn partitions_that_the_broker_hands_on_before_they_are_taken_are_sent_by_one_member() {
+    let scene = Scene::on(tapped().broker.topic(2));
+    (0..2).for_each(|partition| scene.topic.produce_to(partition, numbers(0..3)));
+    // A withheld commit keeps the assignment unanswered. Only this flag starts in spite of one.
+    let options = "-v -X group.protocol=consumer --poison-exactly-once \
+                   --on-poison commit-and-produce --poison-topic unused";
+    let (id, options) = (&*scene.group.name, options.split(' '));
+    let holder = scene.topic.writer(&[("transactional.id", id)]);
+    holder.leave_commit_open(&scene.group, 0);
+    let mut slow =
+        tapped().connector(&scene).args(options.clone()).args(["-X", "debug=protocol"]).start();
+    slow.wait_log(&["looking up", "partitions=2"]);
+
+    let mut other = scene.connector().args(options).start();
+    wait_until("the broker to hand a partition on", || {
+        tapped().lose_next(&scene, Api::ConsumerGroupHeartbeat, Lose::Connection);
+        tapped().wait_lost(&scene);
+        let cut = slow.log().len();
+        wait_until("a heartbeat", || {
+            slow.log()[cut..].matches("Sent ConsumerGroupHeartbeat").count() > 1
+        });
+        !other.lines(&["looking up", "partitions=1"]).is_empty()
+    });
+    scene.topic.fence(id);
+
+    wait_both_committed(&scene, 3);
+    slow.wait_log(&["changed before it could be taken"]);
+    slow.stop();
+    other.stop();
+    assert_eq!(slow.lines(&["assigned", ":0,1"]), [""; 0]);
+    assert_eq!(scene.duraton.count(), 6);
 }

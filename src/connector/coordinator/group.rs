@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use crossbeam_channel::{Sender, bounded};
-use log::warn;
+use log::{info, warn};
 
 use super::Coordinator;
 use crate::config::MAX_PARTITIONS;
@@ -47,6 +47,10 @@ impl Coordinator<'_> {
 
     pub(super) fn found(&mut self, found: Found) -> Result<(), String> {
         self.compare_ids(&found.ids);
+        if found.overtaken && !self.course.is_ending() {
+            self.end(Ending::Renew);
+            info!("an assignment changed before it could be taken, so the group is joined afresh");
+        }
         if !self.course.found() {
             return Ok(());
         }

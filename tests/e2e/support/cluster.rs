@@ -102,7 +102,7 @@ pub fn outcome<T>(request: impl Future<Output = T>) -> T {
 /// A consumer group, watched from outside: the observer never joins it.
 pub struct Group {
     pub name: String,
-    observer: BaseConsumer,
+    pub(super) observer: BaseConsumer,
 }
 
 impl Group {

@@ -1,4 +1,4 @@
-//! A real broker behind a relay that can lose one chosen request, or its answer.
+//! A real broker behind a relay that can lose one chosen request, its answer or its connection.
 
 use std::collections::HashMap;
 use std::io::{self, Read, Write};
@@ -17,13 +17,15 @@ pub enum Api {
     AddOffsetsToTxn = 25,
     EndTxn = 26,
     TxnOffsetCommit = 28,
+    ConsumerGroupHeartbeat = 68,
 }
 
-/// Either way the connection stays open, and is silent from then on.
+/// After a lost request or answer the connection stays open, and is silent.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Lose {
     Request,
     Answer,
+    Connection,
 }
 
 pub struct Tapped {
@@ -100,7 +102,10 @@ fn relay_both_ways(client: &TcpStream, broker: &TcpStream) {
             }
             let lost = spring(request);
             silent.store(lost.is_some(), Ordering::SeqCst);
-            lost != Some(Lose::Request)
+            if lost == Some(Lose::Connection) {
+                _ = hang_up();
+            }
+            matches!(lost, None | Some(Lose::Answer))
         });
         _ = hang_up();
     });

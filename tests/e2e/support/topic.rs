@@ -10,7 +10,7 @@ use rdkafka::producer::{BaseProducer, BaseRecord, DeliveryResult, Producer, Prod
 use rdkafka::{ClientContext, Offset, TopicPartitionList};
 
 use super::cluster::{TRY, admin_options, finish};
-use super::{Cluster, PATIENCE, Record, unique, wait_for, wait_until};
+use super::{Cluster, Group, PATIENCE, Record, unique, wait_for, wait_until};
 
 #[derive(Clone)]
 pub struct Topic {
@@ -178,6 +178,16 @@ impl Writer {
     pub fn leave_open(&self, partition: i32, records: impl IntoIterator<Item = impl Into<Record>>) {
         self.producer.begin_transaction().unwrap();
         self.write(partition, records);
+    }
+
+    /// Makes the group withhold a partition's commit, until the id is [fenced](Topic::fence).
+    pub fn leave_commit_open(&self, group: &Group, partition: i32) {
+        let mut offsets = TopicPartitionList::new();
+        offsets.add_partition_offset(&self.topic, partition, Offset::Offset(0)).unwrap();
+        self.producer.init_transactions(PATIENCE).unwrap();
+        self.producer.begin_transaction().unwrap();
+        let outsider = group.observer.group_metadata().unwrap();
+        self.producer.send_offsets_to_transaction(&offsets, &outsider, PATIENCE).unwrap();
     }
 
     /// Writes the records in a transaction that aborts. Its marker takes one more offset.
