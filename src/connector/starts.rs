@@ -142,19 +142,9 @@ pub fn look_up(shared: &Shared, partitions: Vec<Partition>, wanted: &Receiver<()
     shared.poison.iter().for_each(|copier| copier.assigned(&partitions, &shared.consumer));
     shared.committer.wait_out();
     for failures in 1.. {
-        match shared.consumer.committed(&partitions) {
-            Ok(committed) => {
-                let names = topics_of(&partitions);
-                let ids = topics::ids(&shared.consumer, names.iter().map(|topic| &**topic));
-                // Last, so that it speaks for all the time before. A user may lack the right to ask.
-                let group = shared.config.source.group().unwrap_or_default();
-                let overtaken = shared.consumer.is_overtaken(group, &partitions).unwrap_or(false);
-                _ = shared.events.send(Event::Found(Found {
-                    partitions,
-                    committed,
-                    ids,
-                    overtaken,
-                }));
+        match find(shared, &partitions) {
+            Ok(found) => {
+                _ = shared.events.send(Event::Found(found));
                 return;
             }
             Err(error) if failures == 1 => {
@@ -167,4 +157,13 @@ pub fn look_up(shared: &Shared, partitions: Vec<Partition>, wanted: &Receiver<()
             return;
         }
     }
+}
+
+fn find(shared: &Shared, partitions: &[Partition]) -> Result<Found, KafkaError> {
+    let committed = shared.consumer.committed(partitions)?;
+    let ids = topics::ids(&shared.consumer, topics_of(partitions).iter().map(|topic| &**topic));
+    // Last, so that it speaks for all the time before.
+    let group = shared.config.source.group().unwrap_or_default();
+    let overtaken = shared.consumer.is_overtaken(group, partitions)?;
+    Ok(Found { partitions: partitions.to_vec(), committed, ids, overtaken })
 }

@@ -60,7 +60,13 @@ impl Consumer {
         if !self.broker_assigns || assigned.is_empty() {
             return Ok(false);
         }
-        let (members, own_id) = (self.members(group)?, self.member_id());
+        let members = match self.members(group) {
+            Err(error) if error.is_passing() => return Err(error),
+            Ok(members) if !members.is_empty() => members,
+            // This user may not ask, or this broker does not tell.
+            _ => return Ok(false),
+        };
+        let own_id = self.member_id();
         let own = members.into_iter().filter(|member| member.id == own_id);
         let held: BTreeSet<_> = own.flat_map(|member| member.partitions).collect();
         Ok(!assigned.iter().all(|partition| held.contains(partition)))
