@@ -13,6 +13,8 @@ pub(super) struct Request {
     pub by: Member,
     pub at: Duration,
     pub heard: Option<Answer>,
+    /// Heard or not.
+    pub refused: bool,
 }
 
 #[derive(Clone, Default)]
@@ -61,7 +63,7 @@ pub(super) fn check(
                     let detail = format!("two requests have the number {number}");
                     run.findings.of_record(Rule::Malformed, place, at, detail);
                 }
-                run.requests.push(Request { record, by, at, heard: None });
+                run.requests.push(Request { record, by, at, heard: None, refused: false });
             }
             Event::Answered { number, answer, heard } => run.answered(at, number, answer, heard),
             Event::Copied { place, whole } => run.copied(at, place, whole),
@@ -127,7 +129,7 @@ impl Delivery<'_> {
             return self.findings.of_moment(Rule::Malformed, at, detail);
         };
         let request = &mut self.requests[request];
-        request.heard = heard.then_some(answer);
+        (request.heard, request.refused) = (heard.then_some(answer), answer == Answer::Refused);
         let Some(index) = request.record.filter(|_| answer != Answer::Unjudged) else { return };
         let fate = &mut self.fates[index];
         fate.settled |= self.plan.is_settled_by(answer);

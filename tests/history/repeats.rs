@@ -6,12 +6,12 @@
 //! - The first was cut off, and the record is among its last, within the crash bound.
 //! - The second was, likewise. It had been dropped from the group, and did not know yet.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::delivery::Request;
 use super::log::Log;
 use super::tenures::{Exchange, Tenures};
-use super::{Answer, Findings, Plan, Poison, Rule};
+use super::{Answer, Findings, Member, Plan, Poison, Rule};
 
 struct Repeats<'a> {
     plan: &'a Plan,
@@ -19,6 +19,8 @@ struct Repeats<'a> {
     tenures: &'a Tenures,
     /// For each record, its last request.
     last_request: Vec<usize>,
+    /// Who was refused which record, heard or not.
+    refusals: BTreeSet<(Member, usize)>,
     gaps: BTreeMap<usize, Option<usize>>,
 }
 
@@ -29,13 +31,14 @@ pub(super) fn check(
     tenures: &Tenures,
     findings: &mut Findings,
 ) {
-    let mut last_request = vec![0; log.records.len()];
+    let (mut last_request, mut refusals) = (vec![0; log.records.len()], BTreeSet::new());
     for (index, request) in requests.iter().enumerate() {
         if let Some(record) = request.record {
             last_request[record] = index;
+            refusals.extend(request.refused.then_some((request.by, record)));
         }
     }
-    let mut repeats = Repeats { plan, log, tenures, last_request, gaps: BTreeMap::new() };
+    let mut repeats = Repeats { plan, log, tenures, last_request, refusals, gaps: BTreeMap::new() };
     let mut reported = vec![false; log.records.len()];
     for again in &tenures.exchanges {
         if again.earlier.is_none() || reported[again.record] {
@@ -102,17 +105,18 @@ impl<'a> Repeats<'a> {
         let partition = self.log.of_partition(self.log.records[highest].place.partition);
         let lowest = (highest + 1).saturating_sub(self.plan.window()).max(partition.start);
         let sent_later = |record: usize| self.last_request[record] > tenure.last_request;
+        let settles = |exchange: &Exchange| {
+            exchange.tenure == number
+                && exchange.request <= tenure.last_request
+                && self.plan.is_settled_by(exchange.answer)
+        };
         (lowest..=highest).find(|&record| {
-            let mut verdicts = self.tenures.verdicts(self.tenures.last_verdict[record]);
-            match verdicts.find(|its| its.tenure == number && its.request <= tenure.last_request) {
-                None => sent_later(record),
-                Some(its) if self.plan.is_settled_by(its.answer) => false,
-                // A transaction that commits unacknowledged moves the offset just past its record.
-                Some(_) => {
-                    let atomic = self.plan.poison == Poison::CopiedExactlyOnce && record < highest;
-                    sent_later(record) || (atomic && sent_later(record + 1))
-                }
-            }
+            // A transaction that commits unacknowledged moves the offset just past its record.
+            let atomic = self.plan.poison == Poison::CopiedExactlyOnce
+                && record < highest
+                && self.refusals.contains(&(tenure.member, record));
+            (sent_later(record) || (atomic && sent_later(record + 1)))
+                && !self.tenures.verdicts(self.tenures.last_verdict[record]).any(settles)
         })
     }
 }

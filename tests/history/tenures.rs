@@ -14,9 +14,15 @@ use super::{Answer, Event, Findings, Member, Partition, Plan, Rule};
 /// last requests arrive after it, and a loss is read from a log.
 const CUT_OFF_SLACK: Duration = Duration::from_secs(1);
 
+/// And how long a member may go on without learning that another has its partition.
+const LONGEST_FREEZE: Duration = Duration::from_secs(30);
+
 #[derive(Default)]
 pub(super) struct Tenure {
+    pub member: Member,
     began: Duration,
+    /// When the partition's next tenure began.
+    succeeded: Option<Duration>,
     let_go: Option<Duration>,
     /// Tenures share it where nothing but a repeat suggests a handover between them.
     pub stretch: usize,
@@ -49,6 +55,7 @@ pub(super) struct Tenures {
     held: BTreeMap<(Member, Partition), Vec<usize>>,
     /// For each partition, the tenure that nothing has interrupted, and its member.
     running: BTreeMap<Partition, (Member, usize)>,
+    newest: BTreeMap<Partition, usize>,
 }
 
 pub(super) fn trace(
@@ -59,9 +66,9 @@ pub(super) fn trace(
     findings: &mut Findings,
 ) -> Tenures {
     let stated = events.iter().any(|(_, event)| matches!(event, Event::Took { .. }));
-    let (all, exchanges, held, running) = Default::default();
+    let (all, exchanges, held, running, newest) = Default::default();
     let last_verdict = vec![None; log.records.len()];
-    let mut tenures = Tenures { stated, all, exchanges, last_verdict, held, running };
+    let mut tenures = Tenures { stated, all, exchanges, last_verdict, held, running, newest };
     let mut requests = requests.iter().enumerate();
     let mut cut_offs = vec![];
     for &&(at, ref event) in events {
@@ -121,7 +128,11 @@ impl Tenures {
 
     fn begin(&mut self, by: Member, of: Partition, at: Duration, stretch: Option<usize>) -> usize {
         let index = self.all.len();
-        self.all.push(Tenure { began: at, stretch: stretch.unwrap_or(index), ..Tenure::default() });
+        let stretch = stretch.unwrap_or(index);
+        self.all.push(Tenure { member: by, began: at, stretch, ..Tenure::default() });
+        if let Some(before) = self.newest.insert(of, index) {
+            self.all[before].succeeded = Some(at);
+        }
         self.held.entry((by, of)).or_default().push(index);
         self.running.insert(of, (by, index));
         index
@@ -173,13 +184,14 @@ impl Tenures {
     }
 
     /// A dropped member that sends beside the new owner seems to have many short tenures, so the
-    /// cut-off reaches back over as many as hold `bound` verdicts.
+    /// cut-off reaches back over as many as hold `bound` verdicts, but not to one that ended long ago.
     fn cut_inferred(&mut self, by: Member, only: Option<Partition>, at: Duration, bound: usize) {
         for (_, held) in self.held.iter().filter(|(key, _)| key.0 == by && covers(only, key.1)) {
             let mut verdicts = 0;
             for &tenure in held.iter().rev() {
                 let tenure = &mut self.all[tenure];
-                if tenure.began <= at + CUT_OFF_SLACK && verdicts < bound {
+                let recent = tenure.succeeded.is_none_or(|then| at <= then + LONGEST_FREEZE);
+                if tenure.began <= at + CUT_OFF_SLACK && recent && verdicts < bound {
                     tenure.cut_off.get_or_insert(at);
                 }
                 if tenure.began + CUT_OFF_SLACK < at {

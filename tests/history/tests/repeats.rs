@@ -114,8 +114,10 @@ fn a_gap_excuses_no_more_than_the_window() {
 
 #[test]
 fn a_copy_is_a_gap_until_its_transaction_is_acknowledged() {
-    for run in both_ways(3) {
-        let run = run.concurrency(16).refuse(1, 0).accept(1, 1..3).copy(0).commit(1);
+    for (run, heard) in both_ways(3).into_iter().flat_map(|run| [(run.clone(), true), (run, false)])
+    {
+        let run = run.concurrency(16).request(1, 0).answer(Answer::Refused, heard);
+        let run = run.accept(1, 1..3).copy(0).commit(1);
         let run = run.hand_over(1, 2).accept(2, 1..3).end(3);
         run.clone().poison(Poison::CopiedExactlyOnce).passes();
         run.poison(Poison::Copied).breaks(&[HandoverRepeated]);
@@ -179,6 +181,17 @@ fn a_cut_off_does_not_excuse_its_members_other_tenures() {
     let [run, _] = both_ways(2);
     let run = run.accept(1, 0..2).hand_over(1, 2).cut_off(1);
     run.accept(2, 0..2).end(2).breaks(&[HandoverRepeated]);
+}
+
+#[test]
+fn a_cut_off_excuses_a_long_stall_but_no_handover_that_is_older_than_a_freeze() {
+    let [_, run] = both_ways(2);
+    let run = run.concurrency(16).accept(1, 0..2);
+    for (seconds, broken) in [(29, &[][..]), (30, &[HandoverRepeated])] {
+        let run = run.clone().accept(2, 0..2).wait(Duration::from_secs(seconds));
+        run.cut_off(1).end(2).breaks(broken);
+    }
+    run.wait(Duration::from_secs(600)).cut_off(1).accept(2, 0..2).end(2).passes();
 }
 
 #[test]
