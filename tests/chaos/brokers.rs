@@ -15,7 +15,7 @@ use crate::support::{Broker, BrokerSpec, Cluster, KAFKA_4, PATIENCE, free_port, 
 pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
 
 /// Of a group's member, under either protocol.
-pub const SESSION: Duration = Duration::from_secs(5);
+pub const SESSION: Duration = Duration::from_secs(6);
 
 const PROPERTIES: &[(&str, &str)] = &[
     ("inter.broker.listener.name", "PLAINTEXT"),
@@ -45,7 +45,7 @@ const PROPERTIES: &[(&str, &str)] = &[
     ("initial.broker.registration.timeout.ms", "300000"),
     ("group.consumer.min.session.timeout.ms", "1000"),
     // Three brokers must fit on a small machine.
-    ("group.consumer.heartbeat.interval.ms", "1000"),
+    ("group.consumer.heartbeat.interval.ms", "2000"),
     ("metadata.max.idle.interval.ms", "5000"),
     ("replica.fetch.wait.max.ms", "1500"),
     ("group.coordinator.threads", "1"),
@@ -96,6 +96,7 @@ impl Brokers {
             Self { direct: Cluster::at(&direct), proxied: proxies.join(","), nodes, wires };
         brokers.nodes.iter().for_each(Broker::wait_ready);
         brokers.wait_whole();
+        give_way(libc::PRIO_PROCESS, 0);
         brokers
     }
 
@@ -136,6 +137,14 @@ impl Brokers {
                 None
             })
         });
+        self.nodes.iter().filter_map(Broker::pid).for_each(|pid| give_way(libc::PRIO_PGRP, pid));
         whole.expect("the brokers did not get back in sync")
     }
+}
+
+/// A broker starts on one thread, which would wait behind hundreds of others. So brokers that are up
+/// lower their priority, as does the driver, and with it each connector.
+fn give_way(kind: u32, id: u32) {
+    // SAFETY: no memory is involved.
+    unsafe { libc::setpriority(kind as _, id, 6) };
 }

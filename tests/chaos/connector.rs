@@ -28,6 +28,14 @@ impl Connector {
         command.env_clear().stdin(Stdio::null()).stdout(file.try_clone().unwrap()).stderr(file);
         // Ctrl-C is for the driver, whose end is theirs too.
         command.process_group(0);
+        // The driver's Kafka clients hold files that a child would inherit, and count as its own.
+        // SAFETY: a bare system call, which is allowed between fork and exec.
+        unsafe {
+            command.pre_exec(|| {
+                libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC);
+                Ok(())
+            });
+        }
         let child = spawn_tied(command);
         // From its first line on it handles signals.
         poll(PATIENCE, || (log.len() > 0).then_some(()));
