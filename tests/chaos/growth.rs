@@ -1,8 +1,8 @@
 //! Whether the connector that lives through the run grows in memory, threads or open files.
 //!
 //! All three rise and fall with its share of the partitions and its backlog. A leak is what does not
-//! fall again, so at rest the process must come back to about what was usual early in the run. In
-//! threads and files it must also match its peers, which were started again and again.
+//! fall again, so at rest the process must be about as small as its peers, which were started again
+//! and again.
 
 use std::fs;
 use std::time::Duration;
@@ -11,6 +11,9 @@ use crate::support::poll;
 
 /// For idle threads and connections to end.
 const REST: Duration = Duration::from_secs(40);
+
+/// From this many samples on, a second apart, the medians are steady enough to compare.
+const LONG_RUN: usize = 900;
 
 /// Kilobytes of resident memory that no file backs, threads, and open files.
 pub type Usage = [u64; 3];
@@ -36,26 +39,40 @@ pub struct Growth {
     pub at_rest: Usage,
     /// The most that a peer has at the same moment.
     pub peers: Usage,
+    is_long: bool,
 }
 
 impl Growth {
     pub fn measure(samples: &[Usage], pid: u32, peers: &[u32]) -> Self {
         let quarter = samples.len() / 4;
         let (early, late) = (&samples[quarter..2 * quarter], &samples[3 * quarter..]);
-        let mut growth = Self { early: median(early), late: median(late), ..Self::default() };
+        let mut growth = Self {
+            early: median(early),
+            late: median(late),
+            is_long: samples.len() >= LONG_RUN,
+            ..Self::default()
+        };
         poll(REST, || {
             let peers = Vec::from_iter(peers.iter().filter_map(|peer| usage(*peer)));
             growth.peers =
                 [0, 1, 2].map(|kind| peers.iter().map(|peer| peer[kind]).max().unwrap_or(0));
             growth.at_rest = usage(pid).unwrap_or_default();
-            growth.excesses().next().is_none().then_some(())
+            growth.excesses_at_rest().next().is_none().then_some(())
         });
         growth
     }
 
     pub fn excesses(&self) -> impl Iterator<Item = String> {
-        let usual = |kind: usize| self.early[kind].min(self.peers[kind]);
-        let limits = [self.early[0] * 3 / 2 + 4_096, usual(1) + 8, usual(2) + 16];
+        let (early, late) = (self.early[0], self.late[0]);
+        let crept = self.is_long && late > early * 6 / 5 + 4_096;
+        let creep = crept.then(|| format!("growth in {}: {early} early, {late} late", UNITS[0]));
+        creep.into_iter().chain(self.excesses_at_rest())
+    }
+
+    fn excesses_at_rest(&self) -> impl Iterator<Item = String> {
+        // Early on it may have held no partition, so its own past is no measure alone.
+        let [memory, threads, files] = self.peers;
+        let limits = [memory.max(self.early[0]) * 3 / 2 + 4_096, threads + 8, files + 16];
         (0..3).filter(move |kind| self.at_rest[*kind] > limits[*kind]).map(move |kind| {
             format!(
                 "growth in {}: {} at rest, above {}",

@@ -4,10 +4,10 @@ use std::collections::HashMap;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use crate::clock;
 use crate::endpoint::{Exchange, Receipt};
 use crate::history::{Answer, Event, History};
 use crate::lane::Lane;
+use crate::{clock, faults};
 
 pub const LOST: &str = "WARN  lost ";
 const UNCONFIRMED: &str = "WARN  the last commit of ";
@@ -45,7 +45,8 @@ pub fn exchanges(lane: &Lane) -> History {
     history
 }
 
-/// A member is excused for repeats only where it says itself that it was cut off.
+/// A member is excused for repeats only where it says itself that it was cut off, and a fault can
+/// account for that.
 pub fn cut_offs(lane: &Lane) -> History {
     let mut history = vec![];
     for member in 0..lane.members.load(Ordering::Relaxed) {
@@ -55,12 +56,23 @@ pub fn cut_offs(lane: &Lane) -> History {
             }
             for partition in partitions_after(line, &lane.source.name).into_iter().flatten() {
                 let time: jiff::Timestamp = line.split(' ').next().unwrap().parse().unwrap();
-                let event = Event::CutOff { member, partition: Some(partition) };
-                history.push((clock::at(time.as_millisecond() + 1), event));
+                let time = clock::at(time.as_millisecond() + 1);
+                if !has_cause(lane, time) {
+                    let problem = format!("member {member} was cut off with no fault near: {line}");
+                    lane.notes().problems.push(problem);
+                }
+                history.push((time, Event::CutOff { member, partition: Some(partition) }));
             }
         }
     }
     history
+}
+
+fn has_cause(lane: &Lane, time: Duration) -> bool {
+    lane.notes().tried.iter().any(|(during, name, _)| {
+        faults::cuts_off_within(name)
+            .is_some_and(|after| (during.start..during.end + after).contains(&time))
+    })
 }
 
 /// The numbers of `lost topic:0,2: …` or `the last commit of topic:0,2 was …`.

@@ -15,14 +15,17 @@ use crate::proxy::Harm;
 use crate::support::{poll, signal};
 use crate::testimony::LOST;
 
+pub const FROZEN: &str = "SIGSTOP";
+pub const ISOLATED: &str = "connector isolated";
+
 const MORTAL: Range<usize> = SPARED + 1..SEATS;
 
 pub fn faults<'a>() -> [Fault<Lane<'a>>; 4] {
     [
         Fault { name: "SIGTERM", inject: terminate },
         Fault { name: "SIGKILL", inject: kill },
-        Fault { name: "SIGSTOP", inject: freeze },
-        Fault { name: "connector isolated", inject: isolate },
+        Fault { name: FROZEN, inject: freeze },
+        Fault { name: ISOLATED, inject: isolate },
     ]
 }
 

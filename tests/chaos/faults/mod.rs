@@ -22,6 +22,8 @@ use crate::support::poll;
 /// How long a fault is given to show.
 const SIGN: Duration = Duration::from_secs(15);
 
+const TRIES: u32 = 3;
+
 pub struct Fault<T> {
     pub name: &'static str,
     /// Does the harm and undoes it. Returns whether it was seen to take effect.
@@ -33,12 +35,22 @@ pub fn names() -> impl Iterator<Item = &'static str> {
     of_a_lane.map(|fault| fault.name).chain(brokers::FAULTS.iter().map(|fault| fault.name))
 }
 
+/// How long after this kind of fault a connector may still lose partitions or a last commit to it.
+/// `None` for a kind that leaves its way to Kafka alone.
+pub fn cuts_off_within(name: &str) -> Option<Duration> {
+    // The coordinator's role returns to a broker up to 30 s after the broker does.
+    let of_brokers = brokers::FAULTS.iter().any(|fault| fault.name == name);
+    let of_connections = [connectors::FROZEN, connectors::ISOLATED, services::KAFKA_CUT];
+    (of_brokers.then_some(45).or(of_connections.contains(&name).then_some(15)))
+        .map(Duration::from_secs)
+}
+
 #[derive(Default)]
 pub struct Schedule {
     pub fired: AtomicU64,
     /// The run is long enough: each track ends once all its kinds have fired.
     pub enough: AtomicBool,
-    /// Each track ends, whatever has fired.
+    /// A track gives up on a kind that it has tried [`TRIES`] times.
     pub too_long: AtomicBool,
 }
 
@@ -55,7 +67,7 @@ impl Schedule {
     pub fn run<T>(&self, track: &Track<T>, mut rng: StdRng) {
         let mut unfired = Vec::from_iter(track.faults.iter().map(|fault| fault.name));
         let enough = || self.enough.load(Ordering::Relaxed);
-        loop {
+        for round in 0.. {
             let mut deck = Vec::from_iter(track.faults);
             deck.shuffle(&mut rng);
             for fault in deck {
@@ -64,7 +76,8 @@ impl Schedule {
                 let is_due = || !enough() || unfired.contains(&fault.name);
                 let rest = span(&mut rng, track.rests[usize::from(unfired.is_empty())].clone());
                 poll(rest, || (!is_due()).then_some(()));
-                if (enough() && unfired.is_empty()) || self.too_long.load(Ordering::Relaxed) {
+                let hopeless = round >= TRIES && self.too_long.load(Ordering::Relaxed);
+                if (enough() && unfired.is_empty()) || hopeless {
                     return;
                 }
                 if is_due() && self.inject(track, fault, &mut rng) {

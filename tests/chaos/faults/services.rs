@@ -11,6 +11,8 @@ use crate::history::Answer;
 use crate::lane::{FIRST_PARTITIONS, Lane};
 use crate::proxy::Harm;
 
+pub const KAFKA_CUT: &str = "Kafka cut";
+
 /// Reached early in a long run, or more partitions would pass for growth.
 const MOST_PARTITIONS: i32 = FIRST_PARTITIONS + 3;
 
@@ -22,7 +24,7 @@ pub fn faults<'a>() -> [Fault<Lane<'a>>; 10] {
         Fault { name: "hang", inject: |lane, rng| fail(lane, rng, Outage::Hang) },
         Fault { name: "answer dropped", inject: |lane, rng| fail(lane, rng, Outage::DropAnswer) },
         Fault { name: "endpoint cut", inject: |lane, rng| fail(lane, rng, Outage::Cut) },
-        Fault { name: "Kafka cut", inject: cut_kafka },
+        Fault { name: KAFKA_CUT, inject: cut_kafka },
         Fault { name: "poison topic refuses", inject: refuse_copies },
         Fault { name: "partition added", inject: add_partition },
         Fault { name: "key rotated", inject: rotate_key },
