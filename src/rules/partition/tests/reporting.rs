@@ -103,3 +103,17 @@ fn a_hold_up_shows_its_task_and_counts_the_attempts_at_that_task() {
     rig.machine.failed(ticket, Failure::default(), rig.now, &mut rig.rng);
     assert_eq!(shown(&mut rig, Duration::ZERO), Some((Task::Copy, 1, true)));
 }
+
+#[test]
+fn a_stall_that_was_warned_of_keeps_its_clock_while_its_copy_waits_for_a_turn() {
+    let (mut rig, after) = (exactly_once(1), 30 * SECOND);
+    rig.next = 7;
+    rig.run();
+    rig.now += after;
+    assert!(rig.machine.overdue(rig.now).is_some());
+    rig.answer(7, refusal());
+    rig.confirm();
+    assert_eq!(rig.next_copy(), Some(7));
+    let recovered = Note::Recovered { at: Some(Position(7)), failures: 0, after };
+    assert_eq!(rig.machine.take_notes(), [recovered]);
+}
