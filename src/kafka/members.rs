@@ -87,7 +87,7 @@ impl Consumer {
         // SAFETY: the name outlives the call that copies it. Every pointer read afterwards belongs
         // to the reply, which is live until the end of the block.
         unsafe {
-            let reply = self.admin(|options, queue| {
+            let reply = self.ask_coordinator(|options, queue| {
                 ask_for_rights(options);
                 sys::rd_kafka_DescribeConsumerGroups(
                     self.ptr(),

@@ -56,7 +56,7 @@ impl Consumer {
         // SAFETY: each call copies what it is given, and setting the option on options for any
         // request can't fail. The result belongs to the reply, which is live to the end of the block.
         unsafe {
-            let reply = self.admin(|options, queue| {
+            let reply = self.ask_coordinator(|options, queue| {
                 sys::rd_kafka_AdminOptions_set_require_stable_offsets(options, only_stable.into());
                 let mut request =
                     sys::rd_kafka_ListConsumerGroupOffsets_new(group.as_ptr(), asked.ptr());

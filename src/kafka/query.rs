@@ -99,6 +99,24 @@ impl Consumer {
         &self,
         request: impl FnOnce(*mut sys::rd_kafka_AdminOptions_t, *mut sys::rd_kafka_queue_t),
     ) -> Result<Reply, KafkaError> {
+        self.request(QUERY_TIMEOUT / 2, request)
+    }
+
+    /// As [`Consumer::admin`], for a request that goes to a group's coordinator. If librdkafka's timer
+    /// ends one while the coordinator is away, its return makes librdkafka use freed memory and abort.
+    /// So that timer is as long as it can be, and only our own wait ends.
+    pub(super) fn ask_coordinator(
+        &self,
+        request: impl FnOnce(*mut sys::rd_kafka_AdminOptions_t, *mut sys::rd_kafka_queue_t),
+    ) -> Result<Reply, KafkaError> {
+        self.request(Duration::from_secs(3_600), request)
+    }
+
+    fn request(
+        &self,
+        timer: Duration,
+        request: impl FnOnce(*mut sys::rd_kafka_AdminOptions_t, *mut sys::rd_kafka_queue_t),
+    ) -> Result<Reply, KafkaError> {
         let queue = self.reply_queue()?;
         let mut complaint = [0; 128];
         // SAFETY: the client is live, and a request copies the options that it is given.
@@ -107,7 +125,7 @@ impl Consumer {
                 self.ptr(),
                 sys::rd_kafka_admin_op_t::RD_KAFKA_ADMIN_OP_ANY,
             );
-            let timeout = native::millis(QUERY_TIMEOUT / 2);
+            let timeout = native::millis(timer);
             sys::rd_kafka_AdminOptions_set_request_timeout(
                 options,
                 timeout,
