@@ -4,7 +4,7 @@
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
-use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded, select};
+use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, at, bounded, never, select};
 use log::{debug, info, warn};
 
 use super::slot::Slot;
@@ -14,6 +14,7 @@ use crate::kafka::{Consumer, KafkaError};
 use crate::observe::metrics;
 use crate::record::Partition;
 use crate::rules::commits::{Cadence, CommitError, Roll, Round};
+use crate::rules::doubt::Doubt;
 
 #[derive(Default)]
 struct Books {
@@ -37,7 +38,13 @@ impl Committer {
         let ((wake, woken), (hurry, hurried)) = (bounded(1), bounded(1));
         let books = Arc::new(Books::default());
         let cadence = Cadence::new(config.commit_interval, config.backoff);
-        let thread = Thread { consumer, books: books.clone(), cadence, warned: false };
+        let thread = Thread {
+            consumer,
+            books: books.clone(),
+            cadence,
+            doubt: Doubt::default(),
+            warned: false,
+        };
         spawn("committer", move || thread.run(&woken, &hurried))?;
         Ok(Self { books, wake, hurry })
     }
@@ -79,6 +86,7 @@ struct Thread {
     consumer: Arc<Consumer>,
     books: Arc<Books>,
     cadence: Cadence,
+    doubt: Doubt,
     warned: bool,
 }
 
@@ -88,6 +96,7 @@ impl Thread {
             let open = select! {
                 recv(woken) -> message => message.is_ok(),
                 recv(hurried) -> message => message.is_ok(),
+                recv(self.doubt.next_repeat().map_or_else(never, at)) -> _ => true,
             };
             if !open {
                 return;
@@ -104,18 +113,23 @@ impl Thread {
     }
 
     /// `None` when there is nothing to commit.
-    fn commit(&self) -> Option<Round<KafkaError>> {
+    fn commit(&mut self) -> Option<Round<KafkaError>> {
         let _turn = lock(&self.books.turn);
         let slots = lock(&self.books.slots);
+        let began = Instant::now();
+        slots.doubt(&self.doubt.take_due(began));
         let due = slots.due()?;
-        let commit = self.consumer.start_commit(&due.positions());
+        let positions = due.positions();
+        let commit = self.consumer.start_commit(&positions);
         drop(slots);
 
         // No timeout: a commit that we gave up on would still be pending, and could land after a newer one.
         let reply = commit.and_then(|commit| commit.wait(None));
-        Some(due.answered(reply, Instant::now(), |partition, position| {
+        let round = due.answered(reply, Instant::now(), |partition, position| {
             debug!("committed {partition} at {position}");
-        }))
+        });
+        self.doubt.note(positions, &round, began.elapsed(), Instant::now());
+        Some(round)
     }
 
     fn report(&mut self, round: &Round<KafkaError>) {

@@ -42,6 +42,11 @@ impl<S: Held + Clone> Roll<S> {
         self.0.remove(partition);
     }
 
+    pub fn doubt(&self, partitions: &[Partition]) {
+        let slots = partitions.iter().filter_map(|partition| self.0.get(partition));
+        slots.for_each(|slot| slot.with(|machine| machine.doubt_commit()));
+    }
+
     /// Every position that has moved, if any has.
     pub fn due(&self) -> Option<Commit<S>> {
         let marked = self.0.iter().filter_map(|(partition, slot)| {

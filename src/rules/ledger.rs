@@ -24,6 +24,8 @@ pub struct Ledger {
     next_to_read: Option<Position>,
     lowest_unsettled: Option<Offset>,
     confirmed: Option<Position>,
+    /// An older commit may have landed after the confirmed one.
+    doubted: bool,
     settled: u64,
     settled_and_confirmed: u64,
     has_read: bool,
@@ -37,6 +39,7 @@ impl Ledger {
             next_to_read: start,
             lowest_unsettled: None,
             confirmed: committed,
+            doubted: false,
             settled: 0,
             settled_and_confirmed: 0,
             has_read: false,
@@ -119,7 +122,8 @@ impl Ledger {
     }
 
     pub fn unconfirmed(&self) -> Option<Mark> {
-        let behind = self.position() != self.confirmed || self.unconfirmed_records() > 0;
+        let behind =
+            self.doubted || self.position() != self.confirmed || self.unconfirmed_records() > 0;
         self.position().filter(|_| behind).map(|position| Mark { position, settled: self.settled })
     }
 
@@ -128,8 +132,12 @@ impl Ledger {
         self.settled - self.settled_and_confirmed
     }
 
+    pub fn doubt(&mut self) {
+        self.doubted = true;
+    }
+
     pub fn confirm(&mut self, mark: Mark) {
-        self.confirmed = Some(mark.position);
+        (self.confirmed, self.doubted) = (Some(mark.position), false);
         self.settled_and_confirmed = mark.settled;
     }
 }

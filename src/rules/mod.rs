@@ -6,6 +6,7 @@ pub mod backoff;
 pub mod commits;
 pub mod course;
 pub mod crew;
+pub mod doubt;
 pub mod ending;
 pub mod ledger;
 pub mod partition;

@@ -2,7 +2,9 @@
 
 use std::sync::{Arc, Mutex};
 
-use crate::support::{Answer, BrokerSpec, Gate, KAFKA_4, Scene, numbers};
+use crate::support::{
+    Answer, Api, BrokerSpec, Gate, KAFKA_4, Lose, Scene, numbers, tapped, wait_until,
+};
 
 #[test]
 fn commit_records_1_confirms_each_commit_before_the_next_record() {
@@ -78,4 +80,24 @@ fn delivery_waits_while_the_broker_confirms_no_commit() {
     broker.thaw();
     bounded.wait_committed(150);
     assert_eq!(bounded.duraton.offsets(), Vec::from_iter(0..150));
+}
+
+#[test]
+fn a_commit_that_lands_late_and_moves_the_offset_back_is_put_right() {
+    let scene = Scene::on(tapped().broker.topic(1));
+    let writer = scene.topic.writer(&[]);
+    let mut connector = tapped().connector(&scene).args(["-v"]).start();
+    connector.wait_log(&["assigned"]);
+    tapped().lose_next(&scene, Api::OffsetCommit, Lose::Late);
+    writer.write(0, ["0"]);
+    tapped().wait_lost(&scene);
+    writer.write(0, ["1"]);
+    connector.wait_log(&["committed", "at 2"]);
+    connector.signal(libc::SIGSTOP);
+    tapped().deliver_late(&scene);
+    assert_eq!(scene.committed(), Some(1));
+
+    connector.signal(libc::SIGCONT);
+    wait_until("the commit to be made again", || scene.committed() == Some(2));
+    connector.stop();
 }

@@ -7,7 +7,7 @@
 
 use std::time::Instant;
 
-use super::{Machine, Ticket};
+use super::{Machine, Task, Ticket};
 
 /// Copies go one at a time, so reading waits while this many do. A stop could not write them all.
 pub(super) const MOST_PARKED: usize = 32;
@@ -34,6 +34,12 @@ impl<R: Clone> Machine<R> {
             self.parked -= 1;
             self.window.unpark(ticket);
         }
+    }
+
+    /// Whether the lowest record's transaction may be under way, or have ended unanswered.
+    pub(super) fn is_copying(&mut self) -> bool {
+        let copies = self.window.front().is_some_and(|entry| entry.task() == Task::Copy);
+        self.policy.exactly_once && copies
     }
 
     pub(super) fn copy_awaits_commit(&self) -> bool {

@@ -284,6 +284,13 @@ impl<R: Clone> Machine<R> {
         waiting || self.window.parked_front().is_some()
     }
 
+    /// Has the position committed once more, unless that could undo a transaction.
+    pub fn doubt_commit(&mut self) {
+        if !self.is_copying() {
+            self.ledger.doubt();
+        }
+    }
+
     /// The topic was made anew, so the position belongs to a log that is gone.
     pub fn log_replaced(&mut self) {
         if self.ledger.forget_old_log() {

@@ -484,3 +484,16 @@ fn reading_waits_while_many_copies_do_and_their_wait_for_a_turn_is_no_stall() {
     rig.confirm();
     assert_eq!(rig.run(), [2, 33]);
 }
+
+#[test]
+fn a_doubted_position_is_committed_again_but_never_beside_a_transaction() {
+    let mut rig = exactly_once(1);
+    assert_eq!(rig.run(), [0]);
+    rig.machine.doubt_commit();
+    rig.answer(0, refusal());
+    assert_eq!(rig.step(), Step::AwaitCommit(None));
+    rig.confirm();
+    assert!(matches!(rig.step(), Step::Start(_)));
+    rig.machine.doubt_commit();
+    assert_eq!(rig.machine.unconfirmed(), None);
+}

@@ -26,6 +26,8 @@ pub enum Lose {
     Request,
     Answer,
     Connection,
+    /// The connection is cut, and the broker gets the request at [`Tapped::deliver_late`].
+    Late,
 }
 
 pub struct Tapped {
@@ -36,6 +38,9 @@ pub struct Tapped {
 
 /// By client id, until it is sprung.
 static TRAPS: LazyLock<Mutex<HashMap<String, (Api, Lose)>>> = LazyLock::new(Mutex::default);
+
+/// By client id.
+static LATE: LazyLock<Mutex<HashMap<String, Vec<u8>>>> = LazyLock::new(Mutex::default);
 
 pub fn tapped() -> &'static Tapped {
     static TAPPED: LazyLock<Tapped> = LazyLock::new(Tapped::start);
@@ -81,6 +86,14 @@ impl Tapped {
         TRAPS.lock().unwrap().insert(scene.group.name.clone(), (api, what));
     }
 
+    /// Returns once the broker has answered.
+    pub fn deliver_late(&self, scene: &Scene) {
+        let request = LATE.lock().unwrap().remove(&scene.group.name).unwrap();
+        let mut broker = TcpStream::connect(self.broker.address()).unwrap();
+        broker.write_all(&[&(request.len() as u32).to_be_bytes(), &request[..]].concat()).unwrap();
+        broker.read_exact(&mut [0; 4]).unwrap();
+    }
+
     #[track_caller]
     pub fn wait_lost(&self, scene: &Scene) {
         wait_until("the request", || !TRAPS.lock().unwrap().contains_key(&scene.group.name));
@@ -102,7 +115,7 @@ fn relay_both_ways(client: &TcpStream, broker: &TcpStream) {
             }
             let lost = spring(request);
             silent.store(lost.is_some(), Ordering::SeqCst);
-            if lost == Some(Lose::Connection) {
+            if matches!(lost, Some(Lose::Connection | Lose::Late)) {
                 _ = hang_up();
             }
             matches!(lost, None | Some(Lose::Answer))
@@ -133,5 +146,9 @@ fn spring(request: &[u8]) -> Option<Lose> {
     let client = str::from_utf8(request.get(10..10 + short(8))?).ok()?;
     let mut traps = TRAPS.lock().unwrap();
     traps.get(client).filter(|(api, _)| *api as usize == short(0))?;
-    traps.remove(client).map(|(_, what)| what)
+    let (_, what) = traps.remove(client)?;
+    if what == Lose::Late {
+        LATE.lock().unwrap().insert(client.into(), request.into());
+    }
+    Some(what)
 }
