@@ -11,6 +11,7 @@ use crate::{clock, faults};
 
 pub const LOST: &str = "WARN  lost ";
 const UNCONFIRMED: &str = "WARN  the last commit of ";
+const COMMIT_FAILED: &str = "WARN  a commit failed";
 
 /// How long a connector on a busy machine may take to act on an answer.
 const SLACK: Duration = Duration::from_millis(500);
@@ -54,9 +55,11 @@ pub fn cut_offs(lane: &Lane) -> History {
             if line.contains("panicked") {
                 lane.notes().problems.push(format!("member {member}: {line}"));
             }
+            if line.contains(COMMIT_FAILED) {
+                history.push((time_of(line), Event::CommitFailed));
+            }
             for partition in partitions_after(line, &lane.source.name).into_iter().flatten() {
-                let time: jiff::Timestamp = line.split(' ').next().unwrap().parse().unwrap();
-                let time = clock::at(time.as_millisecond() + 1);
+                let time = time_of(line);
                 if !has_cause(lane, time) {
                     let problem = format!("member {member} was cut off with no fault near: {line}");
                     lane.notes().problems.push(problem);
@@ -66,6 +69,11 @@ pub fn cut_offs(lane: &Lane) -> History {
         }
     }
     history
+}
+
+fn time_of(line: &str) -> Duration {
+    let time: jiff::Timestamp = line.split(' ').next().unwrap().parse().unwrap();
+    clock::at(time.as_millisecond() + 1)
 }
 
 fn has_cause(lane: &Lane, time: Duration) -> bool {

@@ -6,6 +6,9 @@ use std::time::Duration;
 use super::log::Log;
 use super::{Answer, Digest, Event, Findings, Member, Partition, Place, Plan, Poison, Rule};
 
+/// How long after a failed commit its request may land, and so move the offset back.
+const LATE_COMMIT: Duration = Duration::from_secs(15);
+
 /// A request, with what became of it.
 pub(super) struct Request {
     /// `None` for an id that is not in the log.
@@ -42,6 +45,7 @@ struct Delivery<'a> {
     commits: BTreeMap<Partition, Commit>,
     requests: Vec<Request>,
     unanswered: BTreeMap<u64, usize>,
+    commit_failed: Option<Duration>,
 }
 
 /// Returns one request for each [`Event::Requested`], in their order.
@@ -52,8 +56,9 @@ pub(super) fn check(
     findings: &mut Findings,
 ) -> Vec<Request> {
     let fates = vec![Fate::default(); log.records.len()];
-    let (commits, requests, unanswered) = Default::default();
-    let mut run = Delivery { plan, log, findings, fates, commits, requests, unanswered };
+    let (commits, requests, unanswered, commit_failed) = Default::default();
+    let mut run =
+        Delivery { plan, log, findings, fates, commits, requests, unanswered, commit_failed };
     let mut calm = None;
     for &&(at, ref event) in events {
         match *event {
@@ -70,6 +75,7 @@ pub(super) fn check(
             Event::Committed { partition, position, by } => {
                 run.committed(at, partition, position, by);
             }
+            Event::CommitFailed => run.commit_failed = Some(at),
             Event::CutOff { .. } => run.findings.summary.cut_offs += 1,
             Event::Fault(fault) => *run.findings.summary.faults.entry(fault).or_default() += 1,
             Event::Calm => calm = Some(at),
@@ -166,13 +172,21 @@ impl Delivery<'_> {
         let records = self.log.of_partition(partition);
         let last =
             self.commits.entry(partition).or_insert(Commit { position, at, next: records.start });
-        if position < last.position {
+        let may_be_late = self.commit_failed.is_some_and(|failed| at <= failed + LATE_COMMIT);
+        if position < last.position && may_be_late {
+            self.findings.summary.late_commits += 1;
+        } else if position < last.position {
             let detail =
                 format!("{} committed {position} after {} at {:?}", who(), last.position, last.at);
             let place = Place { partition, offset: position };
             self.findings.of_record(Rule::CommitWentBack, place, at, detail);
         }
         (last.position, last.at) = (position, at);
+        while last.next > records.start && self.log.records[last.next - 1].place.offset >= position
+        {
+            last.next -= 1;
+            self.fates[last.next].committed = None;
+        }
         while last.next < records.end && self.log.records[last.next].place.offset < position {
             let (place, fate) = (self.log.records[last.next].place, &mut self.fates[last.next]);
             if !fate.settled {

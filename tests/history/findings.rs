@@ -74,6 +74,8 @@ pub struct Summary {
     pub refused: u64,
     pub copies: u64,
     pub commits: u64,
+    /// Those that went back, just after one had failed.
+    pub late_commits: u64,
     pub cut_offs: u64,
     /// Accepts and refusals beyond each record's first, heard or not.
     pub repeats: u64,
@@ -85,12 +87,12 @@ pub struct Summary {
 impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { records, aborted, requests, refused, copies, commits, .. } = self;
-        let Self { cut_offs, repeats, faults, recovery, .. } = self;
+        let Self { late_commits, cut_offs, repeats, faults, recovery, .. } = self;
         write!(
             f,
             "{records} records and {aborted} aborted, {requests} requests, {repeats} repeats, \
-             {refused} refused, {copies} copies, {commits} commits, {cut_offs} cut-offs, \
-             all committed {recovery:.1?} after the last of {} faults",
+             {refused} refused, {copies} copies, {commits} commits ({late_commits} late), \
+             {cut_offs} cut-offs, all committed {recovery:.1?} after the last of {} faults",
             faults.values().sum::<u64>()
         )?;
         faults.iter().try_for_each(|(fault, fired)| write!(f, "\n  {fired} {fault}"))

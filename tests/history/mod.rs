@@ -94,6 +94,8 @@ pub enum Event {
     LetGo { member: Member, partition: Partition },
     /// The member began a request, a copy or a commit for the partition.
     Acted { member: Member, partition: Partition },
+    /// A member says that a commit failed, so its request may yet land. Only the chaos run tells this.
+    CommitFailed,
     /// A planned fault was seen to take effect.
     Fault(&'static str),
     /// The last fault has ended, and the last record is produced.

@@ -66,6 +66,15 @@ fn a_commit_may_be_repeated_but_never_goes_back() {
 }
 
 #[test]
+fn a_commit_may_go_back_only_soon_after_one_failed_and_must_then_be_put_right() {
+    let run = Run::of(2).accept(1, 0..2).commit(2).then(Event::CommitFailed);
+    let soon = run.clone().wait(Duration::from_secs(15) - TICK);
+    soon.clone().commit(1).end(2).passes();
+    soon.wait(TICK).commit(1).end(2).breaks(&[CommitWentBack]);
+    run.commit(1).then(Event::Calm).breaks(&[DeadlineMissed]);
+}
+
+#[test]
 fn every_record_is_committed_by_the_deadline() {
     let run = Run::of(2).accept(1, 0..2).then(Event::Calm);
     run.clone().wait(DEADLINE - TICK).commit(2).passes();
