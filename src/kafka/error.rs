@@ -97,6 +97,9 @@ impl KafkaError {
                 "another member took the transactional id, or the transaction timed out; the next \
                  attempt takes it back"
             }
+            Code::PurgeQueue | Code::PurgeInflight => {
+                "the producer or its transaction had failed, and an earlier Kafka line says why"
+            }
             Code::InvalidTransactionTimeout => {
                 "set -X producer.transaction.timeout.ms within the broker's transaction.max.timeout.ms"
             }

@@ -2,8 +2,10 @@
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
+use std::time::Instant;
 
 use duraton_kafka::rules::commits::{Cadence, Commit, Roll};
+use duraton_kafka::rules::doubt::Doubt;
 
 use crate::clock::{Bell, Clock, Parked};
 use crate::faults::Fault;
@@ -14,7 +16,7 @@ use crate::process::Process;
 use crate::settings::Settings;
 use crate::world::World;
 
-/// None lands late: the committer never gives a commit up.
+/// None lands after a later one.
 const OF_A_COMMIT: Mishaps = &[
     (Fault::CommitFails, Mishap::Fails),
     (Fault::CommitSlow, Mishap::Slow),
@@ -26,6 +28,7 @@ type Refusals = Result<Vec<(Partition, KafkaError)>, KafkaError>;
 pub struct Committer {
     pub roll: RefCell<Roll<Handle>>,
     cadence: RefCell<Cadence>,
+    doubt: RefCell<Doubt>,
     /// Rings at a wake and at a hurry.
     stirred: Rc<Bell>,
     hurried: Rc<Bell>,
@@ -40,6 +43,7 @@ impl Committer {
         Self {
             roll: RefCell::default(),
             cadence: RefCell::new(Cadence::new(settings.commit_interval, settings.backoff)),
+            doubt: RefCell::default(),
             stirred: Bell::new(clock),
             hurried: Bell::new(clock),
             under_way: Cell::new(None),
@@ -60,10 +64,13 @@ impl Committer {
 impl World {
     pub fn run_committer(&mut self, process: Rc<Process>) {
         let (member, committer) = (process.member, &process.committer);
+        let began = self.now();
+        committer.roll.borrow().doubt(&committer.doubt.borrow_mut().take_due(began));
         let Some(due) = committer.roll.borrow().due() else {
-            let stirred = committer.stirred.clone();
+            let (stirred, until) =
+                (committer.stirred.clone(), committer.doubt.borrow().next_repeat());
             let process = process.clone();
-            return stirred.wait(self, member, None, |world, _| {
+            return stirred.wait(self, member, until, |world, _| {
                 process.committer.hurried.clear();
                 world.run_committer(process);
             });
@@ -74,16 +81,24 @@ impl World {
             self.note(Event::Acted { member, partition });
         }
         if process.membership.borrow().lost {
-            return self.committed(process.clone(), due, Err(KafkaError::Membership));
+            return self.committed(process.clone(), due, began, Err(KafkaError::Membership));
         }
         let sender = process.credentials();
         committer.under_way.set(Some(sender.generation));
         let process = process.clone();
         let serve = move |world: &mut Self| world.commit(sender, &positions);
-        self.call(member, OF_A_COMMIT, serve, |world, reply| world.committed(process, due, reply));
+        self.call(member, OF_A_COMMIT, serve, move |world, reply| {
+            world.committed(process, due, began, reply)
+        });
     }
 
-    fn committed(&mut self, process: Rc<Process>, due: Commit<Handle>, reply: Refusals) {
+    fn committed(
+        &mut self,
+        process: Rc<Process>,
+        due: Commit<Handle>,
+        began: Instant,
+        reply: Refusals,
+    ) {
         let (member, committer) = (process.member, &process.committer);
         for (named, _) in due.positions() {
             let partition = named.index as Partition;
@@ -94,7 +109,9 @@ impl World {
             process.tenure(partition).iter().for_each(|slot| slot.refused_for_good.set(for_good));
         }
         let reply = reply.map(|refused| refused.iter().map(|(p, why)| (named(*p), *why)).collect());
+        let sent = due.positions();
         let round = due.answered(reply, self.now(), |_, _| {});
+        committer.doubt.borrow_mut().note(sent, &round, self.now() - began, self.now());
         committer.under_way.set(None);
         process.busy_at.set(self.now());
         if let Some(lookup) = committer.waiting_out.take() {

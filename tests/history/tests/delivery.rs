@@ -16,8 +16,8 @@ fn good() -> Run {
 fn a_good_history_passes_and_is_summed_up() {
     assert_eq!(
         good().check().unwrap().to_string(),
-        "7 records and 1 aborted, 10 requests, 2 repeats, 1 refused, 2 copies, 3 commits, \
-         1 cut-offs, all committed 1.0ms after the last of 1 faults\n  1 kill"
+        "7 records and 1 aborted, 10 requests, 2 repeats, 1 refused, 2 copies, 3 commits \
+         (0 late), 1 cut-offs, all committed 1.0ms after the last of 1 faults\n  1 kill"
     );
 }
 
