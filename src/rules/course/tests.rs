@@ -286,4 +286,6 @@ fn a_refused_commit_confirms_nothing_and_a_lasting_refusal_bars_its_partition() 
     assert!(matches!(partly, Round::Partly(_)) && slot.is_barred());
     assert!(matches!(commit(Ok([].into())), Round::Confirmed) && !slot.is_barred());
     assert!(roll.due().is_none());
+    roll.doubt(&[orders()]);
+    assert!(roll.due().is_some());
 }
