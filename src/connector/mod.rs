@@ -12,6 +12,7 @@ mod history;
 mod limits;
 mod monitor;
 mod partition;
+mod pulse;
 mod report;
 mod senders;
 mod slot;

@@ -167,6 +167,11 @@ impl Consumer {
         std::mem::take(&mut lock(&context.events))
     }
 
+    /// Returns once librdkafka's own thread has answered. No broker is asked.
+    pub fn ping(&self) {
+        drop(self.client.group_metadata());
+    }
+
     /// With no topics, leaves the group.
     pub fn subscribe(&self, topics: &[&str]) -> Result<(), KafkaError> {
         if topics.is_empty() {

@@ -1,7 +1,10 @@
 //! Kafka out of reach: the log says why, and the connector carries on when the cause is gone.
 
+use std::fs;
+
 use crate::support::{
     BrokerSpec, Connector, KAFKA_4, Scene, numbers, shared, side_by_side, strict, unique,
+    wait_until,
 };
 
 #[track_caller]
@@ -89,4 +92,32 @@ fn a_missing_topic_does_not_hold_up_the_others() {
     missing.create(1, &[]);
     missing.produce(["1"]);
     scene.group.wait_committed(&missing, 0, 1);
+}
+
+#[test]
+fn a_client_whose_own_thread_hangs_ends_the_process_with_exit_1() {
+    let scene = Scene::abc();
+    let mut connector = scene.connector().start();
+    scene.wait_committed(3);
+    let tasks = fs::read_dir(format!("/proc/{}/task", connector.pid())).unwrap().flatten();
+    let is_main = |task: &fs::DirEntry| {
+        fs::read_to_string(task.path().join("comm")).is_ok_and(|name| name == "rdk:main\n")
+    };
+    // The client of the start-up may not be gone yet, and is the older.
+    let thread = tasks.filter(is_main).last().unwrap();
+    let thread: libc::pid_t = thread.file_name().to_str().unwrap().parse().unwrap();
+    // SAFETY: these calls take no pointers, and the thread belongs to a child of this process.
+    unsafe {
+        let none = std::ptr::null_mut::<libc::c_void>();
+        assert_eq!(libc::ptrace(libc::PTRACE_SEIZE, thread, none, none), 0, "ptrace is forbidden");
+        assert_eq!(libc::ptrace(libc::PTRACE_INTERRUPT, thread, none, none), 0);
+    }
+
+    connector.wait_log(&["error", "stuck inside librdkafka"]);
+    // The process is not gone until the tracer has seen its thread go.
+    wait_until("the thread to end", || {
+        // SAFETY: the status may be null.
+        unsafe { libc::waitpid(thread, std::ptr::null_mut(), libc::__WALL | libc::WNOHANG) == -1 }
+    });
+    connector.expect_exit(1);
 }

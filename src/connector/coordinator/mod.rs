@@ -18,7 +18,7 @@ use super::limits::Limits;
 use super::partition::Shared;
 use super::starts::Found;
 use super::topics::{self, Survey};
-use super::{Exit, Run, discard, gauge, report, spawn};
+use super::{Exit, Run, discard, gauge, pulse, report, spawn};
 use crate::kafka::Consumer;
 use crate::rules::course::Course;
 use crate::rules::ending::Ending;
@@ -44,7 +44,7 @@ pub struct Coordinator<'a> {
     crew: Crew,
     /// The generation of the credentials that the clients were made with.
     credentials: u64,
-    _gauging: Sender<()>,
+    _watching: Sender<()>,
     course: Course<Sender<()>>,
     subscribed: Vec<String>,
     denied: bool,
@@ -88,8 +88,9 @@ impl<'a> Coordinator<'a> {
         spawn("topics", move || {
             topics::watch(&watcher.0, &watcher.1, watcher.2, &asks, &watcher.3)
         })?;
-        let (gauging, unwanted) = bounded(0);
+        let (watching, unwanted) = bounded(0);
         let (monitor, client) = (run.monitor.clone(), consumer.clone());
+        pulse::watch(consumer.clone(), unwanted.clone())?;
         spawn("gauge", move || gauge::watch(&monitor, &client, &unwanted))?;
         let shared = Arc::new(Shared {
             monitor: run.monitor.clone(),
@@ -109,7 +110,7 @@ impl<'a> Coordinator<'a> {
             crew: Crew::new(shared.clone()),
             shared,
             credentials,
-            _gauging: gauging,
+            _watching: watching,
             subscribed: Vec::new(),
             denied: false,
             ends: Ends::default(),

@@ -1,0 +1,48 @@
+//! Ends the process when librdkafka's own thread stops answering.
+//!
+//! That thread keeps every timer, so a client without it neither fetches, nor fails, nor learns that
+//! its group has dropped it. Nor can such a client be given up, since that waits for the same thread.
+
+use std::process;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crossbeam_channel::{Receiver, RecvTimeoutError, bounded, select};
+use log::error;
+
+use super::Exit;
+use crate::kafka::Consumer;
+use crate::threads::spawn;
+
+const EVERY: Duration = Duration::from_secs(2);
+
+/// Counted in waits and not by the clock, so that time in which the whole process stood still counts once.
+const MOST_MISSED: u32 = 15;
+
+/// Watches until `wanted` closes.
+pub fn watch(client: Arc<Consumer>, wanted: Receiver<()>) -> Result<(), String> {
+    let ((beat, beats), asking) = (bounded(1), wanted.clone());
+    spawn("pulse", move || {
+        while asking.recv_timeout(EVERY) == Err(RecvTimeoutError::Timeout) {
+            client.ping();
+            _ = beat.try_send(());
+        }
+    })?;
+    spawn("pulse", move || {
+        let mut missed = 0;
+        while missed < MOST_MISSED {
+            select! {
+                recv(wanted) -> _ => return,
+                recv(beats) -> _ => missed = 0,
+                default(EVERY) => missed += 1,
+            }
+        }
+        error!(
+            "the Kafka client has been stuck inside librdkafka for {}s, so the process ends; nothing \
+             is lost, and starting again is safe",
+            (EVERY * MOST_MISSED).as_secs()
+        );
+        process::exit(Exit::Fatal.code().into());
+    })?;
+    Ok(())
+}
