@@ -2,6 +2,10 @@
 //!
 //! That thread keeps every timer, so a client without it neither fetches, nor fails, nor learns that
 //! its group has dropped it. Nor can such a client be given up, since that waits for the same thread.
+//!
+//! In librdkafka 2.16, `rd_kafka_toppar_undelegate` on a decommissioned broker's thread and
+//! `rd_kafka_toppar_handle_OffsetForLeaderEpoch` on the main one take the client's lock and a
+//! partition's in opposite orders.
 
 use std::process;
 use std::sync::Arc;
