@@ -10,7 +10,7 @@ use super::slot::{InHand, Slot};
 use super::transactors::Transactors;
 use super::{discard, report};
 use crate::config::{Config, OnPoison};
-use crate::kafka::{Access, Ack, Consumer, KafkaError, PoisonTopic, QUERY_TIMEOUT, Transactor};
+use crate::kafka::{Access, Ack, Consumer, KafkaError, PlainProducer, QUERY_TIMEOUT, Transactor};
 use crate::record::Partition;
 use crate::rules::verdict::Refusal;
 
@@ -20,7 +20,7 @@ pub struct Copier {
 }
 
 enum Way {
-    Plain(PoisonTopic),
+    Plain(PlainProducer),
     ExactlyOnce(Transactors),
 }
 
@@ -36,16 +36,29 @@ impl From<KafkaError> for NotCopied {
     }
 }
 
+/// Makes the kind of producer that copies would use, if any, so that bad properties are refused before
+/// anything is consumed. It is only to be let go of.
+pub fn trial_producer(config: &Arc<Config>, access: &Arc<Access>) -> Result<Box<dyn Send>, String> {
+    Ok(match config.on_poison {
+        OnPoison::Produce { .. } if config.poison_exactly_once => {
+            Box::new(Transactor::new(config, access, "unused").map_err(refused)?)
+        }
+        _ => Box::new(Copier::new(config, access)?),
+    })
+}
+
+fn refused(error: KafkaError) -> String {
+    report::no_client("producer", &error)
+}
+
 impl Copier {
-    /// `None` under a policy that writes no copies. Bad properties are refused here.
+    /// `None` under a policy that writes no copies.
     pub fn new(config: &Arc<Config>, access: &Arc<Access>) -> Result<Option<Self>, String> {
         let OnPoison::Produce { topic } = &config.on_poison else { return Ok(None) };
-        let refused = |error| report::no_client("producer", &error);
         let way = if config.poison_exactly_once {
-            discard(Transactor::new(config, access, "unused").map_err(refused)?);
             Way::ExactlyOnce(Transactors::new(config, access)?)
         } else {
-            Way::Plain(PoisonTopic::new(config, access, topic).map_err(refused)?)
+            Way::Plain(PlainProducer::new(config, access).map_err(refused)?)
         };
         Ok(Some(Self { topic: topic.clone(), way }))
     }
@@ -72,7 +85,7 @@ impl Copier {
     ) -> Result<(), NotCopied> {
         let copy = Writing { topic: &self.topic, consumer, slot, hand, why };
         let result = match &self.way {
-            Way::Plain(topic) => copy.plainly(topic),
+            Way::Plain(producer) => copy.plainly(producer),
             Way::ExactlyOnce(transactors) => copy.once(transactors),
         };
         result.map_err(|why| match why {
@@ -91,8 +104,8 @@ struct Writing<'a> {
 }
 
 impl Writing<'_> {
-    fn plainly(&self, topic: &PoisonTopic) -> Result<(), NotCopied> {
-        let queued = topic.copy(&self.hand.record, &self.hand.headers, self.why)?;
+    fn plainly(&self, producer: &PlainProducer) -> Result<(), NotCopied> {
+        let queued = producer.copy(self.topic, &self.hand.record, &self.hand.headers, self.why)?;
         self.acknowledged(&queued, &never())
     }
 

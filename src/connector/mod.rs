@@ -23,14 +23,15 @@ mod topics;
 mod transactors;
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use crossbeam_channel::Receiver;
+use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded};
 use log::error;
 
 use crate::admin;
 use crate::config::Config;
 use crate::duraton::Client;
+use crate::kafka::trim_heap;
 use crate::login::{self, Login};
 use crate::rules::ending::Ending;
 pub use crate::rules::ending::Exit;
@@ -38,7 +39,7 @@ use crate::rules::partition::Totals;
 use crate::shaper::Shaper;
 use crate::threads::{lock, spawn};
 use coordinator::Coordinator;
-use copier::Copier;
+pub use copier::trial_producer;
 use history::History;
 pub use monitor::Monitor;
 pub use report::no_client;
@@ -55,6 +56,7 @@ struct Run {
     login: Login,
     monitor: Arc<Monitor>,
     _listener: Option<admin::Listener>,
+    _trimming: Sender<()>,
     stop: Stop,
     started: Instant,
     /// When a start with `exitAtEnd` must have reached its topics.
@@ -96,14 +98,14 @@ fn prepare(config: Config, stop: Receiver<()>) -> Result<Run, String> {
     let http = Client::new(&config.destination, config.log_payloads)?;
     let shaper = Arc::new(Shaper::new(&config)?);
     let (login, config) = (login::open(&config)?, Arc::new(config));
-    // Made only so that bad properties are refused before anything is consumed.
-    discard(Copier::new(&config, login.access())?);
+    discard(trial_producer(&config, login.access())?);
     login.watch_files(config.clone())?;
     let monitor = Monitor::new(config.clone());
     let listener = config.admin.as_ref().map(|admin| admin::listen(admin, monitor.clone()));
     Ok(Run {
         monitor,
         _listener: listener.transpose()?,
+        _trimming: trim_heap_at_intervals()?,
         give_up_at: config.exit_at_end.then(|| started + startup::PATIENCE),
         config,
         http,
@@ -116,6 +118,17 @@ fn prepare(config: Config, stop: Receiver<()>) -> Result<Run, String> {
         history: History::default(),
         totals: Totals::default(),
     })
+}
+
+/// Goes on until the result is dropped.
+fn trim_heap_at_intervals() -> Result<Sender<()>, String> {
+    let (trimming, wanted) = bounded(0);
+    spawn("heap", move || {
+        while wanted.recv_timeout(Duration::from_secs(10)) == Err(RecvTimeoutError::Timeout) {
+            trim_heap();
+        }
+    })?;
+    Ok(trimming)
 }
 
 /// Destroying a Kafka client can wait on a silent broker, so it gets a thread of its own.

@@ -9,7 +9,7 @@ use log::{debug, warn};
 
 use super::coordinator::Event;
 use crate::config::{Config, Source};
-use crate::kafka::{Consumer, KafkaError, TopicId};
+use crate::kafka::{Consumer, KafkaError, Node, TopicId};
 use crate::record::Partition;
 
 /// Up to this many topics are asked for by name: on a large cluster the whole list is costly.
@@ -25,6 +25,8 @@ pub struct Survey {
     /// Those of their partitions that are chosen.
     pub partitions: Vec<Partition>,
     pub ids: BTreeMap<String, TopicId>,
+    /// Each broker's address, for a member of a group.
+    pub brokers: BTreeMap<i32, String>,
     /// A sentence for each thing that was asked for and can't be read.
     pub missing: BTreeSet<String>,
 }
@@ -71,6 +73,10 @@ impl Survey {
             ));
         }
         survey.ids = ids(client, survey.topics.keys().map(String::as_str));
+        if subscription.is_some() {
+            let address = |node: Node| (node.id, format!("{}:{}", node.host, node.port));
+            survey.brokers = client.nodes()?.into_iter().map(address).collect();
+        }
         Ok(survey)
     }
 

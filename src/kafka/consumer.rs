@@ -13,6 +13,7 @@ use rdkafka::types::RDKafkaRespErr;
 use rdkafka::{ClientContext, Offset, TopicPartitionList, bindings as sys};
 
 use super::access::{Access, Enrolment, Role};
+use super::bootstrap::{self, Bootstrap};
 use super::native::{self, Queue};
 use super::{KafkaError, chatter, settings};
 use crate::config::Config;
@@ -30,6 +31,8 @@ pub enum GroupEvent {
     Lost(Vec<Partition>),
     /// The group may not be joined.
     Denied,
+    /// No broker is connected.
+    CutOff,
     /// A record reached the main queue, where no partition's thread will see it.
     Stray,
     /// The client is of no more use.
@@ -104,23 +107,29 @@ impl Consumer {
                 1
             }
         };
-        let context = Context {
-            in_group: config.source.group().is_some(),
-            quiet: purpose == Purpose::Probe,
-            access: access.clone(),
-            closing: AtomicBool::new(false),
-            events: Mutex::default(),
-            last_error: Mutex::default(),
-        };
         let mut settings = settings::consumer(config, &user, partitions);
         if purpose == Purpose::Uncommitted {
             settings.set("isolation.level", "read_uncommitted");
         }
+        // Not for outsiders: nobody replaces one when its group's coordinator moves.
+        if matches!(purpose, Purpose::Read { .. }) && !user.contains_key(bootstrap::STRATEGY) {
+            settings.set(bootstrap::STRATEGY, "none");
+        }
+        let context = Context {
+            in_group: config.source.group().is_some(),
+            quiet: purpose == Purpose::Probe,
+            access: access.clone(),
+            bootstrap: Bootstrap::new(&settings),
+            closing: AtomicBool::new(false),
+            events: Mutex::default(),
+            last_error: Mutex::default(),
+        };
         let mut client: BaseConsumer<Context> = settings.create_with_context(context)?;
         client.set_nonempty_callback(move || _ = wake.try_send(()));
         let raw = client.client().native_ptr();
         // SAFETY: the client is live, gives us a queue handle of our own, and is dropped last.
         let (main_queue, enrolment) = unsafe {
+            client.context().bootstrap.serve(raw);
             (Queue::own(sys::rd_kafka_queue_get_consumer(raw))?, access.enrol(raw, Role::Consumer))
         };
         Ok(Self { main_queue, enrolment, client, broker_assigns: !settings::is_classic(&user) })
@@ -295,6 +304,7 @@ pub(super) struct Context {
     in_group: bool,
     quiet: bool,
     access: Arc<Access>,
+    bootstrap: Bootstrap,
     closing: AtomicBool,
     events: Mutex<Vec<GroupEvent>>,
     last_error: Mutex<Option<KafkaError>>,
@@ -327,9 +337,13 @@ impl ClientContext for Context {
             }
             self.tell(GroupEvent::Denied);
         }
+        if code == Code::AllBrokersDown {
+            self.tell(GroupEvent::CutOff);
+        }
         let error = KafkaError::new(code, reason);
         let code = error.code;
         self.access.note(&error);
+        self.bootstrap.heed(&error);
         if !self.quiet {
             chatter::error(&error);
         }

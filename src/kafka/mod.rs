@@ -3,10 +3,12 @@
 #![allow(unsafe_code)]
 
 mod access;
+mod bootstrap;
 mod chatter;
 mod consumer;
 mod error;
 mod feed;
+mod heap;
 mod inspect;
 mod members;
 pub mod mock;
@@ -26,9 +28,10 @@ pub use access::{Access, Bearer};
 pub use consumer::{Consumer, GroupEvent};
 pub use error::KafkaError;
 pub use feed::{Feed, Fetched};
+pub use heap::trim_heap;
 pub use inspect::{ByTopic, Node, Rights, TopicConfig, TopicFacts};
 pub use native::Headers;
-pub use poison::PoisonTopic;
+pub use poison::PlainProducer;
 pub use producer::Ack;
 pub use query::{Place, Positions, QUERY_TIMEOUT, TopicId};
 pub use scan::{Scan, Stretch};

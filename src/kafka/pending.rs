@@ -8,6 +8,7 @@ use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::{Offset, bindings as sys};
 
 use super::consumer::list;
+use super::inspect::no_error;
 use super::{Consumer, KafkaError, Positions, native};
 use crate::record::{Partition, Position};
 
@@ -68,10 +69,7 @@ impl Consumer {
             let groups = sys::rd_kafka_ListConsumerGroupOffsets_result_groups(result, &mut count);
             let first = native::items(groups, count).and_then(<[_]>::first);
             let group = *first.ok_or_else(KafkaError::unanswered)?;
-            let error = sys::rd_kafka_group_result_error(group);
-            if !error.is_null() {
-                native::check(sys::rd_kafka_error_code(error))?;
-            }
+            no_error(sys::rd_kafka_group_result_error(group))?;
             Ok(native::entries(sys::rd_kafka_group_result_partitions(group)))
         }
     }

@@ -12,21 +12,16 @@ use crate::record::Record;
 use crate::rules::verdict::Refusal;
 use crate::threads::lock;
 
-pub struct PoisonTopic {
-    name: String,
+pub struct PlainProducer {
     config: Arc<Config>,
     access: Arc<Access>,
     producer: Mutex<Arc<Producer>>,
 }
 
-impl PoisonTopic {
-    pub fn new(
-        config: &Arc<Config>,
-        access: &Arc<Access>,
-        topic: &str,
-    ) -> Result<Self, KafkaError> {
+impl PlainProducer {
+    pub fn new(config: &Arc<Config>, access: &Arc<Access>) -> Result<Self, KafkaError> {
         let producer = Mutex::new(Arc::new(Producer::new(config, access, None)?));
-        Ok(Self { name: topic.into(), config: config.clone(), access: access.clone(), producer })
+        Ok(Self { config: config.clone(), access: access.clone(), producer })
     }
 
     /// An idempotent producer that has met a fatal error refuses every later write, so it is replaced.
@@ -41,10 +36,11 @@ impl PoisonTopic {
     /// Queues the copy. It is written only once the receiver says so.
     pub fn copy(
         &self,
+        topic: &str,
         record: &Record,
         headers: &Headers,
         why: &Refusal,
     ) -> Result<Receiver<Ack>, KafkaError> {
-        self.producer()?.copy(&self.name, record, headers, why)
+        self.producer()?.copy(topic, record, headers, why)
     }
 }

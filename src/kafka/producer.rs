@@ -10,6 +10,7 @@ use rdkafka::producer::{DeliveryResult, Producer as _, ProducerContext, Threaded
 use rdkafka::{ClientContext, IntoOpaque, bindings as sys};
 
 use super::access::{Access, Enrolment, Role};
+use super::bootstrap::Bootstrap;
 use super::native::{self, Headers};
 use super::{KafkaError, chatter, provenance, settings};
 use crate::config::Config;
@@ -33,10 +34,14 @@ impl Producer {
     ) -> Result<Self, KafkaError> {
         let (user, _files) = access.properties(Role::Producer);
         let settings = settings::producer(config, &user, transactional_id);
-        let client: ThreadedProducer<Context> =
-            settings.create_with_context(Context(access.clone()))?;
+        let context = Context { access: access.clone(), bootstrap: Bootstrap::new(&settings) };
+        let client: ThreadedProducer<Context> = settings.create_with_context(context)?;
+        let raw = client.client().native_ptr();
         // SAFETY: the client is live, and is dropped last.
-        let enrolment = unsafe { access.enrol(client.client().native_ptr(), Role::Producer) };
+        let enrolment = unsafe {
+            client.context().bootstrap.serve(raw);
+            access.enrol(raw, Role::Producer)
+        };
         Ok(Self { _enrolment: enrolment, client })
     }
 
@@ -98,7 +103,10 @@ impl Producer {
     }
 }
 
-pub(super) struct Context(Arc<Access>);
+pub(super) struct Context {
+    access: Arc<Access>,
+    bootstrap: Bootstrap,
+}
 
 impl ClientContext for Context {
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
@@ -109,7 +117,8 @@ impl ClientContext for Context {
 
     fn error(&self, error: Raw, reason: &str) {
         let error = KafkaError::new(error.rdkafka_error_code().unwrap_or(Code::Fail), reason);
-        self.0.note(&error);
+        self.access.note(&error);
+        self.bootstrap.heed(&error);
         chatter::error(&error);
     }
 }

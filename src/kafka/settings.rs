@@ -6,13 +6,23 @@ use std::time::Duration;
 use rdkafka::ClientConfig;
 use rdkafka::config::RDKafkaLogLevel;
 
+use super::bootstrap;
 use crate::config::{Config, FORCED_CONSUMER, FORCED_PRODUCER, NO_GROUP, Properties};
 
 const KIB: usize = 1024;
 const MIB: usize = 1024 * KIB;
 
-/// The most that librdkafka takes for its reconnect and refresh intervals.
-const LONGEST: Duration = Duration::from_secs(3_600);
+/// librdkafka counts some times in microseconds, in 32 bits. A longer one wraps round: metadata then
+/// expires at once, and a member under `group.protocol=consumer` never takes its assignment.
+const LONGEST: Duration = Duration::from_secs(35 * 60);
+
+/// Times that do no harm by being shorter than asked, each with how often it must fit into [`LONGEST`].
+const SHORTENED: [(&str, u32); 4] = [
+    ("metadata.max.age.ms", 1),
+    ("topic.metadata.refresh.interval.ms", 3),
+    ("reconnect.backoff.ms", 1),
+    ("reconnect.backoff.max.ms", 1),
+];
 
 /// For a consumer that may come to hold `partitions` partitions.
 pub fn consumer(config: &Config, user: &Properties, partitions: usize) -> ClientConfig {
@@ -61,6 +71,7 @@ pub fn producer(
 ) -> ClientConfig {
     let mut client = common(config);
     client
+        .set(bootstrap::STRATEGY, "none")
         .set("queue.buffering.max.ms", "0")
         // Short, so that a failure reaches our log and our backoff.
         .set("message.timeout.ms", "5000")
@@ -78,6 +89,9 @@ pub fn producer(
         }
         // A transaction that follows another at once is asked to try again, often several times.
         client.set("retry.backoff.ms", "10");
+        // A search for the group's coordinator that has stalled goes on only when some connection
+        // opens or closes. Until then the call blocks, and its producer can't be freed.
+        client.set("connections.max.idle.ms", "15000");
     }
     finish(client, user, FORCED_PRODUCER)
 }
@@ -102,6 +116,11 @@ fn finish(mut client: ClientConfig, user: &Properties, forced: &[(&str, &str)]) 
     let given = user.iter().map(|(name, value)| (name.as_str(), value.expose()));
     for (name, value) in given.chain(forced.iter().copied()) {
         client.set(name, value);
+    }
+    for (name, times) in SHORTENED {
+        if let Some(asked) = client.get(name).and_then(|value| value.parse().ok()) {
+            client.set(name, millis(Duration::from_millis(asked).min(LONGEST / times)));
+        }
     }
     let debug = user.contains_key("debug");
     client.set_log_level(if debug { RDKafkaLogLevel::Debug } else { RDKafkaLogLevel::Info });

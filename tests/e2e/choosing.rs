@@ -3,7 +3,8 @@
 use std::collections::BTreeSet;
 
 use crate::support::{
-    PATIENCE, Request, Scene, Topic, numbers, offsets_in, shared, strict, unique,
+    PATIENCE, Protocol, Request, Scene, Topic, numbers, offsets_in, shared, side_by_side, strict,
+    unique,
 };
 
 fn topic_with_one_record(name: &str) -> Topic {
@@ -104,6 +105,21 @@ fn a_pattern_that_matches_nothing_yet_waits_for_its_first_topic() {
     scene.wait_committed(1);
     connector.stop();
     assert_eq!(scene.duraton.offsets(), [0]);
+}
+
+#[test]
+fn a_refresh_too_long_for_librdkafkas_arithmetic_still_gets_an_assignment() {
+    let cases = [
+        ["--topic-refresh", "12m"],
+        ["--topic-refresh", "1h"],
+        ["-X", "topic.metadata.refresh.interval.ms=3600000"],
+        ["-X", "metadata.max.age.ms=3600000"],
+    ];
+    side_by_side(cases, |flags| {
+        let scene = Scene::abc();
+        Protocol::Consumer.member(&scene, "only").args(flags).run_to_end();
+        assert_eq!(scene.duraton.offsets(), [0, 1, 2]);
+    });
 }
 
 #[test]

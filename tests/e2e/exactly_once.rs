@@ -1,7 +1,5 @@
 //! `--poison-exactly-once`: one copy of each refused record, whatever fails and when.
 
-use std::fs;
-
 use crate::support::{
     Answer, Api, Connector, Launch, Lose, Protocol, Scene, Topic, Valve, numbers, sent_by, shared,
     side_by_side, sorted, tapped, unique, wait_until,
@@ -32,10 +30,7 @@ fn copies(poison: &Topic) -> Vec<i64> {
 }
 
 fn producers(connector: &Connector) -> usize {
-    let tasks = fs::read_dir(format!("/proc/{}/task", connector.pid())).unwrap();
-    let names =
-        tasks.flatten().filter_map(|task| fs::read_to_string(task.path().join("comm")).ok());
-    names.filter(|name| name.starts_with("rdk:main")).count() - 1
+    connector.threads("rdk:main").len() - 1
 }
 
 #[test]
@@ -154,6 +149,36 @@ fn a_step_that_gets_no_answer_is_retried_without_a_second_copy_or_request() {
         connector.stop();
         assert_eq!((copies(&poison), scene.duraton.offsets()), (vec![1], vec![0, 1, 2]));
     });
+}
+
+/// Copies a record, cuts every connection, and copies another with the same producer.
+fn copies_around_a_cut(properties: &[&str]) -> Connector {
+    let (scene, poison) = (Scene::on(tapped().broker.topic(1)), tapped().broker.topic(1));
+    scene.duraton.answer(|it| if it.offset() == 1 { Answer::accept() } else { refusal() });
+    let connector = exactly_once(tapped().connector(&scene), &poison).args(properties).start();
+    for offset in 0..3 {
+        scene.topic.produce(numbers(offset..offset + 1));
+        scene.wait_committed(offset + 1);
+        if offset == 0 {
+            tapped().cut(&scene);
+        }
+    }
+    assert_eq!((copies(&poison), scene.duraton.offsets()), (vec![0, 2], vec![0, 1, 2]));
+    connector
+}
+
+#[test]
+fn a_producer_finds_the_group_again_after_every_connection_was_cut() {
+    let connector = copies_around_a_cut(&[]);
+    assert_eq!(connector.lines(&["coordinator did not answer"]), [""; 0]);
+}
+
+/// librdkafka's own recovery leaves a producer waiting for a broker that it has dropped.
+#[test]
+fn a_producer_that_is_given_up_in_the_middle_of_a_call_still_goes() {
+    let connector = copies_around_a_cut(&["-X", "producer.metadata.recovery.strategy=rebootstrap"]);
+    connector.wait_log(&["coordinator did not answer"]);
+    wait_until("every producer to go", || producers(&connector) == 0);
 }
 
 #[test]

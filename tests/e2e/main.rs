@@ -35,6 +35,7 @@ mod pausing;
 mod poison;
 mod preview;
 mod rebalances;
+mod reconnecting;
 mod registry;
 mod replay;
 mod request;

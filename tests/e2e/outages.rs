@@ -1,7 +1,5 @@
 //! Kafka out of reach: the log says why, and the connector carries on when the cause is gone.
 
-use std::fs;
-
 use crate::support::{
     BrokerSpec, Connector, KAFKA_4, Scene, numbers, shared, side_by_side, strict, unique,
     wait_until,
@@ -99,13 +97,8 @@ fn a_client_whose_own_thread_hangs_ends_the_process_with_exit_1() {
     let scene = Scene::abc();
     let mut connector = scene.connector().start();
     scene.wait_committed(3);
-    let tasks = fs::read_dir(format!("/proc/{}/task", connector.pid())).unwrap().flatten();
-    let is_main = |task: &fs::DirEntry| {
-        fs::read_to_string(task.path().join("comm")).is_ok_and(|name| name == "rdk:main\n")
-    };
     // The client of the start-up may not be gone yet, and is the older.
-    let thread = tasks.filter(is_main).last().unwrap();
-    let thread: libc::pid_t = thread.file_name().to_str().unwrap().parse().unwrap();
+    let thread = connector.threads("rdk:main").pop().unwrap();
     // SAFETY: these calls take no pointers, and the thread belongs to a child of this process.
     unsafe {
         let none = std::ptr::null_mut::<libc::c_void>();

@@ -20,10 +20,10 @@ use super::command::{json, switch};
 use super::prose::{counted, some_of};
 use super::setup::{self, Chatter};
 use super::{BAD_USAGE, FATAL, Subcommand, log_format};
-use crate::config::{Config, Logging, OnPoison, Typed};
-use crate::connector::no_client;
+use crate::config::{Config, Logging, Typed};
+use crate::connector::{no_client, trial_producer};
 use crate::duraton::{Client, TokenClient};
-use crate::kafka::{Consumer, PoisonTopic, Transactor};
+use crate::kafka::Consumer;
 use crate::threads::spawn;
 use crate::{login, observe};
 use sheet::{Outcome, Probe, Sheet};
@@ -102,14 +102,7 @@ fn rehearse(mut config: Config) -> Result<(), String> {
     // The clients are forgotten, since nothing here may wait for a destructor.
     let consumer = Consumer::new(&config, login.access(), 1, bounded(1).0);
     mem::forget(consumer.map_err(|error| no_client("consumer", &error))?);
-    if let OnPoison::Produce { topic } = &config.on_poison {
-        let producer = PoisonTopic::new(&config, login.access(), topic);
-        mem::forget(producer.map_err(|error| no_client("producer", &error))?);
-    }
-    if config.poison_exactly_once {
-        let producer = Transactor::new(&config, login.access(), poison::PROBE_ID);
-        mem::forget(producer.map_err(|error| no_client("producer", &error))?);
-    }
+    mem::forget(trial_producer(&config, login.access())?);
     Ok(())
 }
 

@@ -18,7 +18,7 @@ const SIZE: &str = "poison size";
 const TRANSACTIONS: &str = "transactions";
 
 /// No partition's id ends like this, so the probe fences no running connector.
-pub(super) const PROBE_ID: &str = "check";
+const PROBE_ID: &str = "check";
 
 /// More than a copy's added headers can take: the reason, and under 512 bytes for the rest.
 const HEADROOM: u64 = MAX_REASON_BYTES as u64 + 1_024;

@@ -31,7 +31,6 @@ impl Coordinator<'_> {
 
     pub(super) fn serve_group(&mut self, now: Instant) -> Result<(), String> {
         let events = self.shared.consumer.poll();
-        self.denied |= events.iter().any(|event| matches!(event, GroupEvent::Denied));
         let news = events.into_iter().filter_map(|event| {
             Some(match event {
                 GroupEvent::Assigned(partitions) => News::Rebalance(Change::Assigned, partitions),
@@ -39,9 +38,18 @@ impl Coordinator<'_> {
                 GroupEvent::Lost(partitions) => News::Rebalance(Change::Lost, partitions),
                 GroupEvent::Stray => News::Stray,
                 GroupEvent::Fatal(error) => News::Fatal(error.explained()),
-                GroupEvent::Denied => return None,
+                GroupEvent::Denied => {
+                    self.denied = true;
+                    return None;
+                }
+                // The brokers may come back at other addresses.
+                GroupEvent::CutOff => {
+                    _ = self.shared.survey.try_send(());
+                    return None;
+                }
             })
         });
+        let news: Vec<_> = news.collect();
         self.steer(|course, hands| course.serve(hands, news, now))
     }
 

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{OsStr, OsString};
+use std::fs;
 use std::io::{self, BufRead, BufReader, Read};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::sync::{Arc, LazyLock, Mutex};
@@ -150,6 +151,15 @@ pub struct Connector {
 impl Connector {
     pub fn pid(&self) -> u32 {
         self.child.id()
+    }
+
+    /// The ids of the threads that have this name, oldest first.
+    pub fn threads(&self, name: &str) -> Vec<libc::pid_t> {
+        let tasks = fs::read_dir(format!("/proc/{}/task", self.pid())).unwrap().flatten();
+        let named = tasks.filter(|task| {
+            fs::read_to_string(task.path().join("comm")).is_ok_and(|it| it.trim_end() == name)
+        });
+        named.filter_map(|task| task.file_name().to_str()?.parse().ok()).collect()
     }
 
     pub fn stdout(&self) -> String {

@@ -1,10 +1,11 @@
-//! A real broker behind a relay that can lose one chosen request, its answer or its connection.
+//! A real broker behind a relay that can lose one chosen request, its answer or its connection, or
+//! cut a client off.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{LazyLock, Mutex};
+use std::sync::{Arc, LazyLock, Mutex, Once, Weak};
 use std::thread;
 
 use super::{Broker, BrokerSpec, KAFKA_4, Launch, Scene, free_port, wait_until};
@@ -33,7 +34,7 @@ pub enum Lose {
 pub struct Tapped {
     /// Its own address is not relayed.
     pub broker: Broker,
-    relay: String,
+    pub relay: String,
 }
 
 /// By client id, until it is sprung.
@@ -41,6 +42,12 @@ static TRAPS: LazyLock<Mutex<HashMap<String, (Api, Lose)>>> = LazyLock::new(Mute
 
 /// By client id.
 static LATE: LazyLock<Mutex<HashMap<String, Vec<u8>>>> = LazyLock::new(Mutex::default);
+
+/// Each connection, with its client's id.
+static LINES: Mutex<Vec<(String, Weak<TcpStream>)>> = Mutex::new(Vec::new());
+
+/// The client ids that the relay hangs up on.
+static BARRED: LazyLock<Mutex<HashSet<String>>> = LazyLock::new(Mutex::default);
 
 pub fn tapped() -> &'static Tapped {
     static TAPPED: LazyLock<Tapped> = LazyLock::new(Tapped::start);
@@ -67,7 +74,7 @@ impl Tapped {
         thread::spawn(move || {
             for client in listener.incoming().flatten() {
                 if let Ok(broker) = TcpStream::connect(&behind) {
-                    thread::spawn(move || relay_both_ways(&client, &broker));
+                    thread::spawn(move || relay_both_ways(&Arc::new(client), &broker));
                 }
             }
         });
@@ -76,14 +83,35 @@ impl Tapped {
 
     /// A member of the scene's group that goes through the relay.
     pub fn connector(&self, scene: &Scene) -> Launch {
+        self.connector_from(&self.relay, scene)
+    }
+
+    pub fn connector_from(&self, bootstrap: &str, scene: &Scene) -> Launch {
         let (group, topic) = (&scene.group.name, &scene.topic.name);
-        let launch = Launch::new(&self.relay, &scene.duraton.url());
+        let launch = Launch::new(bootstrap, &scene.duraton.url());
         launch.args(["-G", group, "-t", topic, "-X", &format!("client.id={group}")])
     }
 
     /// Applies to the next such request from one of the scene's connectors.
     pub fn lose_next(&self, scene: &Scene, api: Api, what: Lose) {
         TRAPS.lock().unwrap().insert(scene.group.name.clone(), (api, what));
+    }
+
+    /// Cuts every connection of the scene's connectors.
+    pub fn cut(&self, scene: &Scene) {
+        Self::lines(scene).iter().for_each(|line| _ = line.shutdown(Shutdown::Both));
+    }
+
+    /// Cuts them, and every later one.
+    pub fn bar(&self, scene: &Scene) {
+        BARRED.lock().unwrap().insert(scene.group.name.clone());
+        self.cut(scene);
+    }
+
+    fn lines(scene: &Scene) -> Vec<Arc<TcpStream>> {
+        let lines = LINES.lock().unwrap();
+        let theirs = lines.iter().filter(|(client, _)| *client == scene.group.name);
+        theirs.filter_map(|(_, line)| line.upgrade()).collect()
     }
 
     /// Returns once the broker has answered.
@@ -100,7 +128,8 @@ impl Tapped {
     }
 }
 
-fn relay_both_ways(client: &TcpStream, broker: &TcpStream) {
+fn relay_both_ways(line: &Arc<TcpStream>, broker: &TcpStream) {
+    let (client, listed) = (&**line, Once::new());
     let silent = AtomicBool::new(false);
     let hang_up = || [client, broker].map(|stream| stream.shutdown(Shutdown::Both));
     _ = [client, broker].map(|stream| stream.set_nodelay(true));
@@ -113,7 +142,10 @@ fn relay_both_ways(client: &TcpStream, broker: &TcpStream) {
             if silent.load(Ordering::SeqCst) {
                 return false;
             }
-            let lost = spring(request);
+            let id = client_id(request).unwrap_or_default();
+            listed.call_once(|| LINES.lock().unwrap().push((id.into(), Arc::downgrade(line))));
+            let barred = BARRED.lock().unwrap().contains(id);
+            let lost = if barred { Some(Lose::Connection) } else { spring(id, request) };
             silent.store(lost.is_some(), Ordering::SeqCst);
             if matches!(lost, Some(Lose::Connection | Lose::Late)) {
                 _ = hang_up();
@@ -141,11 +173,17 @@ fn relay(
 }
 
 /// A request begins with its number, a version, a serial number and the client's id.
-fn spring(request: &[u8]) -> Option<Lose> {
-    let short = |at: usize| usize::from(u16::from_be_bytes([request[at], request[at + 1]]));
-    let client = str::from_utf8(request.get(10..10 + short(8))?).ok()?;
+fn client_id(request: &[u8]) -> Option<&str> {
+    str::from_utf8(request.get(10..10 + short(request, 8))?).ok()
+}
+
+fn short(request: &[u8], at: usize) -> usize {
+    u16::from_be_bytes([request[at], request[at + 1]]).into()
+}
+
+fn spring(client: &str, request: &[u8]) -> Option<Lose> {
     let mut traps = TRAPS.lock().unwrap();
-    traps.get(client).filter(|(api, _)| *api as usize == short(0))?;
+    traps.get(client).filter(|(api, _)| *api as usize == short(request, 0))?;
     let (_, what) = traps.remove(client)?;
     if what == Lose::Late {
         LATE.lock().unwrap().insert(client.into(), request.into());
