@@ -61,6 +61,8 @@ struct Run {
     started: Instant,
     /// When a start with `exitAtEnd` must have reached its topics.
     give_up_at: Option<Instant>,
+    /// When the last client that may have been a member of the group was given up.
+    renewed_at: Option<Instant>,
     survey: Survey,
     seeds: Seeds,
     history: History,
@@ -107,6 +109,7 @@ fn prepare(config: Config, stop: Receiver<()>) -> Result<Run, String> {
         _listener: listener.transpose()?,
         _trimming: trim_heap_at_intervals()?,
         give_up_at: config.exit_at_end.then(|| started + startup::PATIENCE),
+        renewed_at: None,
         config,
         http,
         shaper,

@@ -6,7 +6,7 @@
 //! In librdkafka 2.16, `rd_kafka_toppar_undelegate` on a decommissioned broker's thread and
 //! `rd_kafka_toppar_handle_OffsetForLeaderEpoch` on the main one take the client's lock and a
 //! partition's in opposite orders. `kafka::bootstrap` avoids the usual way there, and a broker that
-//! leaves the cluster is the other.
+//! is stopped or has left is the other.
 
 use std::process;
 use std::sync::Arc;

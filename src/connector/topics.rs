@@ -9,7 +9,7 @@ use log::{debug, warn};
 
 use super::coordinator::Event;
 use crate::config::{Config, Source};
-use crate::kafka::{Consumer, KafkaError, Node, TopicId};
+use crate::kafka::{Consumer, KafkaError, TopicId};
 use crate::record::Partition;
 
 /// Up to this many topics are asked for by name: on a large cluster the whole list is costly.
@@ -25,7 +25,7 @@ pub struct Survey {
     /// Those of their partitions that are chosen.
     pub partitions: Vec<Partition>,
     pub ids: BTreeMap<String, TopicId>,
-    /// Each broker's address, for a member of a group.
+    /// Each broker's address.
     pub brokers: BTreeMap<i32, String>,
     /// A sentence for each thing that was asked for and can't be read.
     pub missing: BTreeSet<String>,
@@ -38,11 +38,14 @@ impl Survey {
             Source::Assign(topics) => (topics.keys().collect(), None),
         };
         let pattern = subscription.and_then(|topics| topics.pattern.as_ref());
-        let mut all = if pattern.is_some() || named.len() > FEW {
-            client.topics(None)?
-        } else {
-            BTreeMap::new()
+        let mut survey = Self::default();
+        let mut topics = |only| {
+            let listing = client.listing(only)?;
+            survey.brokers.extend(listing.brokers);
+            Ok::<_, KafkaError>(listing.topics)
         };
+        let mut all =
+            if pattern.is_some() || named.len() > FEW { topics(None)? } else { BTreeMap::new() };
         all.retain(|name, count| {
             count.is_ok()
                 && (named.contains(&name) || subscription.is_some_and(|s| s.matches(name)))
@@ -50,11 +53,10 @@ impl Survey {
         // Only a question by name tells a topic that is missing from one that is forbidden.
         for name in named {
             if !all.contains_key(name) {
-                all.append(&mut client.topics(Some(name))?);
+                all.append(&mut topics(Some(name))?);
             }
         }
 
-        let mut survey = Self::default();
         for (name, count) in all {
             match count {
                 Ok(count) => survey.add(&config.source, name, count),
@@ -73,10 +75,6 @@ impl Survey {
             ));
         }
         survey.ids = ids(client, survey.topics.keys().map(String::as_str));
-        if subscription.is_some() {
-            let address = |node: Node| (node.id, format!("{}:{}", node.host, node.port));
-            survey.brokers = client.nodes()?.into_iter().map(address).collect();
-        }
         Ok(survey)
     }
 

@@ -5,19 +5,27 @@
 //! that is gone.
 
 use std::ffi::CString;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicPtr, Ordering};
+use std::time::{Duration, Instant};
 
 use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::{ClientConfig, bindings as sys};
 
 use super::KafkaError;
+use crate::threads::lock;
 
 pub(super) const STRATEGY: &str = "metadata.recovery.strategy";
+const TRIGGER: &str = "metadata.recovery.rebootstrap.trigger.ms";
+const DEFAULT_TRIGGER_MS: u64 = 300_000;
 
 pub(super) struct Bootstrap {
     /// `None` where the user has left it to librdkafka.
     addresses: Option<CString>,
     client: AtomicPtr<sys::rd_kafka_t>,
+    /// How long a client may go without metadata. `None` for no limit.
+    patience: Option<Duration>,
+    unanswered_since: Mutex<Option<Instant>>,
 }
 
 impl Bootstrap {
@@ -25,7 +33,15 @@ impl Bootstrap {
         let is_ours = settings.get(STRATEGY).is_some_and(|name| name.eq_ignore_ascii_case("none"));
         let addresses = settings.get("bootstrap.servers").filter(|_| is_ours);
         let addresses = addresses.and_then(|list| CString::new(list).ok());
-        Self { addresses, client: AtomicPtr::default() }
+        let trigger = settings.get(TRIGGER).and_then(|millis| millis.parse().ok());
+        let trigger = trigger.unwrap_or(DEFAULT_TRIGGER_MS);
+        let patience = (is_ours && trigger > 0).then(|| Duration::from_millis(trigger));
+        Self {
+            addresses,
+            client: AtomicPtr::default(),
+            patience,
+            unanswered_since: Mutex::default(),
+        }
     }
 
     /// # Safety
@@ -45,5 +61,13 @@ impl Bootstrap {
             // SAFETY: a client is live during its callbacks, and it copies the list.
             unsafe { sys::rd_kafka_brokers_add(client, addresses.as_ptr()) };
         }
+    }
+
+    /// Takes the outcome of a request for metadata, and says whether it is time for a new client.
+    /// That is the only way past a broker that keeps its connections and gives no metadata.
+    pub fn is_stranded(&self, answered: bool) -> bool {
+        let mut since = lock(&self.unanswered_since);
+        *since = if answered { None } else { since.or(Some(Instant::now())) };
+        since.zip(self.patience).is_some_and(|(since, patience)| since.elapsed() >= patience)
     }
 }

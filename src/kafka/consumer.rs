@@ -33,6 +33,8 @@ pub enum GroupEvent {
     Denied,
     /// No broker is connected.
     CutOff,
+    /// No broker has given metadata for so long that only a new client may get any.
+    Stranded,
     /// A record reached the main queue, where no partition's thread will see it.
     Stray,
     /// The client is of no more use.
@@ -313,6 +315,12 @@ pub(super) struct Context {
 impl Context {
     fn tell(&self, event: GroupEvent) {
         lock(&self.events).push(event);
+    }
+
+    pub fn asked_for_metadata(&self, answered: bool) {
+        if self.bootstrap.is_stranded(answered) {
+            self.tell(GroupEvent::Stranded);
+        }
     }
 }
 

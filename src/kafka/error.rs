@@ -53,6 +53,11 @@ impl KafkaError {
         )
     }
 
+    /// The group still counts an earlier member as the holder of this `group.instance.id`.
+    pub fn is_instance_held(&self) -> bool {
+        self.code == Code::UnreleasedInstanceId
+    }
+
     /// The cluster answered, and the topic is missing, forbidden or misnamed.
     pub fn is_about_a_topic(&self) -> bool {
         matches!(

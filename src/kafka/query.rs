@@ -9,7 +9,7 @@ use rdkafka::{Offset, TopicPartitionList, bindings as sys};
 
 use super::consumer::list;
 use super::native::{self, Reply};
-use super::{Consumer, KafkaError};
+use super::{ByTopic, Consumer, KafkaError};
 use crate::record::{Partition, Position};
 
 pub const QUERY_TIMEOUT: Duration = Duration::from_secs(5);
@@ -30,6 +30,12 @@ pub struct TopicId(pub i64, pub i64);
 
 pub type Positions = BTreeMap<Partition, Position>;
 
+pub struct Listing {
+    pub topics: ByTopic<i32>,
+    /// Each one's address, by its id.
+    pub brokers: BTreeMap<i32, String>,
+}
+
 impl Consumer {
     /// Opens a connection. librdkafka drops its bootstrap broker after the first answer, and waits
     /// half the reconnect backoff before it picks another, unless a request names one, as this does.
@@ -42,17 +48,23 @@ impl Consumer {
     }
 
     /// The partition count of one topic, or of all that this user may see.
-    pub fn topics(
-        &self,
-        only: Option<&str>,
-    ) -> Result<BTreeMap<String, Result<i32, KafkaError>>, KafkaError> {
-        let metadata = self.client.fetch_metadata(only, QUERY_TIMEOUT)?;
+    pub fn topics(&self, only: Option<&str>) -> Result<ByTopic<i32>, KafkaError> {
+        Ok(self.listing(only)?.topics)
+    }
+
+    /// As [`Consumer::topics`], with the brokers that the same answer names.
+    pub fn listing(&self, only: Option<&str>) -> Result<Listing, KafkaError> {
+        let metadata = self.client.fetch_metadata(only, QUERY_TIMEOUT);
+        self.client.context().asked_for_metadata(metadata.is_ok());
+        let metadata = metadata?;
         let topics = metadata.topics().iter().map(|topic| {
             let count =
                 topic.error().map_or(Ok(topic.partitions().len() as i32), |code| Err(code.into()));
             (topic.name().to_owned(), count)
         });
-        Ok(topics.collect())
+        let brokers = metadata.brokers().iter();
+        let brokers = brokers.map(|node| (node.id(), format!("{}:{}", node.host(), node.port())));
+        Ok(Listing { topics: topics.collect(), brokers: brokers.collect() })
     }
 
     /// The group's commits. A partition with none is left out. It waits for the end of any open

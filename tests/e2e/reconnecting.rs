@@ -1,11 +1,11 @@
-//! Finding the cluster again after every connection to it has failed.
+//! Finding the cluster again when the brokers that were known are of no more use.
 
 use std::io;
 use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
 use std::thread;
 
-use crate::support::{Answer, Scene, numbers, side_by_side, tapped, wait_until};
+use crate::support::{Answer, Api, Scene, numbers, side_by_side, tapped, wait_until};
 
 /// An address that leads to wherever `target` then points, as a name or a load balancer does.
 fn front_of(target: Arc<Mutex<String>>) -> String {
@@ -27,7 +27,12 @@ fn front_of(target: Arc<Mutex<String>>) -> String {
 
 #[test]
 fn brokers_that_all_moved_are_found_through_the_bootstrap_address() {
-    let cases = [&[][..], &["--poison-exactly-once"], &["-X", "group.protocol=consumer"]];
+    let cases = [
+        &[][..],
+        &["--poison-exactly-once"],
+        &["-X", "group.protocol=consumer"],
+        &["-X", "group.protocol=consumer", "-X", "group.instance.id=only"],
+    ];
     side_by_side(cases, |flags| {
         let (scene, poison) = (Scene::on(tapped().broker.topic(1)), tapped().broker.topic(1));
         scene.duraton.answer(|_| Answer::status(422));
@@ -47,6 +52,27 @@ fn brokers_that_all_moved_are_found_through_the_bootstrap_address() {
         connector.stop();
         assert_eq!((scene.duraton.offsets(), poison.read(0).len()), (vec![0, 1], 2));
     });
+}
+
+#[test]
+fn a_broker_that_keeps_its_connections_and_gives_no_metadata_is_left_behind() {
+    let scene = Scene::on(tapped().broker.topic(1));
+    let target = Arc::new(Mutex::new(tapped().relay.clone()));
+    let launch = tapped().connector_from(&front_of(target.clone()), &scene);
+    let options = "--topic-refresh 1s -X socket.max.fails=0 \
+                   -X metadata.recovery.rebootstrap.trigger.ms=1000";
+    let mut connector = launch.args(options.split(' ')).start();
+    scene.topic.produce(numbers(0..1));
+    scene.wait_committed(1);
+
+    *target.lock().unwrap() = tapped().broker.address().into();
+    tapped().ignore(&scene, Api::Metadata);
+    connector.wait_log(&["warn", "starts over from --brokers"]);
+    connector.wait_log(&["the broker 1 has moved to", tapped().broker.address()]);
+    scene.topic.produce(numbers(1..2));
+    scene.wait_committed(2);
+    connector.stop();
+    assert_eq!(scene.duraton.offsets(), [0, 1]);
 }
 
 /// Dropping a partition's leader is what can deadlock librdkafka.

@@ -37,6 +37,10 @@ impl Coordinator<'_> {
                 GroupEvent::Revoked(partitions) => News::Rebalance(Change::Revoked, partitions),
                 GroupEvent::Lost(partitions) => News::Rebalance(Change::Lost, partitions),
                 GroupEvent::Stray => News::Stray,
+                GroupEvent::Fatal(error) if error.is_instance_held() && self.may_hold_own_id() => {
+                    self.wait_for_own_id();
+                    return None;
+                }
                 GroupEvent::Fatal(error) => News::Fatal(error.explained()),
                 GroupEvent::Denied => {
                     self.denied = true;
@@ -45,6 +49,10 @@ impl Coordinator<'_> {
                 // The brokers may come back at other addresses.
                 GroupEvent::CutOff => {
                     _ = self.shared.survey.try_send(());
+                    return None;
+                }
+                GroupEvent::Stranded => {
+                    self.start_over();
                     return None;
                 }
             })

@@ -3,6 +3,7 @@
 
 mod finish;
 mod group;
+mod rejoining;
 mod subscription;
 
 use std::sync::Arc;
@@ -48,6 +49,8 @@ pub struct Coordinator<'a> {
     course: Course<Sender<()>>,
     subscribed: Vec<String>,
     denied: bool,
+    /// The group still held our `group.instance.id` for the client before this one.
+    turned_away: bool,
     ends: Ends,
     /// `None` while the other members' partitions are being checked.
     check_others_at: Option<Instant>,
@@ -113,6 +116,7 @@ impl<'a> Coordinator<'a> {
             _watching: watching,
             subscribed: Vec::new(),
             denied: false,
+            turned_away: false,
             ends: Ends::default(),
             check_others_at: Some(Instant::now()),
         })
@@ -131,7 +135,7 @@ impl<'a> Coordinator<'a> {
                 && let Some(ending) = self.steer(|course, hands| course.close(hands, Instant::now()))
             {
                 discard((self.crew, self.shared));
-                return ending;
+                return rejoining::after(self.run, ending, self.turned_away);
             }
             event = select! {
                 recv(self.run.stop.asked) -> _ => Event::Signal,

@@ -1,8 +1,8 @@
-//! What the coordinator does when topics come, go or are made anew, and when a broker moves.
+//! What the coordinator does when topics come, go or are made anew.
 
 use std::collections::BTreeMap;
 
-use log::{debug, info};
+use log::debug;
 
 use super::{Coordinator, Ending};
 use crate::config::Source;
@@ -17,7 +17,9 @@ impl Coordinator<'_> {
         if survey.partitions.is_empty() {
             self.run.monitor.set_ready(false);
         }
-        self.compare_addresses(&survey.brokers);
+        if self.run.config.source.group().is_some() {
+            self.compare_addresses(&survey.brokers);
+        }
         self.run.survey = survey;
         self.compare_ids(&self.run.survey.ids.clone());
         if self.course.is_ending() {
@@ -44,17 +46,6 @@ impl Coordinator<'_> {
                 .map_err(|error| format!("cannot subscribe: {}", error.explained()))?;
         }
         Ok(())
-    }
-
-    /// librdkafka goes on calling a group's coordinator at its old address for as long as its id
-    /// stays the same, so the client is replaced.
-    fn compare_addresses(&mut self, brokers: &BTreeMap<i32, String>) {
-        let known = &self.run.survey.brokers;
-        let moved = brokers.iter().find(|(id, new)| known.get(id).is_some_and(|old| old != *new));
-        if let Some((id, address)) = moved.filter(|_| !self.course.is_ending()) {
-            self.end(Ending::Renew);
-            info!("the broker {id} has moved to {address}, so the group is joined afresh");
-        }
     }
 
     /// librdkafka carries its position and leader epoch over into a topic that was made anew, and so

@@ -14,11 +14,18 @@ use super::{Broker, BrokerSpec, KAFKA_4, Launch, Scene, free_port, wait_until};
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Api {
     Produce = 0,
+    Metadata = 3,
     OffsetCommit = 8,
     AddOffsetsToTxn = 25,
     EndTxn = 26,
     TxnOffsetCommit = 28,
     ConsumerGroupHeartbeat = 68,
+}
+
+impl Api {
+    fn is_of(self, request: &[u8]) -> bool {
+        self as usize == short(request, 0)
+    }
 }
 
 /// After a lost request or answer the connection stays open, and is silent.
@@ -49,6 +56,9 @@ static LINES: Mutex<Vec<(String, Weak<TcpStream>)>> = Mutex::new(Vec::new());
 /// The client ids that the relay hangs up on.
 static BARRED: LazyLock<Mutex<HashSet<String>>> = LazyLock::new(Mutex::default);
 
+/// By client id, the kind of request that the relay leaves out.
+static IGNORED: LazyLock<Mutex<HashMap<String, Api>>> = LazyLock::new(Mutex::default);
+
 pub fn tapped() -> &'static Tapped {
     static TAPPED: LazyLock<Tapped> = LazyLock::new(Tapped::start);
     &TAPPED
@@ -70,6 +80,8 @@ impl Tapped {
                 "listener.security.protocol.map",
                 "PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,RELAYED:PLAINTEXT",
             )
+            .property("group.consumer.min.session.timeout.ms", "15000")
+            .property("group.consumer.session.timeout.ms", "15000")
             .start();
         thread::spawn(move || {
             for client in listener.incoming().flatten() {
@@ -95,6 +107,11 @@ impl Tapped {
     /// Applies to the next such request from one of the scene's connectors.
     pub fn lose_next(&self, scene: &Scene, api: Api, what: Lose) {
         TRAPS.lock().unwrap().insert(scene.group.name.clone(), (api, what));
+    }
+
+    /// Leaves out every such request of the scene's connectors, and passes their others on.
+    pub fn ignore(&self, scene: &Scene, api: Api) {
+        IGNORED.lock().unwrap().insert(scene.group.name.clone(), api);
     }
 
     /// Cuts every connection of the scene's connectors.
@@ -144,6 +161,9 @@ fn relay_both_ways(line: &Arc<TcpStream>, broker: &TcpStream) {
             }
             let id = client_id(request).unwrap_or_default();
             listed.call_once(|| LINES.lock().unwrap().push((id.into(), Arc::downgrade(line))));
+            if IGNORED.lock().unwrap().get(id).is_some_and(|api| api.is_of(request)) {
+                return false;
+            }
             let barred = BARRED.lock().unwrap().contains(id);
             let lost = if barred { Some(Lose::Connection) } else { spring(id, request) };
             silent.store(lost.is_some(), Ordering::SeqCst);
@@ -183,7 +203,7 @@ fn short(request: &[u8], at: usize) -> usize {
 
 fn spring(client: &str, request: &[u8]) -> Option<Lose> {
     let mut traps = TRAPS.lock().unwrap();
-    traps.get(client).filter(|(api, _)| *api as usize == short(request, 0))?;
+    traps.get(client).filter(|(api, _)| api.is_of(request))?;
     let (_, what) = traps.remove(client)?;
     if what == Lose::Late {
         LATE.lock().unwrap().insert(client.into(), request.into());

@@ -1,0 +1,60 @@
+//! Replacing a Kafka client that has lost touch with the cluster.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use log::{info, warn};
+
+use super::{Coordinator, Ending};
+use crate::connector::{Exit, Run};
+
+/// Twice the longest session that a broker allows by default under `group.protocol=consumer`.
+const HELD_AT_MOST: Duration = Duration::from_secs(120);
+
+const BETWEEN_JOINS: Duration = Duration::from_secs(3);
+
+impl Coordinator<'_> {
+    /// librdkafka goes on calling a group's coordinator at its old address for as long as its id
+    /// stays the same, so the client is replaced.
+    pub(super) fn compare_addresses(&mut self, brokers: &BTreeMap<i32, String>) {
+        let known = &self.run.survey.brokers;
+        let moved = brokers.iter().find(|(id, new)| known.get(id).is_some_and(|old| old != *new));
+        if let Some((id, address)) = moved.filter(|_| !self.course.is_ending()) {
+            self.end(Ending::Renew);
+            info!("the broker {id} has moved to {address}, so the group is joined afresh");
+        }
+    }
+
+    pub(super) fn start_over(&mut self) {
+        if !self.course.is_ending() {
+            self.end(Ending::Renew);
+            warn!("no known broker gives metadata, so the connector starts over from --brokers");
+        }
+    }
+
+    /// A client that could not leave keeps its `group.instance.id` until its session ends.
+    pub(super) fn may_hold_own_id(&self) -> bool {
+        self.crew.partitions().is_empty()
+            && self.run.renewed_at.is_some_and(|at| at.elapsed() < HELD_AT_MOST)
+    }
+
+    pub(super) fn wait_for_own_id(&mut self) {
+        if !std::mem::replace(&mut self.turned_away, true) {
+            self.end(Ending::Renew);
+            info!(
+                "the group still holds this group.instance.id, so the connector joins again soon"
+            );
+        }
+    }
+}
+
+/// Comes between the end of one client and the start of the next.
+pub fn after(run: &mut Run, ending: Ending, turned_away: bool) -> Ending {
+    if !turned_away {
+        run.renewed_at = Some(Instant::now());
+    } else if ending == Ending::Renew && run.stop.asked.recv_timeout(BETWEEN_JOINS).is_ok() {
+        info!("stopping on a signal");
+        return Ending::Exit(Exit::Clean);
+    }
+    ending
+}
