@@ -38,7 +38,7 @@ pub use crate::rules::ending::Exit;
 use crate::rules::partition::Totals;
 use crate::shaper::Shaper;
 use crate::threads::{lock, spawn};
-use coordinator::Coordinator;
+use coordinator::{Coordinator, Predecessor};
 pub use copier::trial_producer;
 use history::History;
 pub use monitor::Monitor;
@@ -61,8 +61,7 @@ struct Run {
     started: Instant,
     /// When a start with `exitAtEnd` must have reached its topics.
     give_up_at: Option<Instant>,
-    /// When the last client that may have been a member of the group was given up.
-    renewed_at: Option<Instant>,
+    predecessor: Predecessor,
     survey: Survey,
     seeds: Seeds,
     history: History,
@@ -109,7 +108,7 @@ fn prepare(config: Config, stop: Receiver<()>) -> Result<Run, String> {
         _listener: listener.transpose()?,
         _trimming: trim_heap_at_intervals()?,
         give_up_at: config.exit_at_end.then(|| started + startup::PATIENCE),
-        renewed_at: None,
+        predecessor: Predecessor::None,
         config,
         http,
         shaper,

@@ -24,6 +24,7 @@ use crate::kafka::Consumer;
 use crate::rules::course::Course;
 use crate::rules::ending::Ending;
 use finish::Ends;
+pub use rejoining::Predecessor;
 
 pub enum Event {
     Signal,

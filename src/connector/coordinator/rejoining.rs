@@ -13,6 +13,16 @@ const HELD_AT_MOST: Duration = Duration::from_secs(120);
 
 const BETWEEN_JOINS: Duration = Duration::from_secs(3);
 
+/// An earlier client of this process. One that could not leave its group keeps its
+/// `group.instance.id` until its session ends, and a broker's restart begins that session again.
+#[derive(Clone, Copy)]
+pub enum Predecessor {
+    None,
+    GivenUp,
+    /// The group has refused the id since then.
+    Holding(Instant),
+}
+
 impl Coordinator<'_> {
     /// librdkafka goes on calling a group's coordinator at its old address for as long as its id
     /// stays the same, so the client is replaced.
@@ -32,13 +42,19 @@ impl Coordinator<'_> {
         }
     }
 
-    /// A client that could not leave keeps its `group.instance.id` until its session ends.
     pub(super) fn may_hold_own_id(&self) -> bool {
         self.crew.partitions().is_empty()
-            && self.run.renewed_at.is_some_and(|at| at.elapsed() < HELD_AT_MOST)
+            && match self.run.predecessor {
+                Predecessor::None => false,
+                Predecessor::GivenUp => true,
+                Predecessor::Holding(since) => since.elapsed() < HELD_AT_MOST,
+            }
     }
 
     pub(super) fn wait_for_own_id(&mut self) {
+        if let Predecessor::GivenUp = self.run.predecessor {
+            self.run.predecessor = Predecessor::Holding(Instant::now());
+        }
         if !std::mem::replace(&mut self.turned_away, true) {
             self.end(Ending::Renew);
             info!(
@@ -51,7 +67,7 @@ impl Coordinator<'_> {
 /// Comes between the end of one client and the start of the next.
 pub fn after(run: &mut Run, ending: Ending, turned_away: bool) -> Ending {
     if !turned_away {
-        run.renewed_at = Some(Instant::now());
+        run.predecessor = Predecessor::GivenUp;
     } else if ending == Ending::Renew && run.stop.asked.recv_timeout(BETWEEN_JOINS).is_ok() {
         info!("stopping on a signal");
         return Ending::Exit(Exit::Clean);
