@@ -143,6 +143,7 @@ impl Pool {
     fn fence_all(&self) {
         while let Some(lease) = self.next_to_fence() {
             let partition = &lease.partition;
+            debug!("fencing the transactional id of {partition}");
             match lease.fence() {
                 Ok(transactor) => {
                     debug!("fenced the transactional id of {partition}");

@@ -129,7 +129,7 @@ fn among_many_partitions_the_one_with_an_open_transaction_is_fenced_first() {
     second.wait_log(&["fenced", &format!("{}:38", scene.topic.name)]);
     scene.group.wait_committed(&scene.topic, 39, 1);
     second.stop();
-    let place = second.lines(&["fenced the"]).iter().position(|line| line.ends_with(":39"));
+    let place = second.lines(&["fencing the"]).iter().position(|line| line.ends_with(":39"));
     assert!(place.is_some_and(|place| place < 24), "{place:?}");
     assert_eq!(copies(&poison), [0]);
 }
