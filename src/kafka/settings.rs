@@ -90,8 +90,10 @@ pub fn producer(
         // A transaction that follows another at once is asked to try again, often several times.
         client.set("retry.backoff.ms", "10");
         // A search for the group's coordinator that has stalled goes on only when some connection
-        // opens or closes. Until then the call blocks, and its producer can't be freed.
+        // opens or closes while another is up. Until then the call blocks, and its producer can't be
+        // freed. So idle connections close, and the refresh keeps one busy.
         client.set("connections.max.idle.ms", "15000");
+        client.set("topic.metadata.refresh.interval.ms", "5000");
     }
     finish(client, user, FORCED_PRODUCER)
 }
