@@ -14,6 +14,7 @@ use rdkafka::{ClientContext, Offset, TopicPartitionList, bindings as sys};
 
 use super::access::{Access, Enrolment, Role};
 use super::bootstrap::{self, Bootstrap};
+use super::membership::Owed;
 use super::native::{self, Queue};
 use super::{KafkaError, chatter, settings};
 use crate::config::Config;
@@ -29,6 +30,8 @@ pub enum GroupEvent {
     Revoked(Vec<Partition>),
     /// As `Revoked`, but others may own the partitions already.
     Lost(Vec<Partition>),
+    /// The group has gone on to a later generation while an answer was owed.
+    Overtaken,
     /// The group may not be joined.
     Denied,
     /// No broker is connected.
@@ -123,6 +126,7 @@ impl Consumer {
             access: access.clone(),
             bootstrap: Bootstrap::new(&settings),
             closing: AtomicBool::new(false),
+            owed: Owed::new(settings::is_classic(&user)),
             events: Mutex::default(),
             last_error: Mutex::default(),
         };
@@ -175,7 +179,25 @@ impl Consumer {
                 break;
             }
         }
+        self.tell_if_overtaken();
         std::mem::take(&mut lock(&context.events))
+    }
+
+    fn tell_if_overtaken(&self) {
+        if self.client.context().owed.is_overtaken(&self.client) {
+            self.client.context().tell(GroupEvent::Overtaken);
+        }
+    }
+
+    /// Whether a commit might now be for partitions that others own.
+    pub(super) fn may_have_lost(&self) -> bool {
+        self.client.assignment_lost() || self.client.context().owed.is_overtaken(&self.client)
+    }
+
+    fn answer(&self, assign: bool, list: &TopicPartitionList) -> Result<(), KafkaError> {
+        self.tell_if_overtaken();
+        self.client.context().owed.answered();
+        Ok(answer(&self.client, assign, list)?)
     }
 
     /// Returns once librdkafka's own thread has answered. No broker is asked.
@@ -195,12 +217,12 @@ impl Consumer {
     /// Starts fetching each partition at its position, or at its beginning.
     pub fn assign(&self, starts: &[(Partition, Option<Position>)]) -> Result<(), KafkaError> {
         let list = list(starts.iter().map(|(partition, start)| (partition, start_offset(*start))))?;
-        Ok(answer(&self.client, true, &list)?)
+        self.answer(true, &list)
     }
 
     pub fn unassign(&self, partitions: &[Partition]) -> Result<(), KafkaError> {
         let list = list(partitions.iter().map(|partition| (partition, Offset::Invalid)))?;
-        Ok(answer(&self.client, false, &list)?)
+        self.answer(false, &list)
     }
 
     /// Hands a commit to librdkafka, which does not check that the partitions are ours. No other
@@ -209,7 +231,7 @@ impl Consumer {
         &self,
         positions: &[(Partition, Position)],
     ) -> Result<Commit<'_>, KafkaError> {
-        if self.client.assignment_lost() {
+        if self.may_have_lost() {
             return Err(KafkaError::new(Code::AssignmentLost, ""));
         }
         let list = list(positions.iter().map(|(partition, at)| (partition, Offset::Offset(at.0))))?;
@@ -308,6 +330,7 @@ pub(super) struct Context {
     access: Arc<Access>,
     bootstrap: Bootstrap,
     closing: AtomicBool,
+    owed: Owed,
     events: Mutex<Vec<GroupEvent>>,
     last_error: Mutex<Option<KafkaError>>,
 }
@@ -378,6 +401,7 @@ impl ConsumerContext for Context {
             _ = answer(client, assign, list);
             return;
         }
+        self.owed.asked(client);
         // SAFETY: the list is live for the length of the callback.
         let entries = unsafe { native::entries(list.ptr()) };
         let partitions = entries.into_iter().map(|(partition, _)| partition).collect();

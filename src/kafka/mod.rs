@@ -11,6 +11,7 @@ mod feed;
 mod heap;
 mod inspect;
 mod members;
+mod membership;
 pub mod mock;
 mod native;
 mod pending;

@@ -1,16 +1,15 @@
 //! A poison copy and its record's offset, written in one transaction.
 
-use std::ptr::NonNull;
 use std::sync::Arc;
 
 use crossbeam_channel::{Receiver, bounded};
-use rdkafka::consumer::Consumer as _;
 use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::{Offset, bindings as sys};
 
 use super::consumer::list;
+use super::membership::Membership;
 use super::producer::{Ack, Producer};
-use super::{Access, Consumer, Headers, KafkaError, QUERY_TIMEOUT, native};
+use super::{Access, Headers, KafkaError, QUERY_TIMEOUT, native};
 use crate::config::Config;
 use crate::record::{Partition, Position, Record};
 use crate::rules::verdict::Refusal;
@@ -73,7 +72,7 @@ impl Transactor {
         let offsets = list([(partition, Offset::Offset(at.0))])?;
         // SAFETY: all three are live, and librdkafka copies the last two.
         call(|timeout| unsafe {
-            let member = member.0.as_ptr();
+            let member = member.ptr();
             sys::rd_kafka_send_offsets_to_transaction(
                 self.producer.ptr(),
                 offsets.ptr(),
@@ -101,33 +100,4 @@ fn call(request: impl FnOnce(i32) -> *mut sys::rd_kafka_error_t) -> Result<(), K
     let error = request(native::millis(QUERY_TIMEOUT));
     // SAFETY: each of these calls returns null, or an error that is ours.
     if error.is_null() { Ok(()) } else { Err(unsafe { native::take_error(error) }) }
-}
-
-/// A member's id and generation at one moment.
-pub struct Membership(NonNull<sys::rd_kafka_consumer_group_metadata_t>);
-
-// SAFETY: it is plain memory that belongs to no thread or client.
-unsafe impl Send for Membership {}
-
-impl Consumer {
-    pub fn membership(&self) -> Result<Membership, KafkaError> {
-        // SAFETY: the client is live, and what it returns is null or ours.
-        let raw = unsafe { sys::rd_kafka_consumer_group_metadata(self.ptr()) };
-        // A broker checks nothing of a commit that has no generation.
-        let has_generation = |member: &Membership| {
-            // SAFETY: the metadata is live.
-            unsafe { sys::rd_kafka_consumer_group_metadata_generation_id(member.0.as_ptr()) > 0 }
-        };
-        NonNull::new(raw)
-            .map(Membership)
-            .filter(|member| has_generation(member) && !self.client.assignment_lost())
-            .ok_or_else(|| KafkaError::new(Code::AssignmentLost, ""))
-    }
-}
-
-impl Drop for Membership {
-    fn drop(&mut self) {
-        // SAFETY: the metadata is ours, and is not used again.
-        unsafe { sys::rd_kafka_consumer_group_metadata_destroy(self.0.as_ptr()) }
-    }
 }

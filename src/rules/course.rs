@@ -29,6 +29,9 @@ pub enum Change {
 #[derive(Clone, Debug)]
 pub enum News {
     Rebalance(Change, Vec<Partition>),
+    /// The client joined the group again without waiting for an answer, so others may own whatever
+    /// is revoked.
+    Overtaken,
     /// A record reached the main queue, where no partition's thread will see it.
     Stray,
     /// The client is of no more use.
@@ -44,6 +47,7 @@ pub enum Notice<'a> {
     /// They were given up before their last commit was confirmed.
     Unconfirmed(&'a [Partition]),
     LookupOverdue,
+    Overtaken,
     Ending(Ending),
 }
 
@@ -74,11 +78,19 @@ pub struct Course<L> {
     owed: Option<Owed<L>>,
     ending: Option<(Ending, Release)>,
     changes: u64,
+    overtaken: bool,
 }
 
 impl<L> Course<L> {
     pub fn new(shutdown_timeout: Duration) -> Self {
-        Self { shutdown_timeout, news: VecDeque::new(), owed: None, ending: None, changes: 0 }
+        Self {
+            shutdown_timeout,
+            news: VecDeque::new(),
+            owed: None,
+            ending: None,
+            changes: 0,
+            overtaken: false,
+        }
     }
 
     pub fn is_ending(&self) -> bool {
@@ -117,6 +129,13 @@ impl<L> Course<L> {
             let problem = match news {
                 News::Rebalance(change, partitions) => {
                     self.news.push_back((change, partitions));
+                    continue;
+                }
+                News::Overtaken => {
+                    if !std::mem::replace(&mut self.overtaken, true) {
+                        self.end(host, Ending::Renew, now);
+                        host.tell(Notice::Overtaken);
+                    }
                     continue;
                 }
                 News::Stray if self.is_ending() => continue,
@@ -178,7 +197,7 @@ impl<L> Course<L> {
         let ready = self.owed.take_if(|owed| match owed {
             Owed::Assign { .. } => closing || (ending && !host.is_committing()),
             Owed::Unassign { partitions, release } => {
-                crew::advance(host, partitions, *release, now)
+                self.overtaken || crew::advance(host, partitions, *release, now)
             }
         });
         match ready {
@@ -187,7 +206,8 @@ impl<L> Course<L> {
             Some(Owed::Unassign { partitions, .. }) => {
                 let unconfirmed = crew::let_go(host, &partitions);
                 host.unassign(&partitions)?;
-                host.tell(Notice::Unconfirmed(&unconfirmed));
+                let unconfirmed = if self.overtaken { &partitions } else { &unconfirmed };
+                host.tell(Notice::Unconfirmed(unconfirmed));
                 host.tell(Notice::Revoked(&partitions));
             }
             None => {}

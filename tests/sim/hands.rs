@@ -51,6 +51,7 @@ impl Hands<'_> {
                     self.end_tenures(&numbered(partitions));
                 }
             }
+            News::Overtaken => unreachable!("the model's topics never change"),
             News::Stray if self.process.stopping.get() => {}
             News::Stray | News::Fatal(_) => {
                 self.world.note(Event::CutOff { member, partition: None });

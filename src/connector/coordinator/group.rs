@@ -36,6 +36,7 @@ impl Coordinator<'_> {
                 GroupEvent::Assigned(partitions) => News::Rebalance(Change::Assigned, partitions),
                 GroupEvent::Revoked(partitions) => News::Rebalance(Change::Revoked, partitions),
                 GroupEvent::Lost(partitions) => News::Rebalance(Change::Lost, partitions),
+                GroupEvent::Overtaken => News::Overtaken,
                 GroupEvent::Stray => News::Stray,
                 GroupEvent::Fatal(error) if error.is_instance_held() && self.may_hold_own_id() => {
                     self.wait_for_own_id();
@@ -180,6 +181,10 @@ impl Host for Hands<'_> {
             Notice::Unconfirmed(partitions) => report::unconfirmed(partitions),
             Notice::LookupOverdue => warn!(
                 "the commits of a new assignment could not be read, so the group is joined afresh"
+            ),
+            Notice::Overtaken => warn!(
+                "the topics changed during a rebalance, and the group went on without this member's \
+                 answer, so it is joined afresh"
             ),
             Notice::Ending(ending) => {
                 if let Ending::Exit(exit) = ending {

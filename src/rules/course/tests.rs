@@ -109,6 +109,7 @@ impl Host for Recorder {
         match notice {
             Notice::Unconfirmed([_, ..]) => self.calls.push("warn of repeats"),
             Notice::LookupOverdue => self.calls.push("warn of the look-up"),
+            Notice::Overtaken => self.calls.push("warn of the group"),
             _ => {}
         }
     }
@@ -203,6 +204,16 @@ fn a_loss_fences_at_once_and_commits_nothing() {
     let (mut rig, slot) = Rig::holding();
     assert_eq!(rig.turn(&[Change::Lost]), ["commit no more", "unassign"]);
     assert!(slot.with(|machine| machine.is_over()));
+}
+
+#[test]
+fn a_revoke_that_the_group_did_not_wait_for_ends_at_once_and_so_does_the_client() {
+    let (mut rig, slot) = Rig::holding();
+    slot.with(|machine| machine.confirm(machine.unconfirmed().unwrap(), rig.now));
+    assert!(rig.turn(&[Change::Revoked]).is_empty());
+    rig.course.serve(&mut rig.host, [News::Overtaken, News::Overtaken], rig.now).unwrap();
+    let calls = ["warn of the group", "commit no more", "unassign", "warn of repeats"];
+    assert_eq!((rig.turn(&[]), rig.close()), (calls.into(), Some(Ending::Renew)));
 }
 
 #[test]
