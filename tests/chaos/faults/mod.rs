@@ -36,13 +36,13 @@ pub fn names() -> impl Iterator<Item = &'static str> {
 }
 
 /// How long after this kind of fault a connector may still lose partitions or a last commit to it.
-/// `None` for a kind that leaves its way to Kafka alone.
+/// `None` for a kind that leaves its group and its way to Kafka alone.
 pub fn cuts_off_within(name: &str) -> Option<Duration> {
     // The coordinator's role returns to a broker up to 30 s after the broker does.
     let of_brokers = brokers::FAULTS.iter().any(|fault| fault.name == name);
-    let of_connections = [connectors::FROZEN, connectors::ISOLATED, services::KAFKA_CUT];
-    (of_brokers.then_some(45).or(of_connections.contains(&name).then_some(15)))
-        .map(Duration::from_secs)
+    let others =
+        [connectors::FROZEN, connectors::ISOLATED, services::KAFKA_CUT, services::PARTITION_ADDED];
+    (of_brokers.then_some(45).or(others.contains(&name).then_some(15))).map(Duration::from_secs)
 }
 
 #[derive(Default)]

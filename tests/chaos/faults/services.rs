@@ -12,6 +12,7 @@ use crate::lane::{FIRST_PARTITIONS, Lane};
 use crate::proxy::Harm;
 
 pub const KAFKA_CUT: &str = "Kafka cut";
+pub const PARTITION_ADDED: &str = "partition added";
 
 /// Reached early in a long run, or more partitions would pass for growth.
 const MOST_PARTITIONS: i32 = FIRST_PARTITIONS + 3;
@@ -26,7 +27,7 @@ pub fn faults<'a>() -> [Fault<Lane<'a>>; 10] {
         Fault { name: "endpoint cut", inject: |lane, rng| fail(lane, rng, Outage::Cut) },
         Fault { name: KAFKA_CUT, inject: cut_kafka },
         Fault { name: "poison topic refuses", inject: refuse_copies },
-        Fault { name: "partition added", inject: add_partition },
+        Fault { name: PARTITION_ADDED, inject: add_partition },
         Fault { name: "key rotated", inject: rotate_key },
     ]
 }
@@ -67,7 +68,7 @@ fn add_partition(lane: &Lane, _: &mut StdRng) -> bool {
     let delivers = |new: i32| {
         shows(SIGN, || lane.endpoint.just_saw(|exchange| exchange.place.partition == new as u32))
     };
-    let last_try = lane.notes().tried.iter().rfind(|tried| tried.1 == "partition added").cloned();
+    let last_try = lane.notes().tried.iter().rfind(|tried| tried.1 == PARTITION_ADDED).cloned();
     match last_try {
         Some((.., false)) if count < MOST_PARTITIONS => delivers(count - 1),
         _ if count < MOST_PARTITIONS => delivers(lane.add_partition()),
