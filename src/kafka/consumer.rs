@@ -14,7 +14,7 @@ use rdkafka::{ClientContext, Offset, TopicPartitionList, bindings as sys};
 
 use super::access::{Access, Enrolment, Role};
 use super::bootstrap::{self, Bootstrap};
-use super::membership::Owed;
+use super::generation::Generation;
 use super::native::{self, Queue};
 use super::{KafkaError, chatter, settings};
 use crate::config::Config;
@@ -30,7 +30,7 @@ pub enum GroupEvent {
     Revoked(Vec<Partition>),
     /// As `Revoked`, but others may own the partitions already.
     Lost(Vec<Partition>),
-    /// The group has gone on to a later generation while an answer was owed.
+    /// The group has gone on to a later generation in the middle of a rebalance.
     Overtaken,
     /// The group may not be joined.
     Denied,
@@ -126,7 +126,7 @@ impl Consumer {
             access: access.clone(),
             bootstrap: Bootstrap::new(&settings),
             closing: AtomicBool::new(false),
-            owed: Owed::new(settings::is_classic(&user)),
+            generation: Generation::new(settings::is_classic(&user)),
             events: Mutex::default(),
             last_error: Mutex::default(),
         };
@@ -179,24 +179,17 @@ impl Consumer {
                 break;
             }
         }
-        self.tell_if_overtaken();
+        context.generation.is_overtaken(&self.client);
         std::mem::take(&mut lock(&context.events))
-    }
-
-    fn tell_if_overtaken(&self) {
-        if self.client.context().owed.is_overtaken(&self.client) {
-            self.client.context().tell(GroupEvent::Overtaken);
-        }
     }
 
     /// Whether a commit might now be for partitions that others own.
     pub(super) fn may_have_lost(&self) -> bool {
-        self.client.assignment_lost() || self.client.context().owed.is_overtaken(&self.client)
+        self.client.assignment_lost() || self.client.context().generation.is_overtaken(&self.client)
     }
 
     fn answer(&self, assign: bool, list: &TopicPartitionList) -> Result<(), KafkaError> {
-        self.tell_if_overtaken();
-        self.client.context().owed.answered();
+        self.client.context().generation.answered(&self.client);
         Ok(answer(&self.client, assign, list)?)
     }
 
@@ -330,13 +323,13 @@ pub(super) struct Context {
     access: Arc<Access>,
     bootstrap: Bootstrap,
     closing: AtomicBool,
-    owed: Owed,
+    generation: Generation,
     events: Mutex<Vec<GroupEvent>>,
     last_error: Mutex<Option<KafkaError>>,
 }
 
 impl Context {
-    fn tell(&self, event: GroupEvent) {
+    pub fn tell(&self, event: GroupEvent) {
         lock(&self.events).push(event);
     }
 
@@ -401,14 +394,15 @@ impl ConsumerContext for Context {
             _ = answer(client, assign, list);
             return;
         }
-        self.owed.asked(client);
         // SAFETY: the list is live for the length of the callback.
         let entries = unsafe { native::entries(list.ptr()) };
         let partitions = entries.into_iter().map(|(partition, _)| partition).collect();
-        self.tell(match assign {
+        let event = match assign {
             true => GroupEvent::Assigned(partitions),
             false if client.assignment_lost() => GroupEvent::Lost(partitions),
             false => GroupEvent::Revoked(partitions),
-        });
+        };
+        self.generation.asked(client, &event);
+        self.tell(event);
     }
 }

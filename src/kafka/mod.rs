@@ -8,6 +8,7 @@ mod chatter;
 mod consumer;
 mod error;
 mod feed;
+mod generation;
 mod heap;
 mod inspect;
 mod members;

@@ -29,8 +29,7 @@ pub enum Change {
 #[derive(Clone, Debug)]
 pub enum News {
     Rebalance(Change, Vec<Partition>),
-    /// The client joined the group again without waiting for an answer, so others may own whatever
-    /// is revoked.
+    /// The client joined the group again in the middle of a rebalance, so others may own anything.
     Overtaken,
     /// A record reached the main queue, where no partition's thread will see it.
     Stray,
@@ -78,19 +77,11 @@ pub struct Course<L> {
     owed: Option<Owed<L>>,
     ending: Option<(Ending, Release)>,
     changes: u64,
-    overtaken: bool,
 }
 
 impl<L> Course<L> {
     pub fn new(shutdown_timeout: Duration) -> Self {
-        Self {
-            shutdown_timeout,
-            news: VecDeque::new(),
-            owed: None,
-            ending: None,
-            changes: 0,
-            overtaken: false,
-        }
+        Self { shutdown_timeout, news: VecDeque::new(), owed: None, ending: None, changes: 0 }
     }
 
     pub fn is_ending(&self) -> bool {
@@ -132,10 +123,11 @@ impl<L> Course<L> {
                     continue;
                 }
                 News::Overtaken => {
-                    if !std::mem::replace(&mut self.overtaken, true) {
-                        self.end(host, Ending::Renew, now);
-                        host.tell(Notice::Overtaken);
-                    }
+                    let held = host.partitions();
+                    self.end(host, Ending::Renew, now);
+                    crew::let_go(host, &held);
+                    host.tell(Notice::Overtaken);
+                    host.tell(Notice::Unconfirmed(&held));
                     continue;
                 }
                 News::Stray if self.is_ending() => continue,
@@ -197,7 +189,7 @@ impl<L> Course<L> {
         let ready = self.owed.take_if(|owed| match owed {
             Owed::Assign { .. } => closing || (ending && !host.is_committing()),
             Owed::Unassign { partitions, release } => {
-                self.overtaken || crew::advance(host, partitions, *release, now)
+                crew::advance(host, partitions, *release, now)
             }
         });
         match ready {
@@ -206,8 +198,7 @@ impl<L> Course<L> {
             Some(Owed::Unassign { partitions, .. }) => {
                 let unconfirmed = crew::let_go(host, &partitions);
                 host.unassign(&partitions)?;
-                let unconfirmed = if self.overtaken { &partitions } else { &unconfirmed };
-                host.tell(Notice::Unconfirmed(unconfirmed));
+                host.tell(Notice::Unconfirmed(&unconfirmed));
                 host.tell(Notice::Revoked(&partitions));
             }
             None => {}

@@ -31,6 +31,7 @@ mod network;
 mod oauth;
 mod offsets;
 mod outages;
+mod overtaken;
 mod pausing;
 mod poison;
 mod preview;

@@ -194,40 +194,6 @@ fn a_stall_longer_than_the_poll_interval_costs_no_membership() {
 }
 
 #[test]
-fn a_partition_that_is_added_during_a_revoke_does_not_let_the_old_owner_rewind_the_new() {
-    side_by_side([Protocol::Cooperative, Protocol::Range], |protocol| {
-        let (scene, gate) = (two_partitions(), Gate::default());
-        let held = gate.clone();
-        scene.duraton.answer(move |request| {
-            if request.offset() == 1 && sent_by(request, "old") {
-                held.wait();
-            }
-            Answer::accept()
-        });
-        let options = "--shutdown-timeout 50s --topic-refresh 200ms -v -X debug=cgrp";
-        let mut old = protocol.member(&scene, "old").args(options.split(' ')).start();
-        scene.duraton.wait_requests(4);
-        wait_both_committed(&scene, 1);
-        let mut new = protocol.member(&scene, "new").start();
-        old.wait_log(&["-> wait-unassign-call"]);
-
-        scene.topic.grow_to(3);
-        let moved = share_of(&scene, "new");
-        scene.group.wait_committed(&scene.topic, moved, 3);
-        gate.open();
-        old.wait_log(&["revoked", &format!("{}:", scene.topic.name), "held="]);
-        assert_eq!(committed(&scene)[moved as usize], Some(3));
-        old.wait_log(&["warn", "the topics changed during a rebalance"]);
-
-        (0..3).for_each(|partition| scene.topic.produce_to(partition, ["3"]));
-        wait_both_committed(&scene, 4);
-        scene.group.wait_committed(&scene.topic, 2, 1);
-        old.stop();
-        new.stop();
-    });
-}
-
-#[test]
 fn a_static_member_restarts_without_a_rebalance() {
     side_by_side(Protocol::ALL, |protocol| {
         let scene = two_partitions();

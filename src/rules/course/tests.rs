@@ -211,8 +211,8 @@ fn a_revoke_that_the_group_did_not_wait_for_ends_at_once_and_so_does_the_client(
     let (mut rig, slot) = Rig::holding();
     slot.with(|machine| machine.confirm(machine.unconfirmed().unwrap(), rig.now));
     assert!(rig.turn(&[Change::Revoked]).is_empty());
-    rig.course.serve(&mut rig.host, [News::Overtaken, News::Overtaken], rig.now).unwrap();
-    let calls = ["warn of the group", "commit no more", "unassign", "warn of repeats"];
+    rig.course.serve(&mut rig.host, [News::Overtaken], rig.now).unwrap();
+    let calls = ["commit no more", "warn of the group", "warn of repeats", "unassign"];
     assert_eq!((rig.turn(&[]), rig.close()), (calls.into(), Some(Ending::Renew)));
 }
 
