@@ -13,11 +13,11 @@ use crate::threads::lock;
 
 const REPEAT_AFTER: Duration = Duration::from_secs(60);
 
-pub fn log(level: RDKafkaLogLevel, facility: &str, message: &str) {
+pub fn log(level: i32, facility: &str, message: &str) {
     // These also arrive as an error or a rebalance, or show in the offsets.
     let told_elsewhere =
         matches!(facility, "FAIL" | "OFFSET" | "COMMITFAIL" | "FATAL" | "GETPID" | "TXNERR");
-    if level as i32 <= RDKafkaLogLevel::Warning as i32 && !told_elsewhere && is_due(facility) {
+    if level <= RDKafkaLogLevel::Warning as i32 && !told_elsewhere && is_due(facility) {
         warn!("Kafka: {message}");
     } else {
         debug!(target: "librdkafka", "{facility} {message}");

@@ -347,7 +347,8 @@ impl ClientContext for Context {
             let hung_up = KafkaError::new(Code::BrokerTransportFailure, message);
             lock(&self.last_error).get_or_insert(hung_up);
         }
-        chatter::log(if self.quiet { RDKafkaLogLevel::Debug } else { level }, facility, message);
+        let level = if self.quiet { RDKafkaLogLevel::Debug } else { level };
+        chatter::log(level as i32, facility, message);
     }
 
     fn stats_raw(&self, _: &[u8]) {}

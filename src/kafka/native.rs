@@ -34,11 +34,22 @@ impl Queue {
         unsafe { sys::rd_kafka_queue_length(self.ptr()) == 0 }
     }
 
-    /// Waits for the answer to the request that was given this queue; `None` waits for ever.
-    pub fn reply(&self, timeout: Option<Duration>) -> Result<Reply, KafkaError> {
+    /// The next event, unless the time passes or the wait is interrupted; `None` waits for ever.
+    pub fn next(&self, timeout: Option<Duration>) -> Option<Reply> {
         // SAFETY: the handle is live, and the event that comes back is ours.
         let event = unsafe { sys::rd_kafka_queue_poll(self.ptr(), timeout.map_or(-1, millis)) };
-        let reply = NonNull::new(event).map(Reply);
+        NonNull::new(event).map(Reply)
+    }
+
+    /// Ends the wait that is under way, or else the next.
+    pub fn interrupt(&self) {
+        // SAFETY: the handle is live.
+        unsafe { sys::rd_kafka_queue_yield(self.ptr()) }
+    }
+
+    /// Waits for the answer to the request that was given this queue; `None` waits for ever.
+    pub fn reply(&self, timeout: Option<Duration>) -> Result<Reply, KafkaError> {
+        let reply = self.next(timeout);
         let reply = reply.ok_or(KafkaError::from(RDKafkaRespErr::RD_KAFKA_RESP_ERR__TIMED_OUT))?;
         // SAFETY: the event is live.
         check(unsafe { sys::rd_kafka_event_error(reply.ptr()) }).map(|()| reply)
@@ -52,7 +63,7 @@ impl Drop for Queue {
     }
 }
 
-/// The answer to a request. One that is leaked blocks its client's destruction.
+/// An event, such as the answer to a request. One that is leaked blocks its client's destruction.
 pub struct Reply(NonNull<sys::rd_kafka_event_t>);
 
 impl Reply {

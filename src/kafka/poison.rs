@@ -3,10 +3,9 @@
 use std::sync::{Arc, Mutex};
 
 use crossbeam_channel::Receiver;
-use rdkafka::producer::Producer as _;
 
-use super::producer::{Ack, Producer};
-use super::{Access, Headers, KafkaError};
+use super::producer::Producer;
+use super::{Access, Ack, Headers, KafkaError};
 use crate::config::Config;
 use crate::record::Record;
 use crate::rules::verdict::Refusal;
@@ -27,7 +26,7 @@ impl PlainProducer {
     /// An idempotent producer that has met a fatal error refuses every later write, so it is replaced.
     fn producer(&self) -> Result<Arc<Producer>, KafkaError> {
         let mut producer = lock(&self.producer);
-        if producer.client.client().fatal_error().is_some() {
+        if producer.client.is_broken() {
             *producer = Arc::new(Producer::new(&self.config, &self.access, None)?);
         }
         Ok(producer.clone())

@@ -8,8 +8,8 @@ use rdkafka::{Offset, bindings as sys};
 
 use super::consumer::list;
 use super::membership::Membership;
-use super::producer::{Ack, Producer};
-use super::{Access, Headers, KafkaError, QUERY_TIMEOUT, native};
+use super::producer::Producer;
+use super::{Access, Ack, Headers, KafkaError, QUERY_TIMEOUT, native};
 use crate::config::Config;
 use crate::record::{Partition, Position, Record};
 use crate::rules::verdict::Refusal;
