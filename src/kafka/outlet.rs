@@ -10,6 +10,7 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender, bounded};
+use log::debug;
 use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::{ClientConfig, bindings as sys};
 
@@ -110,7 +111,11 @@ impl Drop for Outlet {
         // SAFETY: as above.
         let all_reported = || native::check(unsafe { sys::rd_kafka_flush(self.ptr(), 0) }).is_ok();
         let deadline = Instant::now() + LAST_REPORTS;
-        while !all_reported() && Instant::now() < deadline {
+        while !all_reported() {
+            if Instant::now() >= deadline {
+                debug!("a producer is dropped with messages that it has not reported on");
+                break;
+            }
             self.shared.serve(Some(LAST_REPORTS / 10));
         }
     }
