@@ -13,7 +13,7 @@ use crate::config::Config;
 use crate::kafka::{Consumer, KafkaError};
 use crate::observe::metrics;
 use crate::record::Partition;
-use crate::rules::commits::{Cadence, CommitError, Roll, Round};
+use crate::rules::commits::{Cadence, Commit, CommitError, Reply, Roll, Round};
 use crate::rules::doubt::Doubt;
 
 #[derive(Default)]
@@ -115,21 +115,29 @@ impl Thread {
     /// `None` when there is nothing to commit.
     fn commit(&mut self) -> Option<Round<KafkaError>> {
         let _turn = lock(&self.books.turn);
-        let slots = lock(&self.books.slots);
         let began = Instant::now();
-        slots.doubt(&self.doubt.take_due(began));
-        let due = slots.due()?;
+        lock(&self.books.slots).doubt(&self.doubt.take_due(began));
+        let (mut due, mut reply) = self.send()?;
+        if reply.is_ok() && self.doubt.needs_second(began.elapsed()) {
+            debug!("a commit was taken after a stall, and is made once more");
+            (due, reply) = self.send()?;
+        }
         let positions = due.positions();
-        let commit = self.consumer.start_commit(&positions);
-        drop(slots);
-
-        // No timeout: a commit that we gave up on would still be pending, and could land after a newer one.
-        let reply = commit.and_then(|commit| commit.wait(None));
         let round = due.answered(reply, Instant::now(), |partition, position| {
             debug!("committed {partition} at {position}");
         });
         self.doubt.note(positions, &round, began.elapsed(), Instant::now());
         Some(round)
+    }
+
+    /// Sends what is due, and confirms nothing.
+    fn send(&self) -> Option<(Commit<Arc<Slot>>, Reply<KafkaError>)> {
+        let slots = lock(&self.books.slots);
+        let due = slots.due()?;
+        let commit = self.consumer.start_commit(&due.positions());
+        drop(slots);
+        // No timeout: a commit that we gave up on would still be pending, and could land after a newer one.
+        Some((due, commit.and_then(|commit| commit.wait(None))))
     }
 
     fn report(&mut self, round: &Round<KafkaError>) {

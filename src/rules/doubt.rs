@@ -13,8 +13,13 @@ const SUSPECT_AFTER: Duration = Duration::from_millis(50);
 /// Counted from the next commit that the broker takes.
 const REPEAT_AFTER: Duration = Duration::from_secs(2);
 
+/// A commit that takes this long may have timed out inside librdkafka, and been sent again.
+const STALLED_AFTER: Duration = Duration::from_secs(1);
+
 #[derive(Debug, Default)]
 pub struct Doubt {
+    /// A commit has failed, and none has been taken since.
+    failing: bool,
     unanswered: BTreeSet<Partition>,
     repeat_at: BTreeMap<Partition, Instant>,
     /// In the commit under way. If its slowness counted, a distant broker would get it for ever.
@@ -33,6 +38,13 @@ impl Doubt {
         self.repeating.iter().cloned().collect()
     }
 
+    /// Whether a commit that the broker took counts only once a second has followed it. A broker that
+    /// comes out of a stall takes the requests that waited all at once, in any order, and a stop or
+    /// a revoke would not wait for the repeat.
+    pub fn needs_second(&self, took: Duration) -> bool {
+        self.failing || took >= STALLED_AFTER
+    }
+
     pub fn note<E>(
         &mut self,
         sent: Vec<(Partition, Position)>,
@@ -41,10 +53,12 @@ impl Doubt {
         now: Instant,
     ) {
         let failed = matches!(round, Round::Failed(_));
+        self.failing |= failed;
         let is_suspect =
             |it: &Partition| failed || (took >= SUSPECT_AFTER && !self.repeating.contains(it));
         self.unanswered.extend(sent.into_iter().map(|(partition, _)| partition).filter(is_suspect));
         if matches!(round, Round::Confirmed | Round::Partly(_)) {
+            self.failing = false;
             let suspects = std::mem::take(&mut self.unanswered).into_iter();
             self.repeat_at.extend(suspects.map(|partition| (partition, now + REPEAT_AFTER)));
         }
@@ -54,6 +68,22 @@ impl Doubt {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_first_success_after_a_failure_or_a_stall_needs_a_second() {
+        let (mut doubt, millis) = (Doubt::default(), Duration::from_millis);
+        assert!(!doubt.needs_second(millis(999)));
+        assert!(doubt.needs_second(millis(1_000)));
+        for (round, needed) in [
+            (Round::MetRebalance(()), false),
+            (Round::Failed(()), true),
+            (Round::MetRebalance(()), true),
+            (Round::Confirmed, false),
+        ] {
+            doubt.note(Vec::new(), &round, millis(1), Instant::now());
+            assert_eq!(doubt.needs_second(millis(1)), needed, "{round:?}");
+        }
+    }
 
     #[test]
     fn a_failed_or_slow_commit_is_repeated_once_and_only_after_a_success() {

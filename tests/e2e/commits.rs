@@ -101,3 +101,20 @@ fn a_commit_that_lands_late_and_moves_the_offset_back_is_put_right() {
     wait_until("the commit to be made again", || scene.committed() == Some(2));
     connector.stop();
 }
+
+#[test]
+fn a_commit_that_timed_out_is_made_twice_before_a_stop_relies_on_it() {
+    let scene = Scene::on(tapped().broker.topic(1));
+    let options = "-v --shutdown-timeout 50s -X debug=protocol -X socket.timeout.ms=2000";
+    let mut connector = tapped().connector(&scene).args(options.split(' ')).start();
+    connector.wait_log(&["assigned"]);
+    tapped().lose_next(&scene, Api::OffsetCommit, Lose::Request);
+    scene.topic.writer(&[]).write(0, ["0"]);
+    tapped().wait_lost(&scene);
+    connector.stop();
+
+    let log = connector.log();
+    let (_, since) = log.split_once("Timed out OffsetCommitRequest").expect(&log);
+    assert!(since.matches("Received OffsetCommitResponse").count() >= 2, "{since}");
+    assert_eq!(scene.committed(), Some(1));
+}

@@ -75,6 +75,17 @@ impl World {
                 world.run_committer(process);
             });
         };
+        self.send_commit(process.clone(), due, began, true);
+    }
+
+    fn send_commit(
+        &mut self,
+        process: Rc<Process>,
+        due: Commit<Handle>,
+        began: Instant,
+        first: bool,
+    ) {
+        let (member, committer) = (process.member, &process.committer);
         let positions: Vec<_> =
             due.positions().iter().map(|(named, at)| (named.index as Partition, at.0)).collect();
         for &(partition, _) in &positions {
@@ -88,7 +99,13 @@ impl World {
         let process = process.clone();
         let serve = move |world: &mut Self| world.commit(sender, &positions);
         self.call(member, OF_A_COMMIT, serve, move |world, reply| {
-            world.committed(process, due, began, reply)
+            let committer = &process.committer;
+            let twice = committer.doubt.borrow().needs_second(world.now() - began);
+            let second = committer.roll.borrow().due().filter(|_| first && reply.is_ok() && twice);
+            match second {
+                Some(due) => world.send_commit(process, due, began, false),
+                None => world.committed(process, due, began, reply),
+            }
         });
     }
 
