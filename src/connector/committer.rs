@@ -14,7 +14,7 @@ use crate::kafka::{Consumer, KafkaError};
 use crate::observe::metrics;
 use crate::record::Partition;
 use crate::rules::commits::{Cadence, Commit, CommitError, Reply, Roll, Round};
-use crate::rules::doubt::Doubt;
+use crate::rules::doubt::{Doubt, REST_BEFORE_SECOND};
 
 #[derive(Default)]
 struct Books {
@@ -120,7 +120,8 @@ impl Thread {
         let (mut due, mut reply) = self.send()?;
         if reply.is_ok() && self.doubt.needs_second(began.elapsed()) {
             debug!("a commit was taken after a stall, and is made once more");
-            (due, reply) = self.send()?;
+            std::thread::sleep(REST_BEFORE_SECOND);
+            (due, reply) = self.send().unwrap_or((due, reply));
         }
         let positions = due.positions();
         let round = due.answered(reply, Instant::now(), |partition, position| {

@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::time::Instant;
 
 use duraton_kafka::rules::commits::{Cadence, Commit, Roll};
-use duraton_kafka::rules::doubt::Doubt;
+use duraton_kafka::rules::doubt::{Doubt, REST_BEFORE_SECOND};
 
 use crate::clock::{Bell, Clock, Parked};
 use crate::faults::Fault;
@@ -99,13 +99,17 @@ impl World {
         let process = process.clone();
         let serve = move |world: &mut Self| world.commit(sender, &positions);
         self.call(member, OF_A_COMMIT, serve, move |world, reply| {
-            let committer = &process.committer;
-            let twice = committer.doubt.borrow().needs_second(world.now() - began);
-            let second = committer.roll.borrow().due().filter(|_| first && reply.is_ok() && twice);
-            match second {
-                Some(due) => world.send_commit(process, due, began, false),
-                None => world.committed(process, due, began, reply),
+            let twice = process.committer.doubt.borrow().needs_second(world.now() - began);
+            if !(first && reply.is_ok() && twice) {
+                return world.committed(process, due, began, reply);
             }
+            world.later(member, REST_BEFORE_SECOND, move |world| {
+                let second = process.committer.roll.borrow().due();
+                match second {
+                    Some(due) => world.send_commit(process, due, began, false),
+                    None => world.committed(process, due, began, reply),
+                }
+            });
         });
     }
 
