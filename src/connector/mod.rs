@@ -10,6 +10,7 @@ mod crew;
 mod gauge;
 mod history;
 mod limits;
+mod lookup;
 mod monitor;
 mod partition;
 mod pulse;

@@ -1,30 +1,17 @@
 //! Where each partition starts: at the group's commit, at `from`, or at its beginning.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::Duration;
 
-use crossbeam_channel::{Receiver, RecvTimeoutError};
-use log::{debug, warn};
+use log::warn;
 
-use super::coordinator::Event;
-use super::partition::Shared;
-use super::topics::{self, Survey};
+use super::topics::Survey;
 use crate::config::{Config, Source, Start, Subscription};
-use crate::kafka::{Consumer, KafkaError, Place, Positions, QUERY_TIMEOUT, TopicId};
+use crate::kafka::{Consumer, KafkaError, Place, Positions, QUERY_TIMEOUT};
 use crate::record::{Partition, Position};
 
 /// The positions that `from` gave at start-up, for as long as the group does not hold them.
 pub type Seeds = Positions;
-
-/// What the coordinator needs to answer an assignment.
-pub struct Found {
-    pub partitions: Vec<Partition>,
-    pub committed: Positions,
-    pub ids: BTreeMap<String, TopicId>,
-    /// Some of the partitions may be another member's by now.
-    pub overtaken: bool,
-}
 
 /// Applies `from`, and commits the result where the group allows it. Returns what is left uncommitted.
 pub fn seed(config: &Config, outsider: &Consumer, survey: &Survey) -> Result<Seeds, KafkaError> {
@@ -134,36 +121,4 @@ fn commit(client: &Consumer, seeds: &Seeds) -> Result<(), KafkaError> {
 
 fn topics_of<'a>(partitions: impl IntoIterator<Item = &'a Partition>) -> BTreeSet<Arc<str>> {
     partitions.into_iter().map(|partition| partition.topic.clone()).collect()
-}
-
-/// Finds the commits of newly assigned partitions, and keeps trying until `wanted` closes.
-pub fn look_up(shared: &Shared, partitions: Vec<Partition>, wanted: &Receiver<()>) {
-    debug!(partitions = partitions.len(); "looking up the commits of an assignment");
-    shared.poison.iter().for_each(|copier| copier.assigned(&partitions, &shared.consumer));
-    shared.committer.wait_out();
-    for failures in 1.. {
-        match find(shared, &partitions) {
-            Ok(found) => {
-                _ = shared.events.send(Event::Found(found));
-                return;
-            }
-            Err(error) if failures == 1 => {
-                warn!("cannot read the group's commits, and will retry: {}", error.explained());
-            }
-            Err(_) => {}
-        }
-        // Not the backoff: librdkafka holds every partition still until the assignment is answered.
-        if wanted.recv_timeout(Duration::from_millis(500)) == Err(RecvTimeoutError::Disconnected) {
-            return;
-        }
-    }
-}
-
-fn find(shared: &Shared, partitions: &[Partition]) -> Result<Found, KafkaError> {
-    let committed = shared.consumer.committed(partitions)?;
-    let ids = topics::ids(&shared.consumer, topics_of(partitions).iter().map(|topic| &**topic));
-    // Last, so that it speaks for all the time before.
-    let group = shared.config.source.group().unwrap_or_default();
-    let overtaken = shared.consumer.is_overtaken(group, partitions)?;
-    Ok(Found { partitions: partitions.to_vec(), committed, ids, overtaken })
 }

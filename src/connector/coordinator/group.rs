@@ -9,9 +9,9 @@ use log::{info, warn};
 use super::Coordinator;
 use crate::config::MAX_PARTITIONS;
 use crate::connector::crew::Crew;
+use crate::connector::lookup::{self, Found};
 use crate::connector::partition::Shared;
 use crate::connector::slot::Slot;
-use crate::connector::starts::{self, Found};
 use crate::connector::{Run, report, spawn};
 use crate::kafka::{GroupEvent, Positions};
 use crate::observe::metrics::{self, Rebalance};
@@ -148,7 +148,7 @@ impl Host for Hands<'_> {
     fn look_up(&mut self, partitions: &[Partition]) -> Result<Sender<()>, String> {
         let (wanted, unwanted) = bounded(0);
         let (shared, asked) = (self.shared.clone(), partitions.to_vec());
-        spawn("starts", move || starts::look_up(&shared, asked, &unwanted))?;
+        spawn("lookup", move || lookup::look_up(&shared, asked, &unwanted))?;
         Ok(wanted)
     }
 

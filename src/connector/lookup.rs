@@ -1,0 +1,55 @@
+//! Reads the commits of an assignment, off the coordinator's thread.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use crossbeam_channel::{Receiver, RecvTimeoutError};
+use log::{debug, warn};
+
+use super::coordinator::Event;
+use super::partition::Shared;
+use super::topics;
+use crate::kafka::{KafkaError, Positions, TopicId};
+use crate::record::Partition;
+
+/// What the coordinator needs to answer an assignment.
+pub struct Found {
+    pub partitions: Vec<Partition>,
+    pub committed: Positions,
+    pub ids: BTreeMap<String, TopicId>,
+    /// Some of the partitions may be another member's by now.
+    pub overtaken: bool,
+}
+
+/// Finds the commits of newly assigned partitions, and keeps trying until `wanted` closes.
+pub fn look_up(shared: &Shared, partitions: Vec<Partition>, wanted: &Receiver<()>) {
+    debug!(partitions = partitions.len(); "looking up the commits of an assignment");
+    shared.poison.iter().for_each(|copier| copier.assigned(&partitions, &shared.consumer));
+    shared.committer.wait_out();
+    for failures in 1.. {
+        match find(shared, &partitions) {
+            Ok(found) => {
+                _ = shared.events.send(Event::Found(found));
+                return;
+            }
+            Err(error) if failures == 1 => {
+                warn!("cannot read the group's commits, and will retry: {}", error.explained());
+            }
+            Err(_) => {}
+        }
+        // Not the backoff: librdkafka holds every partition still until the assignment is answered.
+        if wanted.recv_timeout(Duration::from_millis(500)) == Err(RecvTimeoutError::Disconnected) {
+            return;
+        }
+    }
+}
+
+fn find(shared: &Shared, partitions: &[Partition]) -> Result<Found, KafkaError> {
+    let committed = shared.consumer.committed(partitions)?;
+    let names: BTreeSet<_> = partitions.iter().map(|partition| &*partition.topic).collect();
+    let ids = topics::ids(&shared.consumer, names);
+    // Last, so that it speaks for all the time before.
+    let group = shared.config.source.group().unwrap_or_default();
+    let overtaken = shared.consumer.is_overtaken(group, partitions)?;
+    Ok(Found { partitions: partitions.to_vec(), committed, ids, overtaken })
+}
