@@ -64,6 +64,8 @@ duraton:
   poisonTopic: orders.poison
   # poison.exactlyOnce: true
   # poison.statuses: [409]
+  # Under commit-and-log, the refusals in a row that hold the commit.
+  # poison.holdAfter: 10
   # poison.maxConsecutive: 50
 
   # Failures that may pass.

@@ -63,6 +63,7 @@ fn config(reader: &mut Reader, check: PropertyCheck) -> Option<Config> {
     let backoff = backoff(reader);
     let stall_warning = reader.one(&STALL_WARNING, values::duration);
     let commit_interval = reader.one(&COMMIT_INTERVAL, values::duration);
+    let hold_after = reader.one(&HOLD_AFTER, values::count_or_never);
     let max_consecutive_poison = reader.one(&MAX_CONSECUTIVE_POISON, values::count);
     let commit_records = reader.one(&COMMIT_RECORDS, values::count);
     let shutdown_timeout = reader.one(&SHUTDOWN_TIMEOUT, values::duration);
@@ -83,6 +84,7 @@ fn config(reader: &mut Reader, check: PropertyCheck) -> Option<Config> {
         backoff: backoff?,
         stall_warning: stall_warning?,
         commit_interval: commit_interval?,
+        hold_after: hold_after?,
         max_consecutive_poison,
         commit_records: commit_records?,
         shutdown_timeout: shutdown_timeout?,

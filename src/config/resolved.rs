@@ -29,6 +29,8 @@ pub struct Config {
     pub on_poison: OnPoison,
     /// Only ever set with [`OnPoison::Produce`] and a group.
     pub poison_exactly_once: bool,
+    /// The refusals in a row at which [`OnPoison::Log`] holds the commit. `None` for never.
+    pub hold_after: Option<u64>,
     pub max_consecutive_poison: Option<u64>,
     pub backoff: Backoff,
     pub stall_warning: Duration,

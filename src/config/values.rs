@@ -61,6 +61,13 @@ pub(super) fn count(text: &str) -> Parsed<u64> {
     }
 }
 
+pub(super) fn count_or_never(text: &str) -> Parsed<Option<u64>> {
+    match text.trim() {
+        "never" => Ok(None),
+        text => count(text).map(Some).map_err(|why| format!("{why}, or never")),
+    }
+}
+
 pub(super) fn size(text: &str) -> Parsed<usize> {
     let text = text.trim();
     let (digits, unit) =

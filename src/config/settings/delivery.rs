@@ -45,16 +45,31 @@ settings! {
         summary: "4xx codes to treat as poison instead of retrying",
         details: "With 401, 403 or 404 here, a wrong key or URL makes poison of every record.",
     }
+    HOLD_AFTER {
+        flag: "hold-after",
+        key: Some("poison.holdAfter"),
+        kind: Kind::Number,
+        value_name: "N|never",
+        default: Some("10"),
+        subject: Subject::Poison,
+        summary: "Refusals in a row after which commit-and-log holds the commit",
+        details: "So many refusals of one topic are taken for an outage. Each partition's commit \
+            stays at its first refused record, and the partition stalls. It tries that record \
+            again on the backoff, and then the ones after it. Once Duraton accepts any, the held \
+            records get a second try, and only those refused again are logged and skipped. A \
+            shorter run is skipped with no second try, and with never every run is.",
+    }
     MAX_CONSECUTIVE_POISON {
         flag: "max-consecutive-poison",
         key: Some("poison.maxConsecutive"),
         kind: Kind::Number,
         value_name: "N",
         subject: Subject::Poison,
-        summary: "Halt at a partition's Nth refusal in a row",
-        details: "A brake for a bad deploy that refuses everything. That record is treated as \
-            under --on-poison halt. An accepted record starts the count again, and so does a \
-            rebalance that moves the partition.",
+        summary: "Halt at a topic's Nth refusal in a row",
+        details: "A brake for a bad deploy that refuses everything. It counts over all of a \
+            topic's partitions in this process, and an accepted record starts the count again. \
+            The process exits with status 3, with the commit at the run's first record. Under \
+            commit-and-produce the records already copied stay committed.",
     }
     RETRY_MIN {
         flag: "retry-min",
@@ -84,8 +99,9 @@ settings! {
         value_name: "CODES",
         subject: Subject::Retries,
         summary: "4xx codes to retry instead of treating as poison",
-        details: "These are added to 401 to 405, 407, 408, 417, 421, 425, 426, 429 and 431. \
-            Every 3xx and 5xx is always retried.",
+        details: "These are added to 401 to 408, 410, 411, 414, 415, 417, 421, 425, 426, 429, 431 \
+            and 499, and to any 4xx with a Retry-After header. Every 3xx and 5xx is always \
+            retried.",
     }
     STALL_WARNING {
         flag: "stall-warning",
