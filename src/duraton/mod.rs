@@ -25,7 +25,7 @@ use std::time::{Duration, Instant};
 use ureq::http::{Request, header};
 
 use crate::config::{Destination, Url};
-use crate::rules::verdict::{Failure, StatusRules};
+use crate::rules::verdict::{AcceptResult, Failure, StatusRules};
 use crate::threads::lock;
 use credentials::{Credentials, Held};
 pub use excerpt::Excerpts;
@@ -142,17 +142,8 @@ impl Shared {
     }
 
     /// A suspended project stores events and runs nothing, which no status shows.
-    fn warn_if_suspended(&self, answer: &[u8]) {
-        #[derive(serde::Deserialize)]
-        struct Accepted {
-            suspended: bool,
-        }
-        // Nearly every answer lacks the word, and a search is cheaper than a parse.
-        let suspended = str::from_utf8(answer).is_ok_and(|text| {
-            text.contains("suspended")
-                && serde_json::from_str(text).is_ok_and(|accepted: Accepted| accepted.suspended)
-        });
-        if !suspended {
+    fn warn_if_suspended(&self, result: AcceptResult) {
+        if result != AcceptResult::Suspended {
             return;
         }
         let mut warned = lock(&self.warned_of_suspension);

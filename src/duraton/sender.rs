@@ -13,7 +13,7 @@ use super::route::Reply;
 use super::watched::REREAD_EVERY;
 use super::{Shared, fault};
 use crate::rules::answer::Answer;
-use crate::rules::verdict::{Failure, Verdict};
+use crate::rules::verdict::{AcceptResult, Failure, Verdict};
 
 /// From this size a request asks before it uploads, so that a refusal is not lost to a broken pipe.
 /// Asking costs a round trip, and a whole wait where the server ignores the question.
@@ -29,6 +29,7 @@ pub struct Sender {
     tls_checked: Instant,
     last_attempt_failed: bool,
     last_status: Option<u16>,
+    last_result: AcceptResult,
     ask_first: AskFirst,
     answer: Vec<u8>,
 }
@@ -82,6 +83,7 @@ impl Sender {
             tls_checked: Instant::now(),
             last_attempt_failed: false,
             last_status: None,
+            last_result: AcceptResult::Started,
             ask_first: AskFirst::IfLarge,
             answer: Vec::new(),
             shared,
@@ -91,6 +93,11 @@ impl Sender {
     /// Of the last attempt, if Duraton answered it.
     pub fn last_status(&self) -> Option<u16> {
         self.last_status
+    }
+
+    /// Of the last attempt that was accepted.
+    pub fn last_result(&self) -> AcceptResult {
+        self.last_result
     }
 
     pub fn abort_handle(&self) -> Abort {
@@ -185,7 +192,8 @@ impl Sender {
         });
         self.answer = reply.body;
         if verdict == Verdict::Accepted {
-            shared.warn_if_suspended(&self.answer);
+            self.last_result = AcceptResult::of(&self.answer);
+            shared.warn_if_suspended(self.last_result);
         }
         // One error page for each of thousands of stalled partitions would add up.
         self.answer.clear();

@@ -3,6 +3,8 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, SystemTime};
 
+use serde_json::value::RawValue;
+
 use super::answer::Answer;
 
 /// The longest reason, which is also the longest `duraton.error` header.
@@ -21,6 +23,60 @@ pub enum Verdict {
     Accepted,
     Retry(Failure),
     Poison(Refusal),
+}
+
+/// What Duraton did with an event that it accepted.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum AcceptResult {
+    /// The answer names none of the others.
+    Started,
+    /// Duraton had seen the `dedupeId`, and made no event.
+    Deduped,
+    Dropped,
+    Skipped,
+    /// The project stores events and runs nothing.
+    Suspended,
+}
+
+impl AcceptResult {
+    pub const ALL: [Self; 5] =
+        [Self::Started, Self::Deduped, Self::Dropped, Self::Skipped, Self::Suspended];
+
+    /// Reads the answer's own flags. Those under `triggered` are each about one workflow.
+    pub fn of(answer: &[u8]) -> Self {
+        #[derive(serde::Deserialize)]
+        struct Flags<'a> {
+            #[serde(borrow)]
+            suspended: Option<&'a RawValue>,
+            deduped: Option<&'a RawValue>,
+            dropped: Option<&'a RawValue>,
+            skipped: Option<&'a RawValue>,
+        }
+        // Nearly every answer has no flag set, and a search is cheaper than a parse.
+        let text = str::from_utf8(answer).ok().filter(|text| text.contains("true"));
+        let Some(flags) = text.and_then(|text| serde_json::from_str::<Flags>(text).ok()) else {
+            return Self::Started;
+        };
+        [
+            (flags.suspended, Self::Suspended),
+            (flags.deduped, Self::Deduped),
+            (flags.dropped, Self::Dropped),
+            (flags.skipped, Self::Skipped),
+        ]
+        .into_iter()
+        .find(|(flag, _)| flag.is_some_and(|flag| flag.get() == "true"))
+        .map_or(Self::Started, |(_, result)| result)
+    }
+
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::Started => "started",
+            Self::Deduped => "deduped",
+            Self::Dropped => "dropped",
+            Self::Skipped => "skipped",
+            Self::Suspended => "suspended",
+        }
+    }
 }
 
 /// An attempt that failed without the record being judged: a request, a fetch or a poison write.
