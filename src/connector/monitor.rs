@@ -170,6 +170,7 @@ impl Monitor {
             lag,
             rate: gauge.rate,
             in_flight: view.in_flight,
+            held: 0,
             waiting_for: stall.map(|stall| word(stall.task).into()),
             stall_seconds: running.map_or(0.0, |stall| stall.lasted.as_millis() as f64 / 1e3),
             attempts: stall.map_or(0, |stall| stall.attempts),

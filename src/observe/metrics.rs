@@ -10,6 +10,7 @@ use prometheus::{
 };
 
 use super::status::{PartitionStatus, State, Status};
+use crate::rules::verdict::AcceptResult;
 
 const NAMESPACE: &str = "duraton_kafka";
 /// The `status` of a request that ended without an answer.
@@ -96,6 +97,20 @@ impl TopicMeter {
         }
     }
 
+    /// Counts what Duraton did with an event that it accepted.
+    pub fn accepted(&self, result: AcceptResult) {
+        if let Some(series) = &self.0 {
+            series.accepted[result as usize].inc();
+        }
+    }
+
+    /// Counts answers in a run of `deduped` that no crash or handover explains.
+    pub fn unexplained_dedupes(&self, answers: u64) {
+        if let Some(series) = &self.0 {
+            series.unexplained_dedupes.inc_by(answers);
+        }
+    }
+
     /// Counts a request that ended, with or without an answer.
     pub fn answered(&self, status: Option<u16>, took: Duration) {
         let Some(series) = &self.0 else { return };
@@ -140,6 +155,8 @@ impl TopicMeter {
 struct TopicSeries {
     topic: String,
     records: [IntCounter; 3],
+    accepted: [IntCounter; AcceptResult::ALL.len()],
+    unexplained_dedupes: IntCounter,
     answers: IntCounterVec,
     request_time: Histogram,
     age: Histogram,
@@ -151,6 +168,8 @@ struct TopicSeries {
 struct Metrics {
     registry: Registry,
     records: IntCounterVec,
+    accepted: IntCounterVec,
+    unexplained_dedupes: IntCounterVec,
     answers: IntCounterVec,
     request_time: HistogramVec,
     age: HistogramVec,
@@ -184,6 +203,16 @@ impl Metrics {
                 "records_total",
                 "Records settled, by outcome.",
                 &["topic", "outcome"],
+            )?,
+            accepted: counters(
+                "accepted_total",
+                "Events that Duraton accepted, by what it did with them.",
+                &["topic", "result"],
+            )?,
+            unexplained_dedupes: counters(
+                "unexplained_dedupes_total",
+                "Answers in a run of deduped that no crash or handover explains.",
+                &["topic"],
             )?,
             answers: counters(
                 "answers_total",
@@ -229,6 +258,9 @@ impl Metrics {
             topic: topic.to_owned(),
             records: ["accepted", "filtered", "poison"]
                 .map(|outcome| self.records.with_label_values(&[topic, outcome])),
+            accepted: AcceptResult::ALL
+                .map(|result| self.accepted.with_label_values(&[topic, result.label()])),
+            unexplained_dedupes: self.unexplained_dedupes.with_label_values(&[topic]),
             answers: self.answers.clone(),
             request_time: self.request_time.with_label_values(&[topic]),
             age: self.age.with_label_values(&[topic]),
@@ -256,6 +288,9 @@ const PARTITION_GAUGES: &[(&str, &str, Reading)] = &[
     }),
     ("paused", "1 while the partition is paused.", |partition| {
         Some(f64::from(partition.state == State::Paused))
+    }),
+    ("held_records", "Refused records that wait for their second try.", |partition| {
+        Some(partition.held as f64)
     }),
     ("requests_in_flight", "Requests that Duraton has not answered yet.", |partition| {
         Some(partition.in_flight as f64)

@@ -24,6 +24,8 @@ pub struct PartitionStatus {
     /// Records settled a second, lately.
     pub rate: f64,
     pub in_flight: usize,
+    /// Refused records that wait for their second try.
+    pub held: u64,
     /// `fetch`, `delivery`, `copy` or `commit`, when it is held up.
     pub waiting_for: Option<String>,
     /// How long it has been held up. 0 when it is well, or paused.

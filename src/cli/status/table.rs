@@ -155,6 +155,9 @@ fn details(one: &PartitionStatus, width: usize) -> Vec<Line> {
         let unusual = one.waiting_for.iter().filter(|what| *what != "delivery");
         facts.extend(unusual.map(|what| format!("waiting for a {what}")));
     }
+    if one.held > 0 {
+        facts.push(format!("{} held for a second try", counted(one.held, "refused record")));
+    }
     if one.attempts > 0 {
         facts.push(counted(one.attempts, "attempt"));
     }
