@@ -12,6 +12,9 @@ use tempfile::TempDir;
 use crate::install::installer;
 use crate::support::{Answer, Scene, free_port, signal, spawn_tied, wait_for, wait_until};
 
+/// Among the settings, this name stands for the config file.
+const CONFIG: &str = "config.yaml";
+
 struct Service {
     runsv: Child,
     dir: PathBuf,
@@ -53,7 +56,9 @@ impl Service {
             ("DURATON_URL", &url),
         ];
         for (name, value) in usual.iter().chain(settings) {
-            fs::write(env.join(name), format!("{value}\n")).unwrap();
+            let place = if *name == CONFIG { &dir } else { &env };
+            fs::write(place.join(name), format!("{value}\n")).unwrap();
+            chmod(&place.join(name), 0o644);
         }
 
         let mut runsv = Command::new("runsv");
@@ -187,4 +192,20 @@ fn a_bad_setting_or_exposed_secrets_keep_it_down() {
         service.wait_log("(exit 2)");
     }
     assert_eq!(scene.duraton.count(), 0);
+}
+
+#[test]
+fn a_variable_of_several_lines_keeps_it_down_and_the_config_file_takes_them_all() {
+    let scene = Scene::with([r#"{"user":{"card":"4111"}}"#]);
+    let transforms = ("DURATON_KAFKA_TRANSFORM", ".value.user\n.value | .card = 0");
+    let config = "duraton:\n  transforms: ['.value.user', '.value | .card = 0']";
+    let service = Service::start(&scene, &[transforms, (CONFIG, config)], 0o700);
+    service.expect_to_stay_down();
+    service.wait_log("DURATON_KAFKA_TRANSFORM has several lines");
+    assert_eq!(scene.duraton.count(), 0);
+
+    // Empty lines lose nothing.
+    fs::write(service.dir.join("env").join(transforms.0), "\n\n").unwrap();
+    service.sv("up");
+    assert_eq!(scene.duraton.wait_accepted(1)[0].raw("data"), Some(r#"{"card":0}"#));
 }
