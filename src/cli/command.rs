@@ -2,7 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 
-use clap::builder::PossibleValuesParser;
+use clap::builder::{PossibleValuesParser, Resettable};
 use clap::{Arg, ArgAction, ArgMatches, Command, ValueHint, value_parser};
 
 use super::SUBCOMMANDS;
@@ -15,7 +15,7 @@ pub(super) const EXAMPLE: &str =
 const AFTER_LONG_HELP: &str = "\
 A flag beats its variable, and an empty variable counts as unset. The API key comes from \
 DURATON_API_KEY or --api-key-file. A duration needs a unit: 250ms, 1.5s, 2m. A list takes commas \
-or a repeated flag.
+or a repeated flag, and any other value is given once.
 
 Exit status:
   0  stopped by a signal, or reached the end; for check, no probe failed
@@ -32,7 +32,7 @@ pub(super) fn command() -> Command {
 
 fn command_with(flags: Vec<Arg>) -> Command {
     let subcommands = SUBCOMMANDS.iter().map(|subcommand| {
-        let command = (subcommand.define)(Command::new(subcommand.name));
+        let command = (subcommand.define)(Command::new(subcommand.name)).mut_args(only_once);
         if subcommand.takes_settings { with_settings(command, &flags) } else { command }
     });
     with_settings(Command::new(NAME), &flags)
@@ -43,6 +43,11 @@ fn command_with(flags: Vec<Arg>) -> Command {
         .disable_help_subcommand(true)
         .max_term_width(100)
         .subcommands(subcommands)
+}
+
+/// A second value would replace the first in silence, so clap is to refuse it.
+fn only_once(arg: Arg) -> Arg {
+    if arg.get_action().takes_values() { arg.overrides_with(Resettable::Reset) } else { arg }
 }
 
 /// The flags are not `global`, which would let those after a subcommand replace a list begun

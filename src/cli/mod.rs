@@ -79,7 +79,10 @@ pub fn main() -> u8 {
         let problem = format!("{} takes none of the connector's options", subcommand.name);
         return refuse(&problem, &arguments, typed);
     }
-    (subcommand.run)(own, &typed)
+    match &typed.repeated_flags()[..] {
+        [] => (subcommand.run)(own, &typed),
+        refusals => refuse(&refusals.join("; "), &arguments, typed),
+    }
 }
 
 fn chosen(matches: &ArgMatches) -> (&'static Subcommand, &ArgMatches) {
@@ -99,6 +102,9 @@ pub fn config_from_arguments(
         .map_err(|error| usage::explain(&error, &arguments))?;
     let mut typed = Typed::default();
     add_connector_flags(&matches, &mut typed);
+    if let refusals @ [_, ..] = &typed.repeated_flags()[..] {
+        return Err(refusals.join("\n"));
+    }
     let resolution = resolve(&typed, kafka::properties::check);
     resolution.config.ok_or_else(|| resolution.findings.refusals.join("\n"))
 }

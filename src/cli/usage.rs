@@ -42,6 +42,9 @@ pub(super) fn explain(error: &Error, arguments: &[OsString]) -> String {
             let command = context(ContextKind::InvalidSubcommand);
             format!("{command} needs one of {}", context(ContextKind::ValidSubcommand))
         }
+        ErrorKind::ArgumentConflict if argument == context(ContextKind::PriorArg) => {
+            format!("{argument} is given more than once, and takes one value; keep one of them")
+        }
         ErrorKind::TooManyValues => format!("{argument} takes no value"),
         kind => kind.as_str().unwrap_or("the command line can't be read").to_owned(),
     };

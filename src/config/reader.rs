@@ -2,7 +2,7 @@
 
 use super::Live;
 use super::findings::{Findings, nearest, quoted};
-use super::setting::{Kind, Setting};
+use super::setting::Setting;
 use super::settings::PROPERTY;
 use super::typed::{Given, Layer, Origin, Typed};
 use super::values::{self, Parsed};
@@ -16,7 +16,8 @@ pub(super) struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     pub fn new(typed: &'a Typed) -> Self {
-        let findings = Findings { refusals: Vec::new(), warnings: typed.stray_warnings() };
+        let warnings = [typed.stray_warnings(), typed.replaced_lists()].concat();
+        let findings = Findings { refusals: Vec::new(), warnings };
         Self { typed, findings }
     }
 
@@ -102,14 +103,10 @@ impl<'a> Reader<'a> {
     pub fn many<T>(&mut self, setting: &Setting, parse: impl Fn(&str) -> Parsed<T>) -> Vec<T> {
         let mut good = Vec::new();
         for given in self.typed.effective(setting) {
-            let Some(text) = self.text(setting, &given) else { continue };
-            let separators: &[char] = match (setting.kind, &given.origin) {
-                (Kind::List, _) => &[',', '\n'],
-                (_, Origin::Variable(_)) => &['\n'],
-                _ => &[],
-            };
-            let items: Vec<_> =
-                text.split(separators).map(str::trim).filter(|item| !item.is_empty()).collect();
+            if self.text(setting, &given).is_none() {
+                continue;
+            }
+            let items = given.items(setting);
             if items.is_empty() {
                 self.refuse_value(setting, "that names nothing; give a value, or leave it unset");
             }

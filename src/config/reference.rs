@@ -11,7 +11,7 @@ use super::{Live, Secret};
 pub(super) type Variables = BTreeMap<OsString, OsString>;
 
 /// Shows nothing of the value, which may be a password that happens to hold `${`.
-const MALFORMED: &str = "it has a ${ that starts no reference; write ${env:NAME}, \
+pub(super) const MALFORMED: &str = "it has a ${ that starts no reference; write ${env:NAME}, \
     ${env:NAME:-default}, ${file:PATH} or ${file:PATH:KEY}, or $${ for a literal ${";
 
 pub(super) struct Expanded {

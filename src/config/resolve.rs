@@ -6,7 +6,7 @@ use super::logging::{Logging, logging};
 use super::properties::{PropertyCheck, cluster};
 use super::reader::Reader;
 use super::settings::*;
-use super::{Config, Needs, OnPoison, Typed, destination, file, source, speed, values};
+use super::{Config, Needs, OnPoison, Start, Typed, destination, file, source, speed, values};
 use crate::rules::backoff::Backoff;
 
 pub struct Resolution {
@@ -73,7 +73,8 @@ fn config(reader: &mut Reader, check: PropertyCheck) -> Option<Config> {
     Some(Config {
         cluster,
         source: source?,
-        from: from?,
+        from: from?.unwrap_or(Start::Earliest),
+        needs_commits: from?.is_none(),
         topic_refresh: topic_refresh?,
         exit_at_end,
         destination: destination?,

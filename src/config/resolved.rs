@@ -20,6 +20,8 @@ pub struct Config {
     pub cluster: Cluster,
     pub source: Source,
     pub from: Start,
+    /// `--from committed`: a start fails where `from` would apply.
+    pub needs_commits: bool,
     pub topic_refresh: Duration,
     pub exit_at_end: bool,
     pub destination: Destination,

@@ -21,6 +21,8 @@ pub struct Setting {
     /// The only values that it takes, when there are few.
     pub choices: &'static [&'static str],
     pub default: Option<&'static str>,
+    /// The default instead, while that other setting is given.
+    pub default_beside: Option<(&'static str, &'static Setting)>,
     pub subject: Subject,
     pub secrecy: Secrecy,
     /// Whether it earns a line on the one screen of `-h`.
@@ -35,7 +37,7 @@ pub enum Kind {
     Switch,
     /// A switch that says more each time it is repeated.
     Count,
-    /// One value. The last flag wins.
+    /// One value, so its flag may be given only once.
     Text,
     /// Like `Text`, but a leading dash is a sign and not the next flag.
     Number,
@@ -104,6 +106,7 @@ impl Setting {
         joiner: None,
         choices: &[],
         default: None,
+        default_beside: None,
         subject: Subject::Kafka,
         secrecy: Secrecy::Public,
         common: false,
@@ -126,11 +129,22 @@ impl Setting {
         !matches!(self.kind, Kind::Switch | Kind::Count)
     }
 
+    pub fn takes_one_value(&self) -> bool {
+        matches!(self.kind, Kind::Text | Kind::Number | Kind::Path)
+    }
+
+    /// The default, as the long help and the manual give it.
+    pub fn default_text(&self) -> Option<String> {
+        let beside = self.default_beside.map(|(text, other)| (text, other.flag));
+        let beside = beside.map(|(text, flag)| format!(", or {text} with --{flag}"));
+        Some(format!("{}{}", self.default?, beside.unwrap_or_default()))
+    }
+
     /// What the help and the manual list under a setting's description.
     pub fn facts(&self) -> Vec<(&'static str, String)> {
         let suffix = if self.kind == Kind::Properties { "<KEY>" } else { "" };
         let choices = (!self.choices.is_empty()).then(|| ("values", self.choices.join(", ")));
-        let default = self.default.map(|value| ("default", value.to_owned()));
+        let default = self.default_text().map(|text| ("default", text));
         let variable = Some(("variable", self.variable() + suffix));
         [choices, default, variable].into_iter().flatten().collect()
     }

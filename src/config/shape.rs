@@ -4,6 +4,7 @@
 use std::cell::Cell;
 
 use super::Setting;
+use super::findings::quoted;
 use super::reader::Reader;
 use super::settings::*;
 use super::values::{self, Parsed};
@@ -18,10 +19,11 @@ pub(super) fn shape(reader: &mut Reader) -> Option<Shape> {
     Some(Shape {
         filters: expressions(reader, &FILTER),
         transforms: expressions(reader, &TRANSFORM),
-        app: reader.one(&APP, values::name),
+        app: plain(reader, &APP, values::name),
         event_name: template(reader, &EVENT_NAME, "the event name"),
         dedupe_id: dedupe_id(reader),
-        dedupe_prefix: reader.one(&DEDUPE_PREFIX, |text| Ok(text.to_owned())).unwrap_or_default(),
+        dedupe_prefix: plain(reader, &DEDUPE_PREFIX, |text| Ok(text.to_owned()))
+            .unwrap_or_default(),
         runner: template(reader, &RUNNER, "the runner"),
         target_app: template(reader, &TARGET_APP, "the target app"),
         session: template(reader, &SESSION, "the session"),
@@ -43,15 +45,49 @@ fn expressions(reader: &mut Reader, setting: &Setting) -> Vec<Expression> {
     })
 }
 
+/// Text that goes into the event, and is no template.
+fn plain(
+    reader: &mut Reader,
+    setting: &Setting,
+    parse: fn(&str) -> Parsed<String>,
+) -> Option<String> {
+    let text = reader.one(setting, parse)?;
+    if Template::seems_meant(&text) {
+        let subject = reader.describe(setting);
+        reader.warn(format!("{subject}: it is sent as written, since this setting is no template"));
+    }
+    Some(text)
+}
+
 fn template(reader: &mut Reader, setting: &Setting, field: &str) -> Option<Template> {
-    reader.one(setting, |text| match text.trim() {
+    compiled(reader, setting, |text| Template::compile(field, text))
+}
+
+fn compiled(
+    reader: &mut Reader,
+    setting: &Setting,
+    compile: impl Fn(&str) -> Parsed<Template>,
+) -> Option<Template> {
+    let template = reader.one(setting, |text| match text.trim() {
         "" => Err("that is empty; give a name, or leave it unset".into()),
-        _ => Template::compile(field, text),
-    })
+        _ => compile(text),
+    })?;
+    warn_of_other_syntax(reader, setting, &template);
+    Some(template)
+}
+
+fn warn_of_other_syntax(reader: &mut Reader, setting: &Setting, template: &Template) {
+    if let Some((written, meant)) = template.other_syntax() {
+        reader.warn(format!(
+            "{}: {} is sent as written; for a field of the record, write {meant}",
+            reader.describe(setting),
+            quoted(written)
+        ));
+    }
 }
 
 fn dedupe_id(reader: &mut Reader) -> Option<Template> {
-    let id = template(reader, &DEDUPE_ID, "the dedupe id")?;
+    let id = compiled(reader, &DEDUPE_ID, Template::compile_dedupe_id)?;
     if id.fixed().is_some() {
         let why = "with no hole every record has the same id, and Duraton would drop all but the \
                    first; write a hole such as \\(.value.id), in single quotes";
@@ -62,7 +98,8 @@ fn dedupe_id(reader: &mut Reader) -> Option<Template> {
 
 fn tags(reader: &mut Reader) -> Vec<(String, Template)> {
     let tags = reader.many(&TAG, tag);
-    for (at, (name, _)) in tags.iter().enumerate() {
+    for (at, (name, template)) in tags.iter().enumerate() {
+        warn_of_other_syntax(reader, &TAG, template);
         if tags[..at].iter().any(|(earlier, _)| earlier == name) {
             reader.refuse_value(&TAG, &format!("the tag {name} is set twice; keep one of the two"));
         }

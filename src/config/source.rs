@@ -132,9 +132,20 @@ fn refuse_poison_loop(
     }
 }
 
-pub(super) fn start(reader: &mut Reader) -> Option<Start> {
+/// The inner `None` is `committed`, which names no place.
+pub(super) fn start(reader: &mut Reader) -> Option<Option<Start>> {
     let assigned = reader.is_given(&ASSIGN);
-    reader.one(&FROM, |text| match (text.trim(), text.trim().parse::<i64>()) {
+    reader.one(&FROM, |text| match text.trim() {
+        "committed" if assigned => {
+            Err(format!("{ASSIGN} has no commits; use --group and --topics, or another start"))
+        }
+        "committed" => Ok(None),
+        text => place(text, assigned).map(Some),
+    })
+}
+
+fn place(text: &str, assigned: bool) -> Parsed<Start> {
+    match (text, text.parse::<i64>()) {
         ("earliest", _) => Ok(Start::Earliest),
         ("latest", _) => Ok(Start::Latest),
         (_, Ok(..0)) => Err("an offset is 0 or more; for the end, use latest".into()),
@@ -145,9 +156,11 @@ pub(super) fn start(reader: &mut Reader) -> Option<Start> {
         (text, _) => match text.parse::<Timestamp>().map(Timestamp::as_millisecond) {
             Ok(..0) => Err("Kafka has no times before 1970; use earliest".into()),
             Ok(millis) => Ok(Start::Time(millis)),
-            Err(_) => Err("use earliest, latest, an RFC 3339 time with its zone such as \
+            Err(_) => {
+                Err("use earliest, latest, committed, an RFC 3339 time with its zone such as \
                            2026-01-31T09:00:00Z, or with --assign an offset"
-                .into()),
+                    .into())
+            }
         },
-    })
+    }
 }

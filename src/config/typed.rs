@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 use super::Live;
 use super::findings::nearest;
 use super::reference::{self, Variables};
-use super::setting::{Kind, Secrecy, Setting, VARIABLE_PREFIX};
-use super::settings::{ALL, PROPERTY};
+use super::setting::{Kind, Secrecy, Setting, Subject, VARIABLE_PREFIX};
+use super::settings::{ALL, ASSIGN, BROKERS, PROPERTY, TOPICS};
 
 /// Where a value came from. A later variant beats an earlier one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -88,6 +88,17 @@ impl Given {
             && (!self.referenced || setting.secrecy == Secrecy::Public)
     }
 
+    /// The items that this value adds to a list. Text that is not UTF-8 has none.
+    pub fn items(&self, setting: &Setting) -> Vec<&str> {
+        let separators: &[char] = match (setting.kind, &self.origin) {
+            (Kind::List, _) => &[',', '\n'],
+            (_, Origin::Variable(_)) => &['\n'],
+            _ => &[],
+        };
+        let items = self.text.to_str().unwrap_or_default().split(separators);
+        items.map(str::trim).filter(|item| !item.is_empty()).collect()
+    }
+
     /// Expands the references, and anchors a path from the config file. The error is a whole message.
     pub fn expand(&mut self, setting: &Setting, variables: &Variables) -> Result<(), String> {
         let directory = self.origin.directory();
@@ -102,7 +113,11 @@ impl Given {
         };
         let expanded = reference::expand(value, variables, directory).map_err(|why| {
             let name = key.map_or_else(|| setting.to_string(), |key| format!("kafka.{key}"));
-            format!("{name} is set {}: {why}", self.origin)
+            let hint = match setting.subject == Subject::Events && why == reference::MALFORMED {
+                true => "; a template takes a field of the record as \\(.value.NAME)",
+                false => "",
+            };
+            format!("{name} is set {}: {why}{hint}", self.origin)
         })?;
         // `probe` asks librdkafka to look for the system's certificates.
         let is_location = |key: &str| key.ends_with(".location") && expanded.text != "probe";
@@ -227,8 +242,9 @@ impl Typed {
     pub(super) fn effective(&self, setting: &Setting) -> Vec<Given> {
         let all = self.all(setting);
         let Some(top) = all.iter().map(|given| given.origin.layer()).max() else {
-            let default = |text: &str| Given::new(text, Origin::Default);
-            return setting.default.map(default).into_iter().collect();
+            let beside = setting.default_beside.filter(|(_, other)| !self.all(other).is_empty());
+            let default = beside.map(|(text, _)| text).or(setting.default);
+            return default.map(|text| Given::new(text, Origin::Default)).into_iter().collect();
         };
         let winners = all.iter().filter(|given| given.origin.layer() == top).cloned();
         match setting.kind {
@@ -237,6 +253,39 @@ impl Typed {
             }
             Kind::Count | Kind::List | Kind::Repeated | Kind::Properties => winners.collect(),
         }
+    }
+
+    /// A refusal for each flag that takes one value and was given more.
+    pub fn repeated_flags(&self) -> Vec<String> {
+        let refusal = |setting: &&Setting| {
+            let uses = self.all(setting).iter().filter(|it| it.origin == Origin::Flag).count();
+            (setting.takes_one_value() && uses > 1).then(|| {
+                format!("{setting} is given {uses} times, and takes one value; keep one of them")
+            })
+        };
+        ALL.iter().filter_map(refusal).collect()
+    }
+
+    /// A warning for each list that loses items to a stronger layer. Whoever names brokers or
+    /// topics means those alone, while a filter or a header is as likely meant to be one more.
+    pub(super) fn replaced_lists(&self) -> Vec<String> {
+        let adds_up = |setting: &&&Setting| {
+            matches!(setting.kind, Kind::List | Kind::Repeated)
+                && ![&BROKERS, &TOPICS, &ASSIGN].iter().any(|chooser| chooser.flag == setting.flag)
+        };
+        let warning = |setting: &&Setting| {
+            let winners = self.effective(setting);
+            let kept: BTreeSet<_> = winners.iter().flat_map(|it| it.items(setting)).collect();
+            let is_lost = |it: &&Given| it.items(setting).iter().any(|item| !kept.contains(item));
+            let lost = self.all(setting).iter().find(is_lost)?;
+            Some(format!(
+                "{setting} {} replaces the whole list {}, which is ignored; give all of the \
+                 items in one place",
+                winners.first()?.origin,
+                lost.origin
+            ))
+        };
+        ALL.iter().filter(adds_up).filter_map(warning).collect()
     }
 
     /// These are no refusal: Kubernetes makes such variables for a service of our name.

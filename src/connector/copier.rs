@@ -6,16 +6,18 @@ use std::time::Instant;
 
 use crossbeam_channel::{Receiver, after, never, select};
 
+use super::cleanup_policy::CleanupPolicy;
 use super::slot::{InHand, Slot};
 use super::transactors::Transactors;
 use super::{discard, report};
 use crate::config::{Config, OnPoison};
 use crate::kafka::{Access, Ack, Consumer, KafkaError, PlainProducer, QUERY_TIMEOUT, Transactor};
 use crate::record::Partition;
-use crate::rules::verdict::Refusal;
+use crate::rules::verdict::{Failure, Refusal};
 
 pub struct Copier {
     topic: String,
+    cleanup: CleanupPolicy,
     way: Way,
 }
 
@@ -25,14 +27,35 @@ enum Way {
 }
 
 pub enum NotCopied {
-    Failed(KafkaError),
+    Failed(CopyError),
     /// The partition is no longer ours.
     Fenced,
 }
 
 impl From<KafkaError> for NotCopied {
     fn from(error: KafkaError) -> Self {
-        Self::Failed(error)
+        Self::Failed(CopyError::Kafka(error))
+    }
+}
+
+pub enum CopyError {
+    Kafka(KafkaError),
+    Compacted { topic: String },
+}
+
+impl From<CopyError> for Failure {
+    fn from(error: CopyError) -> Self {
+        match error {
+            CopyError::Kafka(error) => error.into(),
+            CopyError::Compacted { topic } => Self {
+                cause: format!(
+                    "the poison topic {topic} is compacted, so a copy would erase earlier ones \
+                     with its key"
+                ),
+                remedy: Some(format!("set cleanup.policy=delete on {topic}")),
+                ..Self::default()
+            },
+        }
     }
 }
 
@@ -60,7 +83,7 @@ impl Copier {
         } else {
             Way::Plain(PlainProducer::new(config, access).map_err(refused)?)
         };
-        Ok(Some(Self { topic: topic.clone(), way }))
+        Ok(Some(Self { topic: topic.clone(), cleanup: CleanupPolicy::default(), way }))
     }
 
     pub fn assigned(&self, partitions: &[Partition], consumer: &Consumer) {
@@ -83,20 +106,22 @@ impl Copier {
         hand: &InHand,
         why: &Refusal,
     ) -> Result<(), NotCopied> {
-        let copy = Writing { topic: &self.topic, consumer, slot, hand, why };
-        let result = match &self.way {
+        let copy =
+            Writing { topic: &self.topic, cleanup: &self.cleanup, consumer, slot, hand, why };
+        let result = copy.will_be_kept().and_then(|()| match &self.way {
             Way::Plain(producer) => copy.plainly(producer),
             Way::ExactlyOnce(transactors) => copy.once(transactors),
-        };
+        });
         result.map_err(|why| match why {
-            NotCopied::Failed(error) => error.about(&self.topic).into(),
-            fenced => fenced,
+            NotCopied::Failed(CopyError::Kafka(error)) => error.about(&self.topic).into(),
+            other => other,
         })
     }
 }
 
 struct Writing<'a> {
     topic: &'a str,
+    cleanup: &'a CleanupPolicy,
     consumer: &'a Consumer,
     slot: &'a Slot,
     hand: &'a InHand,
@@ -104,9 +129,19 @@ struct Writing<'a> {
 }
 
 impl Writing<'_> {
+    /// Asked after the write too, since the topic may have been made while the copy waited for it.
+    fn will_be_kept(&self) -> Result<(), NotCopied> {
+        match self.cleanup.is_compact(self.consumer, self.topic)? {
+            true => Err(NotCopied::Failed(CopyError::Compacted { topic: self.topic.into() })),
+            false => Ok(()),
+        }
+    }
+
     fn plainly(&self, producer: &PlainProducer) -> Result<(), NotCopied> {
+        self.still_ours()?;
         let queued = producer.copy(self.topic, &self.hand.record, &self.hand.headers, self.why)?;
-        self.acknowledged(&queued, &never())
+        self.acknowledged(&queued, &never())?;
+        self.will_be_kept()
     }
 
     /// A stop lets the copy finish. Only the fence at its deadline ends this wait.
@@ -155,6 +190,7 @@ impl Writing<'_> {
         }
         self.still_ours()?;
         self.acknowledged(&transactor.begin(self.topic, record, headers, self.why)?, &never())?;
+        self.will_be_kept()?;
         // In this order. A partition is fenced before the member joins again without it, so a
         // membership that was read while it was still ours is one that the group can judge.
         let membership = self.consumer.membership()?;

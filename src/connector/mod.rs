@@ -3,6 +3,7 @@
 //! The threads carry out what `rules` decides. `docs/architecture.md` shows how they talk.
 
 mod attempt;
+mod cleanup_policy;
 mod committer;
 mod coordinator;
 mod copier;
@@ -45,7 +46,7 @@ use history::History;
 pub use monitor::Monitor;
 pub use report::no_client;
 use starts::Seeds;
-pub use starts::starting_positions;
+pub use starts::{StartPlan, starting_positions};
 pub use stopping::{Stop, signals};
 pub use topics::Survey;
 

@@ -8,15 +8,13 @@
 //! partition's in opposite orders. `kafka::bootstrap` avoids the usual way there, and a broker that
 //! is stopped or has left is the other.
 
-use std::process;
 use std::sync::Arc;
 use std::time::Duration;
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, bounded, select};
-use log::error;
 
-use super::Exit;
 use crate::kafka::Consumer;
+use crate::observe::exit_with;
 use crate::threads::spawn;
 
 const EVERY: Duration = Duration::from_secs(2);
@@ -42,12 +40,11 @@ pub fn watch(client: Arc<Consumer>, wanted: Receiver<()>) -> Result<(), String> 
                 default(EVERY) => missed += 1,
             }
         }
-        error!(
+        exit_with(&format!(
             "the Kafka client has been stuck inside librdkafka for {}s, so the process ends; nothing \
              is lost, and starting again is safe",
             (EVERY * MOST_MISSED).as_secs()
-        );
-        process::exit(Exit::Fatal.code().into());
+        ));
     })?;
     Ok(())
 }

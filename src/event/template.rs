@@ -1,8 +1,11 @@
 //! Text with `\(JQ)` holes, which fills one field of an event.
 
-use super::jq::{Expression, with_source};
+use super::jq::{Expression, FIELDS, Nulls, with_source};
 
 const HOLE: &str = "\\(";
+
+/// How a placeholder opens and closes in Go and Jinja, Kafka Connect and Camel, Logstash, and Ruby.
+const OTHER_SYNTAXES: [(&str, &str); 4] = [("{{", "}}"), ("${", "}"), ("%{", "}"), ("#{", "}")];
 
 #[derive(Clone, Debug)]
 pub struct Template(pub(super) Vec<Piece>);
@@ -16,6 +19,15 @@ pub(super) enum Piece {
 impl Template {
     /// `field` names it in messages, as in `the event name`. Outside a hole nothing is an escape.
     pub fn compile(field: &str, text: &str) -> Result<Self, String> {
+        Self::with_nulls(field, text, Nulls::Allowed)
+    }
+
+    /// A placeholder of this one fails where a null goes into its text.
+    pub fn compile_dedupe_id(text: &str) -> Result<Self, String> {
+        Self::with_nulls("the dedupe id", text, Nulls::Traced)
+    }
+
+    fn with_nulls(field: &str, text: &str, nulls: Nulls) -> Result<Self, String> {
         let plain = |text: &str| {
             if text.contains(char::is_control) {
                 return Err("that holds a line break or another control character; remove it");
@@ -30,7 +42,8 @@ impl Template {
             while let Some(at) = rest.find(HOLE) {
                 let code = source.bracketed(&rest[at + 1..])?;
                 pieces.push(plain(&rest[..at])?);
-                pieces.push(Piece::Hole(source.compile(&format!("the hole in {field}"), code)?));
+                let role = format!("the hole in {field}");
+                pieces.push(Piece::Hole(source.compile(&role, code, nulls)?));
                 rest = &rest[at + 1 + code.len()..];
             }
             pieces.push(plain(rest)?);
@@ -45,4 +58,35 @@ impl Template {
             _ => None,
         }
     }
+
+    /// The first placeholder that is written as another tool has them, and ours for the same field.
+    pub fn other_syntax(&self) -> Option<(&str, String)> {
+        self.0.iter().find_map(|piece| match piece {
+            Piece::Text(text) => other_syntax(text),
+            Piece::Hole(_) => None,
+        })
+    }
+
+    /// Whether plain text has a placeholder, in any syntax.
+    pub fn seems_meant(text: &str) -> bool {
+        text.contains(HOLE) || other_syntax(text).is_some()
+    }
+}
+
+fn other_syntax(text: &str) -> Option<(&str, String)> {
+    OTHER_SYNTAXES.into_iter().find_map(|(open, close)| {
+        let rest = &text[text.find(open)?..];
+        let (inner, _) = rest[open.len()..].split_once(close)?;
+        let path = inner.trim().trim_start_matches('.');
+        let is_name = |step: &str| {
+            step.starts_with(|c: char| c.is_ascii_alphabetic() || c == '_')
+                && step.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+        };
+        let meant = match path.split('.').next() {
+            _ if !path.split('.').all(is_name) => "value.NAME".to_owned(),
+            Some(first) if FIELDS.contains(&first) => path.to_owned(),
+            _ => format!("value.{path}"),
+        };
+        Some((&rest[..open.len() + inner.len() + close.len()], format!("{HOLE}.{meant})")))
+    })
 }

@@ -4,13 +4,13 @@
 //! A thread notes what it runs under a lock of its own, which only the watcher ever contends for.
 
 use std::sync::{Arc, Mutex, OnceLock, Weak};
+use std::thread;
 use std::time::Duration;
-use std::{fs, thread};
 
 use crate::event::Expression;
 use crate::observe::exit_with;
 use crate::record::{Offset, Partition, Record};
-use crate::threads::{lock, spawn};
+use crate::threads::{lock, spawn, status_bytes};
 
 const LIMIT: Duration = Duration::from_secs(10);
 const TICK: Duration = Duration::from_millis(25);
@@ -93,11 +93,8 @@ fn check(post: &Post, growth: usize) {
     }
 }
 
-/// `None` where there is no /proc. `statm` would need the size of a page.
 fn resident_bytes() -> Option<usize> {
-    let status = fs::read_to_string("/proc/self/status").ok()?;
-    let size = status.lines().find_map(|line| line.strip_prefix("VmRSS:"))?;
-    size.trim().strip_suffix(" kB")?.parse::<usize>().ok()?.checked_mul(1024)
+    status_bytes("VmRSS")?.try_into().ok()
 }
 
 #[cfg(test)]

@@ -43,7 +43,6 @@ fn a_flag_beats_a_variable_which_beats_the_default() {
         ),
         ("DURATON_KAFKA_RETRY_MAX=junk --retry-max 2ms", &["'2ms' from the command line"]),
         ("DURATON_KAFKA_RETRY_MIN= --retry-max 2ms", &["'500ms' by default"]),
-        ("--retry-max 1h run --retry-max 3ms", &["'3ms'"]),
         ("DURATON_KAFKA_TOPICS=a/b -t c/d", &["'c/d'"]),
         ("DURATON_KAFKA_X_PRODUCER_ACKS=all -X acks=1", &["'1' from the command line"]),
         ("DURATON_KAFKA_X_ACKS=0 -X request.required.acks=all --from 1", &["duraton.from"]),
@@ -68,7 +67,16 @@ fn what_has_no_effect_draws_a_warning_and_the_connector_starts() {
         ("DURATON_KAFKA_API_KEY=x", "did you mean DURATON_API_KEY?"),
         ("DURATON_KAFKA_PORT=tcp://service.invalid:80", "DURATON_KAFKA_PORT names no setting"),
         ("RUST_LOG=a=b=c", "RUST_LOG is 'a=b=c', which is ignored"),
-        ("--poison-topic p", "nothing is copied there"),
+        ("--poison-topic p --on-poison commit-and-log", "nothing is copied there"),
+        ("DURATON_KAFKA_FILTER=.key --filter .value", "replaces the whole list from the variable"),
+        (
+            "--event-name {{.type}}",
+            r"'{{.type}}' is sent as written; for a field of the record, write \(.value.type)",
+        ),
+        ("--session s-${value.user.id}", r"write \(.value.user.id)"),
+        ("--tag a=%{topic}", r"write \(.topic)"),
+        (r"--dedupe-id \(.key){{f(x)}}", r"write \(.value.NAME)"),
+        (r"--app \(.key)", "is no template"),
         ("--exclude-topics x", "has no effect"),
     ] {
         let ran =

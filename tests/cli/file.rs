@@ -195,3 +195,32 @@ fn the_example_loads_and_names_every_key() {
         assert!(text.lines().any(names), "add {key} to docs/example.yaml");
     }
 }
+
+#[test]
+fn a_list_that_replaces_the_files_draws_a_warning_unless_nothing_is_lost() {
+    let dir = directory(format!(
+        "{BASE}  filters: [.key]\n  transforms: [.value]\n  httpHeaders: {{X-A: {SECRET}}}\n  \
+         retry.statuses: [409]\n"
+    ));
+    for (flags, replaced) in [
+        ("--filter .value", Some(("duraton.filters", 4))),
+        ("DURATON_KAFKA_TRANSFORM=.key", Some(("duraton.transforms", 5))),
+        ("--http-header X-B:b", Some(("duraton.httpHeaders", 6))),
+        ("--retry-statuses 422", Some(("duraton.retry.statuses", 7))),
+        ("--retry-statuses 422,409 --filter .key --filter .value -t other", None),
+    ] {
+        let line = format!("{flags} check --offline -c c.yaml");
+        let ran = run(command(&line).current_dir(dir.path()));
+        let warning = ran.stdout.lines().find(|line| line.contains("replaces the whole list"));
+        assert!(ran.code == Some(0) && warning.is_some() == replaced.is_some(), "{ran:#?}");
+        if let Some((warning, (key, line))) = warning.zip(replaced) {
+            assert!(warning.contains(key) && warning.contains(&format!("c.yaml line {line}")));
+        }
+        assert!(!format!("{ran:?}").contains(SECRET));
+    }
+}
+
+#[test]
+fn another_tools_placeholder_is_refused_with_ours() {
+    start(format!("{BASE}  eventName: ${{value.type}}\n")).refused(&[r"\(.value.NAME)"]);
+}

@@ -92,7 +92,7 @@ fn keys() -> String {
             Kind::List | Kind::Repeated => "list".into(),
             _ => setting.value_name.to_lowercase(),
         };
-        let default = setting.default.map(|text| format!(".br\nDefault: {}\n", escape(text)));
+        let default = setting.default_text().map(|it| format!(".br\nDefault: {}\n", escape(&it)));
         let stronger = match setting.secrecy {
             Secrecy::NoFlag => setting.variable(),
             _ => format!("--{},\n{}", setting.flag, setting.variable()),

@@ -2,6 +2,8 @@
 
 use std::fs;
 
+use duraton_kafka::config::settings;
+
 use crate::process::{check_refusals, command, run};
 
 #[test]
@@ -26,6 +28,7 @@ fn a_bad_value_is_named_with_its_remedy() {
         ("--topic-refresh 0s", &["duraton.topicRefresh", "above zero"]),
         ("--commit-interval -1s", &["duraton.commit.interval", "above zero"]),
         ("--commit-records 0", &["duraton.commit.records", "from 1"]),
+        ("--hold-after 0", &["duraton.poison.holdAfter", "from 1", "never"]),
         ("--concurrency 0", &["duraton.concurrency (--concurrency) is '0'", "1 to 1024"]),
         ("--concurrency 1025", &["1 to 1024"]),
         ("--concurrency -1", &["1 to 1024"]),
@@ -100,6 +103,7 @@ fn partitions_are_chosen_in_exactly_one_way() {
         ("--assign a -G g", &["duraton.assign", "duraton.group"]),
         ("--assign a -t t", &["duraton.assign", "duraton.topics"]),
         ("--assign a --topic-pattern t", &["duraton.assign", "duraton.topicPattern"]),
+        ("--assign a --from committed", &["duraton.from", "has no commits"]),
         ("--assign a,b", &["repeat the flag"]),
         ("--assign a:", &["TOPIC:0,1,2"]),
         ("--assign a:-1", &["from 0 up"]),
@@ -188,4 +192,34 @@ fn exactly_once_is_refused_without_copies_or_without_commits() {
     ]);
     let copying = "--on-poison commit-and-produce --poison-topic p --poison-exactly-once";
     run(&mut command(&format!("--assign t {copying}"))).refused(&["--assign commits nothing"]);
+}
+
+#[test]
+fn a_flag_that_takes_one_value_is_refused_a_second() {
+    for setting in settings::ALL.iter().filter(|setting| setting.takes_one_value()) {
+        let line = format!("--{0} Zq8X run --{0} Zq8Y", setting.flag);
+        let ran = run(&mut command(&line));
+        ran.refused(&[&format!("{setting} is given 2 times")]);
+        assert!(!ran.stderr.contains("Zq8"), "{ran:#?}");
+    }
+    check_refusals(&[
+        ("-c a.yaml -c b.yaml", &["--config is given 2 times"]),
+        ("status --listen 1 --listen 2", &["(--listen) is given 2 times"]),
+        ("preview -n 1 -n 2", &["--count", "more than once"]),
+        ("replay --since a --since b", &["--since", "more than once"]),
+        ("offsets reset --to 1 --to 2", &["--to", "more than once"]),
+    ]);
+}
+
+#[test]
+fn a_thread_that_cannot_start_names_the_limit_in_its_way() {
+    // So long an expression is compiled on a stack of about 500 MB.
+    let filter = format!(".value # {}", "a".repeat(32_000));
+    for (flag, name) in [("-v", "address space"), ("-d", "data memory")] {
+        let mut shell = std::process::Command::new("sh");
+        shell.args(["-c", &format!(r#"ulimit {flag} 409600 && exec "$@""#), "sh"]);
+        shell.arg(env!("CARGO_BIN_EXE_duraton-kafka"));
+        shell.args(["check", "--offline", "-G", "g", "-t", "t", "--filter", &filter]);
+        run(&mut shell).refused(&[name, &format!("400 MiB (ulimit {flag})")]);
+    }
 }

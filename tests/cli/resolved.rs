@@ -77,7 +77,7 @@ fn speed_is_serial_and_unlimited_until_set_and_a_rate_may_be_a_fraction() {
 
 #[test]
 fn lists_take_commas_spaces_and_flags_on_both_sides_of_run() {
-    let words = ["-t", "a, b,", "-b", "[::1]:1, SSL://h", "-G", "x", "run", "-t", "c", "-G", "g"];
+    let words = ["-t", "a, b,", "-b", "[::1]:1, SSL://h", "run", "-t", "c", "-G", "g"];
     let config = config_from_arguments(words).unwrap();
     assert_eq!(config.cluster.brokers, ["[::1]:1", "SSL://h"]);
     assert!(matches!(&config.source, Source::Group { group, .. } if group == "g"));
@@ -137,4 +137,13 @@ fn a_key_file_may_end_in_a_line_break() {
     let words = ["-G", "g", "-t", "t", "--api-key-file", file.path().to_str().unwrap()];
     let key = config_from_arguments(words).unwrap().destination.api_key;
     assert_eq!(key.unwrap().read().unwrap().expose(), "key");
+}
+
+#[test]
+fn a_poison_topic_chooses_the_default_policy_and_a_hold_may_be_off() {
+    let copied = config("-G g -t t --poison-topic p --poison-exactly-once");
+    assert_eq!(copied.on_poison, OnPoison::Produce { topic: "p".into() });
+    assert_eq!(config("-G g -t t --poison-topic p --on-poison halt").on_poison, OnPoison::Halt);
+    let hold = |flags| config(&format!("-G g -t t {flags}")).hold_after;
+    assert_eq!(["", "--hold-after 1", "--hold-after never"].map(hold), [Some(10), Some(1), None]);
 }

@@ -48,7 +48,7 @@ fn a_sound_set_up_passes_and_nothing_changes() {
     let poison = shared().topic_with(1, &[ROOMY]);
     let launch = scene.connector().poison_to(&poison).args(["--from", "latest"]);
     let probes = check(launch, 0, &[("topic", "ok", &["1 partition;"]), ("group", "ok", &[])]);
-    assert!(probes.len() == 11 && probes.iter().all(|probe| probe["status"] == "ok"));
+    assert!(probes.len() == 12 && probes.iter().all(|probe| probe["status"] == "ok"));
 
     let asked: Vec<_> =
         scene.duraton.requests().iter().map(|r| format!("{} {}", r.method, r.path)).collect();
@@ -57,6 +57,21 @@ fn a_sound_set_up_passes_and_nothing_changes() {
     let groups = wait_for("the groups", || client.fetch_group_list(None, PATIENCE).ok());
     assert!(groups.groups().iter().all(|group| group.name() != scene.group.name));
     assert_eq!((scene.committed(), poison.end(0)), (None, 0));
+}
+
+#[test]
+fn it_says_where_a_start_would_begin_and_who_is_in_the_group() {
+    let scene = healthy(Scene::abc());
+    let from = |start| scene.connector().args(["--from", start]);
+    check(from("earliest"), 0, &[("start", "ok", &["sends up to 3 records", "no members"])]);
+    check(from("latest"), 0, &[("start", "ok", &["skips up to 3 records"])]);
+    check(from("committed"), 1, &[("start", "fail", &["has no commit", "offsets reset"])]);
+    assert_eq!(scene.committed(), None);
+
+    let _member = scene.connector().args(["-X", "client.id=the-first"]).start();
+    scene.wait_committed(3);
+    let words = ["from the commits of 1 partition", "1 member: the-first"];
+    check(from("committed"), 0, &[("start", "ok", &words)]);
 }
 
 #[test]

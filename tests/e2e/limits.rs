@@ -203,3 +203,13 @@ fn a_stop_interrupts_the_wait_for_the_rate_limit() {
         assert_eq!((scene.duraton.offsets(), scene.committed()), (vec![0], Some(1)));
     });
 }
+
+#[test]
+fn the_start_counts_the_concurrency_against_the_open_file_limit() {
+    side_by_side([("1", 0), ("200", 1)], |(concurrency, warnings)| {
+        let scene = Scene::new(2);
+        let launch = scene.connector().most_files(300).args(["--concurrency", concurrency]);
+        let lines = launch.run_to_end().lines(&["open-file limit is 300", "--concurrency"]);
+        assert_eq!(lines.len(), warnings);
+    });
+}

@@ -1,7 +1,10 @@
 //! Where reading begins: `--from`, commits that exist, and logs that have changed under them.
 
+mod poison_topic;
+
 use crate::support::{
-    Answer, Protocol, Record, Request, Scene, numbers, offsets_in, shared, side_by_side, wait_until,
+    Answer, Launch, Protocol, Record, Request, Scene, numbers, offsets_in, shared, side_by_side,
+    unique, wait_until,
 };
 
 #[test]
@@ -31,6 +34,52 @@ fn from_chooses_the_first_record() {
             assert_eq!(scene.committed(), grouped.then_some(3), "--from {from}");
         }
     });
+}
+
+#[test]
+fn a_start_with_no_commit_says_once_what_it_sends_and_skips() {
+    let cases = [
+        ("earliest", "sends up to 8 records and skips no records"),
+        ("latest", "sends no records and skips up to 8 records"),
+    ];
+    side_by_side(cases, |(from, effect)| {
+        let scene = Scene::new(2);
+        (0..2).for_each(|partition| scene.topic.produce_to(partition, numbers(0..5)));
+        scene.topic.delete_records_below(0, 2);
+        let launch = scene.connector().args(["--from", from]);
+        let words = ["no commit on 2 partitions", &scene.topic.name, from, effect];
+        assert_eq!(launch.run_to_end().lines(&words).len(), 1);
+        assert_eq!(launch.run_to_end().lines(&["no commit on"]), [""; 0]);
+
+        scene.topic.grow_to(3);
+        scene.topic.produce_to(2, numbers(0..4));
+        launch.run_to_end().wait_log(&["no commit on 1 partition ", "oldest", "sends up to 4"]);
+    });
+}
+
+#[test]
+fn from_committed_starts_only_with_a_commit_on_each_listed_topic() {
+    let scene = Scene::abc();
+    let (fresh, missing) = (shared().topic(1), shared().missing_topic(&unique("missing")));
+    let launch = scene.connector().args(["--from", "committed"]);
+    let by_pattern = ["-G", &scene.group.name, "--topic-pattern", &scene.topic.name];
+    let by_pattern = scene.bare_connector().args(by_pattern).args(["--from", "committed"]);
+    let expect_refusal = |launch: Launch, topic: &str| {
+        let mut connector = launch.start();
+        connector.expect_exit(1);
+        connector.wait_log(&["error", &format!("has no commit on {topic};"), "offsets reset"]);
+    };
+    expect_refusal(launch.clone(), &scene.topic.name);
+    expect_refusal(by_pattern, &scene.topic.name);
+    assert_eq!(scene.committed(), None);
+
+    scene.group.commit(&scene.topic, 0, 1);
+    for other in [&fresh, &missing] {
+        expect_refusal(launch.clone().args(["-t", &other.name]), &other.name);
+    }
+    assert_eq!(scene.group.committed(&fresh, 0), None);
+    launch.run_to_end();
+    assert_eq!(scene.duraton.offsets(), [1, 2]);
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use crate::support::{
     Answer, BrokerSpec, Clog, Connector, Gate, KAFKA_4, Launch, Scene, free_port, numbers,
-    offsets_in, side_by_side, signal, wait_for,
+    offsets_in, side_by_side, signal, wait_for, wait_until,
 };
 
 /// How long `sv stop` waits.
@@ -145,6 +145,42 @@ fn a_full_log_pipe_does_not_hold_up_a_stop() {
     let status = wait_for("the connector to end", || clog.child.try_wait().unwrap());
     assert!(signalled.elapsed() < RUNIT_WAIT, "it took {:?}", signalled.elapsed());
     assert_eq!(status.code(), Some(0));
+}
+
+#[test]
+fn a_full_log_pipe_holds_up_no_watchdog() {
+    side_by_side(["a second signal", "an endless expression", "a hung client"], |cause| {
+        let scene = Scene::with(["0"]);
+        let flags = ["--shutdown-timeout", "10m", "--filter", ".value | until(. == 0; .)"];
+        let mut clog = Clog::start(&scene, &flags);
+        scene.wait_committed(1);
+        clog.fill();
+
+        let pid = clog.child.id();
+        match cause {
+            "a second signal" => {
+                [libc::SIGTERM, libc::SIGINT].into_iter().for_each(|it| signal(pid, it))
+            }
+            "an endless expression" => scene.topic.produce(["1"]),
+            _ => hang_until_the_end(pid, "rdk:main"),
+        }
+        let status = wait_for("the connector to end", || clog.child.try_wait().unwrap());
+        assert_eq!((status.code(), scene.committed()), (Some(1), Some(1)));
+    });
+}
+
+/// Stops the youngest thread of this name, and returns once its process has ended.
+fn hang_until_the_end(pid: u32, name: &str) {
+    let thread = *Connector::threads_of(pid, name).last().unwrap();
+    // SAFETY: these calls take only null pointers, and the thread belongs to a child of this process.
+    unsafe {
+        let none = std::ptr::null_mut::<libc::c_void>();
+        assert_eq!(libc::ptrace(libc::PTRACE_SEIZE, thread, none, none), 0, "ptrace is forbidden");
+        assert_eq!(libc::ptrace(libc::PTRACE_INTERRUPT, thread, none, none), 0);
+        wait_until("the thread to end", || {
+            libc::waitpid(thread, none.cast(), libc::__WALL | libc::WNOHANG) == -1
+        });
+    }
 }
 
 #[test]

@@ -7,10 +7,11 @@ mod poison;
 mod registry;
 mod sheet;
 mod sources;
+mod start;
 
+use std::mem;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
-use std::{mem, process};
 
 use clap::ArgMatches;
 use crossbeam_channel::{RecvTimeoutError, Sender, bounded};
@@ -54,8 +55,7 @@ fn run(matches: &ArgMatches, typed: &Typed) -> u8 {
         if loaded.recv_deadline(deadline) == Err(RecvTimeoutError::Timeout) {
             let problem = "a file that the settings name can't be read in time: check for a pipe \
                            that nothing writes to, or a mount that hangs";
-            observe::report(format, Level::Error, problem);
-            process::exit(BAD_USAGE.into());
+            observe::exit_after(BAD_USAGE, || observe::report(format, Level::Error, problem));
         }
     });
     let mut http = None;
@@ -122,7 +122,7 @@ fn probe(config: &Config, http: Client, deadline: Instant, loading: Sender<()>) 
         }
         sheet
     };
-    let kafka_plan = [brokers::plan(), sources::plan(config), poison::plan(config)];
+    let kafka_plan = [brokers::plan(), sources::plan(config), poison::plan(config), start::plan()];
     // The plans read credentials too. From here on the sheets keep the deadline.
     drop(loading);
     let sheets = [
@@ -142,6 +142,10 @@ fn probe(config: &Config, http: Client, deadline: Instant, loading: Sender<()>) 
 fn probe_kafka(config: &Config, sheet: &Sheet) {
     if let Some(client) = brokers::probe(config, sheet) {
         let topics = sources::probe(config, &client, sheet);
+        let is_readable = !sheet.probes().iter().any(Probe::failed);
         poison::probe(config, &client, &topics, sheet);
+        if is_readable {
+            start::probe(config, &client, sheet);
+        }
     }
 }

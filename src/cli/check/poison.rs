@@ -144,7 +144,7 @@ fn unreadable(topics: &str, error: &KafkaError) -> String {
     }
 }
 
-/// The connector itself never needs DescribeConfigs, so its lack fails nothing.
+/// The connector runs without DescribeConfigs, so its lack fails nothing.
 fn unverified(why: &str, rule: &str) -> Outcome {
     Outcome::warn(format!("not verified: {why}")).remedy(format!("make sure that {rule}"))
 }

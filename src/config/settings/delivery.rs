@@ -9,6 +9,7 @@ settings! {
         value_name: "POLICY",
         choices: &["commit-and-log", "commit-and-produce", "halt"],
         default: Some("commit-and-log"),
+        default_beside: Some(("commit-and-produce", &POISON_TOPIC)),
         subject: Subject::Poison,
         common: true,
         summary: "The poison policy",
@@ -21,9 +22,10 @@ settings! {
         key: Some("poisonTopic"),
         value_name: "TOPIC",
         subject: Subject::Poison,
-        summary: "Where commit-and-produce copies poison records",
-        details: "It must not be a topic that this connector reads. While it cannot be written \
-            to, the partition stalls.",
+        summary: "The topic, or dead-letter queue, that poison records are copied to",
+        details: "Setting it makes commit-and-produce the default policy. It must not be a topic \
+            that this connector reads. While it cannot be written to, or its cleanup.policy is \
+            seen to include compact, a partition with a record to copy stalls.",
     }
     POISON_EXACTLY_ONCE {
         flag: "poison-exactly-once",

@@ -41,7 +41,8 @@ settings! {
         subject: Subject::Events,
         summary: "The name of each event",
         details: "A template is text with jq in holes, as in 'order.\\(.value.status)'. When \
-            unset, an event is named after its record's topic. A null in a hole is poison.",
+            unset, an event is named after its record's topic. A record is poison if a null goes \
+            into it.",
     }
     DEDUPE_ID {
         flag: "dedupe-id",

@@ -92,7 +92,9 @@ settings! {
         common: true,
         summary: "Where to start reading",
         details: "It applies when the group has no commit: earliest, latest, or an RFC 3339 time \
-            such as 2026-01-31T09:00:00Z. With --assign it may also be an offset.",
+            such as 2026-01-31T09:00:00Z. With --assign it may also be an offset. With committed, \
+            a group that has no commit on a listed topic, or under --topic-pattern none at all, \
+            ends the start with status 1.",
     }
     EXIT_AT_END {
         flag: "exit-at-end",

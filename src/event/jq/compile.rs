@@ -9,7 +9,8 @@ use jaq_core::load::parse::{Def, Term};
 use jaq_core::load::{Arena, File, Lexer, Loader, Parser};
 
 use super::guards::Author;
-use super::{Expression, Reads, guards, library, names, syntax};
+use super::{Expression, Nulls, Reads, guards, library, names, syntax};
+use crate::threads::remedy;
 
 const MAX_TEXT_BYTES: usize = 32 << 10;
 
@@ -34,21 +35,26 @@ pub fn with_source<T: Send>(
         return Err("that is over 32 KiB; divide it into several expressions".into());
     }
     thread::scope(|scope| {
-        let builder = thread::Builder::new().stack_size(STACK + text.len() * STACK_PER_BYTE);
+        let stack = STACK + text.len() * STACK_PER_BYTE;
+        let builder = thread::Builder::new().stack_size(stack);
         let compiler = builder.name("jq".into()).spawn_scoped(scope, || work(&Source(text)));
-        let compiler = compiler.map_err(|error| format!("no thread can compile it: {error}"))?;
+        let compiler = compiler
+            .map_err(|error| format!("no thread can compile it: {error}; {}", remedy(stack)))?;
         compiler.join().unwrap_or_else(|_| Err("jaq cannot compile it".into()))
     })
 }
 
 impl<'a> Source<'a> {
     /// `code` is a slice of the source.
-    pub fn compile(&self, role: &str, code: &'a str) -> Result<Expression, String> {
+    pub fn compile(&self, role: &str, code: &'a str, nulls: Nulls) -> Result<Expression, String> {
         let mut body = self.parse(code)?;
         let uses_original = syntax::check(&mut body)
             .and_then(|uses_original| names::check(&mut body).map(|_| uses_original))
             .map_err(|(place, why)| self.point(place.unwrap_or(code), &why))?;
         let reads = Reads::of(&mut body, uses_original);
+        if nulls == Nulls::Traced {
+            super::nulls::insert(&mut body);
+        }
         guards::insert(&mut body, Author::User);
 
         let main = Def { name: MAIN, args: Vec::new(), body };
@@ -71,7 +77,7 @@ impl<'a> Source<'a> {
             code
         };
         let label = format!("{role} ({})", excerpt(shown, 200)).into();
-        Ok(Expression { label, text: code.into(), program: program.into(), reads })
+        Ok(Expression { label, text: code.into(), program: program.into(), reads, nulls })
     }
 
     /// The start of `rest`, a slice of the source, up to the bracket that closes its first.

@@ -106,7 +106,7 @@ fn bound(tree: &mut Tree) {
     }
 }
 
-fn pipe(tree: &mut Tree, check: &'static str) {
+pub fn pipe(tree: &mut Tree, check: &'static str) {
     let check = Term::Call(check, Vec::new());
     *tree = Term::BinOp(take(tree).into(), BinaryOp::Pipe(None), check.into());
 }

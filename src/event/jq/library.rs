@@ -10,7 +10,7 @@ use jaq_std::ValT as _;
 use serde_json::value::RawValue;
 
 use super::guards::Author;
-use super::{guards, json, paths};
+use super::{guards, json, nulls, paths};
 
 /// Left out, so that purity does not rest on the check of the syntax alone.
 const IMPURE: [&str; 10] = [
@@ -38,6 +38,7 @@ impl DataT for Jq {
 pub struct Run<'a> {
     pub lut: &'a Lut<Jq>,
     pub max_bytes: usize,
+    pub nulls: &'a nulls::Trace,
 }
 
 impl<'a> HasLut<'a, Jq> for Run<'a> {
@@ -58,7 +59,8 @@ pub fn definitions() -> Vec<Def> {
 
 /// An earlier function hides a later one.
 pub fn natives() -> impl Iterator<Item = Fun<Jq>> {
-    let ours: [native::Filter<RunPtr<Jq>>; 8] = [
+    let ours: [native::Filter<RunPtr<Jq>>; 9] = [
+        (nulls::PART, v(0), |(context, value)| bome(Ok(context.data().nulls.part(value)))),
         (guards::BOUNDED, v(0), |(context, value)| {
             bome(guards::bounded(value, context.data().max_bytes))
         }),

@@ -6,6 +6,7 @@ mod guards;
 pub(super) mod json;
 mod library;
 mod names;
+mod nulls;
 mod paths;
 mod reads;
 mod syntax;
@@ -20,6 +21,8 @@ use jaq_json::Val;
 
 pub(super) use compile::with_source;
 use library::{Jq, Run};
+pub(super) use nulls::Nulls;
+use nulls::Trace;
 pub(super) use reads::{FIELDS, Reads};
 
 #[derive(Clone)]
@@ -29,6 +32,7 @@ pub struct Expression {
     text: Arc<str>,
     program: Arc<Filter<Jq>>,
     pub(super) reads: Reads,
+    nulls: Nulls,
 }
 
 /// What an expression gave for one record.
@@ -41,7 +45,7 @@ pub(super) enum Output {
 impl Expression {
     /// `role` says what it is for, as in `filter 2`. The error points at the mistake.
     pub fn compile(role: &str, text: &str) -> Result<Self, String> {
-        with_source(text, |source| source.compile(role, text))
+        with_source(text, |source| source.compile(role, text, Nulls::Allowed))
     }
 
     pub fn label(&self) -> &Arc<str> {
@@ -56,8 +60,31 @@ impl Expression {
         max_bytes: usize,
         may_quote: bool,
     ) -> Result<Output, String> {
+        let kept = (self.nulls == Nulls::Traced).then(|| (input.clone(), original.clone()));
+        let trace = Trace::default();
+        let output = self.run_once(input, original, max_bytes, may_quote, &trace)?;
+        if let Some((input, original)) = kept.filter(|_| trace.saw_null())
+            && let Output::One(result) = &output
+            && !matches!(result, Val::Null)
+            && let Ok(Output::One(other)) =
+                self.run_once(input, original, max_bytes, false, &Trace::replacing())
+            && other != *result
+        {
+            return Err(nulls::IN_THE_ID.into());
+        }
+        Ok(output)
+    }
+
+    fn run_once(
+        &self,
+        input: Val,
+        original: Val,
+        max_bytes: usize,
+        may_quote: bool,
+        nulls: &Trace,
+    ) -> Result<Output, String> {
         let run = || {
-            let run = Run { lut: &self.program.lut, max_bytes };
+            let run = Run { lut: &self.program.lut, max_bytes, nulls };
             let context = Ctx::<Jq>::new(run, Vars::new([original]));
             let mut outputs = self.program.id.run((context, input)).map(|output| {
                 output.map_err(|exception| match exception.get_err() {

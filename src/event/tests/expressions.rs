@@ -203,20 +203,41 @@ fn no_hole_of_a_dedupe_id_may_be_blank() {
     }
 }
 
-/// As `docs/shaping.md` warns.
+fn with_id(text: &str) -> Shape {
+    Shape { dedupe_id: Some(Template::compile_dedupe_id(text).unwrap()), ..shape(Json) }
+}
+
 #[test]
-fn a_null_within_a_longer_text_reaches_the_dedupe_id_unless_it_is_raised() {
-    for (text, shared) in [
-        (r#"\("\(.value.x)-\(.value.y)")"#, "null-null"),
-        (r#"\([.value.x, .value.y] | join("-"))"#, "-"),
-        (r#"\(.value.x + "-" + .value.y)"#, "-"),
-        (r"\([.value.x, .value.y])", "[null,null]"),
+fn a_null_within_a_longer_text_makes_no_dedupe_id() {
+    for (text, whole) in [
+        (r#"\("\(.value.x)-\(.value.y)")"#, "a-b"),
+        (r#"\([.value.x, .value.y] | join("-"))"#, "a-b"),
+        (r#"\(.value.x + "-" + .value.y)"#, "a-b"),
+        (r#"\((.value.x | tostring) + "-" + .value.y)"#, "a-b"),
+        (r#"\([.value.x, "-", .value.y] | add)"#, "a-b"),
+        (r#"\("\(.value.x)-\(.value.y)" | @base64)"#, "YS1i"),
+        (r"\([.value.x, .value.y] | @tsv)", r"a\tb"),
+        (r"\([.value.x, .value.y])", r#"[\"a\",\"b\"]"#),
+        (r"\(.value | {x})", r#"{\"x\":\"a\"}"#),
     ] {
-        let id = |text: &str| Shape { dedupe_id: template(text), ..shape(Json) };
-        let sent = format!(r#"{{"name":"orders","data":{{}},"dedupeId":"{shared}"}}"#);
-        assert_eq!(outcome(&id(text), Some(b"{}")), Outcome::Deliver(sent.into()));
-        let raised = text.replace(".value.x", r#"(.value.x // error("no x"))"#);
-        check_poison(&id(&raised), "{}", &["failed: no x"]);
+        check_poison(&with_id(text), r#"{"y":"b"}"#, &["a null went into", "//"]);
+        let sent = body(&with_id(text), r#"{"x":"a","y":"b"}"#);
+        assert!(sent.ends_with(&format!(r#""dedupeId":"{whole}"}}"#)), "{sent}");
+    }
+}
+
+#[test]
+fn a_null_that_stays_out_of_the_dedupe_id_does_no_harm() {
+    for (text, id) in [
+        (r#"\("\(.value.x // "none")-\(.value.y)")"#, "none-b"),
+        (r#"\("\(.value.x)" as $unused | .value.y)"#, "b"),
+        (r#"\([.value.x, .value.y | values] | join("-"))"#, "b"),
+        (r"\((.value + .value.x).y)", "b"),
+        (r"\(reduce .value.y as $part (null; . + $part))", "b"),
+        (r"\(.value)", r#"{\"x\":null,\"y\":\"b\"}"#),
+    ] {
+        let sent = body(&with_id(text), r#"{"x":null,"y":"b"}"#);
+        assert!(sent.ends_with(&format!(r#""dedupeId":"{id}"}}"#)), "{sent}");
     }
 }
 

@@ -10,6 +10,7 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use crossbeam_channel::{Sender, bounded};
+use duraton_kafka::config::settings;
 use rlimit::Resource;
 use serde_json::Value;
 
@@ -54,6 +55,7 @@ pub struct Launch {
     env: BTreeMap<String, OsString>,
     closed_output: bool,
     most_memory: Option<u64>,
+    most_files: Option<u64>,
 }
 
 impl Launch {
@@ -66,6 +68,7 @@ impl Launch {
             env: BTreeMap::new(),
             closed_output: false,
             most_memory: None,
+            most_files: None,
         }
         .env("DURATON_KAFKA_RETRY_MIN", "20ms")
         .env("DURATON_KAFKA_RETRY_MAX", "100ms")
@@ -104,13 +107,15 @@ impl Launch {
         Self { most_memory: Some(bytes), ..self }
     }
 
+    /// Sets the hard limit on open files.
+    pub fn most_files(self, count: u64) -> Self {
+        Self { most_files: Some(count), ..self }
+    }
+
     pub fn start(&self) -> Connector {
         let mut command = Command::new(env!("CARGO_BIN_EXE_duraton-kafka"));
-        command
-            .args(&self.args)
-            .args(["-b", &self.brokers, "--url", &self.url])
-            .env_clear()
-            .envs(&self.env);
+        let usual = ["-b", &self.brokers, "--url", &self.url].map(OsString::from);
+        command.args(last_of_each(&[&self.args[..], &usual].concat())).env_clear().envs(&self.env);
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         if self.closed_output {
             let (_, writer) = io::pipe().unwrap();
@@ -123,6 +128,11 @@ impl Launch {
                 Resource::CORE.set(0, 0).and(Resource::DATA.set(bytes, bytes))
             };
             // SAFETY: these are bare system calls, which are allowed between fork and exec.
+            unsafe { std::os::unix::process::CommandExt::pre_exec(&mut command, cap) };
+        }
+        if let Some(count) = self.most_files {
+            let cap = move || Resource::NOFILE.set(count, count);
+            // SAFETY: as above.
             unsafe { std::os::unix::process::CommandExt::pre_exec(&mut command, cap) };
         }
         let shown = format!("{command:?}");
@@ -140,6 +150,25 @@ impl Launch {
     }
 }
 
+/// A test may override a flag that its scene has set, where the connector would refuse the second.
+fn last_of_each(args: &[OsString]) -> Vec<OsString> {
+    let single = |arg: &OsString| {
+        let mut all = settings::ALL.iter().filter(|setting| setting.takes_one_value());
+        all.position(|setting| {
+            let short = setting.short.map(|letter| format!("-{letter}"));
+            *arg == *format!("--{}", setting.flag) || short.is_some_and(|short| *arg == *short)
+        })
+    };
+    let (mut kept, mut rest) = (Vec::new(), args.iter());
+    while let Some(arg) = rest.next() {
+        match single(arg) {
+            Some(flag) if rest.clone().any(|later| single(later) == Some(flag)) => _ = rest.next(),
+            _ => kept.push(arg.clone()),
+        }
+    }
+    kept
+}
+
 /// Killed when dropped. A failing test prints the command and both streams.
 pub struct Connector {
     shown: String,
@@ -155,7 +184,11 @@ impl Connector {
 
     /// The ids of the threads that have this name, oldest first.
     pub fn threads(&self, name: &str) -> Vec<libc::pid_t> {
-        let tasks = fs::read_dir(format!("/proc/{}/task", self.pid())).unwrap().flatten();
+        Self::threads_of(self.pid(), name)
+    }
+
+    pub fn threads_of(pid: u32, name: &str) -> Vec<libc::pid_t> {
+        let tasks = fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten();
         let named = tasks.filter(|task| {
             fs::read_to_string(task.path().join("comm")).is_ok_and(|it| it.trim_end() == name)
         });
