@@ -10,6 +10,7 @@ duraton:
   topicRefresh: 30s
   # In place of a group and topics. An empty list means all partitions.
   # assign: {orders: [0, 1], refunds: []}
+  # Where there is no commit: earliest, latest, a time, or committed to refuse the start.
   from: earliest
   exitAtEnd: false
   # Files of kcat or a Java client, which everything else here overrides.
@@ -59,7 +60,7 @@ duraton:
   # schemaRegistry.keyFile: registry-client.key
   # schemaRegistry.timeout: 10s
 
-  # Records that can never be delivered.
+  # Records that can never be delivered. A poison topic makes commit-and-produce the default.
   onPoison: commit-and-produce
   poisonTopic: orders.poison
   # poison.exactlyOnce: true
