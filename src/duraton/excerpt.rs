@@ -2,21 +2,22 @@
 
 use std::collections::HashMap;
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::credentials::basic_token;
+use super::escapes::{Spelling, unescaped};
 use crate::config::{Secret, Url};
 
 const QUOTED_BYTES: usize = 600;
 /// How far past the cut the search looks, so that what straddles it is still recognised.
-const LOOK_AHEAD: usize = 256;
+const LOOK_AHEAD: usize = 512;
 /// A run this long in common with a secret is hidden: servers often echo just a key's start.
 const SECRET_RUN: usize = 6;
 /// Longer than most field names, which a useful refusal has to mention.
 const PAYLOAD_RUN: usize = 16;
-/// Bounds the work that one refusal of a huge record costs.
+/// Bounds the work that one refusal costs. No answer to a larger record is quoted.
 const PAYLOAD_SEARCHED: usize = 1024 * 1024;
 pub(super) const URL_ESCAPED: &AsciiSet =
     &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
@@ -49,15 +50,16 @@ impl Excerpts {
         if text.is_empty() {
             return String::new();
         }
-        let mut page = Page { text: &text, hidden: vec![None; text.len()] };
+        let spellings = [Spelling::as_written(&text), Spelling::unescaped(&text)];
+        let mut page = Page { text: &text, spellings, hidden: vec![None; text.len()] };
         if let Some(request) = request {
             page.hide_payload(request);
         }
-        for form in self.secrets.iter().chain(keys).flat_map(|secret| forms(secret.expose())) {
-            if form.len() < 4 {
-                page.hide_word(&form, SECRET);
+        for secret in self.secrets.iter().chain(keys).map(Secret::expose) {
+            if secret.len() < 4 {
+                page.hide_word(secret, SECRET);
             } else {
-                page.hide_runs(form.as_bytes(), form.len().min(SECRET_RUN), SECRET);
+                page.hide_runs(secret, SECRET_RUN, SECRET);
             }
         }
         page.render()
@@ -67,56 +69,47 @@ impl Excerpts {
 const SECRET: &str = "[hidden]";
 const PAYLOAD: &str = "[payload]";
 
-/// The ways in which a server may write `text` back: as it is, and escaped for JSON, a URL or HTML.
-fn forms(text: &str) -> Vec<String> {
-    let json = json_escaped(text);
-    let html = text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
-    let mut forms = vec![
-        text.to_owned(),
-        json.replace('/', "\\/"),
-        json.replace('&', "\\u0026").replace('<', "\\u003c").replace('>', "\\u003e"),
-        json,
-        utf8_percent_encode(text, URL_ESCAPED).to_string(),
-        html.replace('"', "&quot;"),
-    ];
-    forms.sort_unstable();
-    forms.dedup();
-    forms
-}
-
-fn json_escaped(text: &str) -> String {
-    let quoted = Value::from(text).to_string();
-    quoted[1..quoted.len() - 1].to_owned()
-}
-
 /// A text, and for each of its bytes the mark that is printed in its place.
 struct Page<'a> {
     text: &'a str,
+    /// What is looked for is compared with each, in the same spelling.
+    spellings: [Spelling; 2],
     hidden: Vec<Option<&'static str>>,
 }
 
 impl Page<'_> {
-    /// Hides every run of `length` bytes that `source` has too.
-    fn hide_runs(&mut self, source: &[u8], length: usize, mark: &'static str) {
-        let mut starts: HashMap<&[u8], Vec<usize>> = HashMap::new();
-        for (start, run) in self.text.as_bytes().windows(length).enumerate() {
-            starts.entry(run).or_default().push(start);
-        }
-        for run in source.windows(length) {
-            for start in starts.remove(run).unwrap_or_default() {
-                self.hidden[start..start + length].fill(Some(mark));
+    /// Hides every run of `length` bytes that `source` has too, or all of a shorter `source`.
+    fn hide_runs(&mut self, source: &str, length: usize, mark: &'static str) {
+        for (spelling, source) in self.spellings.iter().zip([source, &unescaped(source)]) {
+            let length = length.min(source.len()).max(1);
+            let mut starts: HashMap<&[u8], Vec<usize>> = HashMap::new();
+            for (start, run) in spelling.text.as_bytes().windows(length).enumerate() {
+                starts.entry(run).or_default().push(start);
+            }
+            for run in source.as_bytes().windows(length) {
+                for start in starts.remove(run).unwrap_or_default() {
+                    for origin in &spelling.origins[start..start + length] {
+                        self.hidden[origin.clone()].fill(Some(mark));
+                    }
+                }
             }
         }
     }
 
     /// Hides `word` where it is not part of a longer one.
     fn hide_word(&mut self, word: &str, mark: &'static str) {
-        for (start, _) in self.text.match_indices(word) {
-            let end = start + word.len();
-            if !self.text[..start].ends_with(char::is_alphanumeric)
-                && !self.text[end..].starts_with(char::is_alphanumeric)
-            {
-                self.hidden[start..end].fill(Some(mark));
+        for (Spelling { text, origins }, word) in
+            self.spellings.iter().zip([word, &unescaped(word)])
+        {
+            for (start, _) in text.match_indices(word) {
+                let end = start + word.len();
+                if !text[..start].ends_with(char::is_alphanumeric)
+                    && !text[end..].starts_with(char::is_alphanumeric)
+                {
+                    for origin in &origins[start..end] {
+                        self.hidden[origin.clone()].fill(Some(mark));
+                    }
+                }
             }
         }
     }
@@ -130,12 +123,17 @@ impl Page<'_> {
             data: &'a RawValue,
         }
         let Ok(Event { data }) = serde_json::from_slice(request) else { return };
-        let data = &data.get()[..data.get().floor_char_boundary(PAYLOAD_SEARCHED)];
-        for form in [data, &json_escaped(data)] {
-            self.hide_runs(form.as_bytes(), PAYLOAD_RUN, PAYLOAD);
-            self.hide_word(form, PAYLOAD);
+        let data = data.get();
+        let value = (data.len() <= PAYLOAD_SEARCHED).then(|| serde_json::from_str(data).ok());
+        let Some(value) = value.flatten() else {
+            // What can't be searched for might be anywhere.
+            return self.hidden.fill(Some(PAYLOAD));
+        };
+        if data.len() >= PAYLOAD_RUN {
+            self.hide_runs(data, PAYLOAD_RUN, PAYLOAD);
         }
-        let mut values: Vec<Value> = serde_json::from_str(data).into_iter().collect();
+        self.hide_word(data, PAYLOAD);
+        let mut values: Vec<Value> = vec![value];
         while let Some(value) = values.pop() {
             let word = match value {
                 Value::Array(items) => {
@@ -232,5 +230,32 @@ mod tests {
             assert_eq!(quote(said, false), quoted);
             assert_eq!(quote(said, true), said);
         }
+    }
+
+    #[test]
+    fn a_value_is_hidden_however_it_is_escaped() {
+        let cases = [
+            (
+                "Zoë",
+                r"Zo\u00eb Zo\u00EB Zo\\u00eb Zo&euml; Zo&#235; Zo&#xEB; Zo%C3%AB Zo%EB Zo%25C3%25AB",
+            ),
+            ("A & B", r"A+%26+B A%20&amp;%20B A\u0020\u0026amp;\u0020B"),
+            ("O'Neil/😀", r"O\u0027Neil\/\ud83d\ude00 O&#39;Neil&#x2F;&#128512; O\'Neil/😀"),
+            ("5%20ë+\\n", r"5%20\u00eb\u002b\\n 5%2520%C3%AB%2B%5Cn"),
+            ("東京都", r"\u6771\u4eac\u90fd %E6%9D%B1%E4%BA%AC%E9%83%BD"),
+        ];
+        let url = Url { address: "http://d.test/events".into(), query: None, login: None };
+        let quote = |said: &str, data: Value| {
+            let request = serde_json::json!({ "data": data }).to_string();
+            Excerpts::new(&url, None).quote(said.as_bytes(), &[], Some(request.as_bytes()))
+        };
+        for (value, forms) in cases {
+            for form in forms.split(' ') {
+                let quoted = quote(&format!("no {form} here"), serde_json::json!([value]));
+                assert_eq!(quoted, "no [payload] here", "{form}");
+            }
+        }
+        let huge = serde_json::json!(["x".repeat(PAYLOAD_SEARCHED), "Zoë"]);
+        assert_eq!(quote("no Zoë here", huge), "[payload]");
     }
 }

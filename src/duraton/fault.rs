@@ -1,6 +1,6 @@
 //! Says in plain words why a request got no answer, and what to check.
 
-use std::io::ErrorKind;
+use std::io::{self, ErrorKind};
 
 use rustls::CertificateError;
 use ureq::Error;
@@ -14,12 +14,33 @@ pub(super) fn aborted() -> Failure {
     Failure { cause: "the request was aborted".into(), ..Failure::default() }
 }
 
-pub(super) fn expectation_refused() -> Failure {
+pub(super) fn expectation_failed(status: u16) -> Failure {
     Failure {
-        status: Some(417),
-        cause: "HTTP 417: `Expect: 100-continue` was refused, and is left out from now on".into(),
+        status: Some(status),
+        cause: format!(
+            "HTTP {status} in answer to `Expect: 100-continue`, which is left out from now on"
+        ),
         ..Failure::default()
     }
+}
+
+/// The remedy, if `error` says that this process or machine has run out of something.
+pub(super) fn exhausted(error: &io::Error) -> Option<String> {
+    Some(match error.raw_os_error()? {
+        libc::EMFILE => {
+            let limit = rlimit::Resource::NOFILE.get().map(|(soft, _)| format!(" of {soft}"));
+            format!(
+                "raise this process's limit{} open files (ulimit -n), or lower --concurrency",
+                limit.unwrap_or_else(|_| " on".into())
+            )
+        }
+        libc::ENFILE => "raise this machine's limit on open files (sysctl fs.file-max)".into(),
+        libc::ENOMEM | libc::ENOBUFS => {
+            "free memory, or raise this process's limit on it (ulimit -v and -d, or the container's)"
+                .into()
+        }
+        _ => return None,
+    })
 }
 
 /// Whether a connection was made, and the other side then ended it.
@@ -45,11 +66,17 @@ fn cause_and_remedy(error: &Error, route: &Route) -> (String, String) {
     if let Some(error) = source::<rustls::Error>(error) {
         return tls(error, route.peer);
     }
-    if let Some(LookupFailed(why)) = source(error) {
+    if let Some(LookupFailed { why, remedy }) = source(error) {
+        let check = || format!("check the host name in {setting}, and this machine's DNS");
         return (
             format!("the DNS lookup of {peer} failed: {why}"),
-            format!("check the host name in {setting}, and this machine's DNS"),
+            remedy.clone().unwrap_or_else(check),
         );
+    }
+    if let Error::Io(error) = error
+        && let Some(remedy) = exhausted(error)
+    {
+        return (format!("cannot open a connection to {peer}: {error}"), remedy);
     }
     if let Some(TunnelRefused(status)) = source(error) {
         return (

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use ureq::Error;
 use ureq::unversioned::transport::{Buffers, NextTimeout, Transport};
 
+use super::connection::ConnectionState;
 use super::fault::is_hang_up;
 
 /// A busy connection would otherwise stay on its address for ever after DNS has changed.
@@ -16,7 +17,7 @@ const LIFETIME: Duration = Duration::from_secs(300);
 pub(super) struct Link {
     inner: Box<dyn Transport>,
     opened: Instant,
-    upload_cut: Arc<AtomicBool>,
+    state: Arc<ConnectionState>,
     carries: Carries,
     /// The last wait for input went to the socket.
     just_read: bool,
@@ -37,13 +38,12 @@ impl Link {
     pub(super) fn new(
         inner: impl Transport,
         carries: Carries,
-        upload_cut: &Arc<AtomicBool>,
+        state: &Arc<ConnectionState>,
     ) -> Self {
-        let upload_cut = Arc::clone(upload_cut);
         Self {
             inner: Box::new(inner),
             opened: Instant::now(),
-            upload_cut,
+            state: Arc::clone(state),
             carries,
             just_read: false,
         }
@@ -69,12 +69,12 @@ impl Link {
     /// would be retried for ever. So the rest is dropped, and the read that follows finds the
     /// answer or the hang-up.
     fn transmit(&mut self, amount: usize, timeout: NextTimeout) -> Result<(), Error> {
-        if self.upload_cut.load(Ordering::Relaxed) {
+        if self.state.upload_was_cut() {
             return Ok(());
         }
         match self.inner.transmit_output(amount, timeout) {
             Err(error) if is_hang_up(&error) => {
-                self.upload_cut.store(true, Ordering::Relaxed);
+                self.state.cut_upload();
                 Ok(())
             }
             other => other,
@@ -112,7 +112,7 @@ impl Transport for Link {
     }
 
     fn is_open(&mut self) -> bool {
-        !self.upload_cut.load(Ordering::Relaxed)
+        !self.state.is_retired()
             && !matches!(&self.carries, Carries::Tls(retired) if retired.load(Ordering::Relaxed))
             && self.opened.elapsed() < LIFETIME
             && self.inner.is_open()

@@ -1,6 +1,8 @@
 //! The HTTP client for Duraton: one attempt at a time, each ending in a verdict.
 
+mod connection;
 mod credentials;
+mod escapes;
 mod excerpt;
 mod fault;
 mod gather;

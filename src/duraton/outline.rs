@@ -34,6 +34,7 @@ impl Outline {
             (header::HOST, host(&uri)),
             (header::USER_AGENT, USER_AGENT.into()),
             (header::ACCEPT, "application/json".into()),
+            (header::ACCEPT_ENCODING, "identity".into()),
             (header::CONTENT_TYPE, "application/json".into()),
         ];
         let defaults = (defaults.into_iter())

@@ -5,9 +5,10 @@
 //! addresses meanwhile and for as long as DNS is down.
 
 use std::net::{SocketAddr, ToSocketAddrs};
+use std::os::unix::net::UnixDatagram;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
-use std::{fmt, io, thread};
+use std::{fmt, io};
 
 use ureq::Error;
 use ureq::config::Config;
@@ -15,7 +16,8 @@ use ureq::http::Uri;
 use ureq::unversioned::resolver::{ResolvedSocketAddrs, Resolver};
 use ureq::unversioned::transport::NextTimeout;
 
-use crate::threads::lock;
+use super::fault::exhausted;
+use crate::threads::{lock, spawn};
 
 const FRESH_FOR: Duration = Duration::from_secs(30);
 /// How long an attempt that follows a failure waits for new addresses before it tries the old ones.
@@ -44,15 +46,36 @@ struct Entry {
     /// When the last lookup ended, well or not. `None` asks for another.
     checked: Option<Instant>,
     looking: bool,
-    error: String,
+    error: LookupFailed,
 }
 
-#[derive(Debug)]
-pub(super) struct LookupFailed(pub(super) String);
+#[derive(Clone, Debug, Default)]
+pub(super) struct LookupFailed {
+    pub(super) why: String,
+    /// Only where the cause is a limit on this machine, and not the name.
+    pub(super) remedy: Option<String>,
+}
+
+impl LookupFailed {
+    fn because(why: &str) -> Self {
+        Self { why: why.into(), remedy: None }
+    }
+
+    /// A C library that can open no file or socket may say that the name is unknown, so this
+    /// tries to open one itself.
+    fn of(error: &io::Error) -> Self {
+        let limit = |error: &io::Error| {
+            Some(Self { why: error.to_string(), remedy: Some(exhausted(error)?) })
+        };
+        limit(error)
+            .or_else(|| limit(&UnixDatagram::unbound().err()?))
+            .unwrap_or_else(|| Self::because(&error.to_string()))
+    }
+}
 
 impl fmt::Display for LookupFailed {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
+        f.write_str(&self.why)
     }
 }
 
@@ -100,8 +123,10 @@ impl CachingResolver {
                 .unwrap_or_else(PoisonError::into_inner);
         }
         if entry.addresses.is_empty() {
-            let why = if entry.looking { "it timed out" } else { &entry.error };
-            return Err(LookupFailed(why.to_owned()));
+            return Err(match entry.looking {
+                true => LookupFailed::because("it timed out"),
+                false => entry.error.clone(),
+            });
         }
         entry.addresses.iter().take(MAX_ADDRESSES).for_each(|address| addresses.push(*address));
         Ok(addresses)
@@ -109,9 +134,13 @@ impl CachingResolver {
 
     fn start_lookup(&self, entry: &mut Entry) -> bool {
         let cache = Arc::clone(&self.0);
-        match thread::Builder::new().name("dns".into()).spawn(move || cache.refresh()) {
+        match spawn("dns", move || cache.refresh()) {
             Ok(_) => entry.looking = true,
-            Err(error) => entry.error = format!("no thread could be started for it: {error}"),
+            Err(problem) => {
+                let (why, remedy) = problem.split_once("; ").unzip();
+                let (why, remedy) = (why.unwrap_or(&problem).into(), remedy.map(Into::into));
+                entry.error = LookupFailed { why, remedy };
+            }
         }
         entry.looking
     }
@@ -127,8 +156,8 @@ impl Cache {
         let mut entry = self.entry();
         match found {
             Ok(addresses) if !addresses.is_empty() => entry.addresses = addresses,
-            Ok(_) => entry.error = "the name has no address".into(),
-            Err(error) => entry.error = error.to_string(),
+            Ok(_) => entry.error = LookupFailed::because("the name has no address"),
+            Err(error) => entry.error = LookupFailed::of(&error),
         }
         entry.checked = Some(Instant::now());
         entry.looking = false;
@@ -173,7 +202,7 @@ mod tests {
     }
 
     fn port(resolver: &CachingResolver, limit: Duration) -> Result<u16, String> {
-        resolver.addresses(limit).map(|found| found[0].port()).map_err(|failed| failed.0)
+        resolver.addresses(limit).map(|found| found[0].port()).map_err(|failed| failed.why)
     }
 
     fn finish_lookup(resolver: &CachingResolver) {

@@ -12,6 +12,7 @@ use ureq::typestate::AgentScope;
 use ureq::unversioned::transport::{ConnectionDetails, Connector, LazyBuffers, Transport};
 use ureq::{Agent, AsSendBody, Body, Error};
 
+use super::connection::ConnectionState;
 use super::excerpt::Excerpts;
 use super::gather::Gather;
 use super::link::{Carries, Link};
@@ -89,11 +90,13 @@ impl Reply {
         Answer {
             status: self.head.status.as_u16(),
             content_type: text(header::CONTENT_TYPE),
+            content_encoding: text(header::CONTENT_ENCODING),
             location: text(header::LOCATION),
             retry_after: text(header::RETRY_AFTER),
             challenges: self.head.headers.contains_key(header::WWW_AUTHENTICATE),
             body: &self.body,
             cut_short: self.cut_short,
+            early: false,
             request: b"",
         }
     }
@@ -161,8 +164,8 @@ impl Route {
     }
 
     /// An agent of its own lets one sender be shut down while the others go on.
-    pub(super) fn agent(self: &Arc<Self>, upload_cut: &Arc<AtomicBool>) -> Agent {
-        let dialler = Dialler { route: Arc::clone(self), upload_cut: Arc::clone(upload_cut) };
+    pub(super) fn agent(self: &Arc<Self>, state: &Arc<ConnectionState>) -> Agent {
+        let dialler = Dialler { route: Arc::clone(self), state: Arc::clone(state) };
         Agent::with_parts(self.config.clone(), dialler, self.resolver.clone())
     }
 
@@ -175,7 +178,7 @@ impl Route {
 
 struct Dialler {
     route: Arc<Route>,
-    upload_cut: Arc<AtomicBool>,
+    state: Arc<ConnectionState>,
 }
 
 impl Connector for Dialler {
@@ -191,6 +194,7 @@ impl Dialler {
         let input = if self.route.tls.is_some() { CIPHERTEXT_INPUT_BYTES } else { BUFFER_BYTES };
         let buffers = LazyBuffers::new(input, BUFFER_BYTES);
         let socket = Socket::connect(details, buffers, Arc::clone(&self.route.closes_unannounced))?;
+        self.state.opened(socket.stream());
         let mut link = self.link(socket, Carries::Bytes);
         if let Some(proxy) = &self.route.proxy {
             link = self.secure(&redirected(details, &proxy.url), link)?;
@@ -204,7 +208,7 @@ impl Dialler {
     }
 
     fn link(&self, inner: impl Transport, carries: Carries) -> Link {
-        Link::new(inner, carries, &self.upload_cut)
+        Link::new(inner, carries, &self.state)
     }
 
     fn secure(&self, details: &ConnectionDetails, link: Link) -> Result<Link, Error> {
@@ -248,6 +252,7 @@ pub(super) fn agent_config() -> ConfigBuilder<AgentScope> {
         .proxy(None)
         .user_agent(USER_AGENT)
         .accept("application/json")
+        .accept_encoding("identity")
         .max_idle_age(MAX_IDLE)
         .input_buffer_size(BUFFER_BYTES)
         .output_buffer_size(BUFFER_BYTES)

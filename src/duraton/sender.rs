@@ -5,11 +5,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Instant, SystemTime};
 
 use ureq::http::{HeaderValue, Response, header};
-use ureq::{Agent, Body};
+use ureq::{Agent, Body, SendBody};
 
+use super::connection::ConnectionState;
 use super::credentials::Held;
 use super::renewal::{Board, HeldToken, Renewal};
-use super::route::Reply;
+use super::route::{MAX_ANSWER_BYTES, Reply};
 use super::watched::REREAD_EVERY;
 use super::{Shared, fault};
 use crate::rules::answer::Answer;
@@ -22,8 +23,7 @@ pub(super) const ASK_FIRST_BYTES: usize = 512 * 1024;
 pub struct Sender {
     shared: Arc<Shared>,
     abort: Abort,
-    /// Set by the connection when the server hangs up on a request that is still being written.
-    upload_cut: Arc<AtomicBool>,
+    connection: Arc<ConnectionState>,
     credentials: Held,
     token: HeldToken,
     tls_checked: Instant,
@@ -40,8 +40,17 @@ enum AskFirst {
     IfLarge,
     /// The connection broke, perhaps over an early refusal.
     UntilAnswered,
-    /// The server answered 417.
+    /// The server answered 417, or judged a record that it had not asked for.
     Never,
+}
+
+/// What one request drew.
+enum Exchange {
+    Judged(Verdict),
+    /// A refusal that the server may have written before the request came.
+    Unasked(Verdict),
+    /// There is no answer about the record or the credentials.
+    Failed(Failure),
 }
 
 /// Ends a sender's work from another thread.
@@ -70,14 +79,14 @@ impl Abort {
 
 impl Sender {
     pub(super) fn new(shared: Arc<Shared>) -> Self {
-        let upload_cut = Arc::default();
+        let connection = Arc::default();
         Self {
             abort: Abort {
-                agent: shared.route.agent(&upload_cut),
+                agent: shared.route.agent(&connection),
                 aborted: Arc::default(),
                 tokens: shared.renewal.as_ref().map(Renewal::board),
             },
-            upload_cut,
+            connection,
             credentials: Held::new(&shared.credentials),
             token: HeldToken::default(),
             tls_checked: Instant::now(),
@@ -105,7 +114,7 @@ impl Sender {
     }
 
     /// Makes one attempt, which ends within the request timeout. A wait for a token may take as
-    /// long again.
+    /// long again, and so may the one repeat of a request whose refusal may not have been its own.
     pub fn send(&mut self, body: &[u8]) -> Verdict {
         self.last_status = None;
         if self.abort.happened() {
@@ -117,40 +126,57 @@ impl Sender {
             Ok(token) => token,
             Err(failure) => return Verdict::Retry(failure),
         };
-        let ask_first = match self.ask_first {
-            AskFirst::IfLarge => body.len() >= ASK_FIRST_BYTES,
-            AskFirst::UntilAnswered => true,
-            AskFirst::Never => false,
-        };
-        let response = self.post(body, token, ask_first);
-        self.last_status = response.as_ref().ok().map(|response| response.status().as_u16());
-        let verdict = match response {
-            // Our own header drew this, so it is not poison whatever the user's statuses say.
-            Ok(response) if ask_first && response.status() == 417 => {
-                self.ask_first = AskFirst::Never;
-                Verdict::Retry(fault::expectation_refused())
-            }
-            Ok(response) => {
-                self.ask_next(AskFirst::IfLarge);
-                let verdict = self.judge(response, body);
+        let mut exchange = self.exchange(body, token.as_ref());
+        if matches!(exchange, Exchange::Unasked(_)) {
+            // At once: a later attempt could go to another sender, and meet an old connection again.
+            exchange = self.exchange(body, token.as_ref());
+        }
+        let verdict = match exchange {
+            Exchange::Judged(verdict) | Exchange::Unasked(verdict) => {
                 let verdict = self.credentials.review(&self.shared.credentials, verdict);
                 match &self.shared.renewal {
                     Some(renewal) => self.token.review(renewal, verdict),
                     None => verdict,
                 }
             }
-            Err(error) => Verdict::Retry(self.unanswered(&error)),
+            Exchange::Failed(failure) => Verdict::Retry(failure),
         };
         self.last_attempt_failed = verdict != Verdict::Accepted;
         verdict
     }
 
+    fn exchange(&mut self, body: &[u8], token: Option<&HeaderValue>) -> Exchange {
+        let ask_first = match self.ask_first {
+            AskFirst::IfLarge => body.len() >= ASK_FIRST_BYTES,
+            AskFirst::UntilAnswered => true,
+            AskFirst::Never => false,
+        };
+        let posted = self.post(body, token, ask_first);
+        self.last_status = posted.as_ref().ok().map(|(response, _)| response.status().as_u16());
+        let (response, withheld) = match posted {
+            Ok(posted) => posted,
+            Err(error) => return Exchange::Failed(self.unanswered(&error)),
+        };
+        let status = response.status().as_u16();
+        // A head shows the record's size, and nothing else of it.
+        let judges_content = response.status().is_success()
+            || (status != 413 && self.shared.statuses.is_poison(status));
+        // Our own header drew this, so it is not poison whatever the user's statuses say.
+        if (ask_first && status == 417) || (withheld && judges_content) {
+            self.ask_first = AskFirst::Never;
+            return Exchange::Failed(fault::expectation_failed(status));
+        }
+        self.ask_next(AskFirst::IfLarge);
+        self.judge(response, body)
+    }
+
+    /// Also returns whether the answer came in place of `100 Continue`, so that no body was sent.
     fn post(
         &mut self,
         body: &[u8],
-        token: Option<HeaderValue>,
+        token: Option<&HeaderValue>,
         ask_first: bool,
-    ) -> Result<Response<Body>, ureq::Error> {
+    ) -> Result<(Response<Body>, bool), ureq::Error> {
         let shared = &self.shared;
         if let Some(tls) = shared.route.tls.as_ref().filter(|tls| tls.has_files())
             && self.tls_checked.elapsed() >= REREAD_EVERY
@@ -171,22 +197,26 @@ impl Sender {
         if let Some(value) = shared.route.proxy_authorization() {
             request = request.header(header::PROXY_AUTHORIZATION, value);
         }
-        if ask_first {
-            request = request.header(header::EXPECT, "100-continue");
-        }
-        self.upload_cut.store(false, Ordering::Relaxed);
-        let response = request.send(body)?;
-        if response.status().is_success() && self.upload_cut.load(Ordering::Relaxed) {
+        self.connection.begin_request();
+        let mut unsent = body;
+        let response = if ask_first {
+            (request.header(header::EXPECT, "100-continue"))
+                .header(header::CONTENT_LENGTH, body.len())
+                .send(SendBody::from_reader(&mut unsent))?
+        } else {
+            request.send(std::mem::take(&mut unsent))?
+        };
+        if response.status().is_success() && self.connection.upload_was_cut() {
             // Whatever it says, a server cannot have stored what it did not receive.
             return Err(ureq::Error::Io(std::io::ErrorKind::BrokenPipe.into()));
         }
-        Ok(response)
+        Ok((response, !unsent.is_empty()))
     }
 
-    fn judge(&mut self, response: Response<Body>, request: &[u8]) -> Verdict {
+    fn judge(&mut self, response: Response<Body>, request: &[u8]) -> Exchange {
         let shared = &self.shared;
         let reply = Reply::read(response, std::mem::take(&mut self.answer));
-        let answer = Answer { request, ..reply.answer() };
+        let answer = Answer { request, early: self.connection.upload_was_cut(), ..reply.answer() };
         let verdict = shared.statuses.judge(&answer, SystemTime::now(), |said| {
             shared.quote(said, (!shared.log_payloads).then_some(request))
         });
@@ -195,10 +225,14 @@ impl Sender {
             self.last_result = AcceptResult::of(&self.answer);
             shared.warn_if_suspended(self.last_result);
         }
+        // An answer that is not read to its end closes the connection from this side.
+        let unasked = matches!(verdict, Verdict::Poison(_))
+            && (self.answer.len() as u64) < MAX_ANSWER_BYTES
+            && self.connection.retire_if_refusal_was_unasked();
         // One error page for each of thousands of stalled partitions would add up.
         self.answer.clear();
         self.answer.shrink_to(1024);
-        verdict
+        if unasked { Exchange::Unasked(verdict) } else { Exchange::Judged(verdict) }
     }
 
     fn unanswered(&mut self, error: &ureq::Error) -> Failure {

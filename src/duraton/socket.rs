@@ -2,14 +2,16 @@
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::{SocketAddr, TcpStream};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use ureq::Error;
 use ureq::unversioned::transport::{
     Buffers, ConnectionDetails, LazyBuffers, NextTimeout, Transport,
 };
+
+use super::connection::stays_silent;
 
 /// Nearly every call ends within this, so the socket keeps it as its timeout. Only a call that
 /// outlasts it has the time that is really left set for it.
@@ -53,11 +55,8 @@ impl Socket {
         })
     }
 
-    /// Bytes that nobody asked for rule a connection out as much as its end does.
-    fn probe(&self) -> bool {
-        self.stream.set_nonblocking(true).is_ok()
-            && self.stream.peek(&mut [0]).is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
-            && self.stream.set_nonblocking(false).is_ok()
+    pub(super) fn stream(&self) -> Weak<TcpStream> {
+        Arc::downgrade(&self.stream)
     }
 }
 
@@ -92,7 +91,7 @@ impl Transport for Socket {
         let trusted = self.kept_alive
             && pooled.elapsed() < JUST_USED
             && !self.closes_unannounced.load(Ordering::Relaxed);
-        self.kept_alive = trusted || self.probe();
+        self.kept_alive = trusted || stays_silent(&self.stream, false).unwrap_or(false);
         self.kept_alive
     }
 }

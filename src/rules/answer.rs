@@ -20,12 +20,21 @@ const CERTIFICATE_PHRASES: [&str; 2] =
 const LARGE_HEADER_PHRASES: [&str; 2] =
     ["request header or cookie too large", "size of a request header field exceeds"];
 
+/// How servers word a 400 for a `Host` that they don't serve.
+const HOST_PHRASES: [&str; 4] = [
+    "invalid hostname",         // IIS, Azure, ASP.NET Core
+    "invalid host header",      // Starlette
+    "invalid http_host header", // Django
+    "malformed host header",    // Go
+];
+
 const PAGE_OPENINGS: [&str; 4] = ["<!doctype html", "<html", "<head", "<body"];
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Answer<'a> {
     pub status: u16,
     pub content_type: Option<&'a str>,
+    pub content_encoding: Option<&'a str>,
     pub location: Option<&'a str>,
     pub retry_after: Option<&'a str>,
     /// It has `WWW-Authenticate`, so it is about the caller.
@@ -34,6 +43,8 @@ pub struct Answer<'a> {
     pub body: &'a [u8],
     /// The body broke off, or did not come in time.
     pub cut_short: bool,
+    /// It came before the whole request had been sent.
+    pub early: bool,
     /// The body of the request that drew this answer.
     pub request: &'a [u8],
 }
@@ -59,6 +70,25 @@ impl Answer<'_> {
             }
             _ => false,
         }
+    }
+
+    /// Compressed, although the request asked for `identity`. It might be a web page.
+    pub fn is_encoded(&self) -> bool {
+        let names = self.content_encoding.unwrap_or_default().split(',').map(str::trim);
+        (!self.body.is_empty() || self.cut_short)
+            && names
+                .filter(|name| !name.is_empty())
+                .any(|name| !name.eq_ignore_ascii_case("identity"))
+    }
+
+    /// HTML or XML, as gateways and storage services write their errors. Duraton writes JSON.
+    pub fn is_markup(&self) -> bool {
+        self.is_html_page() || self.content().starts_with(b"<")
+    }
+
+    /// In JSON, the same words may be about a field of the record.
+    pub fn says_wrong_host(&self) -> bool {
+        !self.content().starts_with(b"{") && self.says(&HOST_PHRASES)
     }
 
     pub fn says_plain_http_on_tls_port(&self) -> bool {
@@ -104,6 +134,9 @@ impl Answer<'_> {
     }
 
     fn content(&self) -> &[u8] {
+        if self.is_encoded() {
+            return b"";
+        }
         self.body.strip_prefix(b"\xEF\xBB\xBF").unwrap_or(self.body).trim_ascii()
     }
 }

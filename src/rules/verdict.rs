@@ -113,6 +113,9 @@ pub struct Refusal {
 const CHECK_KEY: &str =
     "check the API key: DURATON_API_KEY, or duraton.apiKeyFile (--api-key-file)";
 const CHECK_URL: &str = "check that duraton.url (--url) is the address of Duraton's API";
+const CHECK_COMPRESSION: &str = "check that duraton.url (--url) is the address of Duraton's API, and \
+    that any gateway in front of it honours Accept-Encoding: identity";
+const COMPRESSED: &str = " with a compressed body, which can't be read";
 
 impl StatusRules {
     /// Judges an answer. Whatever the server wrote reaches the verdict only through `quote`, which
@@ -142,6 +145,9 @@ impl StatusRules {
             })
         };
         match status {
+            200..=299 if status != 202 && answer.is_encoded() => {
+                retry(described(COMPRESSED, b""), CHECK_COMPRESSION)
+            }
             200..=299 if status != 202 && answer.is_html_page() => {
                 retry(described(" with a web page, not Duraton's answer", answer.gist()), CHECK_URL)
             }
@@ -166,21 +172,60 @@ impl StatusRules {
                 retry(described("", answer.gist()), remedy(431))
             }
             400 if answer.challenges => retry(described("", answer.gist()), CHECK_KEY),
-            _ if self.is_poison(status) => Verdict::Poison(Refusal {
-                status: Some(status),
-                reason: described("", answer.gist()),
-            }),
-            _ => retry(described("", answer.gist()), remedy(status)),
+            400 if answer.says_wrong_host() => retry(
+                described(", the server does not know this host name", answer.gist()),
+                "check the host in duraton.url (--url), and any Host in duraton.httpHeaders \
+                 (--http-header)",
+            ),
+            _ if !self.is_poison(status) => retry(described("", answer.gist()), remedy(status)),
+            _ => match doubt(answer).filter(|_| !self.poison.contains(&status)) {
+                Some((what, check)) => retry(
+                    described(what, answer.gist()),
+                    &format!(
+                        "{check}; if only some records draw this answer, --poison-statuses \
+                         {status} sets them aside"
+                    ),
+                ),
+                None => Verdict::Poison(Refusal {
+                    status: Some(status),
+                    reason: described("", answer.gist()),
+                }),
+            },
         }
     }
 
     /// Whether this status, taken alone, says that the record itself was refused.
     pub fn is_poison(&self, status: u16) -> bool {
-        let by_default =
-            !matches!(status, 401..=405 | 407 | 408 | 417 | 421 | 425 | 426 | 429 | 431);
+        let by_default = !matches!(
+            status,
+            401..=408 | 410 | 411 | 414 | 415 | 417 | 421 | 425 | 426 | 429 | 431 | 499
+        );
         (400..=499).contains(&status)
             && !self.retry.contains(&status)
             && (by_default || self.poison.contains(&status))
+    }
+}
+
+/// Why an answer with a poison status may not be a refusal of the record, and what to check.
+fn doubt(answer: &Answer) -> Option<(&'static str, &'static str)> {
+    match answer.status {
+        _ if answer.retry_after.is_some() => Some((
+            " with Retry-After",
+            "the server expects this to pass; if it lasts, check Duraton and any gateway in front \
+             of it",
+        )),
+        // Whoever writes it, and however early, it is about the record's size.
+        413 => None,
+        _ if answer.early => Some((" before the whole request was sent", CHECK_URL)),
+        // Only something that has read the record says this.
+        422 => None,
+        _ if answer.is_encoded() => Some((COMPRESSED, CHECK_COMPRESSION)),
+        _ if answer.is_markup() => Some((
+            " with a web page, not Duraton's answer",
+            "check that duraton.url (--url) is the address of Duraton's API, and the rules of any \
+             gateway or firewall in front of it",
+        )),
+        _ => None,
     }
 }
 
@@ -188,7 +233,19 @@ fn remedy(status: u16) -> &'static str {
     match status {
         401 | 403 => CHECK_KEY,
         402 => "check the plan and the billing of the project that the API key belongs to",
-        404 | 405 | 421 => CHECK_URL,
+        404 | 405 | 410 | 421 => CHECK_URL,
+        406 => {
+            "the server will not answer in JSON, or a firewall blocks the request: check \
+             duraton.url (--url), any Accept in duraton.httpHeaders (--http-header), and the \
+             firewall's rules"
+        }
+        411 => "every request has a Content-Length: check for a proxy that drops it",
+        414 => "shorten duraton.url (--url) and its query, or raise the gateway's limit",
+        415 => {
+            "the server does not take application/json: check duraton.url (--url), and for a \
+             proxy that changes Content-Type"
+        }
+        499 => "a proxy gave the request up: check its timeouts, and Duraton's health",
         407 => "check the login in http_proxy or https_proxy, or list the host in no_proxy",
         408 | 425 => "check the network and any proxy between here and Duraton",
         417 => "something between here and Duraton refuses the request's headers: check any proxy",

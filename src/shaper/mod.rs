@@ -3,7 +3,7 @@
 
 mod watch;
 
-use crate::config::Config;
+use crate::config::{Config, OnPoison};
 use crate::duraton::Registry;
 use crate::event::schema::{Missing, unframe};
 use crate::event::{Outcome, Shape, Surroundings};
@@ -22,6 +22,10 @@ impl Shaper {
         }
         let registry = config.schema_registry.as_ref().filter(|_| shape.uses_registry());
         let registry = registry.map(|it| Registry::new(it, config.backoff)).transpose()?;
+        // Duraton never refused a record whose schema is missing, so no policy may discard it.
+        if let Some(registry) = registry.as_ref().filter(|_| config.on_poison != OnPoison::Log) {
+            registry.poison_after(config.stall_warning);
+        }
         Ok(Self { shape, registry })
     }
 

@@ -1,5 +1,7 @@
 //! What each answer means: accepted, retried or poison.
 
+mod connections;
+
 use crate::support::{Answer, Duraton, Record, Scene, shared};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -13,6 +15,9 @@ const PAGE: &str = "<!DOCTYPE html>\n<html><head><title>Console</title></head><b
 const GO_ON_TLS_PORT: &str =
     "HTTP/1.0 400 Bad Request\r\n\r\nClient sent an HTTP request to an HTTPS server.\n";
 const NGINX_ON_TLS_PORT: &str = "<html>\r\n<head><title>400 The plain HTTP request was sent to HTTPS port</title></head>\r\n</html>";
+const INVALID_HOSTNAME: &str = "<HTML><HEAD><TITLE>Bad Request</TITLE></HEAD><BODY><h2>Bad Request - Invalid Hostname</h2></BODY></HTML>";
+/// `<html>`, as gzip writes it.
+const GZIPPED_PAGE: &[u8] = b"\x1f\x8b\x08\x00\x00\x00\x00\x00\x02\x03\xb3\xc9\x28\xc9\xcd\xb1\x03\x00\x41\x0c\x43\xc7\x06\x00\x00\x00";
 
 fn page(status: u16, body: &str) -> Answer {
     Answer::status(status).header("Content-Type", "text/html; charset=utf-8").body(body)
@@ -70,16 +75,20 @@ fn a_2xx_is_an_accept_whatever_its_body() {
 fn a_status_that_does_not_judge_the_record_is_retried() {
     let busy = [500, 501, 502, 503, 504, 599, 408, 425, 429];
     let misdirected = [401, 403, 404, 405, 407, 300, 304, 402, 417, 421, 426, 431];
-    check(&[], each(busy.into_iter().chain(misdirected), Verdict::Retried));
+    let not_about_the_body = [406, 410, 411, 414, 415, 499];
+    let statuses = busy.into_iter().chain(misdirected).chain(not_about_the_body);
+    let mut cases = each(statuses, Verdict::Retried);
+    for status in [400, 409, 413, 422] {
+        cases.push((Answer::status(status).header("Retry-After", "0"), Verdict::Retried));
+    }
+    cases.extend([400, 409, 451].map(|status| (page(status, PAGE), Verdict::Retried)));
+    check(&[], cases);
 }
 
 #[test]
 fn any_other_4xx_is_poison() {
-    let mut cases = each(
-        [400, 406, 409, 410, 411, 412, 413, 414, 415, 418, 422, 423, 451, 499],
-        Verdict::Poison,
-    );
-    cases.push((page(400, PAGE), Verdict::Poison));
+    let mut cases = each([400, 409, 412, 413, 418, 422, 423, 451], Verdict::Poison);
+    cases.extend([413, 422].map(|status| (page(status, PAGE), Verdict::Poison)));
     cases.push((Answer::status(422).body(vec![b'x'; 1 << 20]), Verdict::Poison));
     check(&[], cases);
 }
@@ -102,6 +111,17 @@ fn single_statuses_can_be_moved_between_retry_and_poison() {
         &["--retry-statuses", "409, 422", "--poison-statuses", "404", "--poison-statuses", "429"],
         cases.concat(),
     );
+}
+
+#[test]
+fn a_listed_status_is_poison_even_as_a_page_unless_that_is_about_the_host() {
+    let cases = vec![
+        (page(400, PAGE), Verdict::Poison),
+        (Answer::status(400).header("Retry-After", "0"), Verdict::Poison),
+        (Answer::status(406), Verdict::Poison),
+        (page(400, INVALID_HOSTNAME), Verdict::Retried),
+    ];
+    check(&["--poison-statuses", "400,406"], cases);
 }
 
 /// Everything gets `answer` for a while. One line of the log must hold all of `words`.
@@ -139,6 +159,23 @@ fn a_wrong_path_or_a_web_console_is_a_stall_that_points_at_the_url() {
 fn a_400_from_a_tls_port_is_a_stall_that_points_at_the_url() {
     check_stall(Answer::Raw(GO_ON_TLS_PORT.into()), &["400", "url", "https"]);
     check_stall(page(400, NGINX_ON_TLS_PORT), &["400", "url", "https"]);
+}
+
+#[test]
+fn a_gateways_400_page_is_a_stall_that_points_at_the_url() {
+    check_stall(page(400, INVALID_HOSTNAME), &["400", "host name", "--url"]);
+    check_stall(page(400, PAGE), &["400", "web page", "--url", "--poison-statuses 400"]);
+}
+
+#[test]
+fn no_compression_is_asked_for_and_a_compressed_page_is_a_stall() {
+    let scene = Scene::with(["1"]);
+    scene.connector().run_to_end();
+    assert_eq!(scene.duraton.requests()[0].header("accept-encoding"), Some("identity"));
+    for status in [200, 400] {
+        let answer = Answer::status(status).header("Content-Encoding", "gzip").body(GZIPPED_PAGE);
+        check_stall(answer, &[&status.to_string(), "compressed", "--url"]);
+    }
 }
 
 #[test]

@@ -61,6 +61,28 @@ fn a_name_that_does_not_resolve_is_a_stall() {
     check_stall(&scene, scene.connector().url(&url), "url");
 }
 
+#[test]
+#[cfg(target_os = "linux")]
+fn being_out_of_files_is_a_stall_that_names_the_limit() {
+    use rlimit::{Resource, prlimit};
+    for host in ["127.0.0.1", "localhost"] {
+        // The first record is dropped, so Kafka's connections are open and Duraton's is not.
+        let scene = Scene::with(["0"]);
+        let url = format!("http://{host}:{}", scene.duraton.port());
+        let connector = scene.connector().url(&url).args(["--filter", ".offset > 0"]).start();
+        scene.wait_committed(1);
+        let (pid, mut usual) = (connector.pid() as i32, (0, 0));
+        prlimit(pid, Resource::NOFILE, None, Some((&mut usual.0, &mut usual.1))).unwrap();
+        prlimit(pid, Resource::NOFILE, Some((3, usual.1)), None).unwrap();
+
+        scene.topic.produce(["1"]);
+        let line = connector.wait_log(&["offset=1", "limit of 3 open files", "ulimit -n"]);
+        assert!(!line.contains("--url"), "{line}");
+        prlimit(pid, Resource::NOFILE, Some(usual), None).unwrap();
+        scene.wait_committed(2);
+    }
+}
+
 /// Passes every tunnel and plain request to one loopback port, whatever host was asked for.
 struct Proxy {
     address: String,

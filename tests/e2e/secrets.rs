@@ -155,3 +155,20 @@ fn help_and_refused_settings_show_no_secret() {
         assert_discreet(&connector);
     }
 }
+
+#[test]
+fn an_escaped_echo_of_the_record_is_hidden_unless_payloads_are_logged() {
+    const ECHO: &str =
+        r"Zo\u00eb, Zo&euml;, Zo%C3%AB of Smith \u0026 Sons, Smith &amp; Sons, Smith+%26+Sons";
+    const HIDDEN: &str = "[payload], [payload], [payload] of [payload], [payload], [payload]";
+    for (args, shown) in [(&[][..], HIDDEN), (&["--log-payloads"], ECHO)] {
+        let scene = Scene::with([r#"{"name":"Zoë","firm":"Smith & Sons"}"#]);
+        let poison = shared().topic(1);
+        scene.duraton.answer(|_| Answer::status(422).body(ECHO));
+        let log = scene.connector().poison_to(&poison).args(args).run_to_end().log();
+
+        let reason = format!("HTTP 422: {shown}");
+        assert_eq!(poison.read(0)[0].header_text("duraton.error"), Some(&*reason));
+        assert_eq!([log.contains("Zo"), log.contains("Smith")], [shown == ECHO; 2]);
+    }
+}

@@ -102,7 +102,7 @@ impl Api {
 
     pub(super) fn by_id(&self, id: u32) -> Result<Document, Missing> {
         // A registry's ids are signed. A number past their range draws a bare 404, on which stray
-        // bytes would stall their partition for ever.
+        // bytes would stall their partition under every policy.
         self.get(&format!("/schemas/ids/{}", id.cast_signed()), Errand { id, reference: None })
     }
 

@@ -43,7 +43,13 @@ impl Registry {
         })
     }
 
-    /// Blocks while the schema is fetched, by this thread or by another.
+    /// Lets [`Self::schema`] call an id unknown, once the registry has done so for this long.
+    pub fn poison_after(&self, wait: Duration) {
+        self.turns().poison_after = Some(wait);
+    }
+
+    /// Blocks while the schema is fetched, by this thread or by another. An unknown id is only
+    /// unavailable, unless [`Self::poison_after`] has passed.
     pub fn schema(&self, id: u32) -> Result<Arc<Schema>, Missing> {
         if let Some(schema) = self.cache.get(id) {
             return Ok(schema);

@@ -10,8 +10,6 @@ use crate::rules::backoff::Backoff;
 use crate::rules::verdict::Failure;
 
 const MAX_FETCHES: usize = 4;
-/// Short, since a replica may lack for a moment what a producer has just registered.
-const UNKNOWN_FOR: Duration = Duration::from_secs(1);
 /// Stray bytes can name any number of ids.
 const MAX_REMEMBERED: usize = 4096;
 
@@ -30,8 +28,19 @@ pub(super) struct Turns {
     outage: Option<Pause>,
     /// Failures that may be one id's alone, and so must not hold up the others.
     paused: HashMap<u32, Pause>,
-    /// The reason, and when it was learnt.
-    unknown: HashMap<u32, (String, Instant)>,
+    unknown: HashMap<u32, Unknown>,
+    /// How long the registry must call an id unknown before its records are poison. `None` is never.
+    pub(super) poison_after: Option<Duration>,
+}
+
+/// An id that the registry lacks, or whose schema can't be used. A replica may be behind, or the
+/// registry may be the wrong one, so this too is asked about again.
+struct Unknown {
+    /// Of the first such answer.
+    since: Instant,
+    /// Settled when an answer comes, so that no old one turns into poison by ageing.
+    is_poison: bool,
+    pause: Pause,
 }
 
 struct Pause {
@@ -43,12 +52,12 @@ struct Pause {
 impl Turns {
     pub(super) fn new(backoff: Backoff) -> Self {
         let (fetching, paused, unknown) = Default::default();
-        Self { backoff, fetching, outage: None, paused, unknown }
+        Self { backoff, fetching, outage: None, paused, unknown, poison_after: None }
     }
 
     pub(super) fn ask(&mut self, id: u32, now: Instant) -> Turn {
-        if let Some((reason, _)) = self.unknown.get(&id).filter(|(_, at)| now < *at + UNKNOWN_FOR) {
-            return Turn::Refused(Missing::Unknown(reason.clone()));
+        if let Some(unknown) = self.unknown.get(&id).filter(|it| now < it.pause.until) {
+            return Turn::Refused(unknown.refusal(now));
         }
         let under_way = self.fetching.contains(&id);
         // While a retry is out nobody waits for it: it is likely to hang as the last one did.
@@ -77,11 +86,11 @@ impl Turns {
         self.fetching.remove(&id);
         let (outage, own) = (self.outage.take(), self.paused.remove(&id));
         let failure = match fetched {
-            Ok(found) => return Ok(found),
-            Err(Missing::Unknown(reason)) => {
-                remember(&mut self.unknown, id, (reason.clone(), now));
-                return Err(Missing::Unknown(reason));
+            Ok(found) => {
+                self.unknown.remove(&id);
+                return Ok(found);
             }
+            Err(Missing::Unknown(reason)) => return Err(self.note_unknown(id, reason, now, rng)),
             Err(Missing::Unavailable(failure)) => failure,
         };
         let general = matches!(failure.status, None | Some(300..=399 | 401 | 429 | 502..=504));
@@ -95,6 +104,45 @@ impl Turns {
             remember(&mut self.paused, id, pause);
         }
         Err(refusal)
+    }
+
+    fn note_unknown(
+        &mut self,
+        id: u32,
+        cause: String,
+        now: Instant,
+        rng: &mut impl Rng,
+    ) -> Missing {
+        let last = self.unknown.remove(&id);
+        let (since, failures) = last.map_or((now, 1), |it| (it.since, it.pause.failures + 1));
+        let is_poison = self.poison_after.is_some_and(|after| now - since >= after);
+        // Records are set aside during this wait, so it is the shortest.
+        let wait =
+            if is_poison { self.backoff.min() } else { self.backoff.wait(failures, None, rng) };
+        let remedy = match self.poison_after {
+            Some(after) => format!(
+                "the record waits for a usable schema, and is poison if there is none after \
+                 {after:?} (--stall-warning)"
+            ),
+            None => "under commit-and-log the record waits for a usable schema; to set it aside, \
+                     use --on-poison commit-and-produce with a --poison-topic"
+                .into(),
+        };
+        let failure = Failure { cause, remedy: Some(remedy), ..Failure::default() };
+        let pause = Pause { failure, failures, until: now + wait };
+        let unknown = Unknown { since, is_poison, pause };
+        let refusal = unknown.refusal(now);
+        remember(&mut self.unknown, id, unknown);
+        refusal
+    }
+}
+
+impl Unknown {
+    fn refusal(&self, now: Instant) -> Missing {
+        match self.is_poison {
+            true => Missing::Unknown(self.pause.failure.cause.clone()),
+            false => self.pause.refusal(now),
+        }
     }
 }
 
@@ -159,7 +207,31 @@ mod tests {
     }
 
     #[test]
-    fn an_unknown_id_is_asked_about_once_a_second() {
-        assert_eq!(fetched(|_| 7, |_| Missing::Unknown(String::new())), [7; 10]);
+    fn an_unknown_id_is_asked_about_once_a_backoff() {
+        assert_eq!(fetched(|_| 7, |_| Missing::Unknown(String::new())), [7; 5]);
+    }
+
+    #[test]
+    fn only_a_fresh_answer_makes_an_id_poison_and_a_schema_starts_the_time_again() {
+        let mut turns = Turns::new(Backoff::new(2 * SECOND, 2 * SECOND).unwrap());
+        turns.poison_after = Some(3 * SECOND);
+        let (start, rng) = (Instant::now(), &mut StdRng::seed_from_u64(1));
+        let told = (0..9).map(|second| {
+            let now = start + second * SECOND;
+            let answer = if second == 6 { Ok(()) } else { Err(Missing::Unknown(String::new())) };
+            let told = match turns.ask(7, now) {
+                Turn::Refused(missing) => Err(missing),
+                _ => turns.ended(7, answer, now, rng),
+            };
+            match told {
+                Ok(()) => "found",
+                Err(Missing::Unknown(_)) => "poison",
+                Err(Missing::Unavailable(_)) => "wait",
+            }
+        });
+        assert_eq!(
+            Vec::from_iter(told).join(" "),
+            "wait wait wait wait poison poison found wait wait"
+        );
     }
 }

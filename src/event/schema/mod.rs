@@ -40,9 +40,9 @@ pub struct Source {
 /// Why there is no schema for an id.
 #[derive(Clone, Debug)]
 pub enum Missing {
-    /// Asking again would not help, so the record is poison.
+    /// The registry has no such id, or its schema can't be used.
     Unknown(String),
-    /// The record waits.
+    /// Asking again may help.
     Unavailable(Failure),
 }
 

@@ -34,7 +34,10 @@ fn failure(answer: Answer) -> Failure {
 
 #[test]
 fn every_status_has_its_verdict() {
-    let retried = [401, 402, 403, 404, 405, 407, 408, 417, 421, 425, 426, 429, 431];
+    let retried = [
+        401, 402, 403, 404, 405, 406, 407, 408, 410, 411, 414, 415, 417, 421, 425, 426, 429, 431,
+        499,
+    ];
     for status in 100..=999 {
         let expected = match status / 100 {
             2 => "accepted",
@@ -50,7 +53,9 @@ fn a_failure_gives_the_status_and_then_a_remedy_that_fits_it() {
     for (statuses, named) in [
         (&[401, 403][..], "API key"),
         (&[402], "billing"),
-        (&[404, 405, 421], "--url"),
+        (&[404, 405, 406, 410, 414, 415, 421], "--url"),
+        (&[411], "Content-Length"),
+        (&[499], "timeouts"),
         (&[407], "no_proxy"),
         (&[408, 425], "network"),
         (&[417], "headers"),
@@ -188,5 +193,44 @@ fn overrides_move_only_4xx_codes_and_any_body_gives_a_bounded_reason() {
             assert_eq!(refusal.status, Some(status));
             assert!(refusal.reason.len() <= MAX_REASON_BYTES, "seed {seed}");
         }
+    }
+}
+
+#[test]
+fn a_refusal_that_may_not_be_duratons_is_poison_only_if_its_status_is_listed() {
+    let gzip = Some("gzip");
+    for (answer, by_default, listed) in [
+        (answer(400, "<html><title>Request blocked</title>"), "retry", "poison"),
+        (answer(400, "<?xml version='1.0'?><Error/>"), "retry", "poison"),
+        (Answer { content_encoding: gzip, ..answer(400, "x") }, "retry", "poison"),
+        (Answer { retry_after: Some("1"), ..answer(413, "") }, "retry", "poison"),
+        (Answer { early: true, ..answer(422, "") }, "retry", "poison"),
+        (answer(400, "<h2>Bad Request - Invalid Hostname</h2>"), "retry", "retry"),
+        (answer(400, "Invalid host header"), "retry", "retry"),
+        (answer(400, r#"{"error":"data.site: invalid hostname"}"#), "poison", "poison"),
+        (Answer { content_encoding: Some("Identity"), ..answer(400, "x") }, "poison", "poison"),
+        (Answer { early: true, ..answer(413, "<html>") }, "poison", "poison"),
+        (answer(422, "<html>"), "poison", "poison"),
+    ] {
+        let rules = StatusRules { retry: [].into(), poison: [answer.status].into() };
+        let kinds = [StatusRules::default(), rules].map(|rules| kind(&judge(&rules, answer)));
+        assert_eq!(kinds, [by_default, listed], "{answer:?}");
+    }
+}
+
+#[test]
+fn only_an_answers_own_flags_give_its_result() {
+    for (answer, label) in [
+        ("", "started"),
+        ("true", "started"),
+        (r#"{"woke":1,"deduped":false,"debounced":true}"#, "started"),
+        (r#"{"triggered":[{"workflow":"a","deduped":true}]}"#, "started"),
+        (r#"{"deduped":"true"}"#, "started"),
+        (r#"{"woke":0, "skipped":null, "deduped" : true }"#, "deduped"),
+        (r#"{"dropped":true}"#, "dropped"),
+        (r#"{"skipped":true,"triggered":[]}"#, "skipped"),
+        (r#"{"skipped":true,"suspended":true}"#, "suspended"),
+    ] {
+        assert_eq!(AcceptResult::of(answer.as_bytes()).label(), label, "{answer}");
     }
 }

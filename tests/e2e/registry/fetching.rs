@@ -156,7 +156,7 @@ fn stalled_partitions_share_one_request_a_backoff() {
 }
 
 #[test]
-fn what_no_wait_would_mend_is_poison_and_the_partition_goes_on() {
+fn with_a_poison_topic_what_no_wait_has_fixed_is_copied_and_the_partition_goes_on() {
     let registry = Registry::start();
     let add = |subject, schema, references| framed(registry.add(subject, schema, references));
     let names = Vec::from_iter((0..257).map(|n| format!("R{n}")));
@@ -175,7 +175,7 @@ fn what_no_wait_would_mend_is_poison_and_the_partition_goes_on() {
     let sound = add("sound", json!("int"), &[]);
     let scene = Scene::with(cases.iter().map(|(record, _)| record.clone()).chain([sound]));
     let poison = shared().topic(1);
-    registry.connector(&scene).poison_to(&poison).run_to_end();
+    registry.connector(&scene).poison_to(&poison).args(["--stall-warning", "200ms"]).run_to_end();
 
     assert_eq!(scene.duraton.offsets(), [cases.len() as i64]);
     let copies = poison.read(0);
@@ -187,16 +187,64 @@ fn what_no_wait_would_mend_is_poison_and_the_partition_goes_on() {
 }
 
 #[test]
-fn an_id_that_was_unknown_is_asked_for_again() {
-    let (registry, scene) = (Registry::start(), Scene::with([framed(1)]));
-    let mut connector = registry.connector(&scene).start();
-    connector.wait_log(&["has no schema 1"]);
-    registry.add("late", json!("int"), &[]);
-    let writer = scene.topic.writer(&[]);
-    wait_until("a record to be delivered", || {
-        writer.write(0, [framed(1)]);
-        scene.duraton.count() > 0
-    });
+fn an_id_that_is_unknown_for_a_while_costs_no_record_under_any_policy() {
+    let poison = shared().topic(1);
+    let policies = [
+        &["--stall-warning", "1ms"][..],
+        &["--on-poison", "halt"],
+        &["--on-poison", "commit-and-produce", "--poison-topic", &poison.name],
+    ];
+    for args in policies {
+        let (registry, scene) = (Registry::start(), Scene::with([1, 2, 1, 2, 1, 2].map(framed)));
+        registry.add("early", json!("int"), &[]);
+        let mut connector = registry.connector(&scene).args(args).args(["--exit-at-end"]).start();
+        connector.wait_log(&["offset=1", "has no schema 2"]);
+        registry.http.wait_more(3);
+        assert_eq!(scene.duraton.offsets(), [0]);
+
+        registry.add("late", json!("int"), &[]);
+        connector.expect_exit(0);
+        assert_eq!(scene.duraton.offsets(), [0, 1, 2, 3, 4, 5]);
+    }
+}
+
+#[test]
+fn under_commit_and_log_a_schema_that_cannot_be_used_is_a_stall() {
+    let registry = Registry::start();
+    let scene = Scene::with([framed(registry.add("broken", json!({"type": "nothing"}), &[]))]);
+    let mut connector = registry.connector(&scene).args(["--stall-warning", "100ms"]).start();
+    connector.wait_log(&["stalled", "cannot be used", "--poison-topic"]);
+    registry.http.wait_more(3);
     connector.stop();
-    assert_eq!(registry.asked().len(), 2);
+    assert_eq!(scene.committed().unwrap_or(0), 0);
+}
+
+#[test]
+fn a_halt_at_an_unknown_id_comes_only_after_the_stall_warning() {
+    let (registry, scene) = (Registry::start(), Scene::with([framed(1)]));
+    let launch = registry.connector(&scene).args(["--on-poison", "halt", "--stall-warning", "1s"]);
+    launch.start().expect_exit(3);
+    let asked = registry.http.requests();
+    assert!(asked[asked.len() - 1].time - asked[0].time >= Duration::from_millis(500));
+}
+
+#[test]
+fn the_other_commands_name_an_unknown_id_and_end() {
+    let (registry, scene, poison) =
+        (Registry::start(), Scene::with([framed(7)]), shared().topic(1));
+    let url = registry.http.url();
+    let run = |command: &[&str], code| {
+        let mut ran = (scene.bare_connector().args(command))
+            .args(["-G", &scene.group.name, "-t", &scene.topic.name, "--stall-warning", "200ms"])
+            .args(["--value-format", "registry", "--schema-registry", &url])
+            .start();
+        ran.expect_exit(code);
+        let said = ran.stdout() + &ran.log();
+        let said = Vec::from_iter(said.split_whitespace()).join(" ");
+        assert!(said.contains("has no schema 7"), "{said}");
+    };
+    run(&["preview"], 1);
+    run(&["explain", &format!("{}:0:0", scene.topic.name)], 0);
+    run(&["--exit-at-end", "--on-poison", "commit-and-produce", "--poison-topic", &poison.name], 0);
+    run(&["replay", "--poison-topic", &poison.name], 1);
 }
