@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::apicurio::Apicurio;
 use super::stand_in::{framed, reading};
 use crate::check::{check, healthy};
-use crate::support::{Python, Record, Scene};
+use crate::support::{Python, Record, Scene, shared};
 
 const PACKAGES: [&str; 2] = ["confluent-kafka[avro,json,protobuf]==2.16.1", "grpcio-tools==1.85.1"];
 /// More digits than a double holds.
@@ -25,8 +25,12 @@ fn a_real_registry_serves_values_and_keys_in_each_format_and_disowns_other_ids()
     let mut connector = astray.start();
     connector.wait_log(&["did not give schema 9000", "HTTP 404"]);
     connector.stop();
-    let connector = reading(&scene, &registry.url()).run_to_end();
-    assert_eq!(connector.lines(&["has no schema"]).len(), 2);
+    let poison = shared().topic(1);
+    let launch = reading(&scene, &registry.url()).poison_to(&poison);
+    launch.args(["--stall-warning", "200ms"]).run_to_end();
+    let copies = poison.read(0);
+    let reasons = copies.iter().filter_map(|copy| copy.header_text("duraton.error"));
+    assert_eq!(reasons.filter(|reason| reason.contains("has no schema")).count(), 2);
     assert_eq!((scene.duraton.count(), scene.committed()), (0, Some(2)));
 
     let scene = healthy(scene);
