@@ -72,7 +72,7 @@ fn paused(status: &Status) -> String {
     text + "The pause lasts until resume, or until the connector restarts.\n"
 }
 
-fn listed(verb: &str, Status { partitions }: &Status) -> String {
+fn listed(verb: &str, Status { partitions, .. }: &Status) -> String {
     if partitions.is_empty() {
         return format!("{verb}, though the connector holds no such partition at the moment\n");
     }

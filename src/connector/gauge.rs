@@ -1,5 +1,5 @@
 //! Measures what a partition's thread can't know: where its log ends, which a stalled partition has
-//! stopped fetching, and how near retention is.
+//! stopped fetching, whether records are there that don't arrive, and how near retention is.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -8,57 +8,116 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError};
 use jiff::Timestamp;
-use log::debug;
+use log::{Level, debug};
 
 use super::monitor::Monitor;
 use super::slot::{InHand, Slot};
-use super::{lock, report};
+use super::{connectivity, lock, report};
+use crate::config::Config;
 use crate::kafka::{Consumer, Place, Positions};
-use crate::observe::metrics;
+use crate::observe::journal::line;
+use crate::observe::{metrics, span};
 use crate::record::{Partition, Position, Selector};
 use crate::rules::partition::View;
+use crate::rules::progress::{Cause, Progress, Watermarks};
 use crate::rules::retention::{Outlook, Retention};
 
 const EVERY: Duration = Duration::from_secs(1);
 /// Soon enough to see that an operator has raised the retention.
 const REREAD_SETTINGS: Duration = Duration::from_secs(30);
 const WARN_EVERY: Duration = Duration::from_secs(600);
+const WARN_OF_STALL_EVERY: Duration = Duration::from_secs(60);
+/// The longest that an idle partition's end goes unread.
+const SWEEP_EVERY: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Default)]
 pub struct Gauge {
     pub end: Option<Position>,
     pub rate: f64,
     pub outlook: Outlook,
+    pub progress: Progress,
+    /// When the stall that the log has told of began, and when it was last told.
+    stalled: Option<(Instant, Instant)>,
     /// How many records had settled, and when.
     counted: Option<(u64, Instant)>,
     warned: Option<Instant>,
 }
 
-/// With nobody listening, it asks only about partitions that stand still. Ends when `wanted` closes.
+/// One partition, in one round of measuring.
+struct Sample {
+    slot: Arc<Slot>,
+    view: View<Arc<InHand>>,
+    gauge: Gauge,
+    /// It has waited for records at one position since the last round.
+    is_unfed: bool,
+    /// Only of a partition that is unfed.
+    high: Option<Position>,
+}
+
+impl Sample {
+    fn take(slot: Arc<Slot>, client: &Consumer, steady: bool, now: Instant) -> Self {
+        let (view, finished) = slot.with(|machine| (machine.view(now), machine.is_finished()));
+        let mut gauge = *lock(&slot.gauge);
+        let is_waiting =
+            steady && !finished && !view.paused && view.hold_up.is_none() && view.oldest.is_none();
+        let is_unfed = gauge.progress.stands_still(is_waiting, view.next_to_read);
+        let high = is_unfed.then(|| client.high_watermark(&slot.partition)).flatten();
+        // At once, since the cluster may take long to answer what follows.
+        lock(&slot.gauge).progress = gauge.progress;
+        Self { slot, view, gauge, is_unfed, high }
+    }
+
+    fn is_held_up(&self) -> bool {
+        self.view.paused || self.view.hold_up.is_some() || self.gauge.stalled.is_some()
+    }
+
+    /// Whether there is a sign of records that it has not been given.
+    fn seems_behind(&self) -> bool {
+        self.gauge.progress.is_stuck() || self.high > self.view.next_to_read
+    }
+}
+
+/// With nobody listening, it asks only about partitions that are held up or seem so, and now and then
+/// about all idle ones at once: a fetch that gets no answer gives no sign. Ends when `wanted` closes.
 pub fn watch(monitor: &Monitor, client: &Consumer, wanted: &Receiver<()>) {
-    let mut retentions = BTreeMap::new();
-    let mut wait = EVERY / 10;
+    let config = &*monitor.config;
+    let (mut retentions, mut wait, mut swept) = (BTreeMap::new(), EVERY / 10, Instant::now());
     while wanted.recv_timeout(wait) == Err(RecvTimeoutError::Timeout) {
-        let now = Instant::now();
-        let view = |slot: Arc<Slot>| (slot.with(|machine| machine.view(now)), slot);
-        let mut slots: Vec<_> = monitor.held(&Selector::default()).into_iter().map(view).collect();
-        wait = if slots.is_empty() { EVERY / 10 } else { EVERY };
-        slots.retain(|(view, slot)| {
-            metrics::is_enabled() || stands_still(view) || lock(&slot.gauge).outlook.is_risky()
+        let (now, steady) = (Instant::now(), monitor.is_steady());
+        let slots = monitor.held(&Selector::default()).into_iter();
+        let mut samples: Vec<_> =
+            slots.map(|slot| Sample::take(slot, client, steady, now)).collect();
+        wait = if samples.is_empty() { EVERY / 10 } else { EVERY };
+        let sweep = now >= swept + config.stall_warning.min(SWEEP_EVERY);
+        if sweep {
+            swept = now;
+        }
+        samples.retain(|it| {
+            metrics::is_enabled()
+                || it.is_held_up()
+                || it.gauge.outlook.is_risky()
+                || (it.is_unfed && (sweep || it.seems_behind()))
         });
 
-        let ends = ends(client, slots.iter().map(|(_, slot)| slot.partition.clone()).collect());
-        let still = slots
-            .iter()
-            .filter(|(view, _)| stands_still(view))
-            .map(|(_, slot)| &*slot.partition.topic);
-        read_retentions(client, still.collect(), &mut retentions);
+        let ends = locate(client, samples.iter(), Place::End);
+        let unstarted = samples.iter().filter(|it| it.is_unfed && it.view.next_to_read.is_none());
+        let starts = locate(client, unstarted, Place::Oldest);
+        let held_up = samples.iter().filter(|it| it.is_held_up());
+        let topics = held_up.map(|it| &*it.slot.partition.topic).collect();
+        read_retentions(client, topics, &mut retentions);
 
-        for (view, slot) in slots {
-            let mut gauge = *lock(&slot.gauge);
-            gauge.end = ends.get(&slot.partition).copied().or(gauge.end);
+        for sample in samples {
+            let is_held_up = sample.is_held_up();
+            let Sample { slot, view, mut gauge, is_unfed, high } = sample;
+            let stable = ends.get(&slot.partition).copied();
+            gauge.end = stable.or(gauge.end);
             gauge.count(view.totals.accepted + view.totals.skipped + view.totals.poison, now);
-            let retention = retentions.get(&*slot.partition.topic).filter(|_| stands_still(&view));
+            let at = view.next_to_read.or(starts.get(&slot.partition).copied());
+            if let Some(at) = at.filter(|_| is_unfed) {
+                gauge.progress.compare(at, Watermarks { stable, high }, now);
+            }
+            gauge.report_stall(config, &slot.partition, at, now);
+            let retention = retentions.get(&*slot.partition.topic).filter(|_| is_held_up);
             gauge.outlook = retention.map_or_else(Outlook::default, |(retention, _)| {
                 outlook(retention, &slot, &view, gauge.end)
             });
@@ -73,7 +132,47 @@ pub fn watch(monitor: &Monitor, client: &Consumer, wanted: &Receiver<()>) {
     }
 }
 
+/// Why no record arrives, and what to do.
+pub fn explain(config: &Config, partition: &Partition, cause: Cause) -> String {
+    match cause {
+        Cause::Fetch { end } => format!(
+            "fetches bring no records, though the log goes on to offset {end}; check the \
+             partition's leader; for tiered storage raise -X fetch.wait.max.ms above the time of a \
+             remote read, or from Kafka 3.8 the broker's remote.fetch.max.wait.ms"
+        ),
+        Cause::Transaction { first, high } => format!(
+            "a transaction that began at offset {first} is still open, and holds back all up to \
+             offset {high}; find its producer with `kafka-transactions.sh --bootstrap-server {} \
+             describe-producers --topic {} --partition {}`",
+            config.cluster.brokers.first().map_or("", String::as_str),
+            partition.topic,
+            partition.index
+        ),
+    }
+}
+
 impl Gauge {
+    fn report_stall(
+        &mut self,
+        config: &Config,
+        partition: &Partition,
+        at: Option<Position>,
+        now: Instant,
+    ) {
+        let Some((cause, lasted)) = self.progress.stall(config.stall_warning, now) else {
+            if let Some((since, _)) = self.stalled.take() {
+                let message = format!("no longer waiting for records, after {}", span(now - since));
+                line(Level::Info, partition, at, &[], &message);
+            }
+            return;
+        };
+        if self.stalled.is_none_or(|(_, told)| now >= told + WARN_OF_STALL_EVERY) {
+            self.stalled = Some((now - lasted, now));
+            let why = explain(config, partition, cause);
+            line(Level::Warn, partition, at, &[], &format!("stalled for {}: {why}", span(lasted)));
+        }
+    }
+
     fn count(&mut self, settled: u64, now: Instant) {
         if let Some((before, then)) = self.counted.replace((settled, now)) {
             let latest = (settled - before) as f64 / (now - then).as_secs_f64();
@@ -86,20 +185,24 @@ impl Gauge {
 }
 
 /// One partition with no leader fails the question for all, so it is asked again without those.
-fn ends(client: &Consumer, mut partitions: Vec<Partition>) -> Positions {
-    let ends = client.locate(&partitions, Place::End).or_else(|_| {
+fn locate<'a>(
+    client: &Consumer,
+    samples: impl Iterator<Item = &'a Sample>,
+    place: Place,
+) -> Positions {
+    let mut partitions: Vec<_> = samples.map(|it| it.slot.partition.clone()).collect();
+    if partitions.is_empty() {
+        return Positions::new();
+    }
+    let found = connectivity::noted(client.locate(&partitions, place)).or_else(|_| {
         let names: BTreeSet<_> = partitions.iter().map(|partition| &*partition.topic).collect();
         let topics = client.describe_topics(names)?;
         partitions.retain(|partition| {
             matches!(topics.get(&*partition.topic), Some(Ok(topic)) if !topic.leaderless.contains(&partition.index))
         });
-        client.locate(&partitions, Place::End)
+        client.locate(&partitions, place)
     });
-    ends.inspect_err(|error| debug!("cannot read the ends: {error}")).unwrap_or_default()
-}
-
-fn stands_still(view: &View<Arc<InHand>>) -> bool {
-    view.paused || view.hold_up.is_some()
+    found.inspect_err(|error| debug!("cannot read the ends: {error}")).unwrap_or_default()
 }
 
 /// Reading a topic's settings takes a right that the connector does not need otherwise. Without it

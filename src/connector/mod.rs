@@ -5,6 +5,7 @@
 mod attempt;
 mod cleanup_policy;
 mod committer;
+mod connectivity;
 mod coordinator;
 mod copier;
 mod crew;

@@ -8,21 +8,24 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use log::{info, warn};
 
-use super::lock;
 use super::slot::Slot;
+use super::{connectivity, gauge, lock};
 use crate::config::Config;
 use crate::observe::{PartitionStatus, State, Status};
 use crate::record::{Partition, Selector};
 use crate::rules::partition::Task;
 use crate::rules::pauses::Pauses;
+use crate::rules::progress::Cause;
 
 /// How long the coordinator may go without turning, besides a wait to leave the group.
 const MISSED_TURNS: Duration = Duration::from_secs(10);
 
 pub struct Monitor {
-    config: Arc<Config>,
+    pub(super) config: Arc<Config>,
     turned: Mutex<Instant>,
     ready: AtomicBool,
+    /// No rebalance or stop is under way, either of which holds fetches up.
+    steady: AtomicBool,
     board: Mutex<Board>,
 }
 
@@ -41,6 +44,7 @@ impl Monitor {
             config,
             turned: Mutex::new(Instant::now()),
             ready: AtomicBool::new(false),
+            steady: AtomicBool::new(false),
             board: Mutex::default(),
         })
     }
@@ -51,6 +55,18 @@ impl Monitor {
 
     pub(super) fn set_ready(&self, ready: bool) {
         self.ready.store(ready, Ordering::Relaxed);
+    }
+
+    pub(super) fn set_steady(&self, steady: bool) {
+        self.steady.store(steady, Ordering::Relaxed);
+    }
+
+    pub(super) fn is_steady(&self) -> bool {
+        self.steady.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn chosen(&self) -> Vec<Partition> {
+        lock(&self.board).chosen.clone()
     }
 
     pub(super) fn set_chosen(&self, partitions: &[Partition]) {
@@ -137,7 +153,11 @@ impl Monitor {
     }
 
     fn status_of(&self, selector: &Selector) -> Status {
-        Status { partitions: self.held(selector).iter().map(|slot| self.describe(slot)).collect() }
+        Status {
+            partitions: self.held(selector).iter().map(|slot| self.describe(slot)).collect(),
+            connected: Some(connectivity::is_connected()),
+            missing_topics: Some(connectivity::missing_topics()),
+        }
     }
 
     fn describe(&self, slot: &Slot) -> PartitionStatus {
@@ -152,7 +172,7 @@ impl Monitor {
         let next_retry = running
             .and_then(|stall| stall.retry_at)
             .and_then(|at| Timestamp::now().checked_add(at.saturating_duration_since(now)).ok());
-        PartitionStatus {
+        let mut status = PartitionStatus {
             topic: slot.partition.topic.to_string(),
             partition: slot.partition.index,
             state: match stall {
@@ -168,6 +188,7 @@ impl Monitor {
             committed: view.committed.map(|at| at.0),
             end: end.map(|at| at.0),
             lag,
+            behind_transaction: 0,
             rate: gauge.rate,
             in_flight: view.in_flight,
             held: 0,
@@ -179,7 +200,20 @@ impl Monitor {
             next_retry: next_retry.map(|at| format!("{at:.3}")),
             retention_seconds: gauge.outlook.time_left.map(|left| left.as_secs() as f64),
             retention_risk: gauge.outlook.is_risky(),
+        };
+        let unfed = gauge.progress.stall(self.config.stall_warning, now);
+        if let Some((cause, lasted)) = unfed.filter(|_| stall.is_none() && !view.paused) {
+            let (waiting_for, behind) = match cause {
+                Cause::Fetch { .. } => (word(Task::Fetch), 0),
+                Cause::Transaction { first, high } => ("transaction", high.0.abs_diff(first.0)),
+            };
+            status.state = State::Stalled;
+            status.waiting_for = Some(waiting_for.into());
+            status.behind_transaction = behind;
+            status.stall_seconds = lasted.as_millis() as f64 / 1e3;
+            status.last_error = Some(gauge::explain(&self.config, &slot.partition, cause));
         }
+        status
     }
 }
 

@@ -7,9 +7,10 @@ use std::time::Duration;
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 use log::{debug, warn};
 
+use super::connectivity;
 use super::coordinator::Event;
 use crate::config::{Config, Source};
-use crate::kafka::{Consumer, KafkaError, TopicId};
+use crate::kafka::{Consumer, KafkaError, TopicFacts, TopicId};
 use crate::record::Partition;
 
 /// Up to this many topics are asked for by name: on a large cluster the whole list is costly.
@@ -40,7 +41,7 @@ impl Survey {
         let pattern = subscription.and_then(|topics| topics.pattern.as_ref());
         let mut survey = Self::default();
         let mut topics = |only| {
-            let listing = client.listing(only)?;
+            let listing = connectivity::noted(client.listing(only))?;
             survey.brokers.extend(listing.brokers);
             Ok::<_, KafkaError>(listing.topics)
         };
@@ -51,7 +52,7 @@ impl Survey {
                 && (named.contains(&name) || subscription.is_some_and(|s| s.matches(name)))
         });
         // Only a question by name tells a topic that is missing from one that is forbidden.
-        for name in named {
+        for &name in &named {
             if !all.contains_key(name) {
                 all.append(&mut topics(Some(name))?);
             }
@@ -74,8 +75,23 @@ impl Survey {
                 pattern.text
             ));
         }
-        survey.ids = ids(client, survey.topics.keys().map(String::as_str));
+        let facts = facts(client, survey.topics.keys().map(String::as_str));
+        survey.ids = facts.iter().filter_map(|(name, it)| Some((name.clone(), it.id?))).collect();
+        let is_missing = |name: &&String| {
+            !survey.has_all_of(&config.source, name)
+                || facts.get(*name).and_then(|it| it.rights).is_some_and(|may| !may.read)
+        };
+        connectivity::set_missing_topics(named.into_iter().filter(is_missing).cloned().collect());
         Ok(survey)
+    }
+
+    /// Whether the topic exists, with every partition that is asked for by number.
+    fn has_all_of(&self, source: &Source, name: &str) -> bool {
+        let highest = match source {
+            Source::Assign(topics) => topics.get(name).and_then(BTreeSet::last),
+            Source::Group { .. } => None,
+        };
+        self.topics.get(name).is_some_and(|count| highest < Some(count))
     }
 
     fn add(&mut self, source: &Source, name: String, count: i32) {
@@ -107,10 +123,17 @@ pub fn ids<'a>(
     client: &Consumer,
     topics: impl IntoIterator<Item = &'a str>,
 ) -> BTreeMap<String, TopicId> {
+    facts(client, topics).into_iter().filter_map(|(name, it)| Some((name, it.id?))).collect()
+}
+
+fn facts<'a>(
+    client: &Consumer,
+    topics: impl IntoIterator<Item = &'a str>,
+) -> BTreeMap<String, TopicFacts> {
     let topics = client
         .describe_topics(topics)
         .inspect_err(|error| debug!("cannot read topic ids: {error}"));
-    topics.into_iter().flatten().filter_map(|(name, facts)| Some((name, facts.ok()?.id?))).collect()
+    topics.into_iter().flatten().filter_map(|(name, facts)| Some((name, facts.ok()?))).collect()
 }
 
 /// Surveys every `topicRefresh`, sooner while something is missing or when asked. Ends when `asks` closes.

@@ -108,6 +108,11 @@ impl KafkaError {
             Code::InvalidTransactionTimeout => {
                 "set -X producer.transaction.timeout.ms within the broker's transaction.max.timeout.ms"
             }
+            // The batch has passed its CRC, and the broker unpacked it when it was written.
+            Code::BadCompression if self.detail.contains("(codec 0x4)") => {
+                "this zstd batch unpacks to more than the limit allows: set -X \
+                 receive.message.max.bytes to three times its unpacked size (at most 2147483647)"
+            }
             Code::BadMessage
             | Code::BadCompression
             | Code::InvalidMessage

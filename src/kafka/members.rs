@@ -3,8 +3,11 @@
 use std::collections::BTreeSet;
 use std::ffi::CString;
 use std::fmt;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
 
 use rdkafka::bindings as sys;
+use rdkafka::consumer::Consumer as _;
 use rdkafka::error::RDKafkaErrorCode as Code;
 
 use super::inspect::{Rights, ask_for_rights, no_error, rights};
@@ -49,6 +52,34 @@ impl Consumer {
         let own_id = self.member_id();
         let others = members.into_iter().filter(|member| member.id != own_id);
         Ok(stable.then(|| others.flat_map(|member| member.partitions).collect()))
+    }
+
+    /// The partitions that have an owner, or `None` while the group is rebalancing or without us.
+    pub fn owned_in(&self, group: &str) -> Result<Option<BTreeSet<Partition>>, KafkaError> {
+        let own_id = self.member_id();
+        if own_id.is_empty() {
+            return Ok(None);
+        }
+        let Group { stable, members, .. } = self.describe_group(group)?;
+        let settled = stable && members.iter().any(|member| member.id == own_id);
+        Ok(settled.then(|| members.into_iter().flat_map(|member| member.partitions).collect()))
+    }
+
+    /// Whether it is a static member of a classic group, whose return starts no rebalance.
+    pub fn keeps_old_assignment(&self) -> bool {
+        self.client.context().is_static && !self.broker_assigns
+    }
+
+    /// Gives up a static member's place, which [`Consumer::close`] would keep. Only that may follow.
+    pub fn give_up_place(&self, deadline: Instant) {
+        if self.keeps_old_assignment() {
+            self.client.context().closing.store(true, Ordering::Relaxed);
+            self.client.unsubscribe();
+            // librdkafka forgets the id as it sends LeaveGroup, and a close waits for the answer.
+            while !self.member_id().is_empty() && Instant::now() < deadline {
+                self.client.poll(Duration::from_millis(5));
+            }
+        }
     }
 
     /// Whether the group has taken back part of an assignment that is still unanswered.

@@ -1,6 +1,7 @@
 //! Questions to the cluster. Each blocks for a bounded time, so none is asked by the coordinator.
 
 use std::collections::BTreeMap;
+use std::ffi::CString;
 use std::time::Duration;
 
 use rdkafka::consumer::Consumer as _;
@@ -104,6 +105,17 @@ impl Consumer {
         let (oldest, end) =
             self.client.fetch_watermarks(&partition.topic, partition.index, QUERY_TIMEOUT)?;
         Ok((Position(oldest), Position(end)))
+    }
+
+    /// The high watermark in the latest answer to a fetch. No broker is asked.
+    pub fn high_watermark(&self, partition: &Partition) -> Option<Position> {
+        let (topic, mut low, mut high) = (CString::new(&*partition.topic).ok()?, -1, -1);
+        // SAFETY: the client and the name are live, and the call writes only the two numbers.
+        unsafe {
+            let (client, name) = (self.ptr(), topic.as_ptr());
+            sys::rd_kafka_get_watermark_offsets(client, name, partition.index, &mut low, &mut high);
+        }
+        (high >= 0).then_some(Position(high))
     }
 
     /// Makes one admin request and waits for its answer.

@@ -24,6 +24,12 @@ const SHORTENED: [(&str, u32); 4] = [
     ("reconnect.backoff.max.ms", 1),
 ];
 
+/// librdkafka unpacks zstd into a buffer that it triples until the batch fits, and gives up when the
+/// next size would pass `receive.message.max.bytes`. So this always takes a batch of 100 MB. It must
+/// stay below 352 million, which is a TLS alert read as a response's length: librdkafka tells a wrong
+/// `security.protocol` by that being too long.
+const RECEIVE_MAX_BYTES: usize = 300_000_000;
+
 /// For a consumer that may come to hold `partitions` partitions.
 pub fn consumer(config: &Config, user: &Properties, partitions: usize) -> ClientConfig {
     let number = |name| number(user, name);
@@ -36,7 +42,12 @@ pub fn consumer(config: &Config, user: &Properties, partitions: usize) -> Client
     let budget = if partitions <= 64 { 8 * MIB } else { 5 * MIB };
     let share = (budget / partitions.max(1)).clamp(24 * KIB, MIB);
     let response = (8 * share).max(2 * MIB).max(number("message.max.bytes").unwrap_or(0));
+    let largest = number("fetch.max.bytes").unwrap_or(response).saturating_add(512);
     client
+        .set(
+            "receive.message.max.bytes",
+            largest.clamp(RECEIVE_MAX_BYTES, i32::MAX as usize).to_string(),
+        )
         .set("fetch.message.max.bytes", share.to_string())
         .set("fetch.max.bytes", response.to_string())
         .set("queued.max.messages.kbytes", (share / KIB).max(64).to_string())

@@ -78,7 +78,7 @@ pub fn rebalanced(change: Rebalance) {
 ///
 /// A partition's gauges are made anew from `status`, so they go away with the partition.
 pub fn render(status: &Status) -> String {
-    let text = partition_gauges(status).and_then(|gauges| {
+    let text = status_gauges(status).and_then(|gauges| {
         let mut families = gauges.gather();
         families.extend(enabled().iter().flat_map(|all| all.registry.gather()));
         TextEncoder::new().encode_to_string(&families)
@@ -283,6 +283,11 @@ const PARTITION_GAUGES: &[(&str, &str, Reading)] = &[
     ("lag", "Offsets from the oldest unsettled record to the partition's end.", |partition| {
         partition.lag.map(|lag| lag as f64)
     }),
+    (
+        "offsets_behind_transaction",
+        "Offsets that an open transaction has held back for the stall warning's time or longer.",
+        |partition| Some(partition.behind_transaction as f64),
+    ),
     ("committed_offset", "The last commit that Kafka confirmed.", |partition| {
         partition.committed.map(|offset| offset as f64)
     }),
@@ -307,8 +312,23 @@ const PARTITION_GAUGES: &[(&str, &str, Reading)] = &[
     ),
 ];
 
-fn partition_gauges(status: &Status) -> prometheus::Result<Registry> {
+fn status_gauges(status: &Status) -> prometheus::Result<Registry> {
     let registry = Registry::new();
+    let of_process = [
+        (
+            "connected",
+            "1 while a Kafka broker answers.",
+            usize::from(status.connected == Some(true)),
+        ),
+        (
+            "missing_topics",
+            "Listed topics that are absent or unreadable.",
+            status.missing_topics.as_ref().map_or(0, Vec::len),
+        ),
+    ];
+    for (name, help, value) in of_process {
+        register(&registry, IntGauge::with_opts(named(name, help))?)?.set(value as i64);
+    }
     for (name, help, read) in PARTITION_GAUGES {
         let gauges = GaugeVec::new(named(name, help), &["topic", "partition"])?;
         for partition in &status.partitions {

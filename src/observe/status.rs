@@ -5,8 +5,15 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Status {
     pub partitions: Vec<PartitionStatus>,
+    /// Whether any broker answers.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub connected: Option<bool>,
+    /// The listed topics that are absent or unreadable.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub missing_topics: Option<Vec<String>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -21,12 +28,14 @@ pub struct PartitionStatus {
     /// The last stable offset.
     pub end: Option<i64>,
     pub lag: Option<i64>,
+    /// Offsets from `end` to the high watermark, while an open transaction stalls the partition.
+    pub behind_transaction: u64,
     /// Records settled a second, lately.
     pub rate: f64,
     pub in_flight: usize,
     /// Refused records that wait for their second try.
     pub held: u64,
-    /// `fetch`, `delivery`, `copy` or `commit`, when it is held up.
+    /// `fetch`, `delivery`, `copy`, `commit` or `transaction`, when it is held up.
     pub waiting_for: Option<String>,
     /// How long it has been held up. 0 when it is well, or paused.
     pub stall_seconds: f64,

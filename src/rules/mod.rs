@@ -11,6 +11,7 @@ pub mod ending;
 pub mod ledger;
 pub mod partition;
 pub mod pauses;
+pub mod progress;
 pub mod release;
 pub mod retention;
 pub mod sharing;

@@ -61,6 +61,13 @@ fn trouble_comes_first_and_a_long_healthy_list_is_summed_up() {
 }
 
 #[test]
+fn held_records_are_shown_only_where_there_are_some() {
+    let row = |held| table(vec![json!({ "topic": "t", "state": "retrying", "held": held })]);
+    assert!(row(12).contains("12 refused records held for a second try"), "{}", row(12));
+    assert!(!row(0).contains("held"), "{}", row(0));
+}
+
+#[test]
 fn watch_shows_the_trend_and_the_time_to_catch_up() {
     let at = |lag| vec![json!({ "topic": "t", "state": "flowing", "lag": lag, "rate": 10 })];
     let mut watch = command(&format!("status --watch --listen {}", serve([at(6010), at(6000)])));

@@ -1,7 +1,7 @@
 //! Kafka out of reach: the log says why, and the connector carries on when the cause is gone.
 
 use crate::support::{
-    BrokerSpec, Connector, KAFKA_4, Scene, numbers, shared, side_by_side, strict, unique,
+    BrokerSpec, Connector, KAFKA_4, Operator, Scene, numbers, shared, side_by_side, strict, unique,
     wait_until,
 };
 
@@ -34,6 +34,53 @@ fn a_broker_that_is_down_at_the_start_or_later_is_named_and_waited_for() {
     topic.produce(["2"]);
     expect_recovery(&late, &mut starting);
     expect_recovery(&early, &mut running);
+}
+
+#[test]
+fn a_silent_or_absent_broker_shows_in_the_metrics_and_the_status() {
+    let broker = BrokerSpec::new(KAFKA_4).start();
+    let topic = broker.topic(1);
+    let (early, late) = (Scene::on(topic.clone()), Scene::on(topic));
+    let (connector, running) = Operator::start(&early.connector());
+    running.wait_status("an assignment", |_| true);
+    running.scrape().expect(&[("connected", 1)]);
+    let expect_cut_off = |operator: &Operator| {
+        operator.wait_series("connected", |connected| connected == 0.0);
+        assert_eq!(
+            operator.run("status").expect(0, "").lines().next(),
+            Some("no Kafka broker answers")
+        );
+        operator.run("status --json").expect(0, r#""connected":false"#);
+    };
+
+    broker.freeze();
+    let (_starting, starting) = Operator::start(&late.connector());
+    [&running, &starting].into_iter().for_each(expect_cut_off);
+    connector.wait_log(&["no Kafka broker has answered", "--brokers"]);
+
+    broker.thaw();
+    for operator in [&running, &starting] {
+        operator.wait_series("connected", |connected| connected == 1.0);
+    }
+    connector.wait_log(&["Kafka answers again"]);
+
+    broker.kill();
+    [&running, &starting].into_iter().for_each(expect_cut_off);
+}
+
+#[test]
+fn missing_and_forbidden_topics_show_in_the_metrics_and_the_status() {
+    let (scene, missing) = (strict().scene(1), unique("missing"));
+    strict().allow("somebody-else", &scene.topic);
+    let launch = strict().connector(&scene, "reader", "right").args(["-t", &missing]);
+    let (_connector, operator) = Operator::start(&launch);
+    operator.wait_series("missing_topics", |topics| topics == 2.0).expect(&[("connected", 1)]);
+
+    strict().allow("reader", &scene.topic);
+    operator.wait_series("missing_topics", |topics| topics == 1.0);
+    let first_line = format!("1 topic missing or unreadable: {missing}");
+    assert_eq!(operator.run("status").expect(0, "").lines().next(), Some(&*first_line));
+    operator.run("status --json").expect(0, &format!(r#""missingTopics":["{missing}"]"#));
 }
 
 #[test]

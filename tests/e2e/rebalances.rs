@@ -226,6 +226,53 @@ fn a_static_member_restarts_without_a_rebalance() {
 }
 
 #[test]
+fn a_static_member_that_returns_reads_the_topics_and_partitions_of_now() {
+    let changes = ["another topic", "one more topic", "more partitions"];
+    side_by_side(Protocol::ALL, |protocol| {
+        side_by_side(changes.map(|change| (protocol, change)), |(_, change)| {
+            let (scene, new) = (Scene::abc(), crate::support::shared().topic(1));
+            let member = |topics: &[&str]| {
+                let launch = scene.bare_connector().args(["-G", &scene.group.name]);
+                let launch = launch.args(["-t", &topics.join(","), "--shutdown-timeout", "3s"]);
+                let of_protocol = match protocol {
+                    Protocol::Cooperative => "partition.assignment.strategy=cooperative-sticky",
+                    Protocol::Range => "partition.assignment.strategy=range",
+                    Protocol::Consumer => "group.protocol=consumer",
+                };
+                let launch = launch.args(["-X", "group.instance.id=one", "-X", of_protocol]);
+                // Longer than a test waits, so that the session's end can't be what helps.
+                match protocol {
+                    Protocol::Consumer => launch.start(),
+                    _ => launch.args(["-X", "session.timeout.ms=120000"]).start(),
+                }
+            };
+            let old = scene.topic.name.as_str();
+            let mut first = member(&[old]);
+            scene.wait_committed(3);
+            first.stop();
+
+            scene.topic.produce(["3"]);
+            let (topics, gained, partition) = match change {
+                "another topic" => (vec![&*new.name], &new, 0),
+                "one more topic" => (vec![old, &new.name], &new, 0),
+                _ => {
+                    scene.topic.grow_to(2);
+                    (vec![old], &scene.topic, 1)
+                }
+            };
+            gained.produce_to(partition, ["0"]);
+            let mut second = member(&topics);
+            scene.group.wait_committed(gained, partition, 1);
+            let keeps_old = topics.contains(&old);
+            scene.wait_committed(3 + i64::from(keeps_old));
+            second.stop();
+            assert_eq!(scene.duraton.count(), 4 + usize::from(keeps_old), "{}", second.log());
+            assert!(second.lines(&["leaves the group"]).len() <= 1, "{}", second.log());
+        });
+    });
+}
+
+#[test]
 fn of_two_processes_with_one_instance_id_one_ends_with_exit_1() {
     side_by_side(Protocol::ALL, |protocol| {
         let scene = Scene::abc();

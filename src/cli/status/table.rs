@@ -15,7 +15,7 @@ const MOST_HEALTHY: usize = 20;
 const GAP: usize = 2;
 const NARROWEST_NAME: usize = 16;
 
-/// With `trends` it has two more columns. It keeps to `height` lines, where there are at least three.
+/// With `trends` it has two more columns. It keeps to `height` lines, where there are at least four.
 pub(super) fn table(
     status: &Status,
     trends: Option<&Trends>,
@@ -23,13 +23,14 @@ pub(super) fn table(
     height: Option<usize>,
 ) -> Vec<Line> {
     let mut all: Vec<_> = status.partitions.iter().collect();
+    let mut lines = Vec::from_iter(cluster_trouble(status).map(|text| Line::of(BAD, &text)));
     if all.is_empty() {
-        return vec![Line::of(PLAIN, "The connector holds no partitions at the moment.")];
+        lines.push(Line::of(PLAIN, "The connector holds no partitions at the moment."));
+        return lines;
     }
     all.sort_by_key(|one| (one.state, !one.retention_risk, &one.topic, one.partition));
     let troubled = all.iter().filter(|one| !is_healthy(one)).count();
-    let mut lines =
-        vec![Line::of(STRONG, &format!("{}: {}", counted(all.len(), "partition"), sum(&all)))];
+    lines.push(Line::of(STRONG, &format!("{}: {}", counted(all.len(), "partition"), sum(&all))));
     if all.len() - troubled > MOST_HEALTHY {
         all[troubled..].sort_by_key(|one| Reverse(one.lag));
     }
@@ -53,6 +54,14 @@ pub(super) fn table(
         lines.push(Line::of(FAINT, &format!("and {} more: {}", rest.len(), sum(rest))));
     }
     lines
+}
+
+fn cluster_trouble(status: &Status) -> Option<String> {
+    let silent = (status.connected == Some(false)).then(|| "no Kafka broker answers".to_owned());
+    let missing = status.missing_topics.iter().filter(|names| !names.is_empty()).map(|names| {
+        format!("{} missing or unreadable: {}", counted(names.len(), "topic"), names.join(", "))
+    });
+    silent.into_iter().chain(missing).reduce(|first, second| format!("{first}; {second}"))
 }
 
 fn is_healthy(one: &PartitionStatus) -> bool {

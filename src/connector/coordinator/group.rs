@@ -25,15 +25,18 @@ impl Coordinator<'_> {
         &mut self,
         decide: impl FnOnce(&mut Course<Sender<()>>, &mut Hands) -> T,
     ) -> T {
-        let Self { course, run, shared, crew, .. } = self;
-        decide(course, &mut Hands { run, shared, crew })
+        let Self { course, run, shared, crew, leaving, .. } = self;
+        decide(course, &mut Hands { run, shared, crew, leaving: *leaving })
     }
 
     pub(super) fn serve_group(&mut self, now: Instant) -> Result<(), String> {
         let events = self.shared.consumer.poll();
         let news = events.into_iter().filter_map(|event| {
             Some(match event {
-                GroupEvent::Assigned(partitions) => News::Rebalance(Change::Assigned, partitions),
+                GroupEvent::Assigned(partitions) => {
+                    self.refuse_unchosen(&partitions);
+                    News::Rebalance(Change::Assigned, partitions)
+                }
                 GroupEvent::Revoked(partitions) => News::Rebalance(Change::Revoked, partitions),
                 GroupEvent::Lost(partitions) => News::Rebalance(Change::Lost, partitions),
                 GroupEvent::Overtaken => News::Overtaken,
@@ -108,6 +111,7 @@ pub(super) struct Hands<'a> {
     run: &'a mut Run,
     shared: &'a Arc<Shared>,
     crew: &'a mut Crew,
+    leaving: bool,
 }
 
 impl crew::Crew for Hands<'_> {
@@ -163,6 +167,9 @@ impl Host for Hands<'_> {
     }
 
     fn leave(&mut self, deadline: Instant) {
+        if self.leaving {
+            self.shared.consumer.give_up_place(deadline);
+        }
         self.shared.consumer.close(deadline);
     }
 

@@ -4,6 +4,7 @@
 mod finish;
 mod group;
 mod rejoining;
+mod static_member;
 mod subscription;
 
 use std::sync::Arc;
@@ -19,7 +20,7 @@ use super::limits::Limits;
 use super::lookup::Found;
 use super::partition::Shared;
 use super::topics::{self, Survey};
-use super::{Exit, Run, discard, gauge, pulse, report, spawn};
+use super::{Exit, Run, connectivity, discard, gauge, pulse, report, spawn};
 use crate::kafka::Consumer;
 use crate::rules::course::Course;
 use crate::rules::ending::Ending;
@@ -33,6 +34,8 @@ pub enum Event {
     Halted,
     Surveyed(Survey),
     Found(Found),
+    /// Chosen partitions have had no owner for longer than a handover takes.
+    Unowned(String),
     /// Whether the partitions that were not ours after `changes` assignment changes are seen to.
     OthersChecked {
         changes: u64,
@@ -52,6 +55,8 @@ pub struct Coordinator<'a> {
     denied: bool,
     /// The group still held our `group.instance.id` for the client before this one.
     turned_away: bool,
+    /// A static member gives up its place when this client ends.
+    leaving: bool,
     ends: Ends,
     /// `None` while the other members' partitions are being checked.
     check_others_at: Option<Instant>,
@@ -95,7 +100,10 @@ impl<'a> Coordinator<'a> {
         let (watching, unwanted) = bounded(0);
         let (monitor, client) = (run.monitor.clone(), consumer.clone());
         pulse::watch(consumer.clone(), unwanted.clone())?;
-        spawn("gauge", move || gauge::watch(&monitor, &client, &unwanted))?;
+        let (prober, resurvey, until) = (consumer.clone(), survey.clone(), unwanted.clone());
+        spawn("connectivity", move || connectivity::watch(&prober, &resurvey, &until))?;
+        let until = unwanted.clone();
+        spawn("gauge", move || gauge::watch(&monitor, &client, &until))?;
         let shared = Arc::new(Shared {
             monitor: run.monitor.clone(),
             limits: Limits::new(&config.speed),
@@ -108,7 +116,7 @@ impl<'a> Coordinator<'a> {
             events,
             survey,
         });
-        Ok(Self {
+        let coordinator = Self {
             course: Course::new(run.config.shutdown_timeout),
             run,
             crew: Crew::new(shared.clone()),
@@ -118,9 +126,12 @@ impl<'a> Coordinator<'a> {
             subscribed: Vec::new(),
             denied: false,
             turned_away: false,
+            leaving: false,
             ends: Ends::default(),
             check_others_at: Some(Instant::now()),
-        })
+        };
+        coordinator.watch_owners(unwanted)?;
+        Ok(coordinator)
     }
 
     fn turn(mut self, woken: &Receiver<()>, events: &Receiver<Event>) -> Ending {
@@ -136,7 +147,7 @@ impl<'a> Coordinator<'a> {
                 && let Some(ending) = self.steer(|course, hands| course.close(hands, Instant::now()))
             {
                 discard((self.crew, self.shared));
-                return rejoining::after(self.run, ending, self.turned_away);
+                return rejoining::after(self.run, ending, self.turned_away, self.leaving);
             }
             event = select! {
                 recv(self.run.stop.asked) -> _ => Event::Signal,
@@ -157,6 +168,7 @@ impl<'a> Coordinator<'a> {
             Event::Halted => self.end(Ending::Exit(Exit::Halted)),
             Event::Surveyed(survey) => self.surveyed(survey)?,
             Event::Found(found) => self.found(found)?,
+            Event::Unowned(why) => self.force_rebalance(&why),
             Event::OthersChecked { changes, done } => self.others_checked(changes, done),
         }
         Ok(())
@@ -165,6 +177,7 @@ impl<'a> Coordinator<'a> {
     fn advance(&mut self, now: Instant) -> Result<(), String> {
         self.run.monitor.turned();
         self.serve_group(now)?;
+        self.run.monitor.set_steady(self.course.is_steady());
         self.crew.tend(now);
         if !self.course.is_ending() && self.credentials != self.run.login.access().generation() {
             self.end(Ending::Renew);

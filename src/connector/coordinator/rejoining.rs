@@ -15,10 +15,12 @@ const BETWEEN_JOINS: Duration = Duration::from_secs(3);
 
 /// An earlier client of this process. One that could not leave its group keeps its
 /// `group.instance.id` until its session ends, and a broker's restart begins that session again.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Predecessor {
     None,
     GivenUp,
+    /// It left its group, to force a rebalance.
+    Left,
     /// The group has refused the id since then.
     Holding(Instant),
 }
@@ -46,13 +48,13 @@ impl Coordinator<'_> {
         self.crew.partitions().is_empty()
             && match self.run.predecessor {
                 Predecessor::None => false,
-                Predecessor::GivenUp => true,
+                Predecessor::GivenUp | Predecessor::Left => true,
                 Predecessor::Holding(since) => since.elapsed() < HELD_AT_MOST,
             }
     }
 
     pub(super) fn wait_for_own_id(&mut self) {
-        if let Predecessor::GivenUp = self.run.predecessor {
+        if let Predecessor::GivenUp | Predecessor::Left = self.run.predecessor {
             self.run.predecessor = Predecessor::Holding(Instant::now());
         }
         if !std::mem::replace(&mut self.turned_away, true) {
@@ -65,9 +67,9 @@ impl Coordinator<'_> {
 }
 
 /// Comes between the end of one client and the start of the next.
-pub fn after(run: &mut Run, ending: Ending, turned_away: bool) -> Ending {
+pub fn after(run: &mut Run, ending: Ending, turned_away: bool, left: bool) -> Ending {
     if !turned_away {
-        run.predecessor = Predecessor::GivenUp;
+        run.predecessor = if left { Predecessor::Left } else { Predecessor::GivenUp };
     } else if ending == Ending::Renew && run.stop.asked.recv_timeout(BETWEEN_JOINS).is_ok() {
         info!("stopping on a signal");
         return Ending::Exit(Exit::Clean);

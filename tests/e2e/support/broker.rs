@@ -29,11 +29,12 @@ pub fn first_segment(topic: &str, partition: i32) -> PathBuf {
     shared_broker().dir().join(format!("data/{topic}-{partition}/{:020}.log", 0))
 }
 
-/// Runs one of the programs that come with Kafka, such as `AclCommand`.
-pub fn kafka_tool(class: &str, args: &[&str]) {
+/// Runs one of the programs that come with Kafka, such as `AclCommand`, and gives its output.
+pub fn kafka_tool(class: &str, args: &[&str]) -> String {
     let class = format!("org.apache.kafka.tools.{class}");
     let output = Command::new(SCRIPT).args(["tool", KAFKA_4, &class]).args(args).output().unwrap();
     assert!(output.status.success(), "{class}: {output:?}");
+    String::from_utf8_lossy(&output.stdout).into()
 }
 
 fn shared_broker() -> &'static Broker {

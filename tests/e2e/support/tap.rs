@@ -14,6 +14,7 @@ use super::{Broker, BrokerSpec, KAFKA_4, Launch, Scene, free_port, wait_until};
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Api {
     Produce = 0,
+    Fetch = 1,
     Metadata = 3,
     OffsetCommit = 8,
     AddOffsetsToTxn = 25,

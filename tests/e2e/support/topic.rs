@@ -180,6 +180,11 @@ impl Writer {
         self.write(partition, records);
     }
 
+    /// Commits the transaction that was left open.
+    pub fn commit_open(&self) {
+        self.producer.commit_transaction(PATIENCE).unwrap();
+    }
+
     /// Makes the group withhold a partition's commit, until the id is [fenced](Topic::fence).
     pub fn leave_commit_open(&self, group: &Group, partition: i32) {
         let mut offsets = TopicPartitionList::new();
