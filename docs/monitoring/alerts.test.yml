@@ -191,3 +191,79 @@ tests:
         expr: *Down
         exp_samples:
           - {labels: '{job="duraton-kafka", severity="critical"}', value: 1}
+
+  - name: an open transaction fires in place of the stall
+    interval: 1m
+    input_series:
+      - series: duraton_kafka_stall_seconds{topic="orders", partition="0"}
+        values: 0+60x9
+      - series: duraton_kafka_offsets_behind_transaction{topic="orders", partition="0"}
+        values: 0 500x8
+      - series: duraton_kafka_stall_seconds{topic="orders", partition="1"}
+        values: 0+60x9
+      - series: duraton_kafka_offsets_behind_transaction{topic="orders", partition="1"}
+        values: 0x9
+    promql_expr_test:
+      - eval_time: 5m
+        expr: &OpenTransaction sum without (alertname, alertstate) (ALERTS{alertname="DuratonKafkaOpenTransaction", alertstate="firing"})
+        exp_samples: []
+      - eval_time: 6m
+        expr: *OpenTransaction
+        exp_samples:
+          - {labels: '{topic="orders", partition="0", severity="critical"}', value: 1}
+      - eval_time: 6m
+        expr: *Stalled
+        exp_samples:
+          - {labels: '{topic="orders", partition="1", severity="critical"}', value: 1}
+
+  - name: no broker fires after two minutes, and a start does not
+    interval: 1m
+    input_series:
+      - series: duraton_kafka_connected{instance="a"}
+        values: 1 0x5
+      - series: duraton_kafka_connected{instance="b"}
+        values: 0 1 1 0 1 1
+    promql_expr_test:
+      - eval_time: 2m
+        expr: &Disconnected sum without (alertname, alertstate) (ALERTS{alertname="DuratonKafkaDisconnected", alertstate="firing"})
+        exp_samples: []
+      - eval_time: 3m
+        expr: *Disconnected
+        exp_samples:
+          - {labels: '{instance="a", severity="critical"}', value: 1}
+
+  - name: a missing topic fires, unless it is soon created
+    interval: 1m
+    input_series:
+      - series: duraton_kafka_missing_topics{instance="a"}
+        values: 1x9
+      - series: duraton_kafka_missing_topics{instance="b"}
+        values: 2 2 0x7
+    promql_expr_test:
+      - eval_time: 4m
+        expr: &TopicMissing sum without (alertname, alertstate) (ALERTS{alertname="DuratonKafkaTopicMissing", alertstate="firing"})
+        exp_samples: []
+      - eval_time: 5m
+        expr: *TopicMissing
+        exp_samples:
+          - {labels: '{instance="a", severity="critical"}', value: 1}
+
+  - name: unexplained dedupes fire for a while, also when the first scrape already holds them
+    interval: 1m
+    input_series:
+      - series: duraton_kafka_unexplained_dedupes_total{topic="orders"}
+        values: 0x19 50x30
+      - series: duraton_kafka_unexplained_dedupes_total{topic="early"}
+        values: 50x50
+    promql_expr_test:
+      - eval_time: 1m
+        expr: &UnexplainedDedupes sum without (alertname, alertstate) (ALERTS{alertname="DuratonKafkaUnexplainedDedupes", alertstate="firing"})
+        exp_samples:
+          - {labels: '{topic="early", severity="critical"}', value: 1}
+      - eval_time: 18m
+        expr: *UnexplainedDedupes
+        exp_samples: []
+      - eval_time: 21m
+        expr: *UnexplainedDedupes
+        exp_samples:
+          - {labels: '{topic="orders", severity="critical"}', value: 1}

@@ -2,13 +2,51 @@
 groups:
   - name: duraton-kafka
     rules:
+      # An open transaction has an alert of its own.
       - alert: DuratonKafkaStalled
-        expr: duraton_kafka_stall_seconds > 300
+        expr: duraton_kafka_stall_seconds > 300 unless duraton_kafka_offsets_behind_transaction > 0
         labels:
           severity: critical
         annotations:
           summary: "{{ $labels.topic }}:{{ $labels.partition }} has been held up for over 5 minutes"
           description: Run duraton-kafka status to see the record and the last answer.
+
+      - alert: DuratonKafkaOpenTransaction
+        expr: duraton_kafka_stall_seconds > 300 and duraton_kafka_offsets_behind_transaction > 0
+        labels:
+          severity: critical
+        annotations:
+          summary: "An open transaction has held up {{ $labels.topic }}:{{ $labels.partition }} for over 5 minutes"
+          description: The log gives its first offset, and the command that finds its producer.
+
+      - alert: DuratonKafkaDisconnected
+        expr: duraton_kafka_connected == 0
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: "No Kafka broker answers {{ $labels.instance }}"
+          description: Run duraton-kafka check to see which step fails.
+
+      - alert: DuratonKafkaTopicMissing
+        expr: duraton_kafka_missing_topics > 0
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "A topic that {{ $labels.instance }} should read is absent or unreadable"
+          description: Run duraton-kafka status to see which. Create it, correct its name, or grant Read on it.
+
+      # Such a run mostly comes at start-up, before the first scrape.
+      - alert: DuratonKafkaUnexplainedDedupes
+        expr: >-
+          increase(duraton_kafka_unexplained_dedupes_total[15m]) > 0
+          or (duraton_kafka_unexplained_dedupes_total > 0 unless duraton_kafka_unexplained_dedupes_total offset 15m)
+        labels:
+          severity: critical
+        annotations:
+          summary: "Duraton drops records of {{ $labels.topic }} as repeats"
+          description: Unless the group was rewound, new records have old ids. The log gives the offsets and the remedy.
 
       # A stall and a pause have alerts of their own.
       - alert: DuratonKafkaLagGrowing

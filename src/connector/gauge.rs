@@ -14,7 +14,7 @@ use super::monitor::Monitor;
 use super::slot::{InHand, Slot};
 use super::{connectivity, lock, report};
 use crate::config::Config;
-use crate::kafka::{Consumer, Place, Positions};
+use crate::kafka::{Consumer, KafkaError, Place, Positions, QUERY_TIMEOUT};
 use crate::observe::journal::line;
 use crate::observe::{metrics, span};
 use crate::record::{Partition, Position, Selector};
@@ -29,6 +29,7 @@ const WARN_EVERY: Duration = Duration::from_secs(600);
 const WARN_OF_STALL_EVERY: Duration = Duration::from_secs(60);
 /// The longest that an idle partition's end goes unread.
 const SWEEP_EVERY: Duration = Duration::from_secs(30);
+const LONGEST_TIMEOUT: Duration = Duration::from_secs(40);
 
 #[derive(Clone, Copy, Default)]
 pub struct Gauge {
@@ -80,7 +81,7 @@ impl Sample {
 /// With nobody listening, it asks only about partitions that are held up or seem so, and now and then
 /// about all idle ones at once: a fetch that gets no answer gives no sign. Ends when `wanted` closes.
 pub fn watch(monitor: &Monitor, client: &Consumer, wanted: &Receiver<()>) {
-    let config = &*monitor.config;
+    let (config, mut locator) = (&*monitor.config, Locator { client, timeout: QUERY_TIMEOUT });
     let (mut retentions, mut wait, mut swept) = (BTreeMap::new(), EVERY / 10, Instant::now());
     while wanted.recv_timeout(wait) == Err(RecvTimeoutError::Timeout) {
         let (now, steady) = (Instant::now(), monitor.is_steady());
@@ -99,13 +100,14 @@ pub fn watch(monitor: &Monitor, client: &Consumer, wanted: &Receiver<()>) {
                 || (it.is_unfed && (sweep || it.seems_behind()))
         });
 
-        let ends = locate(client, samples.iter(), Place::End);
+        let ends = locator.locate(samples.iter(), Place::End);
         let unstarted = samples.iter().filter(|it| it.is_unfed && it.view.next_to_read.is_none());
-        let starts = locate(client, unstarted, Place::Oldest);
+        let starts = locator.locate(unstarted, Place::Oldest);
         let held_up = samples.iter().filter(|it| it.is_held_up());
         let topics = held_up.map(|it| &*it.slot.partition.topic).collect();
         read_retentions(client, topics, &mut retentions);
 
+        let answered = Instant::now();
         for sample in samples {
             let is_held_up = sample.is_held_up();
             let Sample { slot, view, mut gauge, is_unfed, high } = sample;
@@ -114,9 +116,9 @@ pub fn watch(monitor: &Monitor, client: &Consumer, wanted: &Receiver<()>) {
             gauge.count(view.totals.accepted + view.totals.skipped + view.totals.poison, now);
             let at = view.next_to_read.or(starts.get(&slot.partition).copied());
             if let Some(at) = at.filter(|_| is_unfed) {
-                gauge.progress.compare(at, Watermarks { stable, high }, now);
+                gauge.progress.compare(at, Watermarks { stable, high }, answered);
             }
-            gauge.report_stall(config, &slot.partition, at, now);
+            gauge.report_stall(config, &slot.partition, at, answered);
             let retention = retentions.get(&*slot.partition.topic).filter(|_| is_held_up);
             gauge.outlook = retention.map_or_else(Outlook::default, |(retention, _)| {
                 outlook(retention, &slot, &view, gauge.end)
@@ -184,25 +186,41 @@ impl Gauge {
     }
 }
 
-/// One partition with no leader fails the question for all, so it is asked again without those.
-fn locate<'a>(
-    client: &Consumer,
-    samples: impl Iterator<Item = &'a Sample>,
-    place: Place,
-) -> Positions {
-    let mut partitions: Vec<_> = samples.map(|it| it.slot.partition.clone()).collect();
-    if partitions.is_empty() {
-        return Positions::new();
-    }
-    let found = connectivity::noted(client.locate(&partitions, place)).or_else(|_| {
-        let names: BTreeSet<_> = partitions.iter().map(|partition| &*partition.topic).collect();
-        let topics = client.describe_topics(names)?;
-        partitions.retain(|partition| {
-            matches!(topics.get(&*partition.topic), Some(Ok(topic)) if !topic.leaderless.contains(&partition.index))
+/// Asks where logs begin and end. A request that times out takes the fetch ahead of it down too, so
+/// the timeout follows how long answers take. With a fixed one, a slower fetch would never finish.
+struct Locator<'a> {
+    client: &'a Consumer,
+    timeout: Duration,
+}
+
+impl Locator<'_> {
+    /// One partition with no leader fails the question for all, so it is asked again without those.
+    fn locate<'a>(&mut self, samples: impl Iterator<Item = &'a Sample>, place: Place) -> Positions {
+        let mut partitions: Vec<_> = samples.map(|it| it.slot.partition.clone()).collect();
+        let found = self.ask(&partitions, place).or_else(|error| {
+            let names: BTreeSet<_> = partitions.iter().map(|partition| &*partition.topic).collect();
+            let (topics, before) = (self.client.describe_topics(names)?, partitions.len());
+            partitions.retain(|partition| {
+                matches!(topics.get(&*partition.topic), Some(Ok(topic)) if !topic.leaderless.contains(&partition.index))
+            });
+            if partitions.len() == before {
+                return Err(error);
+            }
+            self.timeout = QUERY_TIMEOUT;
+            self.ask(&partitions, place)
         });
-        client.locate(&partitions, place)
-    });
-    found.inspect_err(|error| debug!("cannot read the ends: {error}")).unwrap_or_default()
+        found.inspect_err(|error| debug!("cannot read the ends: {error}")).unwrap_or_default()
+    }
+
+    fn ask(&mut self, partitions: &[Partition], place: Place) -> Result<Positions, KafkaError> {
+        if partitions.is_empty() {
+            return Ok(Positions::new());
+        }
+        let began = Instant::now();
+        let found = self.client.locate_within(partitions, place, self.timeout);
+        self.timeout = (2 * began.elapsed()).clamp(QUERY_TIMEOUT, LONGEST_TIMEOUT);
+        connectivity::noted(found)
+    }
 }
 
 /// Reading a topic's settings takes a right that the connector does not need otherwise. Without it

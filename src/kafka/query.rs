@@ -84,6 +84,17 @@ impl Consumer {
 
     /// A partition with no record as late as a [`Place::Time`] is left out.
     pub fn locate(&self, partitions: &[Partition], place: Place) -> Result<Positions, KafkaError> {
+        self.locate_within(partitions, place, QUERY_TIMEOUT)
+    }
+
+    /// As [`Consumer::locate`]. The request waits behind any fetch on its connection, and at the
+    /// timeout librdkafka closes that connection.
+    pub fn locate_within(
+        &self,
+        partitions: &[Partition],
+        place: Place,
+        timeout: Duration,
+    ) -> Result<Positions, KafkaError> {
         if partitions.is_empty() {
             return Ok(Positions::new());
         }
@@ -93,7 +104,7 @@ impl Consumer {
             Place::Time(millis) => Offset::Offset(millis),
         };
         let asked = list(partitions.iter().map(|partition| (partition, offset)))?;
-        let found = positions(&self.client.offsets_for_times(asked, QUERY_TIMEOUT)?, None)?;
+        let found = positions(&self.client.offsets_for_times(asked, timeout)?, None)?;
         if found.len() < partitions.len() && !matches!(place, Place::Time(_)) {
             return Err(KafkaError::new(Code::LeaderNotAvailable, ""));
         }

@@ -127,6 +127,15 @@ fn lag_with_no_progress_is_a_stall_and_an_empty_partition_is_none() {
 }
 
 #[test]
+fn a_slow_fetch_finishes_though_the_end_is_asked_for_meanwhile() {
+    // The broker sits on each fetch for 8 s, as it would on a read from remote storage.
+    let scene = Scene::abc();
+    let slow = ["-X", "fetch.wait.max.ms=8000", "-X", "fetch.min.bytes=100000"];
+    let _running = Operator::start(&scene.connector().args(slow));
+    scene.wait_committed(3);
+}
+
+#[test]
 fn a_large_zstd_batch_is_read_or_else_its_stall_names_the_setting() {
     let one_batch = [
         ("compression.type", "zstd"),

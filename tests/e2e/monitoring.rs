@@ -1,6 +1,7 @@
 //! The alert rules and the dashboard in `docs/monitoring/`, under a real Prometheus.
 
 use std::fs;
+use std::net::TcpListener;
 use std::process::{Child, Command};
 
 use regex::Regex;
@@ -8,8 +9,8 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::support::{
-    Answer, Gate, Operator, Scene, aged, fetch, free_port, numbers, shared, spawn_tied, strict,
-    wait_for, wait_until,
+    Answer, Gate, Launch, Operator, Scene, aged, fetch, free_port, numbers, shared, spawn_tied,
+    strict, unique, wait_for, wait_until,
 };
 
 const DIRECTORY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/monitoring");
@@ -102,8 +103,9 @@ fn every_alert_is_documented_and_passes_its_unit_tests() {
 
 #[test]
 fn every_rule_and_every_panel_finds_data_when_everything_goes_wrong() {
-    let [troubled, shut_out, down] = [(); 3].map(|()| format!("127.0.0.1:{}", free_port()));
-    let prometheus = Prometheus::scraping(&[&troubled, &shut_out, &down]);
+    let [troubled, shut_out, repeating, cut_off, down] =
+        [(); 5].map(|()| format!("127.0.0.1:{}", free_port()));
+    let prometheus = Prometheus::scraping(&[&troubled, &shut_out, &repeating, &cut_off, &down]);
 
     // Partition 0 lost a record and stalls close to retention, 1 falls behind, 2 is paused, and 3
     // has one poison record that can be copied and one, without a key, that can't.
@@ -141,10 +143,24 @@ fn every_rule_and_every_panel_finds_data_when_everything_goes_wrong() {
     connector.wait_log(&[&guarded.topic.name, "Read"]);
     gate.open();
 
-    let writer = scene.topic.writer(&[]);
+    // For this one all of partition 0 is a repeat, 1 has an open transaction, and a topic is missing.
+    let repeats = Scene::new(2);
+    let transaction = repeats.topic.transactional_writer();
+    transaction.leave_open(1, ["0"]);
+    repeats.duraton.answer(|_| Answer::status(202).body(r#"{"deduped":true}"#));
+    let launch = repeats.connector().args(["-t", &unique("missing"), "--stall-warning", "1s"]);
+    let _repeating = Operator::start_on(&launch, &repeating);
+
+    // And this one's broker never answers.
+    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+    let launch = Launch::new(&silent.local_addr().unwrap().to_string(), &scene.duraton.url());
+    let _cut_off = Operator::start_on(&launch.args(["-G", "g", "-t", "t"]), &cut_off);
+
+    let (writer, repeater) = (scene.topic.writer(&[]), repeats.topic.writer(&[]));
     for query in [prometheus.rule_queries(), dashboard_queries()].concat() {
         wait_until(&query, || {
             writer.write(1, numbers(0..10));
+            repeater.write(0, numbers(0..10));
             prometheus.has_data(&query)
         });
     }

@@ -273,6 +273,27 @@ fn a_static_member_that_returns_reads_the_topics_and_partitions_of_now() {
 }
 
 #[test]
+fn a_static_member_that_does_not_lead_gets_a_topic_that_it_adds() {
+    side_by_side([Protocol::Cooperative, Protocol::Range], |protocol| {
+        let (scene, new) = (two_partitions(), crate::support::shared().topic(1));
+        new.produce(["0"]);
+        let member = |name: &str| {
+            let launch = protocol.member(&scene, name).args(["--shutdown-timeout", "3s"]);
+            let id = format!("group.instance.id={name}");
+            launch.args(["-X", &id, "-X", "session.timeout.ms=120000"])
+        };
+        let _leader = member("leader").start();
+        wait_both_committed(&scene, 3);
+        let mut follower = member("follower").start();
+        follower.wait_log(&["assigned", &scene.topic.name]);
+        follower.stop();
+
+        let _follower = member("follower").args(["-t", &new.name]).start();
+        scene.group.wait_committed(&new, 0, 1);
+    });
+}
+
+#[test]
 fn of_two_processes_with_one_instance_id_one_ends_with_exit_1() {
     side_by_side(Protocol::ALL, |protocol| {
         let scene = Scene::abc();

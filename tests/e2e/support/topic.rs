@@ -75,7 +75,9 @@ impl Topic {
 
     /// A writer for [`Writer::commit`] and [`Writer::abort`].
     pub fn transactional_writer(&self) -> Writer {
-        let writer = self.writer(&[("transactional.id", &unique("transaction"))]);
+        let id = unique("transaction");
+        let writer =
+            self.writer(&[("transactional.id", &id), ("transaction.timeout.ms", "600000")]);
         writer.producer.init_transactions(PATIENCE).unwrap();
         writer
     }
