@@ -108,13 +108,13 @@ fn every_rule_and_every_panel_finds_data_when_everything_goes_wrong() {
     let prometheus = Prometheus::scraping(&[&troubled, &shut_out, &repeating, &cut_off, &down]);
 
     // Partition 0 lost a record and stalls close to retention, 1 falls behind, 2 is paused, and 3
-    // has one poison record that can be copied and one, without a key, that can't.
+    // has one poison record that can be copied and one that is too large.
     let scene = Scene::on(shared().topic_with(4, &[("retention.ms", "3600000")]));
-    let poison = shared().topic_with(1, &[("cleanup.policy", "compact")]);
+    let poison = shared().topic_with(1, &[("max.message.bytes", "4000")]);
     scene.topic.produce([aged(50), aged(50)]);
     scene.group.commit(&scene.topic, 0, 0);
     scene.topic.delete_records_below(0, 1);
-    scene.topic.produce_to(3, [aged(0).key("a"), aged(0)]);
+    scene.topic.produce_to(3, [aged(0), aged(0).key("k".repeat(8000))]);
     scene.duraton.answer(|request| match request.partition() {
         0 => Answer::status(503),
         3 => Answer::status(422),
