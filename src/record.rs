@@ -3,6 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 /// One partition of one topic. Prints as `topic:partition`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Partition {
@@ -55,11 +57,47 @@ impl fmt::Display for Position {
     }
 }
 
+/// Sets the dedupe ids of a replaced log apart from those of the old one. Written as eight hex digits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct Mark(pub u32);
+
+impl fmt::Display for Mark {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:08x}", self.0)
+    }
+}
+
+impl From<Mark> for String {
+    fn from(mark: Mark) -> Self {
+        mark.to_string()
+    }
+}
+
+impl TryFrom<String> for Mark {
+    type Error = &'static str;
+
+    fn try_from(text: String) -> Result<Self, Self::Error> {
+        let mark = u32::from_str_radix(&text, 16).ok().map(Self);
+        mark.filter(|mark| mark.to_string() == text).ok_or("a mark is eight hex digits")
+    }
+}
+
+/// A record's default dedupe id: `topic:partition:offset`, or `topic@mark:partition:offset`.
+pub fn default_id(partition: &Partition, mark: Option<Mark>, offset: Offset) -> impl fmt::Display {
+    fmt::from_fn(move |f| match mark {
+        Some(mark) => write!(f, "{}@{mark}:{}:{offset}", partition.topic, partition.index),
+        None => write!(f, "{partition}:{offset}"),
+    })
+}
+
 /// A Kafka record. It owns its bytes, so holding one through a stall pins no fetch buffer.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Record {
     pub partition: Partition,
     pub offset: Offset,
+    /// Set where its log replaced another.
+    pub mark: Option<Mark>,
     /// Epoch milliseconds, or -1 where the record has none.
     pub timestamp: i64,
     pub key: Option<Vec<u8>>,

@@ -5,9 +5,10 @@ use std::sync::Arc;
 
 use super::setup::{self, persist};
 use crate::config::{Config, Source};
-use crate::connector::{Survey, starting_positions};
+use crate::connector::{History, Stored, Survey, starting_positions};
 use crate::kafka::{Consumer, KafkaError, Place};
 use crate::record::{Partition, Position, Selector};
+use crate::rules::checkpoint::Resume;
 
 /// One partition's log, and the group's place in it.
 #[derive(Clone, Debug)]
@@ -21,6 +22,8 @@ pub(super) struct Standing {
     pub committed: Option<Position>,
     /// Where a connector with these settings would begin now.
     pub next: Position,
+    /// The marks that it would use.
+    pub resume: Resume,
 }
 
 impl Standing {
@@ -125,19 +128,24 @@ impl Clients {
     fn measure(&self, config: &Config, survey: &Survey) -> Result<Vec<Standing>, KafkaError> {
         let (client, partitions) = (&self.committed, &survey.partitions);
         let starts = starting_positions(config, client, survey)?;
-        let commits = match config.source.group() {
-            Some(_) => client.committed(partitions)?,
-            None => BTreeMap::new(),
+        let Stored { ids, commits } = match config.source.group() {
+            Some(_) => Stored::read(client, partitions)?,
+            None => Stored::default(),
         };
+        let mut history = History::default();
+        history.note(&ids);
+        let mut resumes = BTreeMap::from_iter(history.resume(partitions, &commits));
         let oldest = client.locate(partitions, Place::Oldest)?;
         let written = self.uncommitted.locate(partitions, Place::End)?.into_values();
         let ends = client.locate(partitions, Place::End)?.into_values();
         let standings = oldest.into_iter().zip(written.zip(ends));
         let standings = standings.map(|((partition, oldest), (written, end))| {
-            let (written, committed) = (written.max(end), commits.get(&partition).copied());
-            let start = committed.or(starts.get(&partition).copied());
+            let (written, committed) =
+                (written.max(end), commits.get(&partition).map(|it| it.position));
+            let resume = resumes.remove(&partition).unwrap_or_default();
+            let start = resume.position.or(starts.get(&partition).copied());
             let next = start.filter(|at| (oldest..=written).contains(at)).unwrap_or(oldest);
-            Standing { partition, oldest, end, written, committed, next }
+            Standing { partition, oldest, end, written, committed, next, resume }
         });
         Ok(standings.collect())
     }

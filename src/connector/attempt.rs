@@ -7,14 +7,17 @@ use super::copier::{Copier, NotCopied};
 use super::partition::Shared;
 use super::slot::{InHand, Job, Slot};
 use super::{lock, report};
+use crate::config::OnPoison;
 use crate::duraton::Sender;
 use crate::event::Outcome;
 use crate::observe::metrics;
+use crate::rules::dedupes::Unexplained;
 use crate::rules::partition::{Refused, Ticket};
-use crate::rules::verdict::{Refusal, Verdict};
+use crate::rules::verdict::{AcceptResult, Refusal, Verdict};
 
 pub fn run(shared: &Shared, slot: &Slot, http: &mut Sender, job: Job) {
-    let attempt = Attempt { shared, slot, ticket: job.ticket, hand: &job.record };
+    let attempt =
+        Attempt { shared, slot, ticket: job.ticket, hand: &job.record, is_repeat: job.is_repeat };
     match job.refusal.map(|why| Refused { why, halts: false }).or_else(|| attempt.deliver(http)) {
         Some(Refused { why, halts: true }) => attempt.halt(&why),
         Some(Refused { why, halts: false }) => attempt.set_aside(&why),
@@ -28,6 +31,7 @@ struct Attempt<'a> {
     slot: &'a Slot,
     ticket: Ticket,
     hand: &'a InHand,
+    is_repeat: bool,
 }
 
 impl Attempt<'_> {
@@ -43,19 +47,36 @@ impl Attempt<'_> {
             Outcome::Poison(reason) => Verdict::Poison(Refusal { status: None, reason }),
             Outcome::Unavailable(failure) => self.begin().then_some(Verdict::Retry(failure))?,
             Outcome::Skip(why) => {
-                report::dropped(record, &why);
-                self.slot.meter.settled(metrics::Outcome::Filtered);
-                self.slot.with(|machine| machine.skipped(self.ticket, Instant::now()));
+                if self.slot.with(|machine| machine.skipped(self.ticket, Instant::now())) {
+                    report::dropped(record, &why);
+                    self.slot.meter.settled(metrics::Outcome::Filtered);
+                }
                 return None;
             }
         };
         if verdict == Verdict::Accepted {
-            report::settled(record, "accepted");
-            self.slot.meter.settled(metrics::Outcome::Accepted);
-            self.slot.meter.delivered(record.timestamp);
+            self.accepted(http.last_result());
         }
         self.slot
             .with(|machine| machine.judged(self.ticket, verdict, Instant::now(), &mut rand::rng()))
+    }
+
+    fn accepted(&self, result: AcceptResult) {
+        let (record, meter) = (&self.hand.record, &self.slot.meter);
+        report::settled(record, "accepted");
+        meter.settled(metrics::Outcome::Accepted);
+        meter.accepted(result);
+        meter.delivered(record.timestamp);
+        // An earlier attempt may have been stored, with its answer lost.
+        if self.is_repeat {
+            return;
+        }
+        let deduped = result == AcceptResult::Deduped;
+        let found = lock(&self.slot.dedupes).answered(record.offset, deduped, Instant::now);
+        if let Some(Unexplained { more, warn }) = found {
+            meter.unexplained_dedupes(more);
+            warn.into_iter().for_each(|run| report::deduped(&self.shared.config, record, run));
+        }
     }
 
     fn send(&self, http: &mut Sender, body: &[u8]) -> Verdict {
@@ -76,19 +97,24 @@ impl Attempt<'_> {
 
     fn halt(&self, why: &Refusal) {
         let record = &self.hand.record;
-        let is_oldest = self.slot.with(|machine| machine.position()) == Some(record.offset.at());
-        report::halt(&self.shared.config, record, why, is_oldest);
-        if !is_oldest {
+        let position = self.slot.with(|machine| machine.position());
+        let config = &self.shared.config;
+        if config.on_poison != OnPoison::Halt {
+            report::brake(config, record, why, position);
+        } else if position == Some(record.offset.at()) {
+            report::halt(config, record, why, true);
+        } else {
+            report::halt(config, record, why, false);
             lock(&self.slot.untold_halts).push(record.offset);
         }
         _ = self.shared.events.send(Event::Halted);
         self.slot.with(|machine| machine.halted(self.ticket, Instant::now()));
     }
 
-    /// The log line comes before the record is settled: under `commit-and-log` it is all that is left.
     fn set_aside(&self, why: &Refusal) {
-        if self.shared.poison.as_ref().is_none_or(|copier| self.copy(copier, why)) {
-            report::poison(&self.shared.config, &self.hand.record, why);
+        if self.shared.poison.as_ref().is_some_and(|copier| self.copy(copier, why)) {
+            // The copy is the record now, so a log that fails holds nothing up.
+            _ = report::poison(&self.shared.config, &self.hand.record, why);
             self.slot.meter.settled(metrics::Outcome::Poison);
             self.slot.with(|machine| machine.set_aside(self.ticket, Instant::now()));
         }

@@ -2,7 +2,7 @@
 //! an offset, so there is never more than one on its way.
 
 use std::sync::{Arc, Mutex};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, at, bounded, never, select};
 use log::{debug, info, warn};
@@ -15,6 +15,9 @@ use crate::observe::metrics;
 use crate::record::Partition;
 use crate::rules::commits::{Cadence, Commit, CommitError, Reply, Roll, Round};
 use crate::rules::doubt::{Doubt, REST_BEFORE_SECOND};
+
+/// A broker lets a commit expire `offsets.retention.minutes` after it was made, which may be 1.
+const RENEW_EVERY: Duration = Duration::from_secs(20);
 
 #[derive(Default)]
 struct Books {
@@ -43,6 +46,7 @@ impl Committer {
             books: books.clone(),
             cadence,
             doubt: Doubt::default(),
+            renew_at: Instant::now() + RENEW_EVERY,
             warned: false,
         };
         spawn("committer", move || thread.run(&woken, &hurried))?;
@@ -87,6 +91,7 @@ struct Thread {
     books: Arc<Books>,
     cadence: Cadence,
     doubt: Doubt,
+    renew_at: Instant,
     warned: bool,
 }
 
@@ -97,6 +102,7 @@ impl Thread {
                 recv(woken) -> message => message.is_ok(),
                 recv(hurried) -> message => message.is_ok(),
                 recv(self.doubt.next_repeat().map_or_else(never, at)) -> _ => true,
+                recv(at(self.renew_at)) -> _ => true,
             };
             if !open {
                 return;
@@ -117,6 +123,10 @@ impl Thread {
         let _turn = lock(&self.books.turn);
         let began = Instant::now();
         lock(&self.books.slots).doubt(&self.doubt.take_due(began));
+        if self.renew_at <= began {
+            self.renew_at = began + RENEW_EVERY;
+            lock(&self.books.slots).renew();
+        }
         let (mut due, mut reply) = self.send()?;
         if reply.is_ok() && self.doubt.needs_second(began.elapsed()) {
             debug!("a commit was taken after a stall, and is made once more");
@@ -135,7 +145,7 @@ impl Thread {
     fn send(&self) -> Option<(Commit<Arc<Slot>>, Reply<KafkaError>)> {
         let slots = lock(&self.books.slots);
         let due = slots.due()?;
-        let commit = self.consumer.start_commit(&due.positions());
+        let commit = self.consumer.start_commit(&due.checkpoints());
         drop(slots);
         // No timeout: a commit that we gave up on would still be pending, and could land after a newer one.
         Some((due, commit.and_then(|commit| commit.wait(None))))

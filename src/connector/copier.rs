@@ -195,7 +195,9 @@ impl Writing<'_> {
         // membership that was read while it was still ours is one that the group can judge.
         let membership = self.consumer.membership()?;
         self.still_ours()?;
-        self.acknowledged(&transactor.pass(record, membership), &after(2 * QUERY_TIMEOUT))?;
+        let past = self.slot.with(|machine| machine.checkpoint(record.offset.after()));
+        let passed = transactor.pass((record.partition.clone(), past), membership);
+        self.acknowledged(&passed, &after(2 * QUERY_TIMEOUT))?;
         self.still_ours()?;
         Ok(transactor.commit()?)
     }

@@ -11,14 +11,19 @@ use super::partition::{Shared, Worker};
 use super::slot::{Machine, Slot};
 use super::{Run, lock, report, spawn};
 use crate::config::{Config, OnPoison, Source};
-use crate::kafka::{Feed, Positions};
-use crate::record::{Partition, Position};
+use crate::kafka::{Checkpoints, Feed};
+use crate::record::Partition;
+use crate::rules::checkpoint::Resume;
+use crate::rules::dedupes::DedupeWatch;
 use crate::rules::ledger::Ledger;
-use crate::rules::partition::Policy;
+use crate::rules::partition::{Completion, Policy};
+use crate::rules::refusals::RefusalRuns;
 
 pub struct Crew {
     shared: Arc<Shared>,
     members: BTreeMap<Partition, Member>,
+    /// By topic.
+    refusals: BTreeMap<Arc<str>, Arc<RefusalRuns>>,
 }
 
 struct Member {
@@ -28,7 +33,7 @@ struct Member {
 
 impl Crew {
     pub fn new(shared: Arc<Shared>) -> Self {
-        Self { shared, members: BTreeMap::new() }
+        Self { shared, members: BTreeMap::new(), refusals: BTreeMap::new() }
     }
 
     pub fn partitions(&self) -> Vec<Partition> {
@@ -42,8 +47,8 @@ impl Crew {
     /// Takes the partitions on. Their threads start last, because they may seek.
     pub fn start(
         &mut self,
-        starts: &[(Partition, Option<Position>)],
-        committed: &Positions,
+        starts: &[(Partition, Resume)],
+        commits: &Checkpoints,
     ) -> Result<(), String> {
         let Shared { config, consumer, committer, .. } = &*self.shared;
         let mut workers = Vec::new();
@@ -51,16 +56,21 @@ impl Crew {
             let (wake, woken) = bounded(1);
             let feed = Feed::split(consumer, partition, wake.clone())
                 .map_err(|error| format!("cannot open the queue of {partition}: {error}"))?;
-            let machine = Machine::new(
-                policy(config),
-                Ledger::new(*start, committed.get(partition).copied()),
-            );
-            let slot = Arc::new(Slot::new(partition.clone(), machine, feed, wake));
+            let committed = commits.get(partition).map(|commit| commit.position);
+            let mut machine = Machine::new(policy(config), Ledger::resume(start, committed));
+            if config.on_poison == OnPoison::Log {
+                let runs = self.refusals.entry(partition.topic.clone());
+                let runs = runs.or_insert_with(|| Arc::new(RefusalRuns::new(config.hold_after)));
+                machine = machine.holding(runs.clone());
+            }
+            let dedupes = dedupe_watch(config, start);
+            let slot = Arc::new(Slot::new(partition.clone(), machine, dedupes, feed, wake));
             self.shared.monitor.add(&slot);
             workers.push(Worker { shared: self.shared.clone(), slot, woken });
         }
+        let positions = starts.iter().map(|(partition, start)| (partition.clone(), start.position));
         consumer
-            .assign(starts)
+            .assign(&Vec::from_iter(positions))
             .map_err(|error| format!("cannot take an assignment: {}", error.explained()))?;
         committer.follow(workers.iter().map(|worker| &worker.slot));
         for worker in workers {
@@ -90,7 +100,7 @@ impl Crew {
             report::halt_drained(&run.config, partition, *offset, position);
         }
         run.totals += totals;
-        run.history.left(partition, position);
+        run.history.left(partition, position.map(|at| slot.with(|machine| machine.checkpoint(at))));
         Some(slot)
     }
 
@@ -105,6 +115,19 @@ impl Crew {
         self.members.values().any(|member| member.slot.with(|machine| test(machine)))
     }
 
+    /// That of the partition that has come least far.
+    pub fn completion(&self) -> Completion {
+        let each = self.members.values().map(|member| member.slot.with(|it| it.completion()));
+        each.min().unwrap_or(Completion::Finished)
+    }
+
+    pub fn discard_refused(&self) {
+        for Member { slot, .. } in self.members.values() {
+            slot.with(Machine::discard_refused);
+            slot.wake();
+        }
+    }
+
     /// Does for stalled partitions what their threads can't, being perhaps inside a request.
     pub fn tend(&self, now: Instant) {
         for (partition, Member { slot, .. }) in &self.members {
@@ -113,6 +136,9 @@ impl Crew {
                 if machine.take_shed(now) {
                     slot.feed(Feed::shed);
                 }
+                if machine.is_behind_its_run() {
+                    slot.wake();
+                }
                 machine.overdue(now)
             });
             if let Some(stall) = stall {
@@ -120,6 +146,13 @@ impl Crew {
             }
         }
     }
+}
+
+fn dedupe_watch(config: &Config, start: &Resume) -> DedupeWatch {
+    let window = policy(config).window_records() as u64 - 1;
+    // A template may be meant to drop some repeats, while the default id never repeats.
+    let least = if config.shape.dedupe_id.is_some() { 10 } else { 3 };
+    DedupeWatch::new(start, config.commit_records, window, least)
 }
 
 fn policy(config: &Config) -> Policy {

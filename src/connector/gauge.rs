@@ -18,7 +18,7 @@ use crate::kafka::{Consumer, KafkaError, Place, Positions, QUERY_TIMEOUT};
 use crate::observe::journal::line;
 use crate::observe::{metrics, span};
 use crate::record::{Partition, Position, Selector};
-use crate::rules::partition::View;
+use crate::rules::partition::{Completion, View};
 use crate::rules::progress::{Cause, Progress, Watermarks};
 use crate::rules::retention::{Outlook, Retention};
 
@@ -57,7 +57,8 @@ struct Sample {
 
 impl Sample {
     fn take(slot: Arc<Slot>, client: &Consumer, steady: bool, now: Instant) -> Self {
-        let (view, finished) = slot.with(|machine| (machine.view(now), machine.is_finished()));
+        let (view, finished) =
+            slot.with(|it| (it.view(now), it.completion() != Completion::Working));
         let mut gauge = *lock(&slot.gauge);
         let is_waiting =
             steady && !finished && !view.paused && view.hold_up.is_none() && view.oldest.is_none();

@@ -1,68 +1,145 @@
-//! What this process remembers of topics and partitions that it has seen.
+//! What this process remembers of the logs that it has seen, and where that makes a partition begin.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::kafka::{Positions, TopicId};
-use crate::record::{Partition, Position};
+use crate::kafka::{Checkpoints, Consumer, KafkaError};
+use crate::record::Partition;
+use crate::rules::checkpoint::{Checkpoint, Resume};
+use crate::rules::identity::{ClusterIds, Replacement, TopicId};
 
 #[derive(Default)]
 pub struct History {
-    ids: BTreeMap<String, TopicId>,
+    ids: ClusterIds,
     /// Ids of deleted topics. A late answer or a lagging broker can still give one.
     retired: BTreeSet<TopicId>,
+    replaced: BTreeMap<String, Replacement>,
     /// Where each partition was when this process last let go of it.
-    left_at: Positions,
-    /// The same, in logs that have since been replaced.
-    left_in_old_log: Positions,
+    left_at: Checkpoints,
+}
+
+/// What Kafka holds for some partitions.
+#[derive(Default)]
+pub struct Stored {
+    pub ids: ClusterIds,
+    /// Where one has no commit, also those of its topic's other partitions.
+    pub commits: Checkpoints,
+}
+
+impl Stored {
+    pub fn read(client: &Consumer, partitions: &[Partition]) -> Result<Self, KafkaError> {
+        let mut commits = client.checkpoints(partitions)?;
+        let uncommitted = partitions.iter().filter(|partition| !commits.contains_key(partition));
+        let others = client.facts(topics_of(uncommitted)).into_iter().flat_map(|(name, facts)| {
+            (0..facts.partitions).map(move |index| Partition::new(name.as_str(), index))
+        });
+        let asked = BTreeSet::from_iter(partitions);
+        let others = Vec::from_iter(others.filter(|other| !asked.contains(other)));
+        commits.append(&mut client.checkpoints(&others)?);
+        Ok(Self { commits, ids: client.ids(topics_of(partitions)) })
+    }
+}
+
+fn topics_of<'a>(partitions: impl IntoIterator<Item = &'a Partition>) -> BTreeSet<&'a str> {
+    partitions.into_iter().map(|partition| &*partition.topic).collect()
 }
 
 impl History {
-    pub fn left(&mut self, partition: &Partition, position: Option<Position>) {
-        self.left_at.extend(position.map(|position| (partition.clone(), position)));
+    pub fn left(&mut self, partition: &Partition, at: Option<Checkpoint>) {
+        // Another cluster's offsets say nothing of this one's.
+        let now = self.ids.log(&partition.topic);
+        let at = at.filter(|at| at.log.replacement(&now) != Some(Replacement::NewCluster));
+        self.left_at.extend(at.map(|at| (partition.clone(), at)));
     }
 
-    pub fn left_at(&self, partition: &Partition) -> Option<Position> {
-        self.left_at.get(partition).copied()
-    }
-
-    /// Returns the topics that have been deleted and made again since they were last seen.
-    pub fn replaced(&mut self, ids: &BTreeMap<String, TopicId>) -> Vec<String> {
+    /// Takes note of the ids, and returns the topics that were replaced since they were last seen.
+    pub fn note(&mut self, ids: &ClusterIds) -> Vec<(String, Replacement)> {
         let mut replaced = Vec::new();
-        for (topic, id) in ids {
+        if self.ids.cluster.is_some() && ids.cluster.is_some() && self.ids.cluster != ids.cluster {
+            let topics = std::mem::take(self).ids.topics.into_keys();
+            replaced.extend(topics.map(|topic| (topic, Replacement::NewCluster)));
+        }
+        self.ids.cluster = ids.cluster.clone().or(self.ids.cluster.take());
+        for (topic, id) in &ids.topics {
             if !self.retired.contains(id)
-                && let Some(old) = self.ids.insert(topic.clone(), *id).filter(|old| old != id)
+                && let Some(old) = self.ids.topics.insert(topic.clone(), *id)
+                && old != *id
             {
                 self.retired.insert(old);
-                replaced.push(topic.clone());
+                replaced.push((topic.clone(), Replacement::NewTopic));
             }
         }
-        let old = self.left_at.extract_if(.., |partition, _| {
-            replaced.iter().any(|topic| **topic == *partition.topic)
-        });
-        self.left_in_old_log.extend(old);
+        self.replaced.extend(replaced.clone());
         replaced
     }
 
-    /// Whether this commit is one of ours for an old log. Kafka drops a topic's commits with the
-    /// topic, but one that was being retried at the time lands on the new topic.
-    pub fn is_stale(&mut self, partition: &Partition, commit: Position) -> bool {
-        self.left_in_old_log.remove(partition) == Some(commit)
+    pub fn saw_replaced(&self, topic: &str) -> bool {
+        self.replaced.contains_key(topic)
+    }
+
+    /// Where a partition that stands at `at` goes on, by the ids that were noted last.
+    pub fn check(&self, partition: &Partition, at: Option<&Checkpoint>) -> Resume {
+        let topic = &*partition.topic;
+        Resume::new(at, &self.ids.log(topic), self.replaced.get(topic).copied())
+    }
+
+    /// Where each partition begins, given the group's `commits`.
+    pub fn resume(
+        &self,
+        partitions: &[Partition],
+        commits: &Checkpoints,
+    ) -> Vec<(Partition, Resume)> {
+        let marked = commits.iter().filter(|(partition, commit)| {
+            self.check(partition, Some(commit)).log.stands_in_for_another()
+        });
+        let marked = topics_of(marked.map(|(partition, _)| partition));
+        let resume = |partition: &Partition| {
+            let left = self.left_at.get(partition);
+            let Some(mut at) = commits.get(partition).or(left).cloned() else {
+                // The old topic may have had a partition of this number, and used its ids.
+                return match marked.contains(&*partition.topic) {
+                    true => {
+                        let now = self.ids.log(&partition.topic);
+                        Resume::new(None, &now, Some(Replacement::NewTopic))
+                    }
+                    false => self.check(partition, None),
+                };
+            };
+            // What we sent and could not commit has used its ids all the same.
+            let unconfirmed = left.filter(|left| left.log == at.log).and_then(|left| left.furthest);
+            at.furthest = at.furthest.max(unconfirmed.filter(|read| read.after > at.position));
+            self.check(partition, Some(&at))
+        };
+        partitions.iter().map(|partition| (partition.clone(), resume(partition))).collect()
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::record::Position;
+
+    fn ids(cluster: &str, id: i64) -> ClusterIds {
+        ClusterIds { cluster: Some(cluster.into()), topics: [("t".into(), TopicId(0, id))].into() }
+    }
 
     #[test]
-    fn a_topic_is_replaced_once_however_its_ids_arrive_and_only_our_old_commit_is_stale() {
-        let (mut history, partition) = (History::default(), Partition::new("t", 0));
-        history.left(&partition, Some(Position(5)));
-        let seen = [1, 1, 2, 1, 2]
-            .map(|id| history.replaced(&[("t".into(), TopicId(0, id))].into()).len());
+    fn a_topic_is_replaced_once_however_its_ids_arrive() {
+        let mut history = History::default();
+        let seen = [1, 1, 2, 1, 2].map(|id| history.note(&ids("east", id)).len());
         assert_eq!(seen, [0, 0, 1, 0, 0]);
-        assert_eq!(history.left_at(&partition), None);
-        assert!(history.is_stale(&partition, Position(5)));
-        assert!(!history.is_stale(&partition, Position(5)), "the new log may reach 5 too");
+        assert_eq!(history.note(&ids("west", 3)), [("t".into(), Replacement::NewCluster)]);
+    }
+
+    #[test]
+    fn a_member_that_never_saw_the_old_topic_takes_the_mark_from_another_partitions_commit() {
+        let [first, second] = [0, 1].map(|index| [Partition::new("t", index)]);
+        let (mut witness, mut newcomer) = (History::default(), History::default());
+        witness.note(&ids("east", 1));
+        witness.note(&ids("east", 2));
+        newcomer.note(&ids("east", 2));
+        let (partition, marked) = witness.resume(&first, &Checkpoints::new()).remove(0);
+        let commits = [(partition, marked.moved_to(Position(3)))].into();
+        assert!(marked.log.latest_mark().is_some());
+        assert_eq!(newcomer.resume(&second, &commits)[0].1, marked);
     }
 }

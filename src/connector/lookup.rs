@@ -1,22 +1,20 @@
 //! Reads the commits of an assignment, off the coordinator's thread.
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use crossbeam_channel::{Receiver, RecvTimeoutError};
 use log::{debug, warn};
 
 use super::coordinator::Event;
+use super::history::Stored;
 use super::partition::Shared;
-use super::topics;
-use crate::kafka::{KafkaError, Positions, TopicId};
+use crate::kafka::KafkaError;
 use crate::record::Partition;
 
 /// What the coordinator needs to answer an assignment.
 pub struct Found {
     pub partitions: Vec<Partition>,
-    pub committed: Positions,
-    pub ids: BTreeMap<String, TopicId>,
+    pub stored: Stored,
     /// Some of the partitions may be another member's by now.
     pub overtaken: bool,
 }
@@ -45,11 +43,9 @@ pub fn look_up(shared: &Shared, partitions: Vec<Partition>, wanted: &Receiver<()
 }
 
 fn find(shared: &Shared, partitions: &[Partition]) -> Result<Found, KafkaError> {
-    let committed = shared.consumer.committed(partitions)?;
-    let names: BTreeSet<_> = partitions.iter().map(|partition| &*partition.topic).collect();
-    let ids = topics::ids(&shared.consumer, names);
+    let stored = Stored::read(&shared.consumer, partitions)?;
     // Last, so that it speaks for all the time before.
     let group = shared.config.source.group().unwrap_or_default();
     let overtaken = shared.consumer.is_overtaken(group, partitions)?;
-    Ok(Found { partitions: partitions.to_vec(), committed, ids, overtaken })
+    Ok(Found { partitions: partitions.to_vec(), stored, overtaken })
 }

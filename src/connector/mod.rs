@@ -43,7 +43,7 @@ use crate::shaper::Shaper;
 use crate::threads::{lock, spawn};
 use coordinator::{Coordinator, Predecessor};
 pub use copier::trial_producer;
-use history::History;
+pub use history::{History, Stored};
 pub use monitor::Monitor;
 pub use report::no_client;
 use starts::Seeds;

@@ -95,9 +95,11 @@ impl Monitor {
             .collect()
     }
 
-    /// Whether the coordinator is turning. A stall is healthy: a restart would not help it.
+    /// Whether the coordinator is turning. A stall is healthy: a restart would not help it. A log
+    /// that can't take a poison record's line is not, since it can't tell of that either.
     pub fn is_healthy(&self) -> bool {
         lock(&self.turned).elapsed() < MISSED_TURNS + self.config.shutdown_timeout
+            && !crate::observe::is_log_failing()
     }
 
     /// Whether the group is joined, or the partitions are assigned.
@@ -191,7 +193,7 @@ impl Monitor {
             behind_transaction: 0,
             rate: gauge.rate,
             in_flight: view.in_flight,
-            held: 0,
+            held: view.held,
             waiting_for: stall.map(|stall| word(stall.task).into()),
             stall_seconds: running.map_or(0.0, |stall| stall.lasted.as_millis() as f64 / 1e3),
             attempts: stall.map_or(0, |stall| stall.attempts),
@@ -223,5 +225,6 @@ fn word(task: Task) -> &'static str {
         Task::Send => "delivery",
         Task::Copy => "copy",
         Task::Commit => "commit",
+        Task::Log => "log",
     }
 }

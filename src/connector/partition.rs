@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender};
 
-use super::attempt;
 use super::committer::Committer;
 use super::coordinator::Event;
 use super::copier::Copier;
@@ -15,11 +14,14 @@ use super::limits::Limits;
 use super::monitor::Monitor;
 use super::senders::Senders;
 use super::slot::{InHand, Slot};
+use super::{attempt, report};
 use crate::config::Config;
 use crate::duraton::Client;
-use crate::kafka::{Consumer, Feed, Fetched, Headers, KafkaError};
+use crate::kafka::{Consumer, Feed, Fetched, Headers};
+use crate::observe::metrics;
 use crate::record::Record;
-use crate::rules::partition::{Arrival, Step};
+use crate::rules::partition::{Arrival, Poison, Step};
+use crate::rules::verdict::Failure;
 use crate::shaper::Shaper;
 
 /// How long an idle partition trusts its queue to ring.
@@ -58,13 +60,7 @@ impl Worker {
                 match slot.with(|machine| machine.step(Instant::now(), claim)) {
                     Step::FindEnd => self.find_end(),
                     Step::Fetch(until) => self.fetch(until),
-                    Step::Refetch(from) => {
-                        // The topic may have been made anew while nothing was being fetched.
-                        _ = shared.survey.try_send(());
-                        if let Some(Err(error)) = slot.feed(|feed| feed.restart(from)) {
-                            self.fail(error);
-                        }
-                    }
+                    Step::Refetch(_) => self.refetch(),
                     Step::Start(job) => {
                         let own = match &senders {
                             Some(senders) => senders.start(job).err(),
@@ -72,6 +68,7 @@ impl Worker {
                         };
                         own.into_iter().for_each(|job| attempt::run(shared, slot, &mut http, job));
                     }
+                    Step::Log(poison) => self.log(&poison),
                     Step::AwaitCommit(until) => {
                         shared.committer.hurry();
                         self.wait(until);
@@ -101,6 +98,39 @@ impl Worker {
         }
     }
 
+    fn refetch(&self) {
+        let Self { shared, slot, .. } = self;
+        // The topic may have been made anew while nothing was being fetched.
+        _ = shared.survey.try_send(());
+        let ((start, epoch), suspect) = slot.with(|machine| {
+            (machine.fetch_start(), machine.has_stepped_back().then(|| machine.log().clone()))
+        });
+        let topic = &*slot.partition.topic;
+        if suspect
+            .is_some_and(|log| log.replacement(&shared.consumer.ids([topic]).log(topic)).is_some())
+        {
+            // The survey finds the same, and the coordinator ends this tenure.
+            let cause = "the topic is no longer the one that was being read".into();
+            return self.fail(Failure { cause, ..Failure::default() });
+        }
+        if let Some(Err(error)) = slot.feed(|feed| feed.restart(start, epoch)) {
+            self.fail(error);
+        }
+    }
+
+    /// Under `commit-and-log` the line is all that is left of a record, so it comes before the commit.
+    fn log(&self, poison: &Poison<Arc<InHand>>) {
+        let written = match poison.is_logged {
+            true => Ok(()),
+            false => report::poison(&self.shared.config, &poison.record.record, &poison.why),
+        };
+        let rng = &mut rand::rng();
+        if self.slot.with(|machine| machine.logged(poison.offset, written, Instant::now(), rng)) {
+            self.slot.meter.settled(metrics::Outcome::Poison);
+        }
+        self.shared.committer.wake();
+    }
+
     fn fetch(&self, until: Option<Instant>) {
         let oldest = || self.slot.feed(|feed| feed.oldest()).flatten();
         match self.slot.feed(|feed| feed.poll()).flatten() {
@@ -119,26 +149,39 @@ impl Worker {
             Some(Fetched::CaughtUp(position)) => {
                 self.slot.with(|machine| machine.caught_up(position, oldest, Instant::now()));
             }
-            Some(Fetched::Record(record, headers)) => {
+            Some(Fetched::Record(mut record, headers, epoch)) => {
                 self.slot.last_timestamp.store(record.timestamp, Ordering::Relaxed);
-                let arrival = self.arrival(record, headers);
-                self.slot.with(|machine| machine.fetched(arrival, oldest, Instant::now()));
+                self.slot.with(|machine| {
+                    record.mark = machine.mark_at(record.offset);
+                    machine.fetched(self.arrival(record, headers, epoch), oldest, Instant::now());
+                });
             }
         }
         self.shared.committer.wake();
     }
 
-    fn arrival(&self, record: Record, headers: Headers) -> Arrival<Arc<InHand>> {
+    fn arrival(
+        &self,
+        record: Record,
+        headers: Headers,
+        epoch: Option<i32>,
+    ) -> Arrival<Arc<InHand>> {
         let speed = &self.shared.config.speed;
         // Two keys that share a hash are only kept in more order than they need.
         let key = record.key.as_ref().filter(|_| speed.by_key && speed.concurrency > 1);
         let lane = key.map(|key| BuildHasherDefault::<DefaultHasher>::default().hash_one(key));
         let bytes = [&record.key, &record.value].into_iter().flatten().map(Vec::len).sum::<usize>()
             + headers.bytes();
-        Arrival { offset: record.offset, lane, bytes, record: Arc::new(InHand { record, headers }) }
+        Arrival {
+            offset: record.offset,
+            epoch,
+            lane,
+            bytes,
+            record: Arc::new(InHand { record, headers }),
+        }
     }
 
-    fn fail(&self, error: KafkaError) {
+    fn fail(&self, error: impl Into<Failure>) {
         self.slot
             .with(|machine| machine.fetch_failed(error.into(), Instant::now(), &mut rand::rng()));
     }

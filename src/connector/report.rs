@@ -9,13 +9,14 @@ use super::Exit;
 use super::startup::PATIENCE;
 use crate::config::{Config, OnPoison, Source};
 use crate::kafka::KafkaError;
-use crate::observe::journal::{IDS_REPEAT, line, refusal};
 pub use crate::observe::journal::{dropped, note, settled, stall};
+use crate::observe::journal::{line, poison_line, refusal};
 use crate::observe::span;
 use crate::record::{Offset, Partition, Position, Record};
+use crate::rules::identity::Replacement;
 use crate::rules::partition::Totals;
 use crate::rules::retention::Outlook;
-use crate::rules::verdict::Refusal;
+use crate::rules::verdict::{Failure, Refusal};
 
 pub fn start(config: &Config) {
     let reading = match &config.source {
@@ -91,24 +92,63 @@ pub fn unconfirmed(partitions: &[Partition]) {
     }
 }
 
-pub fn replaced(topic: &str) {
-    warn!(topic; "the topic was deleted and made again, and is read from its beginning; {IDS_REPEAT}");
+pub fn replaced(topic: &str, how: Replacement) {
+    let what = match how {
+        Replacement::NewTopic => "was deleted and made again, and is read from its beginning",
+        Replacement::NewCluster => {
+            "is on another cluster than its commits name, and is read from them"
+        }
+    };
+    warn!(topic; "the topic {what}; its default dedupe ids now carry a mark, so that Duraton tells them from the old ones");
 }
 
-pub fn poison(config: &Config, record: &Record, why: &Refusal) {
+pub fn deduped(config: &Config, record: &Record, run: u64) {
+    let template = match config.shape.dedupe_id {
+        Some(_) => "--dedupe-id gives different records one id; ",
+        None => "",
+    };
+    let message = format!(
+        "Duraton answered deduped to {run} records in a row that no crash or handover explains, so it \
+         started no workflow for them. Likely causes: {template}the group was rewound, or another sends \
+         the same topic, which is harmless; or the topic was made again or truncated unnoticed, and these \
+         are new records: then stop the group, reset it to where they begin, and start with a new --dedupe-prefix"
+    );
+    line(Level::Warn, &record.partition, Some(record.offset.at()), &[], &message);
+}
+
+pub fn held_at_end() -> String {
+    "giving up: with --exit-at-end, refused records are held, and no record up to the end is accepted \
+     after them; they stay uncommitted, and the warnings above give the refusal and the remedy"
+        .into()
+}
+
+/// Returns once the line is written, whatever the log's filter.
+pub fn poison(config: &Config, record: &Record, why: &Refusal) -> Result<(), Failure> {
     let message = match &config.on_poison {
         OnPoison::Produce { topic } => format!("poison record, copied to {topic}"),
         OnPoison::Log | OnPoison::Halt => "poison record, skipped".into(),
     };
-    refusal(Level::Warn, config, record, why, &message);
+    poison_line(config, record, why, &message).map_err(|error| Failure {
+        cause: format!("cannot write to stderr: {error}"),
+        remedy: Some("free the log's disk, or restart whatever reads it".into()),
+        ..Failure::default()
+    })
+}
+
+/// The halt of `--max-consecutive-poison`. A reset past the run is never advised: it may be an outage.
+pub fn brake(config: &Config, record: &Record, why: &Refusal, position: Option<Position>) {
+    let message = format!(
+        "halting on a poison record (refusal {} in a row, which is --max-consecutive-poison), and nothing \
+         from offset {} on is committed; fix the cause and start again, or if the records really are bad, \
+         start with a higher limit",
+        config.max_consecutive_poison.unwrap_or_default(),
+        position.unwrap_or(record.offset.at()),
+    );
+    refusal(Level::Error, config, record, why, &message);
 }
 
 /// The way past the record is given only if it `is_oldest`: the reset would skip any unsettled one below.
 pub fn halt(config: &Config, record: &Record, why: &Refusal, is_oldest: bool) {
-    let brake = match config.max_consecutive_poison.filter(|_| config.on_poison != OnPoison::Halt) {
-        Some(most) => format!(" (refusal {most} in a row, which is --max-consecutive-poison)"),
-        None => String::new(),
-    };
     let advice = match is_oldest {
         true => format!(
             "mend the cause, or step past it with {}",
@@ -116,7 +156,7 @@ pub fn halt(config: &Config, record: &Record, why: &Refusal, is_oldest: bool) {
         ),
         false => "earlier records are unsettled, and a line below says how to go on".into(),
     };
-    let message = format!("halting on a poison record{brake}, which stays uncommitted; {advice}");
+    let message = format!("halting on a poison record, which stays uncommitted; {advice}");
     refusal(Level::Error, config, record, why, &message);
 }
 

@@ -13,6 +13,7 @@ use crate::kafka::{Feed, Headers};
 use crate::observe::metrics::{self, TopicMeter};
 use crate::record::{Offset, Partition, Record};
 use crate::rules::crew::Held;
+use crate::rules::dedupes::DedupeWatch;
 use crate::rules::ledger::Jump;
 use crate::rules::partition::{Note, Task};
 
@@ -35,6 +36,7 @@ pub struct Slot {
     pub jolted: Receiver<()>,
     pub meter: Arc<TopicMeter>,
     pub gauge: Mutex<Gauge>,
+    pub dedupes: Mutex<DedupeWatch>,
     /// Of the record that was read last, or -1.
     pub last_timestamp: AtomicI64,
     /// Records that halted the process while earlier ones were unsettled.
@@ -61,12 +63,19 @@ fn next_id() -> u64 {
 }
 
 impl Slot {
-    pub fn new(partition: Partition, machine: Machine, feed: Feed, wake: Sender<()>) -> Self {
+    pub fn new(
+        partition: Partition,
+        machine: Machine,
+        dedupes: DedupeWatch,
+        feed: Feed,
+        wake: Sender<()>,
+    ) -> Self {
         let ((unfenced, fenced), (jolt, jolted)) = (bounded(0), bounded(1));
         Self {
             id: next_id(),
             meter: metrics::topic(&partition.topic),
             gauge: Mutex::default(),
+            dedupes: Mutex::new(dedupes),
             last_timestamp: AtomicI64::new(-1),
             untold_halts: Mutex::default(),
             partition,

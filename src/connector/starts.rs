@@ -10,6 +10,7 @@ use super::topics::Survey;
 use crate::config::{Config, Source, Start, Subscription};
 use crate::kafka::{Consumer, KafkaError, Place, Positions, QUERY_TIMEOUT};
 use crate::record::{Partition, Position};
+use crate::rules::checkpoint::Checkpoint;
 
 const MOST_NAMED: usize = 10;
 
@@ -199,7 +200,9 @@ fn commit(client: &Consumer, seeds: &Seeds) -> Result<(), KafkaError> {
     if seeds.is_empty() {
         return Ok(());
     }
-    let positions: Vec<_> = seeds.clone().into_iter().collect();
+    let bare =
+        |(partition, at): (&Partition, &Position)| (partition.clone(), Checkpoint::bare(*at));
+    let positions: Vec<_> = seeds.iter().map(bare).collect();
     let refused = client.start_commit(&positions)?.wait(Some(QUERY_TIMEOUT))?;
     refused.into_values().next().map_or(Ok(()), Err)
 }

@@ -27,7 +27,7 @@ pub fn reach_cluster(run: &mut Run) -> Result<(), Exit> {
             break found;
         }
     };
-    run.history.replaced(&run.survey.ids);
+    run.history.note(&run.survey.ids);
 
     let count = run.survey.partitions.len();
     if count > MAX_PARTITIONS && matches!(run.config.source, Source::Assign(_)) {

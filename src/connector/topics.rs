@@ -10,8 +10,9 @@ use log::{debug, warn};
 use super::connectivity;
 use super::coordinator::Event;
 use crate::config::{Config, Source};
-use crate::kafka::{Consumer, KafkaError, TopicFacts, TopicId};
+use crate::kafka::{Consumer, KafkaError};
 use crate::record::Partition;
+use crate::rules::identity::ClusterIds;
 
 /// Up to this many topics are asked for by name: on a large cluster the whole list is costly.
 const FEW: usize = 8;
@@ -25,7 +26,7 @@ pub struct Survey {
     pub topics: BTreeMap<String, i32>,
     /// Those of their partitions that are chosen.
     pub partitions: Vec<Partition>,
-    pub ids: BTreeMap<String, TopicId>,
+    pub ids: ClusterIds,
     /// Each broker's address.
     pub brokers: BTreeMap<i32, String>,
     /// A sentence for each thing that was asked for and can't be read.
@@ -75,8 +76,8 @@ impl Survey {
                 pattern.text
             ));
         }
-        let facts = facts(client, survey.topics.keys().map(String::as_str));
-        survey.ids = facts.iter().filter_map(|(name, it)| Some((name.clone(), it.id?))).collect();
+        let facts = client.facts(survey.topics.keys().map(String::as_str));
+        survey.ids = client.ids_among(&facts);
         let is_missing = |name: &&String| {
             !survey.has_all_of(&config.source, name)
                 || facts.get(*name).and_then(|it| it.rights).is_some_and(|may| !may.read)
@@ -116,24 +117,6 @@ impl Survey {
             warn!("{missing} (the connector keeps looking)");
         }
     }
-}
-
-/// Ids only serve to notice a re-created topic, so a broker that won't give them holds nothing up.
-pub fn ids<'a>(
-    client: &Consumer,
-    topics: impl IntoIterator<Item = &'a str>,
-) -> BTreeMap<String, TopicId> {
-    facts(client, topics).into_iter().filter_map(|(name, it)| Some((name, it.id?))).collect()
-}
-
-fn facts<'a>(
-    client: &Consumer,
-    topics: impl IntoIterator<Item = &'a str>,
-) -> BTreeMap<String, TopicFacts> {
-    let topics = client
-        .describe_topics(topics)
-        .inspect_err(|error| debug!("cannot read topic ids: {error}"));
-    topics.into_iter().flatten().filter_map(|(name, facts)| Some((name, facts.ok()?))).collect()
 }
 
 /// Surveys every `topicRefresh`, sooner while something is missing or when asked. Ends when `asks` closes.

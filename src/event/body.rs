@@ -9,7 +9,7 @@ use super::jq::{Expression, json};
 use super::scope::{Blanks, Filled, Scope, failed, unfit};
 use super::value::Data;
 use super::{Outcome, Shape, Template};
-use crate::record::Record;
+use crate::record::{Record, default_id};
 
 /// Covers the fields around `data`, so that a usual body is allocated once.
 const ENVELOPE_BYTES: usize = 256;
@@ -58,8 +58,8 @@ pub(super) fn write(
             serde_json::to_writer(&mut body, &format_args!("{prefix}{id}"))
         }
         None => {
-            let id = format_args!("{prefix}{}:{}", record.partition, record.offset);
-            serde_json::to_writer(&mut body, &id)
+            let id = default_id(&record.partition, record.mark, record.offset);
+            serde_json::to_writer(&mut body, &format_args!("{prefix}{id}"))
         }
     };
     let optional =

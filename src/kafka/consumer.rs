@@ -1,6 +1,5 @@
 //! The consumer: its membership of a group, and its commits.
 
-use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -219,30 +218,6 @@ impl Consumer {
         self.answer(false, &list)
     }
 
-    /// Hands a commit to librdkafka, which does not check that the partitions are ours. No other
-    /// may be started until this one is answered, or the older could land last.
-    pub fn start_commit(
-        &self,
-        positions: &[(Partition, Position)],
-    ) -> Result<Commit<'_>, KafkaError> {
-        if self.may_have_lost() {
-            return Err(KafkaError::new(Code::AssignmentLost, ""));
-        }
-        let list = list(positions.iter().map(|(partition, at)| (partition, Offset::Offset(at.0))))?;
-        let queue = self.reply_queue()?;
-        // SAFETY: all three handles are live, and librdkafka copies the list.
-        native::check(unsafe {
-            sys::rd_kafka_commit_queue(
-                self.ptr(),
-                list.ptr(),
-                queue.ptr(),
-                None,
-                std::ptr::null_mut(),
-            )
-        })?;
-        Ok(Commit { queue, _consumer: self })
-    }
-
     /// Leaves the group, waiting no later than `deadline`. Rebalances answer themselves from here on.
     pub fn close(&self, deadline: Instant) {
         self.client.context().closing.store(true, Ordering::Relaxed);
@@ -258,30 +233,6 @@ impl Consumer {
     pub fn discard(self: Arc<Self>) {
         self.client.context().closing.store(true, Ordering::Relaxed);
         _ = std::thread::Builder::new().name("discard".into()).spawn(move || drop(self));
-    }
-}
-
-/// A commit that is on its way.
-pub struct Commit<'a> {
-    queue: Queue,
-    _consumer: &'a Consumer,
-}
-
-impl Commit<'_> {
-    /// Waits for the answer, and returns the partitions that the broker refused. librdkafka calls a
-    /// commit a success if any one partition was taken, so each is checked.
-    pub fn wait(
-        self,
-        timeout: Option<Duration>,
-    ) -> Result<BTreeMap<Partition, KafkaError>, KafkaError> {
-        let reply = self.queue.reply(timeout)?;
-        // SAFETY: the list belongs to the reply, which is live.
-        let entries =
-            unsafe { native::entries(sys::rd_kafka_event_topic_partition_list(reply.ptr())) };
-        Ok(entries
-            .into_iter()
-            .filter_map(|(partition, result)| Some((partition, result.err()?)))
-            .collect())
     }
 }
 

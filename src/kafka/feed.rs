@@ -12,6 +12,7 @@ use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::types::RDKafkaRespErr as Resp;
 use rdkafka::{TopicPartitionList, bindings as sys};
 
+use super::commits::set_leader_epochs;
 use super::consumer::{list, start_offset};
 use super::native::{self, Headers, Queue};
 use super::{Consumer, KafkaError};
@@ -21,7 +22,8 @@ use crate::record::{Offset, Partition, Position, Record};
 const SEEK_TIMEOUT: Duration = Duration::from_millis(500);
 
 pub enum Fetched {
-    Record(Record, Headers),
+    /// With the epoch of the leader that wrote it.
+    Record(Record, Headers, Option<i32>),
     /// The partition holds nothing more below this position.
     CaughtUp(Position),
     /// What follows in the queue may have skipped records: see [`Feed::restart`].
@@ -89,6 +91,7 @@ impl Feed {
                     let record = Record {
                         partition: self.partition.clone(),
                         offset: Offset(message.offset),
+                        mark: None,
                         timestamp: sys::rd_kafka_message_timestamp(raw, ptr::null_mut()),
                         key: bytes(message.key, message.key_len),
                         value: bytes(message.payload, message.len),
@@ -102,7 +105,8 @@ impl Feed {
                             self.partition, record.offset
                         );
                     }
-                    Fetched::Record(record, Headers(NonNull::new(headers)))
+                    let epoch = Some(sys::rd_kafka_message_leader_epoch(raw)).filter(|it| *it >= 0);
+                    Fetched::Record(record, Headers(NonNull::new(headers)), epoch)
                 }
                 Resp::RD_KAFKA_RESP_ERR__PARTITION_EOF => {
                     Fetched::CaughtUp(Position(message.offset))
@@ -141,10 +145,17 @@ impl Feed {
         Ok(())
     }
 
-    /// Drops what is queued, and fetches from `start` or the beginning.
-    pub fn restart(&mut self, start: Option<Position>) -> Result<(), KafkaError> {
+    /// Drops what is queued, and fetches from `start` or the beginning. With the leader `epoch` of
+    /// the record before `start`, librdkafka goes further back if the log diverges below it.
+    pub fn restart(
+        &mut self,
+        start: Option<Position>,
+        epoch: Option<i32>,
+    ) -> Result<(), KafkaError> {
         self.shed()?;
-        let sought = self.consumer.client.seek_partitions(self.only(start)?, SEEK_TIMEOUT)?;
+        let mut list = self.only(start)?;
+        set_leader_epochs(&mut list, [epoch]);
+        let sought = self.consumer.client.seek_partitions(list, SEEK_TIMEOUT)?;
         sought.elements().iter().try_for_each(|entry| entry.error())?;
         self.resume()
     }

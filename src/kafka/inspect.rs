@@ -9,7 +9,8 @@ use rdkafka::bindings::{self as sys, rd_kafka_AclOperation_t as Operation};
 use rdkafka::consumer::Consumer as _;
 use rdkafka::error::RDKafkaErrorCode as Code;
 
-use super::{Consumer, KafkaError, TopicId, native};
+use super::{Consumer, KafkaError, native};
+use crate::rules::identity::TopicId;
 
 /// An answer for each topic that was asked about.
 pub type ByTopic<T> = BTreeMap<String, Result<T, KafkaError>>;

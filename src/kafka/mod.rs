@@ -5,6 +5,7 @@
 mod access;
 mod bootstrap;
 mod chatter;
+mod commits;
 mod consumer;
 mod error;
 mod feed;
@@ -28,6 +29,7 @@ mod settings;
 mod transaction;
 
 pub use access::{Access, Bearer};
+pub use commits::Checkpoints;
 pub use consumer::{Consumer, GroupEvent};
 pub use error::KafkaError;
 pub use feed::{Feed, Fetched};
@@ -36,6 +38,6 @@ pub use inspect::{ByTopic, Node, Rights, TopicConfig, TopicFacts};
 pub use native::Headers;
 pub use outlet::Ack;
 pub use poison::PlainProducer;
-pub use query::{Place, Positions, QUERY_TIMEOUT, TopicId};
+pub use query::{Place, Positions, QUERY_TIMEOUT};
 pub use scan::{Scan, Stretch};
 pub use transaction::{Transactor, id_prefix};

@@ -3,7 +3,7 @@
 
 use std::str::FromStr;
 
-use crate::record::{Header, Offset, Partition, Record};
+use crate::record::{Header, Mark, Offset, Partition, Record};
 use crate::rules::verdict::{MAX_REASON_BYTES, Refusal};
 
 /// The status is last, because it may be left out.
@@ -16,10 +16,14 @@ const NAMES: [&str; 6] = [
     "duraton.status",
 ];
 
+/// It follows the others, and only for a record of a replaced log.
+const MARK: &str = "duraton.source.mark";
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Provenance {
     pub partition: Partition,
     pub offset: Offset,
+    pub mark: Option<Mark>,
     /// The original's, in epoch milliseconds, or -1 where it had none.
     pub timestamp: i64,
     pub status: Option<u16>,
@@ -38,7 +42,8 @@ pub(super) fn write(record: &Record, why: &Refusal) -> Vec<(&'static str, String
         why.reason[..why.reason.floor_char_boundary(MAX_REASON_BYTES)].to_owned(),
     ];
     let status = why.status.map(|status| status.to_string());
-    NAMES.into_iter().zip(values.into_iter().chain(status)).collect()
+    let mark = record.mark.map(|mark| (MARK, mark.to_string()));
+    NAMES.into_iter().zip(values.into_iter().chain(status)).chain(mark).collect()
 }
 
 /// Reads the last set. A damaged one gives `None` and never an earlier set, which names another
@@ -48,7 +53,15 @@ pub fn read(headers: &[Header]) -> Option<Provenance> {
     let set = &headers[own_headers..];
     let in_place = |(header, name): &(&Header, &str)| header.name == name.as_bytes();
     let (set, later) = set.split_at(set.iter().zip(NAMES).take_while(in_place).count());
-    if later.iter().any(|header| NAMES.iter().any(|name| header.name == name.as_bytes())) {
+    let (mark, later) = match later {
+        [mark, later @ ..] if mark.name == MARK.as_bytes() => {
+            (Some(Mark::try_from(parsed::<String>(mark)?).ok()?), later)
+        }
+        _ => (None, later),
+    };
+    let is_ours =
+        |header: &Header| NAMES.iter().chain([&MARK]).any(|it| header.name == it.as_bytes());
+    if later.iter().any(is_ours) {
         return None;
     }
     let [topic, index, offset, timestamp, reason, status @ ..] = set else { return None };
@@ -56,6 +69,7 @@ pub fn read(headers: &[Header]) -> Option<Provenance> {
     Some(Provenance {
         partition: Partition::new(topic, parsed(index).filter(|index| *index >= 0)?),
         offset: Offset(parsed(offset).filter(|offset| *offset >= 0)?),
+        mark,
         timestamp: parsed(timestamp)?,
         status: match status.first() {
             Some(status) => Some(parsed(status)?),
@@ -80,7 +94,8 @@ mod tests {
 
     fn set(offset: i64, status: Option<u16>) -> Vec<Header> {
         let (partition, offset) = (Partition::new("orders", 3), Offset(offset));
-        let record = Record { partition, offset, timestamp: -1, key: None, value: None };
+        let record =
+            Record { partition, offset, mark: None, timestamp: -1, key: None, value: None };
         let written = write(&record, &Refusal { status, reason: "no".into() });
         written.iter().map(|(name, value)| header(name, value)).collect()
     }
@@ -91,6 +106,7 @@ mod tests {
         let expected = Provenance {
             partition: Partition::new("orders", 3),
             offset: Offset(2),
+            mark: None,
             timestamp: -1,
             status: None,
             reason: "no".into(),

@@ -25,10 +25,6 @@ pub enum Place {
     Time(i64),
 }
 
-/// Tells a topic from an earlier one of the same name.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct TopicId(pub i64, pub i64);
-
 pub type Positions = BTreeMap<Partition, Position>;
 
 pub struct Listing {
@@ -68,20 +64,6 @@ impl Consumer {
         Ok(Listing { topics: topics.collect(), brokers: brokers.collect() })
     }
 
-    /// The group's commits. A partition with none is left out. It waits for the end of any open
-    /// transaction that would move one.
-    pub fn committed(&self, partitions: &[Partition]) -> Result<Positions, KafkaError> {
-        if partitions.is_empty() {
-            return Ok(Positions::new());
-        }
-        let asked = list(partitions.iter().map(|partition| (partition, Offset::Invalid)))?;
-        // Some brokers answer so for a partition with no commit.
-        positions(
-            &self.client.committed_offsets(asked, QUERY_TIMEOUT)?,
-            Some(Code::UnknownTopicOrPartition),
-        )
-    }
-
     /// A partition with no record as late as a [`Place::Time`] is left out.
     pub fn locate(&self, partitions: &[Partition], place: Place) -> Result<Positions, KafkaError> {
         self.locate_within(partitions, place, QUERY_TIMEOUT)
@@ -104,7 +86,7 @@ impl Consumer {
             Place::Time(millis) => Offset::Offset(millis),
         };
         let asked = list(partitions.iter().map(|partition| (partition, offset)))?;
-        let found = positions(&self.client.offsets_for_times(asked, timeout)?, None)?;
+        let found = positions(&self.client.offsets_for_times(asked, timeout)?)?;
         if found.len() < partitions.len() && !matches!(place, Place::Time(_)) {
             return Err(KafkaError::new(Code::LeaderNotAvailable, ""));
         }
@@ -175,14 +157,14 @@ impl Consumer {
 }
 
 /// An error on any entry fails the whole: taking it for "no offset" would move a start position.
-fn positions(list: &TopicPartitionList, harmless: Option<Code>) -> Result<Positions, KafkaError> {
+fn positions(list: &TopicPartitionList) -> Result<Positions, KafkaError> {
     let mut found = Positions::new();
     for entry in list.elements() {
         match (entry.error().map_err(KafkaError::from), entry.offset()) {
             (Ok(()), Offset::Offset(at)) => {
                 found.insert(Partition::new(entry.topic(), entry.partition()), Position(at));
             }
-            (Err(error), _) if Some(error.code) != harmless => return Err(error),
+            (Err(error), _) => return Err(error),
             _ => {}
         }
     }

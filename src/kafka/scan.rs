@@ -115,7 +115,7 @@ impl Open {
         let (reached, record) = match fetched {
             Fetched::Failed(error) => return Err(error.about(&self.place())),
             Fetched::CaughtUp(position) => (position, None),
-            Fetched::Record(record, headers) => {
+            Fetched::Record(record, headers, _) => {
                 let wanted = self.unread.contains(&record.offset.at());
                 (record.offset.after(), wanted.then_some((record, headers)))
             }

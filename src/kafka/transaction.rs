@@ -3,15 +3,16 @@
 use std::sync::Arc;
 
 use crossbeam_channel::{Receiver, bounded};
+use rdkafka::bindings as sys;
 use rdkafka::error::RDKafkaErrorCode as Code;
-use rdkafka::{Offset, bindings as sys};
 
-use super::consumer::list;
+use super::commits::commit_list;
 use super::membership::Membership;
 use super::producer::Producer;
 use super::{Access, Ack, Headers, KafkaError, QUERY_TIMEOUT, native};
 use crate::config::Config;
-use crate::record::{Partition, Position, Record};
+use crate::record::{Partition, Record};
+use crate::rules::checkpoint::Checkpoint;
 use crate::rules::verdict::Refusal;
 use crate::threads::spawn;
 
@@ -54,22 +55,25 @@ impl Transactor {
         self.producer.copy(topic, record, headers, why)
     }
 
-    /// Adds the commit that passes `record`. The group refuses it if `member` is out of date. It is
+    /// Adds the commit that passes the record. The group refuses it if `member` is out of date. It is
     /// done on a thread of its own: while librdkafka looks for the group's coordinator, it heeds no
     /// timeout.
-    pub fn pass(self: &Arc<Self>, record: &Record, member: Membership) -> Receiver<Ack> {
+    pub fn pass(
+        self: &Arc<Self>,
+        commit: (Partition, Checkpoint),
+        member: Membership,
+    ) -> Receiver<Ack> {
         let (tell, answer) = bounded(1);
         let (this, told) = (self.clone(), tell.clone());
-        let (partition, position) = (record.partition.clone(), record.offset.after());
-        let work = move || _ = told.send(this.add_commit(&partition, position, &member));
+        let work = move || _ = told.send(this.add_commit(commit, &member));
         if let Err(problem) = spawn("transaction", work) {
             _ = tell.send(Err(KafkaError::new(Code::CriticalSystemResource, problem)));
         }
         answer
     }
 
-    fn add_commit(&self, partition: &Partition, at: Position, member: &Membership) -> Ack {
-        let offsets = list([(partition, Offset::Offset(at.0))])?;
+    fn add_commit(&self, commit: (Partition, Checkpoint), member: &Membership) -> Ack {
+        let offsets = commit_list(&[commit])?;
         // SAFETY: all three are live, and librdkafka copies the last two.
         call(|timeout| unsafe {
             let member = member.ptr();

@@ -1,21 +1,21 @@
 //! The log lines that follow a record on its way, for the connector and `replay` alike.
 
+use std::io;
+
 use log::Level;
 use log::kv::{ToValue, Value};
 
+use super::logger::write_unfiltered;
 use super::span;
 use crate::config::Config;
 use crate::event::Dropped;
 use crate::record::{Partition, Position, Record};
 use crate::rules::ledger::Jump;
-use crate::rules::partition::{Note, SUSPECT_RUN, Stall, Task};
+use crate::rules::partition::{Note, Stall, Task};
 use crate::rules::verdict::Refusal;
 
 /// The most of a value that `--log-payloads` shows.
 const PAYLOAD_SHOWN: usize = 4_096;
-
-pub const IDS_REPEAT: &str = "its dedupe ids repeat, so Duraton may drop new records as duplicates: \
-                              restart with a new duraton.dedupePrefix (--dedupe-prefix)";
 
 /// A line about one place in a partition. A field that is `None` is left out.
 pub fn line(
@@ -25,9 +25,19 @@ pub fn line(
     more: &[(&str, Option<Value>)],
     message: &str,
 ) {
-    if level > log::max_level() {
-        return;
+    if level <= log::max_level() {
+        entry(level, partition, at, more, message, |entry| log::logger().log(entry));
     }
+}
+
+fn entry<T>(
+    level: Level,
+    partition: &Partition,
+    at: Option<Position>,
+    more: &[(&str, Option<Value>)],
+    message: &str,
+    write: impl FnOnce(&log::Record) -> T,
+) -> T {
     let place = [
         ("topic", Some(Value::from(&*partition.topic))),
         ("partition", Some(partition.index.into())),
@@ -38,14 +48,14 @@ pub fn line(
         .chain(more)
         .filter_map(|(name, value)| Some((*name, value.as_ref()?.to_value())));
     let fields: Vec<_> = fields.collect();
-    log::logger().log(
+    write(
         &log::Record::builder()
             .level(level)
             .target(module_path!())
             .key_values(&fields)
             .args(format_args!("{message}"))
             .build(),
-    );
+    )
 }
 
 pub fn note(partition: &Partition, note: Note) {
@@ -78,16 +88,31 @@ pub fn note(partition: &Partition, note: Note) {
         }
         Note::Jumped(Jump::Back { from, to }) => {
             let message = format!(
-                "the log went back from offset {from} to {to}: it was truncated, or its topic was made again; {IDS_REPEAT}"
+                "the log went back from offset {from} to {to}, and no leader epoch shows why; if it \
+                 was truncated or its topic was made again, its dedupe ids repeat, and Duraton may \
+                 drop new records: restart with a new duraton.dedupePrefix (--dedupe-prefix)"
             );
             line(Level::Warn, partition, Some(to), &[], &message);
         }
-        Note::SuspectRun { first } => {
+        Note::Jumped(Jump::Truncated { from, to, mark }) => {
             let message = format!(
-                "{SUSPECT_RUN} records in a row were poison, so the set-up is likely wrong; once it \
-                 is mended, rewind {partition} to offset {first}"
+                "the log was truncated from offset {from} to {to}, as after an unclean election; \
+                 reading goes on from there, and the default dedupe ids carry a new mark"
             );
-            line(Level::Error, partition, Some(first.at()), &[], &message);
+            let mark = mark.map(|mark| mark.to_string());
+            let fields = [("mark", mark.as_deref().map(Value::from))];
+            line(Level::Warn, partition, Some(to), &fields, &message);
+        }
+        Note::Held { first, refusals, failure } => {
+            let message = format!(
+                "held here, after {refusals} of the topic's records in a row were refused: {failure}"
+            );
+            let fields = [("status", failure.status.map(Value::from))];
+            line(Level::Warn, partition, Some(first.at()), &fields, &message);
+        }
+        Note::TryingAgain { from, records } => {
+            let message = "a record of the topic was accepted, so the refused ones are tried again";
+            line(Level::Info, partition, Some(from), &[("records", Some(records.into()))], message);
         }
     }
 }
@@ -122,15 +147,38 @@ pub fn dropped(record: &Record, why: &Dropped) {
 }
 
 pub fn refusal(level: Level, config: &Config, record: &Record, why: &Refusal, message: &str) {
+    refusal_entry(level, config, record, why, message, |entry| log::logger().log(entry));
+}
+
+/// No filter hides it, and it returns once stderr has taken it.
+pub fn poison_line(
+    config: &Config,
+    record: &Record,
+    why: &Refusal,
+    message: &str,
+) -> io::Result<()> {
+    refusal_entry(Level::Warn, config, record, why, message, write_unfiltered)
+}
+
+fn refusal_entry<T>(
+    level: Level,
+    config: &Config,
+    record: &Record,
+    why: &Refusal,
+    message: &str,
+    write: impl FnOnce(&log::Record) -> T,
+) -> T {
+    let mark = record.mark.map(|mark| mark.to_string());
     let shown = record.value.as_deref().filter(|_| config.log_payloads);
     let payload =
         shown.map(|value| String::from_utf8_lossy(&value[..value.len().min(PAYLOAD_SHOWN)]));
     let fields = [
+        ("mark", mark.as_deref().map(Value::from)),
         ("status", why.status.map(Value::from)),
         ("reason", Some(why.reason.as_str().into())),
         ("payload", payload.as_deref().map(Value::from)),
     ];
-    line(level, &record.partition, Some(record.offset.at()), &fields, message);
+    entry(level, &record.partition, Some(record.offset.at()), &fields, message, write)
 }
 
 fn noun(task: Task) -> &'static str {
@@ -139,5 +187,6 @@ fn noun(task: Task) -> &'static str {
         Task::Send => "the delivery",
         Task::Copy => "the copy to the poison topic",
         Task::Commit => "the commit",
+        Task::Log => "the line of a poison record",
     }
 }

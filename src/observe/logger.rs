@@ -17,6 +17,10 @@ static FORMAT: OnceLock<Format> = OnceLock::new();
 
 /// Whether a terminal's last line may hold a [`footer`].
 static FOOTER: AtomicBool = AtomicBool::new(false);
+
+/// Whether stderr refused the last line that had to be written.
+static FAILING: AtomicBool = AtomicBool::new(false);
+
 const WIPE_LINE: &str = "\r\x1b[K";
 
 /// The cap sits outside env_logger, where the most specific directive would win over it.
@@ -84,6 +88,20 @@ pub fn report(format: Format, level: Level, message: &str) {
     };
     // There is nowhere left to say that stderr has closed.
     let _ = io::stderr().write_all([wipe_footer(), &line].concat().as_bytes());
+}
+
+/// Writes a line that stands for a record, whatever the filter. env_logger would swallow the error.
+pub(super) fn write_unfiltered(record: &Record) -> io::Result<()> {
+    // A full disk may have taken only the start of the line before.
+    let fresh_line = if is_log_failing() { "\n" } else { "" };
+    let line = [fresh_line, wipe_footer(), &render(format(), Timestamp::now(), record)].concat();
+    let written = io::stderr().write_all(line.as_bytes());
+    FAILING.store(written.is_err(), Ordering::Relaxed);
+    written
+}
+
+pub fn is_log_failing() -> bool {
+    FAILING.load(Ordering::Relaxed)
 }
 
 /// On a terminal, shows `text` under the log, until the next log line or footer takes its place.

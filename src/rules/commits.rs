@@ -6,8 +6,9 @@ use std::time::{Duration, Instant};
 use rand::Rng;
 
 use super::backoff::Backoff;
+use super::checkpoint::Checkpoint;
 use super::crew::Held;
-use super::ledger::Mark;
+use super::ledger::Snapshot;
 use crate::record::{Partition, Position};
 
 /// The least wait after a refusal. A rebalance refuses commits only briefly, and a revoke may be
@@ -47,21 +48,32 @@ impl<S: Held + Clone> Roll<S> {
         slots.for_each(|slot| slot.with(|machine| machine.doubt_commit()));
     }
 
-    /// Every position that has moved, if any has.
+    pub fn renew(&self) {
+        self.0.values().for_each(|slot| slot.with(|machine| machine.renew_commit()));
+    }
+
+    /// Every position that has moved or is to be renewed, if there is any.
     pub fn due(&self) -> Option<Commit<S>> {
-        let marked = self.0.iter().filter_map(|(partition, slot)| {
-            Some((partition.clone(), slot.clone(), slot.with(|machine| machine.unconfirmed())?))
+        let due = self.0.iter().filter_map(|(partition, slot)| {
+            Some((partition.clone(), slot.clone(), slot.with(|machine| machine.due())?))
         });
-        Some(Commit(marked.collect())).filter(|commit| !commit.0.is_empty())
+        Some(Commit(due.collect())).filter(|commit| !commit.0.is_empty())
     }
 }
 
 /// It keeps the tenures that it was made for, so a late answer confirms nothing of a later one.
-pub struct Commit<S>(Vec<(Partition, S, Mark)>);
+pub struct Commit<S>(Vec<(Partition, S, Snapshot)>);
 
 impl<S: Held> Commit<S> {
     pub fn positions(&self) -> Vec<(Partition, Position)> {
-        self.0.iter().map(|(partition, _, mark)| (partition.clone(), mark.position)).collect()
+        self.0
+            .iter()
+            .map(|(partition, _, it)| (partition.clone(), it.checkpoint.position))
+            .collect()
+    }
+
+    pub fn checkpoints(&self) -> Vec<(Partition, Checkpoint)> {
+        self.0.iter().map(|(partition, _, it)| (partition.clone(), it.checkpoint.clone())).collect()
     }
 
     /// Confirms what the broker took, and tells `stored` of each.
@@ -71,12 +83,12 @@ impl<S: Held> Commit<S> {
         now: Instant,
         mut stored: impl FnMut(&Partition, Position),
     ) -> Round<E> {
-        for (partition, slot, mark) in &self.0 {
+        for (partition, slot, snapshot) in &self.0 {
             let refusal = reply.as_ref().map_or_else(Some, |refused| refused.get(partition));
             slot.set_barred(refusal.is_some_and(E::is_lasting));
             if refusal.is_none() {
-                stored(partition, mark.position);
-                if slot.with(|machine| machine.confirm(*mark, now)) {
+                stored(partition, snapshot.checkpoint.position);
+                if slot.with(|machine| machine.confirm(snapshot, now)) {
                     slot.wake();
                 }
             }

@@ -45,7 +45,7 @@ fn among<'a, C: Crew>(
 }
 
 fn is_unconfirmed(slot: &impl Held) -> bool {
-    slot.with(|machine| machine.unconfirmed().is_some())
+    slot.with(|machine| machine.is_unconfirmed())
 }
 
 /// Has the threads start nothing new.

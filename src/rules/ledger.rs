@@ -1,11 +1,16 @@
-//! The safe commit position of one partition, and how much of it the broker has confirmed.
+//! The safe commit position of one partition, the log that it belongs to, and how much of it the
+//! broker has confirmed.
 
-use crate::record::{Offset, Position};
+use std::sync::Arc;
 
-/// A position to commit, with how many records had settled when it was taken.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Mark {
-    pub position: Position,
+use super::checkpoint::{Checkpoint, Furthest, Resume};
+use super::identity::LogIdentity;
+use crate::record::{Mark, Offset, Position};
+
+/// A commit to make, with how many records had settled when it was taken.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Snapshot {
+    pub checkpoint: Checkpoint,
     settled: u64,
 }
 
@@ -14,42 +19,61 @@ pub struct Mark {
 pub enum Jump {
     /// The records from `from` up to `to` were deleted before they were read.
     Removed { from: Position, to: Position },
-    /// The log is shorter than it was: it was truncated, or its topic was made anew.
+    /// The log is shorter than it was, and no leader epoch tells where it diverged.
     Back { from: Position, to: Position },
+    /// What was read from `to` up to `from` is gone, and other records take those offsets.
+    Truncated { from: Position, to: Position, mark: Option<Mark> },
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Ledger {
     /// `None` until a partition with no commit is first read.
     next_to_read: Option<Position>,
     lowest_unsettled: Option<Offset>,
+    /// The lowest refused record that has left the window and is not done.
+    held_at: Option<Position>,
+    /// All below it is done, though some of that is being read again.
+    done_below: Option<Position>,
+
+    log: Arc<LogIdentity>,
+    furthest: Option<Furthest>,
+    /// The first record that was seen of the furthest one's epoch.
+    epoch_began: Option<Position>,
+
     confirmed: Option<Position>,
     /// An older commit may have landed after the confirmed one.
     doubted: bool,
+    /// The log has a mark that the broker has not confirmed.
+    has_new_mark: bool,
+    /// The commit is to be made again, so that it does not expire.
+    needs_renewal: bool,
     settled: u64,
     settled_and_confirmed: u64,
     has_read: bool,
-    went_back: bool,
 }
 
 impl Ledger {
     /// Reading begins at `start`, or at the beginning. `committed` is what the broker holds.
     pub fn new(start: Option<Position>, committed: Option<Position>) -> Self {
+        Self { next_to_read: start, confirmed: committed, ..Self::default() }
+    }
+
+    /// Its first commit is due at once, and stores the log's ids.
+    pub fn resume(resume: &Resume, committed: Option<Position>) -> Self {
         Self {
-            next_to_read: start,
-            lowest_unsettled: None,
-            confirmed: committed,
-            doubted: false,
-            settled: 0,
-            settled_and_confirmed: 0,
-            has_read: false,
-            went_back: false,
+            log: resume.log.clone(),
+            furthest: resume.furthest,
+            epoch_began: resume.furthest.map(|furthest| Position(furthest.after.0 - 1)),
+            has_new_mark: resume.replaced.is_some(),
+            needs_renewal: true,
+            ..Self::new(resume.position, committed)
         }
     }
 
-    /// Every record below it is settled.
+    /// Every record below it is done.
     pub fn position(&self) -> Option<Position> {
-        self.lowest_unsettled.map(Offset::at).or(self.next_to_read)
+        let open = [self.held_at, self.lowest_unsettled.map(Offset::at), self.next_to_read];
+        open.into_iter().flatten().min().max(self.done_below)
     }
 
     pub fn confirmed(&self) -> Option<Position> {
@@ -58,6 +82,14 @@ impl Ledger {
 
     pub fn next_to_read(&self) -> Option<Position> {
         self.next_to_read
+    }
+
+    pub fn log(&self) -> &Arc<LogIdentity> {
+        &self.log
+    }
+
+    pub fn furthest(&self) -> Option<Furthest> {
+        self.furthest
     }
 
     /// Gives a partition that starts at the beginning its position.
@@ -77,7 +109,7 @@ impl Ledger {
         self.has_read = true;
         let from = self.next_to_read.replace(to).filter(|from| *from != to)?;
         if to < from {
-            self.went_back = true;
+            self.done_below = None;
             return Some(Jump::Back { from, to });
         }
         oldest()
@@ -86,15 +118,56 @@ impl Ledger {
     }
 
     /// A record has been read, and is unsettled.
-    pub fn take(&mut self, offset: Offset) {
+    pub fn take(&mut self, offset: Offset, epoch: Option<i32>) {
         self.next_to_read = Some(offset.after());
         self.lowest_unsettled.get_or_insert(offset);
+        if self.furthest.is_none_or(|furthest| furthest.after <= offset.at()) {
+            if self.epoch_began.is_none() || self.furthest.map(|it| it.epoch) != epoch {
+                self.epoch_began = Some(offset.at());
+            }
+            self.furthest = epoch.map(|epoch| Furthest { after: offset.after(), epoch });
+        }
     }
 
     /// The lowest unsettled record has moved past `settled` others.
     pub fn pass(&mut self, settled: u64, lowest_unsettled: Option<Offset>) {
         self.settled += settled;
         self.lowest_unsettled = lowest_unsettled;
+    }
+
+    /// The position may not pass `at`.
+    pub fn hold_at(&mut self, at: Option<Position>) {
+        self.held_at = at;
+    }
+
+    /// Reads again from `from`, with an empty window. The position does not go back for that.
+    pub fn read_again(&mut self, from: Position) {
+        self.done_below = self.position();
+        self.lowest_unsettled = None;
+        self.next_to_read = self.next_to_read.min(Some(from));
+    }
+
+    /// Takes the position back to `to`, for the next owner to read from.
+    pub fn go_back(&mut self, to: Position) {
+        self.done_below = self.done_below.min(Some(to));
+        self.next_to_read = self.next_to_read.min(Some(to));
+    }
+
+    /// The log holds other records from `at` on than those that were read. The window is empty.
+    pub fn truncate(&mut self, at: Position) -> Option<Jump> {
+        let furthest = self.furthest.as_mut()?;
+        let from = std::mem::replace(&mut furthest.after, at);
+        (self.log, self.epoch_began) = (Arc::new(self.log.truncated(at)), None);
+        self.has_new_mark = true;
+        self.go_back(at);
+        Some(Jump::Truncated { from, to: at, mark: self.log.latest_mark() })
+    }
+
+    /// The same log, with ids that were not known before.
+    pub fn identify(&mut self, log: Arc<LogIdentity>) {
+        if log != self.log {
+            (self.log, self.needs_renewal) = (log, true);
+        }
     }
 
     pub fn has_read(&self) -> bool {
@@ -107,38 +180,56 @@ impl Ledger {
         self.next_to_read.is_some_and(|at| at == end || (at > end && self.has_read))
     }
 
-    /// Goes back to the first offset, unless a fetch has already gone back. Returns whether it did.
-    pub fn forget_old_log(&mut self) -> bool {
-        if !self.went_back {
-            (self.next_to_read, self.lowest_unsettled) = (Some(Position(0)), None);
-            self.confirmed = None;
+    /// The commit that would leave the partition at `position`.
+    pub fn checkpoint(&self, position: Position) -> Checkpoint {
+        // An older record's epoch would look like a truncation to whoever validates it.
+        let covers = |furthest: &Furthest| {
+            self.epoch_began.is_some_and(|began| began < position) && position <= furthest.after
+        };
+        Checkpoint {
+            position,
+            leader_epoch: self.furthest.filter(covers).map(|furthest| furthest.epoch),
+            log: self.log.clone(),
+            furthest: self.furthest,
+            by_owner: true,
         }
-        !self.went_back
     }
 
-    /// Any jump back so far was a truncation, and says nothing of a later topic.
-    pub fn keep_log(&mut self) {
-        self.went_back = false;
+    /// Whether the next owner would do anything twice, or miss a mark, with no further commit.
+    pub fn is_unconfirmed(&self) -> bool {
+        let moved = self.position() != self.confirmed || self.unconfirmed_records() > 0;
+        self.position().is_some() && (moved || self.doubted || self.has_new_mark)
     }
 
-    pub fn unconfirmed(&self) -> Option<Mark> {
-        let behind =
-            self.doubted || self.position() != self.confirmed || self.unconfirmed_records() > 0;
-        self.position().filter(|_| behind).map(|position| Mark { position, settled: self.settled })
+    /// What is unconfirmed, or due for renewal.
+    pub fn due(&self) -> Option<Snapshot> {
+        let position = self.position().filter(|_| self.needs_renewal || self.is_unconfirmed())?;
+        Some(Snapshot { checkpoint: self.checkpoint(position), settled: self.settled })
     }
 
     /// How many records a crash would repeat, besides those in the window.
     pub fn unconfirmed_records(&self) -> u64 {
-        self.settled - self.settled_and_confirmed
+        self.settled.saturating_sub(self.settled_and_confirmed)
+    }
+
+    pub fn has_new_mark(&self) -> bool {
+        self.has_new_mark
     }
 
     pub fn doubt(&mut self) {
         self.doubted = true;
     }
 
-    pub fn confirm(&mut self, mark: Mark) {
-        (self.confirmed, self.doubted) = (Some(mark.position), false);
-        self.settled_and_confirmed = mark.settled;
+    pub fn renew(&mut self) {
+        self.needs_renewal = true;
+    }
+
+    pub fn confirm(&mut self, snapshot: &Snapshot) {
+        (self.confirmed, self.doubted) = (Some(snapshot.checkpoint.position), false);
+        self.settled_and_confirmed = snapshot.settled;
+        if snapshot.checkpoint.log == self.log {
+            (self.has_new_mark, self.needs_renewal) = (false, false);
+        }
     }
 }
 
@@ -152,22 +243,22 @@ mod tests {
 
     fn settle(ledger: &mut Ledger, offset: i64) {
         ledger.arrive(Position(offset), || None);
-        ledger.take(Offset(offset));
+        ledger.take(Offset(offset), Some(0));
         ledger.pass(1, None);
     }
 
     fn due(ledger: &Ledger) -> Option<i64> {
-        ledger.unconfirmed().map(|mark| mark.position.0)
+        ledger.due().map(|due| due.checkpoint.position.0)
     }
 
     #[test]
-    fn a_confirmation_covers_only_what_had_settled_when_its_mark_was_taken() {
+    fn a_confirmation_covers_only_what_had_settled_when_its_snapshot_was_taken() {
         let mut ledger = committed_at(5);
         assert_eq!(due(&ledger), None);
         settle(&mut ledger, 5);
-        let mark = ledger.unconfirmed().unwrap();
+        let snapshot = ledger.due().unwrap();
         settle(&mut ledger, 6);
-        ledger.confirm(mark);
+        ledger.confirm(&snapshot);
         assert_eq!(
             (ledger.confirmed(), due(&ledger), ledger.unconfirmed_records()),
             (Some(Position(6)), Some(7), 1)
@@ -205,14 +296,24 @@ mod tests {
     }
 
     #[test]
-    fn a_new_topic_is_read_from_its_beginning_unless_a_fetch_has_gone_back_to_it() {
+    fn a_commit_has_the_epoch_of_the_record_before_it_or_none() {
         let mut ledger = committed_at(5);
-        settle(&mut ledger, 1);
-        assert_eq!((ledger.forget_old_log(), due(&ledger)), (false, Some(2)));
+        for (offset, epoch) in [(5, 1), (6, 2), (7, 2)] {
+            ledger.take(Offset(offset), Some(epoch));
+        }
+        let epochs = [5, 6, 7, 8, 9].map(|at| ledger.checkpoint(Position(at)).leader_epoch);
+        assert_eq!(epochs, [None, None, Some(2), Some(2), None]);
+    }
 
-        ledger.keep_log();
-        ledger.take(Offset(2));
-        assert_eq!((ledger.forget_old_log(), due(&ledger)), (true, Some(0)));
-        assert_eq!(ledger.confirmed(), None);
+    #[test]
+    fn a_commit_from_before_a_truncation_does_not_confirm_its_mark() {
+        let mut ledger = committed_at(5);
+        settle(&mut ledger, 5);
+        let before = ledger.due().unwrap();
+        ledger.truncate(Position(3));
+        ledger.confirm(&before);
+        assert_eq!((ledger.has_new_mark(), due(&ledger)), (true, Some(3)));
+        ledger.confirm(&ledger.due().unwrap());
+        assert_eq!((ledger.has_new_mark(), due(&ledger)), (false, None));
     }
 }

@@ -3,15 +3,19 @@
 
 pub mod answer;
 pub mod backoff;
+pub mod checkpoint;
 pub mod commits;
 pub mod course;
 pub mod crew;
+pub mod dedupes;
 pub mod doubt;
 pub mod ending;
+pub mod identity;
 pub mod ledger;
 pub mod partition;
 pub mod pauses;
 pub mod progress;
+pub mod refusals;
 pub mod release;
 pub mod retention;
 pub mod sharing;

@@ -108,6 +108,7 @@ duraton:
 
     let value = Some(br#"{"a":1,"b":2}"#.into());
     let record = Record {
+        mark: None,
         partition: Partition::new("t", 0),
         offset: Offset(5),
         timestamp: 0,

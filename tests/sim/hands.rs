@@ -95,7 +95,7 @@ impl Hands<'_> {
         for &partition in partitions {
             let Some(slot) = self.process.tenures.borrow_mut().remove(&partition) else { continue };
             let out_of_time = slot.deadline.get().is_some_and(|at| at + COMMIT_GRACE <= now);
-            if slot.with(|machine| machine.unconfirmed().is_some())
+            if slot.with(|machine| machine.is_unconfirmed())
                 && (out_of_time || slot.refused_for_good.get())
             {
                 self.world.fired(Fault::LastCommitUnconfirmed);

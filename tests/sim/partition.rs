@@ -144,6 +144,7 @@ impl World {
         let claim = |using, wants_more| process.claim(&slot, using, wants_more);
         match slot.with(|machine| machine.step(now, claim)) {
             Step::FindEnd => unreachable!("no run exits at the end"),
+            Step::Log(_) => unreachable!("no run holds its refusals"),
             Step::Fetch(until) => self.fetch(slot, until),
             Step::Refetch(from) => {
                 let from = from.map(|position| position.0);
@@ -185,7 +186,11 @@ impl World {
             Fetched::Record(record) => {
                 let lane = record.key.filter(|_| self.settings.concurrency > 1);
                 let offset = Offset(record.place.offset);
-                machine.fetched(Arrival { offset, lane, bytes: 100, record }, oldest, now);
+                machine.fetched(
+                    Arrival { offset, epoch: None, lane, bytes: 100, record },
+                    oldest,
+                    now,
+                );
                 let log = &self.logs[slot.partition as usize];
                 let held = machine.position().and_then(|lowest| log.span(lowest.0, record));
                 assert!(held <= Some(WINDOW), "the window holds {held:?} records");

@@ -51,7 +51,8 @@ fn refuse_members(job: &Job) -> Result<(), String> {
 /// The commit is never repeated: after a timeout the first may yet land, and reading back tells.
 fn commit(job: &Job, plan: &Plan) -> Result<Failures, String> {
     let client = &job.clients.committed;
-    let wanted = Vec::from_iter(plan.steps.iter().map(|it| (it.from.partition.clone(), it.to)));
+    let moved = |step: &Step| (step.from.partition.clone(), step.from.resume.moved_to(step.to));
+    let wanted = Vec::from_iter(plan.steps.iter().map(moved));
     let answer = client.start_commit(&wanted).and_then(|it| it.wait(Some(QUERY_TIMEOUT)));
     if answer.as_ref().is_err_and(|error| error.is_membership()) {
         refuse_members(job)?;
@@ -61,7 +62,8 @@ fn commit(job: &Job, plan: &Plan) -> Result<Failures, String> {
         ask("read the commits back", || client.committed(&partitions)).map_err(|problem| {
             format!("{problem}. The reset may have taken effect: look with offsets show")
         })?;
-    let astray = wanted.into_iter().filter(|(partition, to)| held.get(partition) != Some(to));
+    let astray =
+        wanted.into_iter().filter(|(partition, to)| held.get(partition) != Some(&to.position));
     let explained = astray.map(|(partition, _)| {
         let why = match answer.as_ref().map_or_else(Some, |refused| refused.get(&partition)) {
             Some(error) => error.explained(),

@@ -56,7 +56,10 @@ impl<R: BufRead> Input<R> {
             Reading::Other => {}
         }
         let (partition, value) = (self.partition.clone(), Some(value));
-        Ok(Some((Record { partition, offset, timestamp: -1, key: None, value }, Vec::new())))
+        Ok(Some((
+            Record { partition, offset, mark: None, timestamp: -1, key: None, value },
+            Vec::new(),
+        )))
     }
 
     /// The next line that is not blank, or the lines of one JSON object or array.

@@ -47,6 +47,7 @@ pub(super) fn read(text: &[u8]) -> Reading {
 fn specimen(fields: &Fields) -> Result<Specimen, String> {
     let content = |name| fields.get(name).and_then(|raw| bytes(raw));
     let record = Record {
+        mark: None,
         partition: Partition::new(field::<String>(fields, "topic")?, field(fields, "partition")?),
         offset: Offset(field(fields, "offset")?),
         timestamp: field::<Option<i64>>(fields, "ts")?.unwrap_or(-1),

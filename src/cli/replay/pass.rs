@@ -14,6 +14,7 @@ use super::tally::Tally;
 use crate::cli::preview::logs;
 use crate::cli::setup::{self, persist};
 use crate::config::{Config, OnPoison};
+use crate::kafka::provenance::Provenance;
 use crate::kafka::{Consumer, KafkaError, Place, Scan, Stretch};
 use crate::record::{Offset, Partition, Position, Record};
 use crate::rules::partition::Trouble;
@@ -151,8 +152,8 @@ impl Pass {
             let (after, mut headers, mut fate) = (copy.offset.after(), headers.to_vec(), None);
             if let Ok(origin) = self.choice.judge(&self.config.source, &copy, &headers) {
                 headers.truncate(origin.own_headers);
-                let (partition, offset) = (origin.partition, origin.offset);
-                let original = Record { partition, offset, timestamp: origin.timestamp, ..copy };
+                let Provenance { partition, offset, mark, timestamp, .. } = origin;
+                let original = Record { partition, offset, mark, timestamp, ..copy };
                 let Some(settled) = courier.deliver(&original, &headers) else { break };
                 fate = Some(settled);
             }

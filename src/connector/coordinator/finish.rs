@@ -14,15 +14,15 @@ use crate::connector::slot::Machine;
 use crate::connector::{Exit, lock, report, spawn};
 use crate::kafka::{Consumer, KafkaError, Place, Positions};
 use crate::record::Partition;
+use crate::rules::partition::Completion;
 
 /// The wait between two looks at the other members' partitions.
 const LOOK_AGAIN: Duration = Duration::from_millis(300);
 
 impl Coordinator<'_> {
-    fn own_share_is_finished(&self) -> bool {
-        self.course.is_steady()
-            && self.run.survey.missing.is_empty()
-            && !self.crew.any(|machine| !machine.is_finished())
+    fn own_completion(&self) -> Completion {
+        let has_all = self.course.is_steady() && self.run.survey.missing.is_empty();
+        if has_all { self.crew.completion() } else { Completion::Working }
     }
 
     pub(super) fn watch_for_end(&mut self, now: Instant) -> Result<(), String> {
@@ -34,8 +34,15 @@ impl Coordinator<'_> {
         {
             return Err(report::gave_up());
         }
-        if !self.own_share_is_finished() {
-            return Ok(());
+        match self.own_completion() {
+            Completion::Working => return Ok(()),
+            Completion::HeldAtEnd => return Err(report::held_at_end()),
+            // Only now, since until all partitions are at their ends a short run may still grow.
+            Completion::AtEnd => {
+                self.crew.discard_refused();
+                return Ok(());
+            }
+            Completion::Finished => {}
         }
         let all = self.run.survey.partitions.iter();
         let others: Vec<_> = all.filter(|partition| !self.crew.holds(partition)).cloned().collect();
@@ -65,7 +72,8 @@ impl Coordinator<'_> {
 
     pub(super) fn others_checked(&mut self, changes: u64, done: bool) {
         self.check_others_at = Some(Instant::now() + LOOK_AGAIN);
-        if done && changes == self.course.changes() && self.own_share_is_finished() {
+        if done && changes == self.course.changes() && self.own_completion() == Completion::Finished
+        {
             self.finish();
         }
     }

@@ -1,5 +1,6 @@
 //! Carries out what the [`Course`] decides, on the Kafka client and the threads.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -13,9 +14,9 @@ use crate::connector::lookup::{self, Found};
 use crate::connector::partition::Shared;
 use crate::connector::slot::Slot;
 use crate::connector::{Run, report, spawn};
-use crate::kafka::{GroupEvent, Positions};
+use crate::kafka::{Checkpoints, GroupEvent};
 use crate::observe::metrics::{self, Rebalance};
-use crate::record::{Partition, Position};
+use crate::record::Partition;
 use crate::rules::course::{Change, Course, Host, News, Notice};
 use crate::rules::crew;
 use crate::rules::ending::Ending;
@@ -66,7 +67,7 @@ impl Coordinator<'_> {
     }
 
     pub(super) fn found(&mut self, found: Found) -> Result<(), String> {
-        self.compare_ids(&found.ids);
+        self.compare_ids(&found.stored.ids);
         if found.overtaken && !self.course.is_ending() {
             self.end(Ending::Renew);
             info!("an assignment changed before it could be taken, so the group is joined afresh");
@@ -74,29 +75,29 @@ impl Coordinator<'_> {
         if !self.course.found() {
             return Ok(());
         }
-        let start = |partition: Partition| {
-            let seed = self.run.seeds.remove(&partition);
-            let start = match found.committed.get(&partition) {
-                Some(commit) if self.run.history.is_stale(&partition, *commit) => Some(Position(0)),
-                commit => commit.copied().or(seed),
-            };
-            (partition, start)
-        };
-        let starts: Vec<_> = found.partitions.into_iter().map(start).collect();
-        self.take_on(&starts, &found.committed)
+        self.take_on(&found.partitions, &found.stored.commits)
     }
 
     pub(super) fn take_on(
         &mut self,
-        starts: &[(Partition, Option<Position>)],
-        committed: &Positions,
+        partitions: &[Partition],
+        commits: &Checkpoints,
     ) -> Result<(), String> {
-        self.crew.start(starts, committed)?;
+        let mut starts = self.run.history.resume(partitions, commits);
+        for (partition, start) in &mut starts {
+            start.position = start.position.or(self.run.seeds.remove(partition));
+        }
+        let replaced = starts.iter().filter_map(|(it, start)| Some((&*it.topic, start.replaced?)));
+        for (topic, how) in BTreeSet::from_iter(replaced) {
+            if !self.run.history.saw_replaced(topic) {
+                report::replaced(topic, how);
+            }
+        }
+        self.crew.start(&starts, commits)?;
         self.run.monitor.set_ready(true);
         let held = self.crew.partitions().len();
-        let partitions: Vec<_> = starts.iter().map(|(partition, _)| partition.clone()).collect();
         if !partitions.is_empty() || held == 0 {
-            report::change("assigned", &partitions, held);
+            report::change("assigned", partitions, held);
         }
         if held > MAX_PARTITIONS && !partitions.is_empty() {
             warn!(

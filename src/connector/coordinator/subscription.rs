@@ -1,14 +1,14 @@
 //! What the coordinator does when topics come, go or are made anew.
 
-use std::collections::BTreeMap;
-
 use log::debug;
 
 use super::{Coordinator, Ending};
 use crate::config::Source;
 use crate::connector::topics::Survey;
 use crate::connector::{Run, report};
-use crate::kafka::{Positions, TopicId};
+use crate::kafka::Checkpoints;
+use crate::record::Position;
+use crate::rules::identity::ClusterIds;
 
 impl Coordinator<'_> {
     pub(super) fn surveyed(&mut self, survey: Survey) -> Result<(), String> {
@@ -25,17 +25,15 @@ impl Coordinator<'_> {
         if self.course.is_ending() {
             return Ok(());
         }
-        let Run { config, survey, history, seeds, .. } = &*self.run;
+        let Run { config, survey, .. } = &*self.run;
         if let Source::Assign(_) = config.source {
             let new = survey.partitions.iter().filter(|partition| !self.crew.holds(partition));
-            let starts: Vec<_> = new
-                .map(|new| (new.clone(), history.left_at(new).or(seeds.get(new).copied())))
-                .collect();
-            self.run.seeds.clear();
-            if !starts.is_empty() {
+            let new = Vec::from_iter(new.cloned());
+            if !new.is_empty() {
                 self.course.assigned_by_hand();
-                self.take_on(&starts, &Positions::new())?;
+                self.take_on(&new, &Checkpoints::new())?;
             }
+            self.run.seeds.clear();
         } else if !survey.topics.keys().eq(&self.subscribed) {
             self.subscribed = survey.topics.keys().cloned().collect();
             let topics: Vec<&str> = self.subscribed.iter().map(String::as_str).collect();
@@ -51,19 +49,21 @@ impl Coordinator<'_> {
     /// librdkafka carries its position and leader epoch over into a topic that was made anew, and so
     /// can skip records or never find the leader. Its partitions go back to the beginning, and the
     /// client is replaced.
-    pub(super) fn compare_ids(&mut self, ids: &BTreeMap<String, TopicId>) {
-        let replaced = self.run.history.replaced(ids);
+    pub(super) fn compare_ids(&mut self, ids: &ClusterIds) {
+        let replaced = self.run.history.note(ids);
+        let mut is_outdated = !replaced.is_empty();
         self.crew.each(|partition, machine| {
-            if replaced.iter().any(|topic| **topic == *partition.topic) {
-                machine.log_replaced();
-            } else if ids.contains_key(&*partition.topic) {
-                machine.log_kept();
-            }
+            let at = machine.checkpoint(machine.position().unwrap_or(Position(0)));
+            let found = self.run.history.check(partition, Some(&at));
+            is_outdated |= found.replaced.is_some();
+            machine.identify(&found);
         });
-        for topic in replaced {
-            self.run.seeds.retain(|partition, _| *partition.topic != topic);
+        if is_outdated {
             self.end(Ending::Renew);
-            report::replaced(&topic);
+        }
+        for (topic, how) in replaced {
+            self.run.seeds.retain(|partition, _| *partition.topic != topic);
+            report::replaced(&topic, how);
         }
     }
 }

@@ -47,6 +47,7 @@ fn template(text: &str) -> Option<Template> {
 /// The key is not UTF-8, and the registry is down.
 fn outcome(shape: &Shape, value: Option<&[u8]>) -> Outcome {
     let record = Record {
+        mark: None,
         partition: Partition::new("orders", 3),
         offset: Offset(41),
         timestamp: -1,

@@ -186,7 +186,7 @@ fn a_revoke_waits_for_the_thread_and_then_for_the_commit_and_later_news_waits_fo
     assert_eq!((slot.with(|machine| machine.is_over()), rig.course.tick()), (false, BUSY_TICK));
     rig.host.has_threads = false;
     assert_eq!(rig.turn(&[]), ["hurry"]);
-    slot.with(|machine| machine.confirm(machine.unconfirmed().unwrap(), rig.now));
+    slot.with(|machine| machine.confirm(&machine.due().unwrap(), rig.now));
     assert_eq!(rig.turn(&[]), ["commit no more", "unassign", "look up"]);
 }
 
@@ -209,7 +209,7 @@ fn a_loss_fences_at_once_and_commits_nothing() {
 #[test]
 fn a_revoke_that_the_group_did_not_wait_for_ends_at_once_and_so_does_the_client() {
     let (mut rig, slot) = Rig::holding();
-    slot.with(|machine| machine.confirm(machine.unconfirmed().unwrap(), rig.now));
+    slot.with(|machine| machine.confirm(&machine.due().unwrap(), rig.now));
     assert!(rig.turn(&[Change::Revoked]).is_empty());
     rig.course.serve(&mut rig.host, [News::Overtaken], rig.now).unwrap();
     let calls = ["commit no more", "warn of the group", "warn of repeats", "unassign"];

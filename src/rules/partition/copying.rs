@@ -15,7 +15,7 @@ pub(super) const MOST_PARKED: usize = 32;
 impl<R: Clone> Machine<R> {
     /// Ends the job of a refused record whose copy has to wait. Returns whether it did.
     pub(super) fn park(&mut self, ticket: Ticket) -> bool {
-        let its_turn = self.window.is_front(ticket) && self.unconfirmed().is_none();
+        let its_turn = self.window.is_front(ticket) && self.ledger.due().is_none();
         let parks = self.policy.exactly_once && !its_turn;
         if parks {
             self.end_job(ticket);
@@ -30,16 +30,15 @@ impl<R: Clone> Machine<R> {
     pub(super) fn unpark(&mut self, now: Instant) {
         let Some(ticket) = self.window.parked_front() else { return };
         self.window.entry(ticket).trouble.begin(now);
-        if self.unconfirmed().is_none() {
+        if self.ledger.due().is_none() {
             self.parked -= 1;
             self.window.unpark(ticket);
         }
     }
 
     /// Whether the lowest record's transaction may be under way, or have ended unanswered.
-    pub(super) fn is_copying(&mut self) -> bool {
-        let copies = self.window.front().is_some_and(|entry| entry.task() == Task::Copy);
-        self.policy.exactly_once && copies
+    pub(super) fn is_copying(&self) -> bool {
+        self.policy.exactly_once && self.window.front_task() == Some(Task::Copy)
     }
 
     pub(super) fn copy_awaits_commit(&self) -> bool {

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use rand::Rng;
 
 use super::copying::MOST_PARKED;
+use super::hold::Hold;
 use super::{Arrival, Machine, Note, Step, Task};
 use crate::record::Position;
 use crate::rules::verdict::Failure;
@@ -30,21 +31,21 @@ pub(super) enum Queue {
 impl<R: Clone> Machine<R> {
     /// The step when a request could start and no record is ready. `retry_at` ends any wait.
     pub(super) fn read_on(&mut self, now: Instant, retry_at: Option<Instant>) -> Step<R> {
-        let records = match self.policy.concurrency {
-            1 => 1,
-            many => WINDOW_RECORDS.max(4 * many),
-        };
-        if let Some(at) = self.trouble.retry_at().max(self.admit_at).filter(|at| now < *at) {
+        let quiet_at = self.hold.as_ref().and_then(Hold::quiet_at).filter(|at| now < *at);
+        let retry_at = retry_at.into_iter().chain(quiet_at).min();
+        if let Some(wait) = self.held_wait(retry_at) {
+            wait
+        } else if let Some(at) = self.trouble.retry_at().max(self.admit_at).filter(|at| now < *at) {
             Step::Wait(Some(retry_at.map_or(at, |retry| retry.min(at))))
         } else if self.policy.exit_at_end && self.end.is_none() {
             Step::FindEnd
-        } else if self.reached_end() && self.window.is_empty() {
+        } else if self.reached_end() && self.window.is_empty() && !self.is_in_a_run() {
             Step::Exit
         } else if self.reached_end()
-            || !self.window.is_under(records, WINDOW_BYTES)
+            || !self.window.is_under(self.policy.window_records(), WINDOW_BYTES)
             || self.parked >= MOST_PARKED
             // Offsets in the window must rise, so it empties before the log is followed back.
-            || (self.doubting && !self.window.is_empty())
+            || (self.has_stepped_back() && !self.window.is_empty())
         {
             Step::Wait(retry_at)
         } else if self.commit_is_due() {
@@ -53,7 +54,8 @@ impl<R: Clone> Machine<R> {
         } else if std::mem::replace(&mut self.queue, Queue::InStep) == Queue::InStep {
             Step::Fetch(retry_at)
         } else {
-            Step::Refetch(self.ledger.next_to_read())
+            self.validation.iter_mut().for_each(|validation| validation.sought = true);
+            Step::Refetch(self.fetch_start().0)
         }
     }
 
@@ -73,11 +75,13 @@ impl<R: Clone> Machine<R> {
     }
 
     pub(super) fn commit_is_due(&self) -> bool {
-        self.policy.commit_records.is_some_and(|most| self.ledger.unconfirmed_records() >= most)
+        // A request under a mark that the next owner might not find would run its workflow twice.
+        let is_due = |most| self.ledger.unconfirmed_records() >= most || self.ledger.has_new_mark();
+        self.policy.commit_records.is_some_and(is_due)
     }
 
     pub(super) fn reached_end(&self) -> bool {
-        self.end.is_some_and(|end| self.ledger.has_reached(end))
+        self.validation.is_none() && self.end.is_some_and(|end| self.ledger.has_reached(end))
     }
 
     /// The result of [`Step::FindEnd`].
@@ -97,12 +101,15 @@ impl<R: Clone> Machine<R> {
         oldest: impl FnOnce() -> Option<Position>,
         now: Instant,
     ) {
-        self.caught_up(arrival.offset.at(), oldest, now);
-        if self.over || self.doubting || self.reached_end() {
+        if !self.arrive(arrival.offset.at(), arrival.epoch, oldest, now) || self.reached_end() {
             return;
         }
-        self.ledger.take(arrival.offset);
-        self.window.push(arrival);
+        self.ledger.take(arrival.offset, arrival.epoch);
+        if self.came_upon(Some(arrival.offset)) {
+            self.ledger.pass(0, self.window.lowest());
+        } else {
+            self.window.push(arrival);
+        }
     }
 
     /// The queue holds nothing below `position`. This is what carries the commit over the markers
@@ -113,19 +120,25 @@ impl<R: Clone> Machine<R> {
         oldest: impl FnOnce() -> Option<Position>,
         now: Instant,
     ) {
-        if self.over {
-            return;
+        if self.arrive(position, None, oldest, now) {
+            self.came_upon(None);
         }
-        // A rebalance can make librdkafka fetch again a record that it has just handed over. So a
-        // step back is believed only if a fetch from our own position leads to it again.
-        self.doubting =
-            !self.doubting && self.ledger.next_to_read().is_some_and(|at| position < at);
-        if self.doubting {
-            self.queue = Queue::Spoiled;
-        } else {
+    }
+
+    /// Returns whether reading has moved on to `position`.
+    fn arrive(
+        &mut self,
+        position: Position,
+        epoch: Option<i32>,
+        oldest: impl FnOnce() -> Option<Position>,
+        now: Instant,
+    ) -> bool {
+        let continues = !self.over && self.continues_log(position, epoch);
+        if continues {
             self.clear_trouble(now);
             self.notes.extend(self.ledger.arrive(position, oldest).map(Note::Jumped));
         }
+        continues
     }
 
     /// [`Step::FindEnd`], [`Step::Fetch`] or [`Step::Refetch`] failed.

@@ -5,30 +5,36 @@
 //! one place. One record at a time is only the case of a window of one.
 
 mod copying;
+mod hold;
+mod holding;
 mod intake;
 mod operating;
 mod outcomes;
 mod throttle;
 mod trouble;
+mod validation;
 mod window;
 
 use std::time::{Duration, Instant};
 
 use super::backoff::Backoff;
-use super::ledger::{Jump, Ledger, Mark};
+use super::checkpoint::{Checkpoint, Resume};
+use super::identity::{LogIdentity, Replacement};
+use super::ledger::{Jump, Ledger, Snapshot};
 use super::verdict::{Failure, Refusal};
-use crate::record::{Offset, Position};
+use crate::record::{Mark, Offset, Position};
+pub use hold::Poison;
+use hold::{Hold, Try};
+pub use holding::Completion;
 use intake::Queue;
 pub use intake::WINDOW_RECORDS;
 pub use operating::View;
 pub use outcomes::Refused;
 use throttle::Throttle;
 pub use trouble::{Stall, Task, Trouble};
+use validation::Validation;
 use window::Window;
 pub use window::{Arrival, Ticket};
-
-/// How many poison records in a row suggest that the set-up is wrong, and not the records.
-pub const SUSPECT_RUN: u64 = 100;
 
 /// How long a stop waits for a backoff to end, where that would close a gap.
 const LAST_RETRY_WITHIN: Duration = Duration::from_secs(1);
@@ -51,6 +57,16 @@ pub struct Policy {
     pub exactly_once: bool,
 }
 
+impl Policy {
+    /// The most records from the lowest unsettled one on that may have been sent.
+    pub fn window_records(&self) -> usize {
+        match self.concurrency {
+            1 => 1,
+            many => WINDOW_RECORDS.max(4 * many),
+        }
+    }
+}
+
 /// What the partition's thread must do next. A wait ends at its time, or when anything changes.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Step<R> {
@@ -61,6 +77,8 @@ pub enum Step<R> {
     /// Discard what is queued and fetch from here, or from the beginning.
     Refetch(Option<Position>),
     Start(Job<R>),
+    /// Write a poison record's line, and report to [`Machine::logged`].
+    Log(Poison<R>),
     /// Hurry the committer, and wait.
     AwaitCommit(Option<Instant>),
     Wait(Option<Instant>),
@@ -74,6 +92,8 @@ pub struct Job<R> {
     pub record: R,
     /// With a refusal, only the copy to the poison topic is left to do.
     pub refusal: Option<Refusal>,
+    /// This owner has tried it before.
+    pub is_repeat: bool,
 }
 
 /// Something that the operator should hear of.
@@ -94,8 +114,16 @@ pub enum Note {
         after: Duration,
     },
     Jumped(Jump),
-    SuspectRun {
+    /// The topic's run has come to so many refusals, and the commit stays at `first`.
+    Held {
         first: Offset,
+        refusals: u64,
+        failure: Failure,
+    },
+    /// A held run has ended.
+    TryingAgain {
+        from: Position,
+        records: u64,
     },
 }
 
@@ -134,8 +162,9 @@ pub struct Machine<R> {
     /// Of fetching and committing. Each record has its own.
     trouble: Trouble,
     end: Option<Position>,
-    /// The log seemed to go back, and is being asked again.
-    doubting: bool,
+    validation: Option<Validation>,
+    /// Leaders up to this epoch are known to continue the log.
+    valid_epoch: Option<i32>,
     not_reading_since: Option<Instant>,
     admit_at: Option<Instant>,
 
@@ -143,8 +172,8 @@ pub struct Machine<R> {
     failing: usize,
     failed_in_a_row: usize,
     refused_in_a_row: u64,
-    /// The lowest offset and the length of the current run of poison records.
-    poison_run: Option<(Offset, u64)>,
+    /// Only under `commit-and-log`.
+    hold: Option<Hold<R>>,
     told_at: Option<Instant>,
     warned_at: Option<Instant>,
 
@@ -172,13 +201,14 @@ impl<R: Clone> Machine<R> {
             queue: Queue::InStep,
             trouble: Trouble::default(),
             end: None,
-            doubting: false,
+            validation: None,
+            valid_epoch: None,
             not_reading_since: None,
             admit_at: None,
             failing: 0,
             failed_in_a_row: 0,
             refused_in_a_row: 0,
-            poison_run: None,
+            hold: None,
             told_at: None,
             warned_at: None,
             paused: false,
@@ -195,11 +225,17 @@ impl<R: Clone> Machine<R> {
         if self.over {
             return Step::Exit;
         }
+        self.follow_run(now);
+        if let Some(poison) = self.next_to_log(now) {
+            self.begin_to_log(now);
+            return Step::Log(poison);
+        }
         self.unpark(now);
         // One job at a time waits for the rate limit. Several would race for each turn, and a later
         // record that wins leaves a gap which a stop has no turns to fill.
         let one_waits = self.policy.paced && self.jobs > self.in_flight;
-        let has_slot = self.jobs < self.throttle.limit() && !one_waits;
+        let limit = if self.is_looking() { 1 } else { self.throttle.limit() };
+        let has_slot = self.jobs < limit && !one_waits;
         let next = self.window.next_ready(now).filter(|ticket| has_slot && self.may_start(*ticket));
         let seated =
             claim(self.jobs.saturating_sub(1), next.is_some() && self.jobs > 0) || self.jobs == 0;
@@ -224,7 +260,9 @@ impl<R: Clone> Machine<R> {
         self.jobs += 1;
         let entry = self.window.entry(ticket);
         let record = entry.record.clone().expect("a settled record is never ready");
-        Job { ticket, record, refusal: entry.refusal.clone() }
+        let (offset, has_failed) = (entry.offset, entry.trouble.has_failed());
+        let refusal = entry.refusal.clone();
+        Job { ticket, record, refusal, is_repeat: has_failed || self.try_of(offset) != Try::First }
     }
 
     /// Whether a request or a copy may start for this record. After a stop, that is only so where
@@ -232,6 +270,7 @@ impl<R: Clone> Machine<R> {
     pub fn may_start(&self, ticket: Ticket) -> bool {
         !self.over
             && !self.paused
+            && !self.hold.as_ref().is_some_and(Hold::owes_second_tries)
             && (!self.stopping || self.fill_below().is_some_and(|bound| ticket < bound))
     }
 
@@ -269,15 +308,20 @@ impl<R: Clone> Machine<R> {
         self.over
     }
 
-    /// What should be committed, if the broker has not confirmed it yet.
-    pub fn unconfirmed(&self) -> Option<Mark> {
-        self.policy.commit_records.and(self.ledger.unconfirmed())
+    /// Whether giving the partition up now would cost a repeat, or a mark.
+    pub fn is_unconfirmed(&self) -> bool {
+        self.policy.commit_records.is_some() && self.ledger.is_unconfirmed()
     }
 
-    /// The broker confirmed `mark`. Returns whether the thread may have been waiting for that.
-    pub fn confirm(&mut self, mark: Mark, now: Instant) -> bool {
+    /// What to commit. Nothing while a transaction may be open, whose commit it could undo.
+    pub fn due(&self) -> Option<Snapshot> {
+        self.policy.commit_records.filter(|_| !self.is_copying()).and_then(|_| self.ledger.due())
+    }
+
+    /// The broker confirmed `snapshot`. Returns whether the thread may have been waiting for that.
+    pub fn confirm(&mut self, snapshot: &Snapshot, now: Instant) -> bool {
         let waiting = self.commit_is_due();
-        self.ledger.confirm(mark);
+        self.ledger.confirm(snapshot);
         if waiting && !self.commit_is_due() && !self.trouble.has_failed() {
             self.clear_trouble(now);
         }
@@ -291,21 +335,40 @@ impl<R: Clone> Machine<R> {
         }
     }
 
-    /// The topic was made anew, so the position belongs to a log that is gone.
-    pub fn log_replaced(&mut self) {
-        if self.ledger.forget_old_log() {
-            self.fence();
+    /// As [`Machine::doubt_commit`], but no stop or revoke waits for it.
+    pub fn renew_commit(&mut self) {
+        self.ledger.renew();
+    }
+
+    /// The commit that would leave the partition at `position`.
+    pub fn checkpoint(&self, position: Position) -> Checkpoint {
+        self.ledger.checkpoint(position)
+    }
+
+    pub fn mark_at(&self, offset: Offset) -> Option<Mark> {
+        self.ledger.log().mark_at(offset)
+    }
+
+    pub fn log(&self) -> &LogIdentity {
+        self.ledger.log()
+    }
+
+    /// Takes in what the cluster's ids say of this partition's log. If they show that it was
+    /// replaced, the tenure is over, and its last commit tells the next owner.
+    pub fn identify(&mut self, resume: &Resume) {
+        match resume.replaced {
+            None => self.ledger.identify(resume.log.clone()),
+            Some(Replacement::NewTopic) => {
+                self.ledger = Ledger::resume(resume, None);
+                self.window.clear();
+                self.fence();
+            }
+            // Our offset means nothing there, and must not replace the one that was mirrored.
+            Some(Replacement::NewCluster) => {
+                self.policy.commit_records = None;
+                self.fence();
+            }
         }
-    }
-
-    /// The topic is known to be the same one.
-    pub fn log_kept(&mut self) {
-        self.ledger.keep_log();
-    }
-
-    /// Whether all that existed at assignment is settled and committed.
-    pub fn is_finished(&self) -> bool {
-        !self.over && self.reached_end() && self.window.is_empty() && self.unconfirmed().is_none()
     }
 
     /// Whether Kafka has failed this partition without ever serving it.
@@ -325,7 +388,14 @@ impl<R: Clone> Machine<R> {
         let front = self.window.front();
         let stall = front.and_then(|entry| entry.trouble.overdue(entry.task(), at, after, now));
         let stall =
-            stall.or_else(|| self.trouble.overdue(own, self.ledger.next_to_read(), after, now))?;
+            stall.or_else(|| self.trouble.overdue(own, self.ledger.next_to_read(), after, now));
+        let stall = stall.or_else(|| {
+            let hold = self.hold.as_mut()?;
+            let of_log = hold.log_trouble.overdue(Task::Log, at, after, now);
+            of_log.or_else(|| {
+                hold.held.as_ref().and_then(|_| hold.trouble.overdue(Task::Send, at, after, now))
+            })
+        })?;
         self.warned_at = Some(now);
         Some(stall)
     }

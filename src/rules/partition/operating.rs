@@ -16,6 +16,8 @@ pub struct View<R> {
     pub in_flight: usize,
     pub totals: Totals,
     pub paused: bool,
+    /// Refused records that wait for their second try.
+    pub held: u64,
     /// What has failed, or has gone unanswered for `stallWarning`.
     pub hold_up: Option<Stall>,
 }
@@ -31,12 +33,17 @@ impl<R: Clone> Machine<R> {
         let own = || {
             self.trouble.describe(self.own_task(), self.ledger.next_to_read(), now).filter(counts)
         };
+        let hold = self.hold.as_ref();
+        let of_log = || hold?.log_trouble.describe(Task::Log, position, now).filter(counts);
+        let of_hold = hold.and_then(|hold| hold.trouble.describe(Task::Send, position, now));
+        let first_held = hold.and_then(|hold| Some(hold.held.as_ref()?.first.record.clone()));
         View {
+            held: hold.filter(|_| of_hold.is_some()).map_or(0, |hold| hold.waiting),
             position,
             next_to_read: self.ledger.next_to_read(),
             committed: self.ledger.confirmed(),
-            hold_up: of_record.or_else(own),
-            oldest: self.window.front().and_then(|entry| entry.record.clone()),
+            hold_up: of_log().or(of_record).or_else(own).or(of_hold),
+            oldest: first_held.or_else(|| self.window.front()?.record.clone()),
             mean_record_bytes: self.window.mean_record_bytes(),
             in_flight: self.in_flight,
             totals: self.totals,
@@ -57,7 +64,11 @@ impl<R: Clone> Machine<R> {
     /// Also cuts every backoff short.
     pub fn resume(&mut self, now: Instant) {
         (self.paused, self.admit_at) = (false, None);
-        self.trouble.retry_now(now);
+        self.trouble.move_retry(now);
         self.window.end_rests(now);
+        if let Some(hold) = &mut self.hold {
+            hold.trouble.move_retry(now);
+            hold.log_trouble.move_retry(now);
+        }
     }
 }

@@ -7,7 +7,9 @@ use std::time::{Duration, Instant};
 
 use rand::Rng;
 
-use super::{Machine, Note, SUSPECT_RUN, Task, Ticket};
+use super::hold::Try;
+use super::window::Fate;
+use super::{Machine, Note, Task, Ticket};
 use crate::rules::verdict::{Failure, Refusal, Verdict};
 
 /// While one record is failing, how often the first failure of another is worth a warning.
@@ -33,6 +35,7 @@ impl<R: Clone> Machine<R> {
             let entry = self.window.entry(ticket);
             self.in_flight += usize::from(!std::mem::replace(&mut entry.reached, true));
             entry.trouble.begin(now);
+            entry.started_in = self.hold.as_ref().and_then(|hold| hold.runs.open());
         } else if !self.over {
             self.end_job(ticket);
             self.window.put_back(ticket, now);
@@ -58,18 +61,26 @@ impl<R: Clone> Machine<R> {
         match verdict {
             Verdict::Accepted => {
                 self.totals.accepted += 1;
-                (self.poison_run, self.refused_in_a_row) = (None, 0);
+                self.refused_in_a_row = 0;
                 self.throttle.accepted();
-                self.settle(ticket, now);
+                self.accepted_in_run(ticket);
+                self.settle(ticket, Fate::Accepted, now);
             }
             Verdict::Retry(failure) => self.failed(ticket, failure, now, rng),
             Verdict::Poison(why) => {
+                let offset = self.window.entry(ticket).offset;
+                self.refused_in_a_row += u64::from(self.try_of(offset) == Try::First);
+                let halts =
+                    self.policy.halt_at_refusal.is_some_and(|most| self.refused_in_a_row >= most);
+                if halts {
+                    self.halt_in_run();
+                } else if self.hold.is_some() {
+                    self.hold_refused(ticket, why, now, rng);
+                    return None;
+                }
                 let entry = self.window.entry(ticket);
                 entry.trouble.restart_attempts();
                 entry.refusal = Some(why.clone());
-                self.refused_in_a_row += 1;
-                let halts =
-                    self.policy.halt_at_refusal.is_some_and(|most| self.refused_in_a_row >= most);
                 return (halts || !self.park(ticket)).then_some(Refused { why, halts });
             }
         }
@@ -113,27 +124,25 @@ impl<R: Clone> Machine<R> {
         self.notes.push(Note::Failed { task, at, attempt, failure, wait, told });
     }
 
-    /// The record is not to be sent.
-    pub fn skipped(&mut self, ticket: Ticket, now: Instant) {
-        if !self.over {
-            self.totals.skipped += 1;
-            self.settle(ticket, now);
+    /// The record is not to be sent. Returns whether that is news, and not a second reading.
+    pub fn skipped(&mut self, ticket: Ticket, now: Instant) -> bool {
+        if self.over {
+            return false;
         }
+        let offset = self.window.entry(ticket).offset;
+        let is_new = self.try_of(offset) == Try::First;
+        self.totals.skipped += u64::from(is_new);
+        self.hold.iter_mut().for_each(|hold| _ = hold.untried.remove(&offset));
+        self.settle(ticket, Fate::Filtered, now);
+        is_new
     }
 
-    /// The record has been logged, or the broker has acknowledged its copy.
+    /// The broker has acknowledged the record's copy.
     pub fn set_aside(&mut self, ticket: Ticket, now: Instant) {
-        if self.over {
-            return;
+        if !self.over {
+            self.totals.poison += 1;
+            self.settle(ticket, Fate::SetAside, now);
         }
-        self.totals.poison += 1;
-        let offset = self.window.entry(ticket).offset;
-        let (first, length) = self.poison_run.get_or_insert((offset, 0));
-        (*first, *length) = (offset.min(*first), *length + 1);
-        if *length == SUSPECT_RUN {
-            self.notes.push(Note::SuspectRun { first: *first });
-        }
-        self.settle(ticket, now);
     }
 
     /// The process stops at this record, which stays unsettled.
@@ -152,7 +161,7 @@ impl<R: Clone> Machine<R> {
         self.in_flight -= usize::from(std::mem::take(&mut self.window.entry(ticket).reached));
     }
 
-    fn settle(&mut self, ticket: Ticket, now: Instant) {
+    pub(super) fn settle(&mut self, ticket: Ticket, fate: Fate, now: Instant) {
         self.end_job(ticket);
         let entry = self.window.entry(ticket);
         self.failing -= usize::from(entry.trouble.has_failed());
@@ -162,7 +171,13 @@ impl<R: Clone> Machine<R> {
         if self.failing == 0 {
             self.warned_at = None;
         }
-        let passed = self.window.settle(ticket);
-        self.ledger.pass(passed, self.window.front().map(|entry| entry.offset));
+        let (mut done, mut hold) = (0, self.hold.as_mut().filter(|hold| hold.part.is_some()));
+        self.window.settle(ticket, fate, |offset, fate| {
+            done += u64::from(fate != Fate::Refused);
+            if let Some(hold) = hold.as_mut().filter(|_| fate == Fate::Accepted) {
+                hold.accepted.insert(offset);
+            }
+        });
+        self.ledger.pass(done, self.window.lowest());
     }
 }

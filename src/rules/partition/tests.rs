@@ -1,7 +1,9 @@
+mod holding;
 mod pacing;
 mod reading;
 mod reporting;
 mod stopping;
+mod validation;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -61,6 +63,7 @@ impl Rig {
     fn fetch(&mut self, offset: i64, oldest: i64) {
         let arrival = Arrival {
             offset: Offset(offset),
+            epoch: None,
             lane: (self.lane)(offset),
             bytes: self.bytes,
             record: offset,
@@ -115,6 +118,10 @@ impl Rig {
         }
     }
 
+    fn is_finished(&self) -> bool {
+        self.machine.completion() == Completion::Finished
+    }
+
     fn position(&self) -> i64 {
         self.machine.position().unwrap().0
     }
@@ -160,6 +167,7 @@ fn run(seed: u64) {
                     queue = queue.map(|next| next + 1);
                     let arrival = Arrival {
                         offset: Offset(record),
+                        epoch: None,
                         lane: Some(lane(record) as u64),
                         bytes: 1,
                         record,
@@ -200,7 +208,7 @@ fn run(seed: u64) {
             }
             Step::Exit => break,
             _ if !out.is_empty() => {
-                let Job { ticket, record, refusal: copying } =
+                let Job { ticket, record, refusal: copying, is_repeat } =
                     out.swap_remove(rng.random_range(0..out.len()));
                 if fails {
                     not_before.insert(record, now + MIN);
@@ -218,7 +226,7 @@ fn run(seed: u64) {
                     let refusal =
                         machine.judged(ticket, refusal(), now, rng).map(|refused| refused.why);
                     if machine.begin(ticket, now) {
-                        out.push(Job { ticket, record, refusal });
+                        out.push(Job { ticket, record, refusal, is_repeat });
                     }
                 } else {
                     settled.insert(record);
@@ -228,15 +236,19 @@ fn run(seed: u64) {
             Step::Wait(until) => {
                 now = until.filter(|until| *until <= now + MAX).expect("a bounded wait").max(now)
             }
-            Step::AwaitCommit(_) => assert!(machine.unconfirmed().is_some()),
+            Step::Log(_) => unreachable!("nothing is held"),
+            Step::AwaitCommit(_) => assert!(machine.due().is_some()),
         }
-        if let Some(mark) = machine.unconfirmed() {
+        if let Some(mark) = machine.due() {
             let unsettled =
                 log.iter().find(|offset| !settled.contains(offset)).map_or(end.0, |offset| *offset);
-            assert!(mark.position.0 <= unsettled, "seed {seed}: {mark:?} passes {unsettled}");
+            assert!(
+                mark.checkpoint.position.0 <= unsettled,
+                "seed {seed}: {mark:?} passes {unsettled}"
+            );
             if rng.random_bool(0.2) {
-                committed = mark.position.0;
-                machine.confirm(mark, now);
+                committed = mark.checkpoint.position.0;
+                machine.confirm(&mark, now);
             }
         }
     }
@@ -307,16 +319,6 @@ fn a_stall_is_warned_of_on_time_then_once_a_minute_and_its_recovery_once() {
 }
 
 #[test]
-fn a_run_of_poison_is_reported_once_with_its_first_offset() {
-    let mut rig = Rig::new(0, policy(1));
-    for offset in 0..350 {
-        rig.run();
-        rig.answer(offset, if offset == 99 { Verdict::Accepted } else { refusal() });
-    }
-    assert_eq!(rig.machine.take_notes(), [Note::SuspectRun { first: Offset(100) }]);
-}
-
-#[test]
 fn an_answer_settles_its_record_after_a_stop_but_not_after_a_fence() {
     for (fenced, expected) in [(false, 1), (true, 0)] {
         let mut rig = Rig::new(0, policy(1));
@@ -335,7 +337,7 @@ fn an_answer_settles_its_record_after_a_stop_but_not_after_a_fence() {
 fn a_start_beyond_the_end_is_not_the_end() {
     let mut rig = Rig::new(5, Policy { exit_at_end: true, ..policy(1) });
     rig.machine.found_end(Position(0), Position(3), rig.now);
-    assert_eq!((rig.machine.is_finished(), rig.step()), (false, Step::Fetch(None)));
+    assert_eq!((rig.is_finished(), rig.step()), (false, Step::Fetch(None)));
 }
 
 #[test]
@@ -411,14 +413,14 @@ fn exactly_once(concurrency: usize) -> Rig {
 
 impl Rig {
     fn confirm(&mut self) -> bool {
-        let mark = self.machine.unconfirmed().unwrap();
-        self.machine.confirm(mark, self.now)
+        let mark = self.machine.due().unwrap();
+        self.machine.confirm(&mark, self.now)
     }
 
     fn next_copy(&mut self) -> Option<i64> {
         let Step::Start(job) = self.step() else { return None };
         assert!(job.refusal.is_some(), "{} was sent", job.record);
-        assert_eq!(self.machine.unconfirmed(), None);
+        assert_eq!(self.machine.due(), None);
         self.machine.set_aside(job.ticket, self.now);
         Some(job.record)
     }
@@ -495,5 +497,5 @@ fn a_doubted_position_is_committed_again_but_never_beside_a_transaction() {
     rig.confirm();
     assert!(matches!(rig.step(), Step::Start(_)));
     rig.machine.doubt_commit();
-    assert_eq!(rig.machine.unconfirmed(), None);
+    assert_eq!(rig.machine.due(), None);
 }

@@ -16,6 +16,7 @@ pub enum Task {
     Send,
     Copy,
     Commit,
+    Log,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -74,8 +75,8 @@ impl Trouble {
         self.last.as_ref().map(|(_, at)| *at)
     }
 
-    pub fn retry_now(&mut self, now: Instant) {
-        self.last.iter_mut().for_each(|(_, at)| *at = now);
+    pub fn move_retry(&mut self, to: Instant) {
+        self.last.iter_mut().for_each(|(_, at)| *at = to);
     }
 
     /// Returns the attempt's number and the wait before the next.
@@ -86,12 +87,16 @@ impl Trouble {
         now: Instant,
         rng: &mut impl Rng,
     ) -> (u64, Duration) {
+        let wait = backoff.wait(self.attempts + 1, failure.retry_after, rng);
+        self.fail_for(failure, wait, now);
+        (self.attempts, wait)
+    }
+
+    pub fn fail_for(&mut self, failure: &Failure, wait: Duration, now: Instant) {
         self.begin(now);
         self.attempts += 1;
         self.failures += 1;
-        let wait = backoff.wait(self.attempts, failure.retry_after, rng);
         self.last = Some((failure.clone(), now + wait));
-        (self.attempts, wait)
     }
 
     /// The record moves on to another task, but is no less unsettled: the clock runs on.

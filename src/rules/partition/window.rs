@@ -2,10 +2,12 @@
 
 use std::cmp::Reverse;
 use std::collections::{BinaryHeap, HashMap, VecDeque};
+use std::sync::Arc;
 use std::time::Instant;
 
 use super::trouble::{Task, Trouble};
 use crate::record::Offset;
+use crate::rules::refusals::RefusalRun;
 use crate::rules::verdict::Refusal;
 
 /// Names a record in the window. Tickets rise with offsets, and have no gaps.
@@ -16,10 +18,22 @@ pub struct Ticket(u64);
 #[derive(Clone, Debug)]
 pub struct Arrival<R> {
     pub offset: Offset,
+    /// Of the leader that wrote it. Old message formats have none.
+    pub epoch: Option<i32>,
     /// Records with the same lane go one at a time, in order.
     pub lane: Option<u64>,
     pub bytes: usize,
     pub record: R,
+}
+
+/// How a record was settled.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Fate {
+    Accepted,
+    Filtered,
+    SetAside,
+    /// It is not done, and the hold answers for it.
+    Refused,
 }
 
 #[derive(Debug)]
@@ -27,6 +41,9 @@ pub(super) struct Entry<R> {
     pub offset: Offset,
     /// `None` once it is settled.
     pub record: Option<R>,
+    fate: Option<Fate>,
+    /// The run of refusals in which its latest request started.
+    pub started_in: Option<Arc<RefusalRun>>,
     /// Once set, the record is never sent again.
     pub refusal: Option<Refusal>,
     pub trouble: Trouble,
@@ -90,6 +107,22 @@ impl<R> Window<R> {
         self.entries.front_mut()
     }
 
+    pub fn lowest(&self) -> Option<Offset> {
+        self.entries.front().map(|entry| entry.offset)
+    }
+
+    pub fn front_task(&self) -> Option<Task> {
+        self.entries.front().map(Entry::task)
+    }
+
+    /// Lets go of every record, and tells how each stood. None may be handed out.
+    pub fn clear(&mut self) -> Vec<(Offset, Option<Fate>)> {
+        let first = self.first + self.entries.len() as u64;
+        let emptied = Self { first, bytes_seen: self.bytes_seen, ..Self::new() };
+        let entries = std::mem::replace(self, emptied).entries.into_iter();
+        entries.map(|entry| (entry.offset, entry.fate)).collect()
+    }
+
     pub fn is_front(&self, ticket: Ticket) -> bool {
         ticket.0 == self.first
     }
@@ -107,7 +140,7 @@ impl<R> Window<R> {
         &mut self.entries[(ticket.0 - self.first) as usize]
     }
 
-    pub fn push(&mut self, Arrival { offset, lane, bytes, record }: Arrival<R>) {
+    pub fn push(&mut self, Arrival { offset, lane, bytes, record, .. }: Arrival<R>) {
         let ticket = Ticket(self.first + self.entries.len() as u64);
         let ahead = lane.and_then(|lane| self.last_in_lane.insert(lane, ticket));
         match ahead {
@@ -119,6 +152,8 @@ impl<R> Window<R> {
         self.entries.push_back(Entry {
             offset,
             record: Some(record),
+            fate: None,
+            started_in: None,
             refusal: None,
             trouble: Trouble::default(),
             reached: false,
@@ -149,7 +184,7 @@ impl<R> Window<R> {
 
     pub fn end_rests(&mut self, now: Instant) {
         for Reverse((_, ticket)) in std::mem::take(&mut self.resting) {
-            self.entry(ticket).trouble.retry_now(now);
+            self.entry(ticket).trouble.move_retry(now);
             self.ready.push(Reverse(ticket));
         }
     }
@@ -173,10 +208,10 @@ impl<R> Window<R> {
         self.entries.iter().rposition(sent).map(|index| Ticket(self.first + index as u64))
     }
 
-    /// Returns how many records the lowest unsettled offset has moved past.
-    pub fn settle(&mut self, ticket: Ticket) -> u64 {
+    /// Tells `passed` of each record that the lowest unsettled offset moves past.
+    pub fn settle(&mut self, ticket: Ticket, fate: Fate, mut passed: impl FnMut(Offset, Fate)) {
         let entry = self.entry(ticket);
-        (entry.record, entry.refusal) = (None, None);
+        (entry.record, entry.refusal, entry.fate) = (None, None, Some(fate));
         let (bytes, follower, lane) = (entry.bytes, entry.follower, entry.lane);
         self.bytes -= bytes;
         match (follower, lane) {
@@ -184,10 +219,10 @@ impl<R> Window<R> {
             (None, Some(lane)) => _ = self.last_in_lane.remove(&lane),
             (None, None) => {}
         }
-        let first = self.first;
-        while self.entries.pop_front_if(|entry| entry.record.is_none()).is_some() {
+        while let Some(&Entry { offset, fate: Some(fate), .. }) = self.entries.front() {
+            self.entries.pop_front();
             self.first += 1;
+            passed(offset, fate);
         }
-        self.first - first
     }
 }

@@ -34,6 +34,7 @@ fn lines() {
         let [name_text, value_text] = [name, value].map(string);
         let parts = [LINE.as_bytes(), b"\"headers\":[", &name_text, b",null],\"payload\":"];
         let record = Record {
+            mark: None,
             partition: Partition::new("t", 2),
             offset: Offset(9),
             timestamp: 5,

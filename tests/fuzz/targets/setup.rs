@@ -88,6 +88,7 @@ pub fn may_leave(text: &str) -> bool {
 
 pub fn event(shape: &Shape, value: &[u8]) -> Outcome {
     let record = Record {
+        mark: None,
         partition: Partition::new("orders", 3),
         offset: Offset(41),
         timestamp: 1_700_000_000_000,

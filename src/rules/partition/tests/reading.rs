@@ -28,13 +28,13 @@ fn a_partition_is_finished_once_all_below_its_end_is_settled_and_confirmed() {
     let mut rig = Rig::new(0, Policy { exit_at_end: true, ..policy(4) });
     assert_eq!(rig.step(), Step::FindEnd);
     rig.machine.found_end(Position(0), Position(2), rig.now);
-    assert_eq!((rig.run(), rig.machine.is_finished()), (vec![0, 1], false));
+    assert_eq!((rig.run(), rig.is_finished()), (vec![0, 1], false));
     [0, 1].into_iter().for_each(|offset| rig.answer(offset, Verdict::Accepted));
-    assert_eq!((rig.step(), rig.machine.is_finished()), (Step::Exit, false));
+    assert_eq!((rig.step(), rig.is_finished()), (Step::Exit, false));
     rig.confirm();
-    assert_eq!((rig.machine.is_finished(), rig.machine.is_over()), (true, false));
+    assert_eq!((rig.is_finished(), rig.machine.is_over()), (true, false));
     rig.machine.fence();
-    assert_eq!((rig.machine.is_finished(), rig.machine.is_over()), (false, true));
+    assert_eq!((rig.is_finished(), rig.machine.is_over()), (false, true));
 }
 
 #[test]
@@ -60,30 +60,17 @@ fn failed_fetches_are_told_of_once_and_so_is_their_end() {
 fn a_wait_for_a_commit_is_a_stall_until_enough_is_confirmed() {
     let mut rig = Rig::new(0, Policy { commit_records: Some(2), ..policy(1) });
     rig.machine.caught_up(Position(3), || None, rig.now);
-    let (before_any_record, after) = (rig.machine.unconfirmed().unwrap(), 30 * SECOND);
+    let (before_any_record, after) = (rig.machine.due().unwrap(), 30 * SECOND);
     rig.next = 3;
     assert_eq!((rig.drain(|_| Verdict::Accepted), rig.step()), (2, Step::AwaitCommit(None)));
     rig.now += after;
     assert_eq!(rig.machine.overdue(rig.now).unwrap().task, Task::Commit);
 
-    rig.machine.confirm(before_any_record, rig.now);
+    rig.machine.confirm(&before_any_record, rig.now);
     assert_eq!((rig.machine.take_notes(), rig.step()), (vec![], Step::AwaitCommit(None)));
     assert!(rig.confirm(), "the thread is woken");
     let recovered = Note::Recovered { at: Some(Position(5)), failures: 0, after };
     assert_eq!((rig.machine.take_notes(), rig.run()), (vec![recovered], vec![5]));
-}
-
-#[test]
-fn a_new_topic_ends_the_tenure_unless_it_is_being_read_already() {
-    for (was_a_truncation, expected) in [(false, (false, 1)), (true, (true, 0))] {
-        let mut rig = Rig::new(5, policy(1));
-        (0..2).for_each(|_| rig.fetch(1, 0));
-        if was_a_truncation {
-            rig.machine.log_kept();
-        }
-        rig.machine.log_replaced();
-        assert_eq!((rig.machine.is_over(), rig.position()), expected);
-    }
 }
 
 #[test]

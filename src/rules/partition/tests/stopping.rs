@@ -59,7 +59,8 @@ fn a_job_that_was_handed_out_does_not_begin_after_a_stop_a_pause_or_a_fence() {
 
 #[test]
 fn nothing_settles_after_a_fence() {
-    for settle in [Machine::skipped, Machine::set_aside] {
+    let skip = |machine: &mut Machine<i64>, ticket, now| _ = machine.skipped(ticket, now);
+    for settle in [skip, Machine::set_aside] {
         let mut rig = Rig::new(0, policy(1));
         let ticket = rig.hand_out();
         rig.machine.fence();
