@@ -7,7 +7,7 @@ fn braked(scene: &Scene) -> Launch {
 }
 
 #[test]
-fn the_third_refusal_in_a_row_halts_and_is_not_set_aside() {
+fn the_third_refusal_in_a_row_halts_and_none_of_the_run_is_discarded() {
     side_by_side([false, true], |copying| {
         let (scene, poison) = (Scene::with(numbers(0..6)), shared().topic(1));
         scene.duraton.answer(|request| match request.offset() {
@@ -19,12 +19,27 @@ fn the_third_refusal_in_a_row_halts_and_is_not_set_aside() {
         connector.expect_exit(3);
 
         assert_eq!(scene.duraton.offsets(), [0, 1, 2, 3]);
-        assert_eq!(scene.committed(), Some(3));
+        let committed = if copying { 3 } else { 1 };
+        assert_eq!(scene.committed(), Some(committed));
         let copies = poison.read(0);
         let copied = copies.iter().filter_map(|copy| copy.header_text("duraton.source.offset"));
         assert_eq!(Vec::from_iter(copied), if copying { vec!["1", "2"] } else { vec![] });
-        let reset = format!("offsets reset {}:0 --to 4", scene.topic.name);
-        connector.wait_log(&["error", "offset=3", &reset]);
+        connector.wait_log(&["error", "offset=3", &format!("from offset {committed} on")]);
+        assert_eq!(connector.lines(&["offsets reset"]), [""; 0]);
+        assert_eq!(connector.lines(&["poison record, skipped"]), [""; 0]);
+    });
+}
+
+#[test]
+fn a_halt_leaves_every_partitions_commit_at_the_runs_first_record() {
+    side_by_side([("5", "10"), ("25", "10"), ("5", "never")], |(limit, hold_after)| {
+        let partitions = if hold_after == "never" { 1 } else { 3 };
+        let scene = Scene::new(partitions);
+        (0..partitions).for_each(|partition| scene.topic.produce_to(partition, numbers(0..40)));
+        scene.duraton.answer(|_| Answer::status(400));
+        let flags = ["--max-consecutive-poison", limit, "--hold-after", hold_after];
+        scene.connector().args(flags).start().expect_exit(3);
+        assert!((0..partitions).all(|it| scene.group.committed(&scene.topic, it) == Some(0)));
     });
 }
 

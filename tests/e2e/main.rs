@@ -18,6 +18,7 @@ mod explain;
 mod fetching;
 mod gaps;
 mod harness;
+mod hold;
 mod install;
 mod jq;
 mod kafka3;
