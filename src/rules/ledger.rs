@@ -72,8 +72,14 @@ impl Ledger {
 
     /// Every record below it is done.
     pub fn position(&self) -> Option<Position> {
+        self.lowest_open().max(self.done_below)
+    }
+
+    /// The lowest record that is still to be sent. It lies below the position while records that
+    /// were committed get their second try.
+    pub fn lowest_open(&self) -> Option<Position> {
         let open = [self.held_at, self.lowest_unsettled.map(Offset::at), self.next_to_read];
-        open.into_iter().flatten().min().max(self.done_below)
+        open.into_iter().flatten().min()
     }
 
     pub fn confirmed(&self) -> Option<Position> {

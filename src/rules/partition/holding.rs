@@ -158,7 +158,7 @@ impl<R: Clone> Machine<R> {
     /// Catches up with the run and the clock. Comes before each step.
     pub(super) fn follow_run(&mut self, now: Instant) {
         self.end_short_run();
-        let (is_trying_again, position) = (self.is_trying_again(), self.ledger.position());
+        let (is_trying_again, position) = (self.is_trying_again(), self.ledger.lowest_open());
         let Some(hold) = &mut self.hold else { return };
         position.into_iter().for_each(|position| hold.forget_below(position));
         if hold.held.is_none() && !is_trying_again && hold.trouble.since().is_some() {
@@ -205,7 +205,7 @@ impl<R: Clone> Machine<R> {
                 _ => {}
             }
         }
-        let from = self.ledger.position().map_or(part.first.at(), |at| at.min(part.first.at()));
+        let from = self.ledger.lowest_open().map_or(part.first.at(), |at| at.min(part.first.at()));
         hold.tried_below = hold.tried_below.max(self.ledger.next_to_read());
         (hold.second_below, hold.last_below) = (hold.tried_below, hold.refused_twice_below.take());
         hold.held = None;
