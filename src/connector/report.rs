@@ -17,6 +17,10 @@ use crate::rules::identity::Replacement;
 use crate::rules::partition::Totals;
 use crate::rules::retention::Outlook;
 use crate::rules::verdict::{Failure, Refusal};
+use crate::threads;
+
+/// Its threads get the usual `ulimit -s`.
+const LIBRDKAFKA_STACK: usize = 8 << 20;
 
 pub fn start(config: &Config) {
     let reading = match &config.source {
@@ -59,7 +63,11 @@ pub fn start(config: &Config) {
 }
 
 pub fn no_client(kind: &str, error: &KafkaError) -> String {
-    format!("cannot make the Kafka {kind}: {error}; check the Kafka properties (-X)")
+    let remedy = match error.to_string().contains("Failed to create thread") {
+        true => threads::remedy(LIBRDKAFKA_STACK),
+        false => "check the Kafka properties (-X)".into(),
+    };
+    format!("cannot make the Kafka {kind}: {error}; {remedy}")
 }
 
 pub fn gave_up() -> String {

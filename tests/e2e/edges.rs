@@ -48,8 +48,8 @@ fn add_protobuf(registry: &Registry, text: &str) -> u32 {
     registry.add_document("proto", json!({"schemaType": "PROTOBUF", "schema": text}))
 }
 
-fn decoding(url: &str) -> [&str; 4] {
-    ["--value-format", "registry", "--schema-registry", url]
+fn decoding(url: &str) -> [&str; 6] {
+    ["--value-format", "registry", "--schema-registry", url, "--stall-warning", "200ms"]
 }
 
 #[test]

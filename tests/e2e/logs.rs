@@ -33,6 +33,7 @@ fn quiet_keeps_only_trouble_and_verbose_adds_detail() {
     };
     assert_eq!(levels(launch.clone().args(["-q"]).run_to_end()), [true, false, false]);
     assert_eq!(levels(launch.clone().args(["-v"]).run_to_end()), [true, true, true]);
+    scene.duraton.answer_first(|_| Answer::status(503));
     assert_eq!(levels(launch.env("RUST_LOG", "error").run_to_end()), [false, false, false]);
 }
 
@@ -93,9 +94,9 @@ fn a_payload_is_logged_only_on_request() {
 }
 
 #[test]
-fn closed_output_stops_nothing() {
+fn closed_output_stops_nothing_while_no_record_is_discarded() {
     let scene = Scene::abc();
-    scene.duraton.answer_offset(1, Answer::status(400));
+    scene.duraton.answer_first(|_| Answer::status(503));
     let launch = scene.connector().closed_output();
     launch.run_to_end();
     assert_eq!(scene.committed(), Some(3));

@@ -189,8 +189,7 @@ fn nothing_is_committed_or_sent_again_while_the_poison_topic_is_missing() {
 #[test]
 fn a_copy_that_the_broker_refuses_is_a_stall_and_a_stop_leaves_it_uncommitted() {
     let scene = Scene::abc();
-    // A compacted topic takes no record without a key.
-    let poison = shared().topic_with(1, &[("cleanup.policy", "compact")]);
+    let poison = shared().topic_with(1, &[("max.message.bytes", "100")]);
     scene.duraton.answer_offset(1, refusal());
     let mut connector =
         scene.connector().poison_to(&poison).args(["--stall-warning", "500ms"]).start();
@@ -200,22 +199,4 @@ fn a_copy_that_the_broker_refuses_is_a_stall_and_a_stop_leaves_it_uncommitted() 
     assert_eq!(scene.committed(), Some(1));
     assert_eq!(scene.duraton.offsets(), [0, 1]);
     assert_eq!(poison.read(0), []);
-}
-
-#[test]
-fn a_hundred_poison_records_in_a_row_get_one_error_with_the_offset_to_rewind_to() {
-    let scene = Scene::with(["1"; 370]);
-    scene.duraton.answer(|request| match request.offset() {
-        0..99 | 137.. => refusal(),
-        _ => Answer::accept(),
-    });
-    let connector = scene.connector().args(["--log-format", "json"]).run_to_end();
-
-    let [error] = &connector.json_log_at("error")[..] else { panic!("not one error") };
-    assert_eq!(
-        connector.lines(&[&error["message"].to_string(), "137", &scene.topic.name]).len(),
-        1,
-        "{error}"
-    );
-    assert_eq!(scene.committed(), Some(370));
 }

@@ -234,7 +234,7 @@ fn a_topic_that_is_made_again_is_read_from_its_beginning() {
         }
         wait_until("the new end to be committed", || scene.committed() == Some(count));
         if meanwhile != Meanwhile::Down {
-            connector.wait_log(&["warn", "repeat", "--dedupe-prefix"]);
+            connector.wait_log(&["warn", "made again", "mark"]);
         }
         connector.stop();
         assert_eq!(scene.committed(), Some(count));

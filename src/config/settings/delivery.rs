@@ -67,11 +67,11 @@ settings! {
         kind: Kind::Number,
         value_name: "N",
         subject: Subject::Poison,
-        summary: "Halt at a topic's Nth refusal in a row",
-        details: "A brake for a bad deploy that refuses everything. It counts over all of a \
-            topic's partitions in this process, and an accepted record starts the count again. \
-            The process exits with status 3, with the commit at the run's first record. Under \
-            commit-and-produce the records already copied stay committed.",
+        summary: "Halt at a partition's Nth refusal in a row",
+        details: "A brake for a bad deploy that refuses everything. An accepted record starts the \
+            count again, and so does a rebalance that moves the partition. The process exits with \
+            status 3, with the commits at the run's first records. Under commit-and-produce the \
+            records already copied stay committed.",
     }
     RETRY_MIN {
         flag: "retry-min",
