@@ -4,6 +4,7 @@
 use std::fs;
 use std::net::TcpStream;
 use std::path::Path;
+use std::sync::RwLock;
 use std::time::Duration;
 
 use rdkafka::consumer::{BaseConsumer, Consumer};
@@ -60,6 +61,8 @@ pub struct Brokers {
     /// What connectors are given for `-b`.
     pub proxied: String,
     pub wires: Wires,
+    /// A broker's fault writes to this, and a fault that needs every broker reads it.
+    pub whole: RwLock<()>,
 }
 
 impl Brokers {
@@ -92,8 +95,8 @@ impl Brokers {
             proxies.push(proxy);
         }
         let direct = Vec::from_iter(nodes.iter().map(|node| node.address())).join(",");
-        let brokers =
-            Self { direct: Cluster::at(&direct), proxied: proxies.join(","), nodes, wires };
+        let (direct, proxied) = (Cluster::at(&direct), proxies.join(","));
+        let brokers = Self { direct, proxied, nodes, wires, whole: RwLock::default() };
         brokers.nodes.iter().for_each(Broker::wait_ready);
         brokers.wait_whole();
         give_way(libc::PRIO_PROCESS, 0);
@@ -104,6 +107,15 @@ impl Brokers {
     fn view_of(&self, id: usize) -> Option<Metadata> {
         let client: BaseConsumer = self.nodes[id].client_config().create().unwrap();
         client.fetch_metadata(None, Duration::from_secs(2)).ok()
+    }
+
+    /// Each partition's leader, as one broker knows it. A topic that it does not know has none.
+    pub fn leaders(&self, id: usize, topic: &str) -> Option<Vec<i32>> {
+        let view = self.view_of(id)?;
+        let topic = view.topics().iter().filter(|found| found.name() == topic);
+        let mut partitions = Vec::from_iter(topic.flat_map(|topic| topic.partitions()));
+        partitions.sort_by_key(|partition| partition.id());
+        Some(partitions.iter().map(|partition| partition.leader()).collect())
     }
 
     /// The offsets topic has one partition, so all groups have this coordinator.
@@ -129,7 +141,7 @@ impl Brokers {
                 (0..self.nodes.len()).map(|id| open.then(|| self.view_of(id))?).collect();
             let in_sync = |view: &Metadata| {
                 let mut partitions = view.topics().iter().flat_map(|topic| topic.partitions());
-                partitions.all(|partition| partition.isr().len() == self.nodes.len())
+                partitions.all(|partition| partition.isr().len() == partition.replicas().len())
             };
             let coordinator = views.filter(|views| views.iter().all(in_sync));
             coordinator.and_then(|views| Self::coordinator_in(&views[0])).or_else(|| {

@@ -1,4 +1,4 @@
-//! The chaos run, which `scripts/chaos` builds and starts: four consumer groups side by side on one
+//! The chaos run, which `scripts/chaos` builds and starts: six consumer groups side by side on one
 //! cluster, each with three connectors, under faults. The checker then judges each group's history.
 
 mod brokers;
@@ -14,6 +14,7 @@ mod load;
 mod options;
 mod proxy;
 mod records;
+mod replaced;
 mod stored;
 mod storm;
 mod support;
@@ -53,7 +54,9 @@ fn progress(text: &str) {
 /// Lets the group finish its work, and stops its connectors.
 fn wind_down(lane: &Lane, options: &Options) -> Growth {
     // A request to lower the limit may have waited in a frozen broker, and landed last.
-    lane.let_poison_topic_refuse(false);
+    if !lane.setup.holds() {
+        lane.let_poison_topic_refuse(false);
+    }
     lane.note(Event::Calm);
     if !lane.drains_by(clock::now() + DEADLINE) {
         lane.notes().problems.push(format!("it still lagged {DEADLINE:?} after the last fault"));
@@ -73,7 +76,7 @@ fn passes(options: &Options, dir: &Path) -> bool {
     let brokers = Brokers::start(dir);
     let lanes =
         side_by_side(Setup::all(options.seed), |setup| Lane::start(setup, &brokers, options, dir));
-    progress("three brokers and twelve connectors run");
+    progress("three brokers and eighteen connectors run");
     let schedule = storm::rage(options, &brokers, &lanes);
     progress("the faults are over");
     let growths = side_by_side(&lanes, |lane| wind_down(lane, options));

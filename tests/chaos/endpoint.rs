@@ -1,5 +1,6 @@
 //! One group's stand-in for Duraton. It keeps only digests, so that a long run fits in memory.
 
+use std::collections::HashSet;
 use std::io::{self, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -28,6 +29,8 @@ pub enum Outage {
     DropAnswer,
     /// The connection closes, and the record is not judged.
     Cut,
+    /// A 400, whatever the record.
+    BadRequest,
 }
 
 /// A request, and what became of it.
@@ -35,6 +38,7 @@ pub enum Outage {
 pub struct Exchange {
     pub by: Member,
     pub place: Place,
+    pub mark: Option<Digest>,
     pub data: Digest,
     pub body: Digest,
     pub key: u32,
@@ -63,6 +67,9 @@ pub struct State {
     /// API keys are numbered, and those below this are revoked.
     pub oldest_key: u32,
     pub malformed: Vec<String>,
+    /// The dedupe ids of the events that are stored.
+    ids: HashSet<(Place, Option<Digest>)>,
+    pub deduped: u64,
 }
 
 #[derive(Clone)]
@@ -82,6 +89,18 @@ struct Body<'a> {
 
 pub fn api_key(number: u32) -> String {
     format!("chaos-key-{number}")
+}
+
+impl State {
+    /// Like Duraton, it accepts an id that it has seen, and drops that event.
+    fn store(&mut self, exchange: &Exchange) -> Answer {
+        if self.ids.insert((exchange.place, exchange.mark)) {
+            return Answer::accept()
+                .body(format!(r#"{{"woke":0,"eventId":"{}"}}"#, self.ids.len()));
+        }
+        self.deduped += 1;
+        Answer::accept().body(r#"{"woke":0,"deduped":true}"#)
+    }
 }
 
 impl Endpoint {
@@ -159,12 +178,18 @@ impl Endpoint {
     /// The exchange as it would be with no outage.
     fn understand(&self, head: &Request, body: &[u8], arrived: Duration) -> Option<Exchange> {
         let Body { id, data } = serde_json::from_slice(body).ok()?;
-        let (partition, offset) =
-            id.strip_prefix(&self.topic)?.strip_prefix(':')?.split_once(':')?;
+        let (mark, place) = id.strip_prefix(&self.topic)?.split_once(':')?;
+        let (partition, offset) = place.split_once(':')?;
+        let is_hex = |text: &&str| !text.is_empty() && text.bytes().all(|c| c.is_ascii_hexdigit());
+        let mark = match mark {
+            "" => None,
+            marked => Some(digest(marked.strip_prefix('@').filter(is_hex)?)),
+        };
         let refused = data.get().starts_with(REFUSE);
         (head.method == "POST" && head.path == "/events").then_some(Exchange {
             by: head.header(MEMBER_HEADER)?.parse().ok()?,
             place: Place { partition: partition.parse().ok()?, offset: offset.parse().ok()? },
+            mark,
             data: digest(data.get().as_bytes()),
             body: digest(body),
             key: head.header("authorization")?.strip_prefix("Bearer chaos-key-")?.parse().ok()?,
@@ -185,8 +210,19 @@ impl Endpoint {
             None if exchange.answer == history::Answer::Refused => {
                 return Answer::status(REFUSAL).body(r#"{"error":"refused"}"#);
             }
-            None => return Answer::accept(),
-            Some(Outage::DropAnswer) => return Answer::Close,
+            None => return state.store(exchange),
+            Some(Outage::DropAnswer) => {
+                if exchange.answer == history::Answer::Accepted {
+                    state.store(exchange);
+                }
+                return Answer::Close;
+            }
+            Some(Outage::BadRequest) => {
+                if exchange.answer == history::Answer::Accepted {
+                    exchange.answer = history::Answer::WronglyRefused;
+                }
+                return Answer::status(400).body(r#"{"error":"bad request"}"#);
+            }
             Some(Outage::ServerError) => {
                 Answer::status(*[500, 502, 503, 504].choose(&mut rand::rng()).unwrap())
             }

@@ -17,9 +17,10 @@ use crate::clock;
 use crate::connector::{Connector, Log, REQUEST_TIMEOUT, SHUTDOWN_TIMEOUT};
 use crate::endpoint::{Endpoint, MEMBER_HEADER, api_key};
 use crate::growth::Usage;
-use crate::history::{Event, History, Member};
-use crate::load::Feed;
+use crate::history::{Event, History, Member, Poison};
+use crate::load::{Feed, ProducerSlot};
 use crate::options::Options;
+use crate::replaced;
 use crate::support::{Group, PATIENCE, Topic, outcome, poll};
 
 pub const SEATS: usize = 3;
@@ -28,6 +29,8 @@ pub const SPARED: usize = 0;
 /// Low, so that a crash can reach the bound on repeats.
 pub const COMMIT_RECORDS: u64 = 50;
 pub const FIRST_PARTITIONS: i32 = 4;
+/// The connector's default, which the run leaves alone.
+pub const HOLD_AFTER: usize = 10;
 
 const APPEND_TIME: (&str, &str) = ("message.timestamp.type", "LogAppendTime");
 
@@ -37,19 +40,28 @@ type Admin = AdminClient<DefaultClientContext>;
 pub struct Setup {
     pub protocol: &'static str,
     pub concurrency: usize,
-    pub exactly_once: bool,
+    pub poison: Poison,
 }
 
 impl Setup {
-    /// Half of them copy exactly once, and the seed says which half.
-    pub fn all(seed: u64) -> [Self; 4] {
-        [("classic", 1, 0), ("classic", 16, 1), ("consumer", 1, 1), ("consumer", 16, 0)].map(
-            |(protocol, concurrency, half)| Self {
-                protocol,
-                concurrency,
-                exactly_once: seed % 2 == half,
-            },
-        )
+    /// Four copy poison records. The seed says which two of those do so exactly once, and the same
+    /// two settings run once more under the default policy.
+    pub fn all(seed: u64) -> Vec<Self> {
+        let (mut copying, mut holding) = (vec![], vec![]);
+        for (protocol, concurrency, half) in
+            [("classic", 1, 0), ("classic", 16, 1), ("consumer", 1, 1), ("consumer", 16, 0)]
+        {
+            let with = |poison| Self { protocol, concurrency, poison };
+            let chosen = seed % 2 == half;
+            copying.push(with(if chosen { Poison::CopiedExactlyOnce } else { Poison::Copied }));
+            holding.extend(chosen.then_some(with(Poison::Held { after: HOLD_AFTER })));
+        }
+        [copying, holding].concat()
+    }
+
+    /// Whether it runs under the default policy. Only then is its log ever replaced.
+    pub fn holds(self) -> bool {
+        matches!(self.poison, Poison::Held { .. })
     }
 }
 
@@ -75,6 +87,8 @@ pub struct Lane<'a> {
     pub poison: Topic,
     pub group: Group,
     pub feed: Arc<Feed>,
+    /// Where the log is replaced, the group has a producer to itself.
+    pub producer: ProducerSlot,
     pub endpoint: Endpoint,
     pub partitions: AtomicI32,
     pub members: AtomicU32,
@@ -85,15 +99,15 @@ pub struct Lane<'a> {
 
 impl<'a> Lane<'a> {
     pub fn start(setup: Setup, brokers: &'a Brokers, options: &'a Options, dir: &Path) -> Self {
-        let name = format!("{}-{}", setup.protocol, setup.concurrency);
+        let policy = if setup.holds() { "-log" } else { "" };
+        let name = format!("{}-{}{policy}", setup.protocol, setup.concurrency);
         let [source, poison] = [name.clone(), format!("{name}.poison")]
             .map(|name| brokers.direct.missing_topic(&name));
-        source.create(FIRST_PARTITIONS, &[]);
-        poison.create(1, &[APPEND_TIME]);
         let mut lane = Self {
             dir: dir.join(&name),
             group: brokers.direct.group(),
             feed: Arc::new(Feed { topic: name.clone(), ..Feed::default() }),
+            producer: ProducerSlot::default(),
             endpoint: Endpoint::start(&name),
             partitions: FIRST_PARTITIONS.into(),
             members: 0.into(),
@@ -106,6 +120,12 @@ impl<'a> Lane<'a> {
             poison,
             options,
         };
+        if setup.holds() {
+            replaced::create_topic(&lane);
+        } else {
+            lane.source.create(FIRST_PARTITIONS, &[]);
+            lane.poison.create(1, &[APPEND_TIME]);
+        }
         fs::create_dir(&lane.dir).unwrap();
         lane.hand_out_key(0);
         lane.seats = (0..SEATS).map(|_| Mutex::new(lane.launch())).collect();
@@ -116,11 +136,15 @@ impl<'a> Lane<'a> {
         let member = self.members.fetch_add(1, Ordering::Relaxed);
         let millis = |time: Duration| format!("{}ms", time.as_millis());
         let mut command = Command::new(&self.options.binary);
+        if !self.setup.holds() {
+            let exactly_once = self.setup.poison == Poison::CopiedExactlyOnce;
+            command
+                .args(["--on-poison", "commit-and-produce", "--poison-topic", &self.poison.name])
+                .args(exactly_once.then_some("--poison-exactly-once"));
+        }
         command
             .args(["-b", &self.brokers.proxied, "--url", &self.endpoint.url])
             .args(["-G", &self.group.name, "-t", &self.source.name, "--topic-refresh", "3s"])
-            .args(["--on-poison", "commit-and-produce", "--poison-topic", &self.poison.name])
-            .args(self.setup.exactly_once.then_some("--poison-exactly-once"))
             .args(["--concurrency", &self.setup.concurrency.to_string()])
             .args(["--commit-records", &COMMIT_RECORDS.to_string(), "--commit-interval", "400ms"])
             .args(["--retry-min", "50ms", "--retry-max", "1s"])
@@ -128,7 +152,7 @@ impl<'a> Lane<'a> {
             .args(["--shutdown-timeout", &millis(SHUTDOWN_TIMEOUT)])
             .args(["--http-header", &format!("{MEMBER_HEADER}: {member}")])
             .args(["-X", &format!("client.id={}", self.client_id(Some(member)))])
-            // Twelve connectors at the default would keep a small machine busy with empty fetches.
+            // So many connectors at the default would keep a small machine busy with empty fetches.
             .args(["-X", "fetch.wait.max.ms=1000", "-X"])
             .arg(match self.setup.protocol {
                 "classic" => format!("session.timeout.ms={}", SESSION.as_millis()),
@@ -168,6 +192,11 @@ impl<'a> Lane<'a> {
 
     pub fn stop(&self, connector: &mut Connector) -> bool {
         let deadline = clock::now() + SHUTDOWN_TIMEOUT;
+        if self.setup.holds() {
+            for partition in 0..FIRST_PARTITIONS as u32 {
+                self.note(Event::LetGo { member: connector.member, partition });
+            }
+        }
         let took = self.expect(connector.stop());
         let mut notes = self.notes();
         notes.absences.push((connector.member, deadline..Duration::MAX));
@@ -216,7 +245,7 @@ impl<'a> Lane<'a> {
     }
 
     /// Repeats an admin request, each time with a new client: one keeps to a broker that is down.
-    fn insist(&self, what: &str, mut succeeds: impl FnMut(&Admin, &AdminOptions) -> bool) {
+    pub fn insist(&self, what: &str, mut succeeds: impl FnMut(&Admin, &AdminOptions) -> bool) {
         let limit = Some(Duration::from_secs(3));
         let options = AdminOptions::new().request_timeout(limit).operation_timeout(limit);
         let admin = || self.brokers.direct.client_config().create().unwrap();

@@ -1,7 +1,7 @@
 //! Steady producing to every group's topic, a part of it in transactions.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -42,6 +42,22 @@ pub struct Load<'a> {
     pub cluster: &'a Cluster,
     pub feeds: Vec<Arc<Feed>>,
     pub over: &'a AtomicBool,
+}
+
+/// The producer of a steady load, which is made when it is needed.
+#[derive(Default)]
+pub struct ProducerSlot(Mutex<Option<ThreadedProducer<Acks>>>);
+
+impl ProducerSlot {
+    /// Nothing is in flight or produced until the result is dropped. The load then catches up, with
+    /// a new producer that knows nothing of the log as it was.
+    pub fn pause(&self) -> MutexGuard<'_, impl Sized> {
+        let mut slot = self.0.lock().unwrap();
+        if let Some(producer) = slot.take() {
+            producer.flush(PATIENCE).expect("the last records are acknowledged");
+        }
+        slot
+    }
 }
 
 struct Acks;
@@ -92,18 +108,22 @@ impl Load<'_> {
         })
     }
 
-    pub fn produce(&self, rate: u64, rng: &mut impl Rng) {
-        let (mut producer, began, mut sent) = (self.producer(&[]), Instant::now(), 0);
+    /// `rate` is for each topic.
+    pub fn produce(&self, slot: &ProducerSlot, rate: f64, rng: &mut impl Rng) {
+        let (began, mut sent) = (Instant::now(), 0);
         while !self.over.load(Ordering::Relaxed) {
-            while sent < (began.elapsed().as_secs_f64() * rate as f64) as usize {
-                if self.send(&producer, Fate::Stored, rng).is_err() {
-                    producer = self.producer(&[]);
+            let mut slot = slot.0.lock().unwrap();
+            while sent < (began.elapsed().as_secs_f64() * rate) as usize {
+                let producer = slot.get_or_insert_with(|| self.producer(&[]));
+                if self.send(producer, Fate::Stored, rng).is_err() {
+                    *slot = None;
                 }
-                sent += self.feeds.len();
+                sent += 1;
             }
+            drop(slot);
             thread::sleep(STEP);
         }
-        producer.flush(PATIENCE).expect("the last records are acknowledged");
+        drop(slot.pause());
     }
 
     /// Leaves no transaction open.

@@ -28,9 +28,9 @@ impl Options {
                 arg!(--minutes <N> "How long faults go on, at least")
                     .value_parser(value_parser!(u64).range(1..=600))
                     .default_value("2"),
-                arg!(--rate <N> "Records a second, for the four groups together")
+                arg!(--rate <N> "Records a second, for the six groups together")
                     .value_parser(value_parser!(u64).range(1..=100_000))
-                    .default_value("200"),
+                    .default_value("300"),
                 arg!(--"least-records" <N> "Fails a run that produces fewer")
                     .value_parser(number())
                     .default_value("5000"),

@@ -36,7 +36,7 @@ pub fn make(rng: &mut impl Rng) -> Record {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Fingerprint {
     key: Option<Digest>,
-    data: Digest,
+    pub data: Digest,
     pub whole: Digest,
 }
 

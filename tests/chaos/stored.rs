@@ -1,6 +1,6 @@
 //! What Kafka holds at the end, as a `read_committed` reader finds it: records, copies and commits.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
@@ -17,12 +17,16 @@ use crate::load::Fate;
 use crate::records::Fingerprint;
 use crate::support::{Cluster, PATIENCE, Record, unique};
 
-fn read(cluster: &Cluster, topic: &str, partitions: i32, mut each: impl FnMut(Place, Record)) {
+fn reader(cluster: &Cluster, isolation: &str) -> BaseConsumer {
     let mut config = cluster.client_config();
     config.set("group.id", unique("reader")).set("enable.auto.commit", "false");
-    config.set("isolation.level", "read_committed").set("enable.partition.eof", "true");
-    config.set("fetch.wait.max.ms", "10").set("fetch.queue.backoff.ms", "10");
-    let reader: BaseConsumer = config.create().unwrap();
+    config.set("isolation.level", isolation).set("enable.partition.eof", "true");
+    config.set("fetch.wait.max.ms", "100").set("fetch.queue.backoff.ms", "10");
+    config.create().unwrap()
+}
+
+pub fn read(cluster: &Cluster, topic: &str, partitions: i32, mut each: impl FnMut(Place, Record)) {
+    let reader = reader(cluster, "read_committed");
     let mut all = TopicPartitionList::new();
     all.add_partition_range(topic, 0, partitions - 1);
     all.set_all_offsets(Offset::Offset(0)).and_then(|()| reader.assign(&all)).unwrap();
@@ -46,7 +50,13 @@ pub fn produced(lane: &Lane) -> History {
     read(&lane.brokers.direct, &lane.source.name, partitions, |place, record| {
         log.insert(place, (Fingerprint::of(&record), false));
     });
-    for (place, sent, fate) in lane.feed.acks.lock().unwrap().iter() {
+    let removed =
+        HashSet::<_>::from_iter(lane.notes().events.iter().filter_map(|(_, event)| match *event {
+            Event::Removed { place, data } => Some((place, data)),
+            _ => None,
+        }));
+    let acks = lane.feed.acks.lock().unwrap();
+    for (place, sent, fate) in acks.iter().filter(|ack| !removed.contains(&(ack.0, ack.1.data))) {
         let (found, hidden) = *log.entry(*place).or_insert((*sent, true));
         if found != *sent || *fate == if hidden { Fate::Stored } else { Fate::Aborted } {
             let problem = format!("Kafka's log differs from what it acknowledged at {place:?}");
@@ -92,6 +102,28 @@ pub fn commits(cluster: &Cluster) -> HashMap<String, History> {
         }
     });
     commits
+}
+
+/// Whether the commits that are made from now on pass each of `places`, by topic, within `limit`.
+pub fn commits_pass(cluster: &Cluster, mut places: Vec<(&str, Place)>, limit: Duration) -> bool {
+    // Or another group's open transaction would hide them.
+    let reader = reader(cluster, "read_uncommitted");
+    let mut end = TopicPartitionList::new();
+    end.add_partition_offset(OFFSETS_TOPIC, 0, Offset::End)
+        .and_then(|()| reader.assign(&end))
+        .unwrap();
+    let deadline = clock::now() + limit;
+    while !places.is_empty() && clock::now() < deadline {
+        if let Some(Ok(message)) = reader.poll(Duration::from_millis(100))
+            && let record = Record::read(&message)
+            && let Some((topic, Event::Committed { partition, position, .. })) = commit_in(&record)
+        {
+            places.retain(|(of, at)| {
+                (*of, at.partition) != (topic, partition) || position <= at.offset
+            });
+        }
+    }
+    places.is_empty()
 }
 
 /// A commit's key is its type, 1, and then the group, the topic and the partition. Its value is a

@@ -11,9 +11,9 @@ use rand::rngs::StdRng;
 use crate::brokers::Brokers;
 use crate::endpoint::Exchange;
 use crate::faults::{self, Schedule, Track};
-use crate::history::Partition;
+use crate::history::{Digest, Partition};
 use crate::lane::{Lane, SPARED};
-use crate::load::{Fate, Load};
+use crate::load::{Fate, Load, ProducerSlot};
 use crate::options::Options;
 use crate::{clock, growth, progress};
 
@@ -26,26 +26,31 @@ const MOST_BEHIND: Duration = Duration::from_secs(20);
 
 pub fn rage<'a>(options: &Options, brokers: &'a Brokers, lanes: &'a [Lane<'a>]) -> Schedule {
     let (schedule, over) = (Schedule::default(), AtomicBool::new(false));
-    let feeds = lanes.iter().map(|lane| lane.feed.clone()).collect();
-    let load = Load { cluster: &brokers.direct, feeds, over: &over };
-    let (of_connectors, of_services) = (faults::connectors::faults(), faults::services::faults());
+    let load_of = |feeds| Load { cluster: &brokers.direct, feeds, over: &over };
+    let (holding, copying): (Vec<_>, Vec<_>) = lanes.iter().partition(|lane| lane.setup.holds());
+    let load = load_of(copying.iter().map(|lane| lane.feed.clone()).collect());
+    let rate = options.rate as f64 / lanes.len() as f64;
     let mut seeds = StdRng::seed_from_u64(options.seed);
     let mut rng = || StdRng::from_rng(&mut seeds);
 
     thread::scope(|scope| {
         let (load, schedule) = (&load, &schedule);
         let (mut plain, mut transactional, of_brokers) = (rng(), rng(), rng());
-        scope.spawn(move || load.produce(options.rate, &mut plain));
+        scope.spawn(move || load.produce(&ProducerSlot::default(), rate, &mut plain));
         scope.spawn(move || load.transact(&mut transactional));
+        for lane in holding {
+            let (load, mut rng) = (load_of(vec![lane.feed.clone()]), rng());
+            scope.spawn(move || load.produce(&lane.producer, rate, &mut rng));
+        }
 
         // Brokers rest longest, or few stops and rebalances would be clean.
         let rests = [3_000..8_000, 10_000..40_000];
-        let track = Track { target: brokers, faults: &faults::brokers::FAULTS, lanes, rests };
+        let track = Track { target: lanes, faults: faults::brokers::faults(), lanes, rests };
         let mut tracks = vec![scope.spawn(move || schedule.run(&track, of_brokers))];
         for lane in lanes {
             for (faults, rests) in [
-                (&of_connectors[..], [3_000..8_000, 4_000..14_000]),
-                (&of_services[..], [500..3_000, 2_000..8_000]),
+                (faults::connectors::faults(lane.setup), [3_000..8_000, 4_000..14_000]),
+                (faults::services::faults(lane.setup), [500..3_000, 2_000..8_000]),
             ] {
                 let track = Track { target: lane, faults, lanes: slice::from_ref(lane), rests };
                 let rng = rng();
@@ -96,6 +101,7 @@ struct Flow {
     records: u64,
     /// For each partition, the highest offset that was acknowledged, and the highest that was sent.
     fronts: BTreeMap<Partition, (i64, i64)>,
+    marks: BTreeMap<Partition, Option<Digest>>,
 }
 
 impl Flow {
@@ -105,10 +111,11 @@ impl Flow {
             self.records += u64::from(*fate == Fate::Stored);
             self.fronts.entry(place.partition).or_default().0 = place.offset;
         }
-        for Exchange { place, .. } in &lane.endpoint.state().exchanges[self.exchanges..] {
+        for Exchange { place, mark, .. } in &lane.endpoint.state().exchanges[self.exchanges..] {
             self.exchanges += 1;
             let (_, sent) = self.fronts.entry(place.partition).or_default();
-            *sent = place.offset.max(*sent);
+            let same_log = self.marks.insert(place.partition, *mark) == Some(*mark);
+            *sent = if same_log { place.offset.max(*sent) } else { place.offset };
         }
     }
 

@@ -31,19 +31,19 @@ impl Verdict {
         let plan = Plan {
             concurrency: lane.setup.concurrency,
             commit_records: COMMIT_RECORDS,
-            poison: if lane.setup.exactly_once {
-                Poison::CopiedExactlyOnce
-            } else {
-                Poison::Copied
-            },
+            poison: lane.setup.poison,
             deadline: DEADLINE,
             least_records: LEAST_RECORDS,
-            faults: faults::names().map(|name| (name, 1)).collect(),
+            faults: faults::names(lane.setup).map(|name| (name, 1)).collect(),
         };
         let mut history = stored::produced(lane);
         history.extend(testimony::exchanges(lane));
         history.extend(testimony::cut_offs(lane));
-        history.extend(stored::copies(lane));
+        history.extend(if lane.setup.holds() {
+            testimony::discards(lane)
+        } else {
+            stored::copies(lane)
+        });
         history.extend(commits);
         history.append(&mut lane.notes().events);
 
@@ -72,20 +72,32 @@ fn figures(lane: &Lane, history: &History, growth: &Growth) -> Vec<(&'static str
         count(&|event| matches!(event, Event::Answered { answer, .. } if *answer == wanted))
     };
     let slowest_stop = lane.notes().stops.iter().max().copied().unwrap_or_default();
+    let poison = match lane.setup.poison {
+        Poison::Logged | Poison::Held { .. } => "logged",
+        Poison::Copied => "copied",
+        Poison::CopiedExactlyOnce => "copied once",
+    };
     let mut figures = vec![
-        ("exactly-once copies", if lane.setup.exactly_once { "yes" } else { "no" }.into()),
+        ("poison is", poison.into()),
         ("records", count(&|event| matches!(event, Event::Produced { aborted: false, .. }))),
         ("aborted records", count(&|event| matches!(event, Event::Produced { aborted: true, .. }))),
+        ("removed records", count(&|event| matches!(event, Event::Removed { .. }))),
         ("requests accepted", answers(Answer::Accepted)),
+        ("of those, deduped", lane.endpoint.state().deduped.to_string()),
         ("requests refused", answers(Answer::Refused)),
+        ("good ones refused", answers(Answer::WronglyRefused)),
         ("requests unjudged", answers(Answer::Unjudged)),
         ("poison copies", count(&|event| matches!(event, Event::Copied { .. }))),
+        ("poison lines", count(&|event| matches!(event, Event::Discarded { .. }))),
         ("commits", count(&|event| matches!(event, Event::Committed { .. }))),
         ("processes", lane.members.load(Ordering::Relaxed).to_string()),
         ("slowest stop", format!("{:.2}s", slowest_stop.as_secs_f64())),
     ];
-    figures
-        .extend(faults::names().map(|name| (name, count(&|event| *event == Event::Fault(name)))));
+    figures.extend(
+        faults::all_names()
+            .into_iter()
+            .map(|name| (name, count(&|event| *event == Event::Fault(name)))),
+    );
     figures.extend(UNITS.into_iter().enumerate().map(|(kind, unit)| {
         let stages = [growth.early, growth.late, growth.at_rest, growth.peers];
         (unit, stages.map(|usage| usage[kind].to_string()).join("/"))

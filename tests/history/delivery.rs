@@ -4,10 +4,9 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::log::Log;
-use super::{Answer, Digest, Event, Findings, Member, Partition, Place, Plan, Poison, Rule};
-
-/// How long after a failed commit its request may land, and so move the offset back.
-const LATE_COMMIT: Duration = Duration::from_secs(15);
+use super::{
+    Answer, Digest, Event, Findings, LATE_COMMIT, Member, Partition, Place, Plan, Poison, Rule,
+};
 
 /// A request, with what became of it.
 pub(super) struct Request {
@@ -62,7 +61,11 @@ pub(super) fn check(
     let mut calm = None;
     for &&(at, ref event) in events {
         match *event {
-            Event::Requested { number, by, place, data, body } => {
+            Event::Requested { number, by, place, mark, data, body } => {
+                if mark.is_some() {
+                    let detail = format!("member {by} marked its id, and no log was replaced");
+                    run.findings.of_record(Rule::IdChanged, place, at, detail);
+                }
                 let record = run.requested(at, by, place, data, body);
                 if run.unanswered.insert(number, run.requests.len()).is_some() {
                     let detail = format!("two requests have the number {number}");
@@ -76,8 +79,6 @@ pub(super) fn check(
                 run.committed(at, partition, position, by);
             }
             Event::CommitFailed => run.commit_failed = Some(at),
-            Event::CutOff { .. } => run.findings.summary.cut_offs += 1,
-            Event::Fault(fault) => *run.findings.summary.faults.entry(fault).or_default() += 1,
             Event::Calm => calm = Some(at),
             _ => {}
         }

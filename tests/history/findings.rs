@@ -20,6 +20,14 @@ pub enum Rule {
     SentAborted,
     /// A request's data is not the record's, or one id had two bodies.
     WrongBody,
+    /// An id has a mark that no replacement of its log accounts for, or has lost its mark.
+    IdChanged,
+    /// A record was accepted only under an id that another had, so the endpoint dropped it.
+    IdCollided,
+    /// A record that the endpoint would accept was discarded in a run that reached `holdAfter`.
+    DiscardedInHeldRun,
+    /// The member that logged a record as poison had not been refused it.
+    DiscardUncalledFor,
     /// A record was first sent while the one before it, in its partition or its key, was unsettled.
     OutOfOrder,
     /// A member sent again, without giving the partition up, what it had heard accepted.

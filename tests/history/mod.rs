@@ -5,6 +5,7 @@
 
 mod delivery;
 mod findings;
+mod held;
 mod log;
 mod repeats;
 mod tenures;
@@ -13,6 +14,9 @@ use std::time::Duration;
 
 use findings::Findings;
 pub use findings::{Rule, Summary, Violation};
+
+/// How long after a failed commit its request may land, and so move the offset back.
+const LATE_COMMIT: Duration = Duration::from_secs(15);
 
 /// A source partition. A run numbers them across its topics.
 pub type Partition = u32;
@@ -48,6 +52,12 @@ pub struct Plan {
 pub enum Poison {
     /// A refusal settles the record.
     Logged,
+    /// Only its [`Event::Discarded`] does, and a run of `after` refusals is held. Held records are
+    /// sent again and overtaken, so the rules on order and repeats don't apply. Only under this
+    /// policy may a history replace a log.
+    Held {
+        after: usize,
+    },
     Copied,
     CopiedExactlyOnce,
 }
@@ -57,6 +67,8 @@ pub enum Poison {
 pub enum Answer {
     Accepted,
     Refused,
+    /// Refused in an outage: the endpoint would accept the record once the faults end.
+    WronglyRefused,
     /// It stored nothing and judged nothing: a 5xx, a 429, a 401, a hang.
     Unjudged,
 }
@@ -73,11 +85,25 @@ pub enum Event {
         whole: Digest,
         aborted: bool,
     },
-    /// A request reached the endpoint. `place` is its dedupe id, and `number` is unique in the run.
-    Requested { number: u64, by: Member, place: Place, data: Digest, body: Digest },
+    /// From this offset on, the partition's log is about to be truncated, or deleted with its topic.
+    Replaced { partition: Partition, from: i64 },
+    /// The [`Event::Replaced`] just before took this record away. It has no [`Event::Produced`].
+    Removed { place: Place, data: Digest },
+    /// A request reached the endpoint. `mark` and `place` are its dedupe id, and `number` is unique
+    /// in the run.
+    Requested {
+        number: u64,
+        by: Member,
+        place: Place,
+        mark: Option<Digest>,
+        data: Digest,
+        body: Digest,
+    },
     /// Written down before the answer leaves. `heard` is false where the sender may not have had it in
     /// time: it was dropped, or came after the request's timeout or the stop's deadline.
     Answered { number: u64, answer: Answer, heard: bool },
+    /// The member logged as poison the record that it was last refused at this place.
+    Discarded { by: Member, place: Place },
     /// A `read_committed` reader of the poison topic finds this copy. `whole` leaves our headers out.
     /// It settles the record, so it must come before the commit and the request that wait for it.
     Copied { place: Place, whole: Digest },
@@ -87,12 +113,12 @@ pub enum Event {
     /// last commit was not confirmed. What it sent before may be repeated once more, within the bound.
     /// `None` is each partition that it held.
     CutOff { member: Member, partition: Option<Partition> },
-    /// The member took the partition on. Only the simulation knows this and the next two. Without
-    /// them the checker infers handovers, and misses some that give a partition back to its owner.
+    /// The member took the partition on. Only the simulation knows this. Without it the checker
+    /// infers handovers, and misses some that give a partition back to its owner.
     Took { member: Member, partition: Partition },
     /// The member gave the partition up, or learned that it had lost it.
     LetGo { member: Member, partition: Partition },
-    /// The member began a request, a copy or a commit for the partition.
+    /// The member began a request, a copy or a commit for the partition. Simulation only.
     Acted { member: Member, partition: Partition },
     /// A member says that a commit failed, so its request may yet land. Only the chaos run tells this.
     CommitFailed,
@@ -108,16 +134,31 @@ pub type History = Vec<(Duration, Event)>;
 /// Holds a history to every [`Rule`]. It need not be in order of time.
 pub fn check(plan: &Plan, history: &History) -> Result<Summary, Vec<Violation>> {
     let mut findings = Findings::default();
-    let log = log::Log::read(plan, history, &mut findings);
     let mut events: Vec<_> =
         history.iter().filter(|(_, event)| !matches!(event, Event::Produced { .. })).collect();
     events.sort_by_key(|(at, _)| *at);
 
-    let requests = delivery::check(plan, &log, &events, &mut findings);
-    let tenures = tenures::trace(plan, &log, &events, &requests, &mut findings);
-    repeats::check(plan, &log, &requests, &tenures, &mut findings);
+    let log = log::Log::read(plan, history, &mut findings);
+    if let Poison::Held { after } = plan.poison {
+        held::check(plan, after, &log, &events, &mut findings);
+    } else {
+        let requests = delivery::check(plan, &log, &events, &mut findings);
+        let tenures = tenures::trace(plan, &log, &events, &requests, &mut findings);
+        repeats::check(plan, &log, &requests, &tenures, &mut findings);
+    }
+    count_faults(&events, &mut findings.summary);
     check_work(plan, &mut findings);
     findings.conclude()
+}
+
+fn count_faults(events: &[&(Duration, Event)], summary: &mut Summary) {
+    for (_, event) in events {
+        match event {
+            Event::CutOff { .. } => summary.cut_offs += 1,
+            Event::Fault(fault) => *summary.faults.entry(fault).or_default() += 1,
+            _ => {}
+        }
+    }
 }
 
 fn check_work(plan: &Plan, findings: &mut Findings) {

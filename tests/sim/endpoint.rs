@@ -77,7 +77,8 @@ impl World {
     fn receive(&mut self, request: Request) {
         self.endpoint.requests += 1;
         let (number, Record { place, data, .. }) = (self.endpoint.requests, request.record);
-        self.note(Event::Requested { number, by: request.slot.member, place, data, body: data });
+        let by = request.slot.member;
+        self.note(Event::Requested { number, by, place, mark: None, data, body: data });
         let delay = match self.one_of(&[Fault::Hang, Fault::SlowAnswer]) {
             Some(Fault::Hang) => {
                 return self.note(Event::Answered {

@@ -6,27 +6,31 @@ use std::thread;
 use rand::Rng;
 use rand::rngs::StdRng;
 
-use super::{Fault, SIGN, last, shows, span};
+use super::{Fault, SIGN, last, logs, shows, span};
 use crate::brokers::SESSION;
 use crate::clock;
 use crate::history::Event;
-use crate::lane::{Lane, SEATS, SPARED};
+use crate::lane::{Lane, SEATS, SPARED, Setup};
 use crate::proxy::Harm;
 use crate::support::{poll, signal};
 use crate::testimony::LOST;
 
 pub const FROZEN: &str = "SIGSTOP";
 pub const ISOLATED: &str = "connector isolated";
+pub const RECREATED: &str = "topic made again";
 
 const MORTAL: Range<usize> = SPARED + 1..SEATS;
 
-pub fn faults<'a>() -> [Fault<Lane<'a>>; 4] {
-    [
+pub fn faults<'a>(setup: Setup) -> Vec<Fault<Lane<'a>>> {
+    let mut faults = vec![
         Fault { name: "SIGTERM", inject: terminate },
         Fault { name: "SIGKILL", inject: kill },
         Fault { name: FROZEN, inject: freeze },
         Fault { name: ISOLATED, inject: isolate },
-    ]
+    ];
+    // It takes its turn with these, since only members that knew the old topic can notice it.
+    faults.extend(setup.holds().then_some(Fault { name: RECREATED, inject: logs::recreate_topic }));
+    faults
 }
 
 fn busy_seat(lane: &Lane, rng: &mut StdRng, among: Range<usize>) -> Option<usize> {

@@ -3,6 +3,7 @@
 
 pub mod brokers;
 pub mod connectors;
+mod logs;
 pub mod services;
 
 use std::ops::Range;
@@ -16,7 +17,7 @@ use rand::{Rng, SeedableRng};
 
 use crate::clock;
 use crate::history::Event;
-use crate::lane::Lane;
+use crate::lane::{Lane, Setup};
 use crate::support::poll;
 
 /// How long a fault is given to show.
@@ -24,24 +25,40 @@ const SIGN: Duration = Duration::from_secs(15);
 
 const TRIES: u32 = 3;
 
-pub struct Fault<T> {
+pub struct Fault<T: ?Sized> {
     pub name: &'static str,
     /// Does the harm and undoes it. Returns whether it was seen to take effect.
     inject: fn(&T, &mut StdRng) -> bool,
 }
 
-pub fn names() -> impl Iterator<Item = &'static str> {
-    let of_a_lane = connectors::faults().into_iter().chain(services::faults());
-    of_a_lane.map(|fault| fault.name).chain(brokers::FAULTS.iter().map(|fault| fault.name))
+/// The faults that such a group meets.
+pub fn names(setup: Setup) -> impl Iterator<Item = &'static str> {
+    let of_a_lane = connectors::faults(setup).into_iter().chain(services::faults(setup));
+    of_a_lane.map(|fault| fault.name).chain(brokers::faults().into_iter().map(|fault| fault.name))
+}
+
+pub fn all_names() -> Vec<&'static str> {
+    let mut all = vec![];
+    for name in Setup::all(0).into_iter().flat_map(names) {
+        if !all.contains(&name) {
+            all.push(name);
+        }
+    }
+    all
 }
 
 /// How long after this kind of fault a connector may still lose partitions or a last commit to it.
 /// `None` for a kind that leaves its group and its way to Kafka alone.
 pub fn cuts_off_within(name: &str) -> Option<Duration> {
     // The coordinator's role returns to a broker up to 30 s after the broker does.
-    let of_brokers = brokers::FAULTS.iter().any(|fault| fault.name == name);
-    let others =
-        [connectors::FROZEN, connectors::ISOLATED, services::KAFKA_CUT, services::PARTITION_ADDED];
+    let of_brokers = brokers::faults().iter().any(|fault| fault.name == name);
+    let others = [
+        connectors::FROZEN,
+        connectors::ISOLATED,
+        services::KAFKA_CUT,
+        services::PARTITION_ADDED,
+        connectors::RECREATED,
+    ];
     (of_brokers.then_some(45).or(others.contains(&name).then_some(15))).map(Duration::from_secs)
 }
 
@@ -54,9 +71,9 @@ pub struct Schedule {
     pub too_long: AtomicBool,
 }
 
-pub struct Track<'a, T> {
+pub struct Track<'a, T: ?Sized> {
     pub target: &'a T,
-    pub faults: &'a [Fault<T>],
+    pub faults: Vec<Fault<T>>,
     /// The groups that feel them.
     pub lanes: &'a [Lane<'a>],
     /// Milliseconds before each fault: while some kind has yet to fire, and from then on.
@@ -64,11 +81,11 @@ pub struct Track<'a, T> {
 }
 
 impl Schedule {
-    pub fn run<T>(&self, track: &Track<T>, mut rng: StdRng) {
+    pub fn run<T: ?Sized>(&self, track: &Track<T>, mut rng: StdRng) {
         let mut unfired = Vec::from_iter(track.faults.iter().map(|fault| fault.name));
         let enough = || self.enough.load(Ordering::Relaxed);
         for round in 0.. {
-            let mut deck = Vec::from_iter(track.faults);
+            let mut deck = Vec::from_iter(&track.faults);
             deck.shuffle(&mut rng);
             for fault in deck {
                 // A generator of its own, so that how one fault goes does not change the next.
@@ -87,7 +104,7 @@ impl Schedule {
         }
     }
 
-    fn inject<T>(&self, track: &Track<T>, fault: &Fault<T>, rng: &mut StdRng) -> bool {
+    fn inject<T: ?Sized>(&self, track: &Track<T>, fault: &Fault<T>, rng: &mut StdRng) -> bool {
         let began = clock::now();
         let fired = (fault.inject)(track.target, rng);
         if fired {

@@ -1,5 +1,6 @@
 //! Faults of what a group's connectors depend on: the endpoint, its key, the network and the topics.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::Ordering;
 
 use rand::rngs::StdRng;
@@ -8,7 +9,7 @@ use rand::seq::IndexedRandom;
 use super::{Fault, SIGN, last, shows};
 use crate::endpoint::Outage;
 use crate::history::Answer;
-use crate::lane::{FIRST_PARTITIONS, Lane};
+use crate::lane::{FIRST_PARTITIONS, HOLD_AFTER, Lane, Setup};
 use crate::proxy::Harm;
 
 pub const KAFKA_CUT: &str = "Kafka cut";
@@ -17,8 +18,8 @@ pub const PARTITION_ADDED: &str = "partition added";
 /// Reached early in a long run, or more partitions would pass for growth.
 const MOST_PARTITIONS: i32 = FIRST_PARTITIONS + 3;
 
-pub fn faults<'a>() -> [Fault<Lane<'a>>; 10] {
-    [
+pub fn faults<'a>(setup: Setup) -> Vec<Fault<Lane<'a>>> {
+    let mut faults: Vec<Fault<Lane>> = vec![
         Fault { name: "5xx", inject: |lane, rng| fail(lane, rng, Outage::ServerError) },
         Fault { name: "429", inject: |lane, rng| fail(lane, rng, Outage::TooMany) },
         Fault { name: "401", inject: |lane, rng| fail(lane, rng, Outage::Unauthorized) },
@@ -26,10 +27,17 @@ pub fn faults<'a>() -> [Fault<Lane<'a>>; 10] {
         Fault { name: "answer dropped", inject: |lane, rng| fail(lane, rng, Outage::DropAnswer) },
         Fault { name: "endpoint cut", inject: |lane, rng| fail(lane, rng, Outage::Cut) },
         Fault { name: KAFKA_CUT, inject: cut_kafka },
+    ];
+    if setup.holds() {
+        faults.push(Fault { name: "storm of 400s", inject: refuse_everything });
+        return faults;
+    }
+    faults.extend([
         Fault { name: "poison topic refuses", inject: refuse_copies },
         Fault { name: PARTITION_ADDED, inject: add_partition },
         Fault { name: "key rotated", inject: rotate_key },
-    ]
+    ]);
+    faults
 }
 
 fn fail(lane: &Lane, rng: &mut StdRng, outage: Outage) -> bool {
@@ -40,6 +48,37 @@ fn fail(lane: &Lane, rng: &mut StdRng, outage: Outage) -> bool {
     last(rng, 500..3_000);
     lane.endpoint.state().outage = None;
     struck
+}
+
+/// It counts once one connector has been refused enough records to hold them, three times over.
+fn refuse_everything(lane: &Lane, rng: &mut StdRng) -> bool {
+    let before = lane.endpoint.state().exchanges.len();
+    lane.endpoint.state().outage = Some((Outage::BadRequest, 1.0));
+    let held = shows(SIGN, || {
+        let mut records = BTreeMap::<_, BTreeSet<_>>::new();
+        for exchange in &lane.endpoint.state().exchanges[before..] {
+            if exchange.answer == Answer::WronglyRefused {
+                records.entry(exchange.by).or_default().insert(exchange.data);
+            }
+        }
+        records.values().any(|refused| refused.len() >= 3 * HOLD_AFTER)
+    });
+    // Often past the 5 s after which a short run is committed, and into a connector's fault.
+    last(rng, 3_000..9_000);
+    lane.endpoint.state().outage = None;
+    // The second tries, which another storm would rightly take for poison.
+    shows(SIGN, || {
+        let mut waiting = BTreeSet::new();
+        for exchange in &lane.endpoint.state().exchanges[before..] {
+            match exchange.answer {
+                Answer::WronglyRefused => _ = waiting.insert(exchange.data),
+                Answer::Accepted => _ = waiting.remove(&exchange.data),
+                _ => {}
+            }
+        }
+        waiting.is_empty()
+    });
+    held
 }
 
 fn cut_kafka(lane: &Lane, rng: &mut StdRng) -> bool {

@@ -1,7 +1,9 @@
 //! The checker's own tests. Each writes a history by hand, and names the rules that it breaks.
 
 mod delivery;
+mod held;
 mod repeats;
+mod replaced;
 
 use std::ops::Range;
 use std::time::Duration;
@@ -22,6 +24,8 @@ struct Run {
     now: Duration,
     partition: Partition,
     requests: u64,
+    /// Of the ids that are sent from now on.
+    mark: Option<u64>,
     /// Whether it says who holds what, as the simulation does.
     stated: bool,
 }
@@ -38,7 +42,8 @@ impl Run {
             faults: vec![],
         };
         let (history, now) = (vec![], Duration::ZERO);
-        Self { plan, history, now, partition: 0, requests: 0, stated: false }.produce(0..records)
+        Self { plan, history, now, partition: 0, requests: 0, mark: None, stated: false }
+            .produce(0..records)
     }
 
     fn plan(mut self, change: impl FnOnce(&mut Plan)) -> Self {
@@ -82,8 +87,8 @@ impl Run {
 
     fn request_with(mut self, by: Member, offset: i64, data: u64, body: u64) -> Self {
         self.requests += 1;
-        let (number, place) = (self.requests, self.place(offset));
-        self.then(Event::Requested { number, by, place, data, body })
+        let (number, place, mark) = (self.requests, self.place(offset), self.mark);
+        self.then(Event::Requested { number, by, place, mark, data, body })
     }
 
     fn request(self, by: Member, offset: i64) -> Self {
@@ -106,6 +111,11 @@ impl Run {
 
     fn fail(self, by: Member, offset: i64) -> Self {
         self.request(by, offset).answer(Answer::Unjudged, true)
+    }
+
+    fn discard(self, by: Member, offset: i64) -> Self {
+        let place = self.place(offset);
+        self.then(Event::Discarded { by, place })
     }
 
     fn copy(self, offset: i64) -> Self {
