@@ -51,7 +51,9 @@ impl Verdict {
         problems.extend(growth.excesses());
         let checked = history::check(&plan, &history);
         problems.extend(checked.as_ref().err().into_iter().flatten().map(ToString::to_string));
-        let is_record = |(_, event): &&_| matches!(event, Event::Produced { aborted: false, .. });
+        let is_record = |(_, event): &&_| {
+            matches!(event, Event::Produced { aborted: false, .. } | Event::Removed { .. })
+        };
         let records = history.iter().filter(is_record).count() as u64;
         let figures = figures(lane, &history, growth);
         if keep || !problems.is_empty() {
@@ -79,7 +81,10 @@ fn figures(lane: &Lane, history: &History, growth: &Growth) -> Vec<(&'static str
     };
     let mut figures = vec![
         ("poison is", poison.into()),
-        ("records", count(&|event| matches!(event, Event::Produced { aborted: false, .. }))),
+        (
+            "records at the end",
+            count(&|event| matches!(event, Event::Produced { aborted: false, .. })),
+        ),
         ("aborted records", count(&|event| matches!(event, Event::Produced { aborted: true, .. }))),
         ("removed records", count(&|event| matches!(event, Event::Removed { .. }))),
         ("requests accepted", answers(Answer::Accepted)),
