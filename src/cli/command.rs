@@ -2,7 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 
-use clap::builder::{PossibleValuesParser, Resettable};
+use clap::builder::PossibleValuesParser;
 use clap::{Arg, ArgAction, ArgMatches, Command, ValueHint, value_parser};
 
 use super::SUBCOMMANDS;
@@ -32,7 +32,7 @@ pub(super) fn command() -> Command {
 
 fn command_with(flags: Vec<Arg>) -> Command {
     let subcommands = SUBCOMMANDS.iter().map(|subcommand| {
-        let command = (subcommand.define)(Command::new(subcommand.name)).mut_args(only_once);
+        let command = (subcommand.define)(Command::new(subcommand.name));
         if subcommand.takes_settings { with_settings(command, &flags) } else { command }
     });
     with_settings(Command::new(NAME), &flags)
@@ -43,11 +43,6 @@ fn command_with(flags: Vec<Arg>) -> Command {
         .disable_help_subcommand(true)
         .max_term_width(100)
         .subcommands(subcommands)
-}
-
-/// A second value would replace the first in silence, so clap is to refuse it.
-fn only_once(arg: Arg) -> Arg {
-    if arg.get_action().takes_values() { arg.overrides_with(Resettable::Reset) } else { arg }
 }
 
 /// The flags are not `global`, which would let those after a subcommand replace a list begun

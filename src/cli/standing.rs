@@ -3,12 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::setup::{self, persist};
+use super::setup::{self, PATIENCE, persist};
 use crate::config::{Config, Source};
 use crate::connector::{History, Stored, Survey, starting_positions};
-use crate::kafka::{Consumer, KafkaError, Place};
+use crate::kafka::{Consumer, KafkaError, Place, divergences};
 use crate::record::{Partition, Position, Selector};
 use crate::rules::checkpoint::Resume;
+use crate::rules::identity::Replacement;
 
 /// One partition's log, and the group's place in it.
 #[derive(Clone, Debug)]
@@ -24,6 +25,53 @@ pub(super) struct Standing {
     pub next: Position,
     /// The marks that it would use.
     pub resume: Resume,
+    /// See [`Resumption::divergence`].
+    divergence: Option<Result<Position, KafkaError>>,
+}
+
+/// What a connector that started now would make of a partition's commit.
+#[derive(Default)]
+pub(super) struct Resumption {
+    pub committed: Option<Position>,
+    pub resume: Resume,
+    /// Where the log was truncated since the commit, or why that is unknown.
+    pub divergence: Option<Result<Position, KafkaError>>,
+}
+
+/// Empty with no group. Only the partitions that `selector` names are checked for a truncation.
+pub(super) fn resumptions(
+    config: &Config,
+    client: &Arc<Consumer>,
+    partitions: &[Partition],
+    selector: &Selector,
+) -> Result<BTreeMap<Partition, Resumption>, KafkaError> {
+    if config.source.group().is_none() {
+        return Ok(BTreeMap::new());
+    }
+    let Stored { ids, commits } = Stored::read(client, partitions)?;
+    let mut history = History::default();
+    history.note(&ids);
+    let resumes = history.resume(partitions, &commits);
+    let read = resumes.iter().filter(|(partition, _)| selector.matches(partition));
+    let read = read.filter_map(|(partition, resume)| Some((partition.clone(), resume.furthest?)));
+    let mut divergences = divergences(client, &Vec::from_iter(read), PATIENCE);
+    let resumptions = resumes.into_iter().map(|(partition, mut resume)| {
+        let divergence = divergences.remove(&partition);
+        if let Some(Ok(at)) = divergence {
+            resume.truncate(at);
+        }
+        let committed = commits.get(&partition).map(|commit| commit.position);
+        (partition, Resumption { committed, resume, divergence })
+    });
+    Ok(resumptions.collect())
+}
+
+pub(super) fn unvalidated(partition: &Partition, error: &KafkaError) -> String {
+    format!(
+        "Whether {partition} was truncated since its commit is unknown, so the connector may go \
+         back further and mark its ids: {}.",
+        error.explained()
+    )
 }
 
 impl Standing {
@@ -32,10 +80,39 @@ impl Standing {
         (self.end.0 - self.next.0).max(0)
     }
 
-    /// Says why the connector would not begin at the commit.
-    pub fn stray_commit(&self) -> Option<String> {
+    /// Says why the connector would not simply go on from the commit.
+    pub fn surprises(&self) -> impl Iterator<Item = String> + use<> {
+        self.replaced_log().into_iter().chain(self.stray_commit())
+    }
+
+    fn replaced_log(&self) -> Option<String> {
+        let Self { partition, next, .. } = self;
+        let what = match (self.resume.replaced, &self.divergence) {
+            (Some(Replacement::NewTopic), _) => {
+                format!("The topic of {partition} was deleted and made again")
+            }
+            (Some(Replacement::NewCluster), _) => {
+                format!("The commit of {partition} was made on another cluster")
+            }
+            (None, Some(Ok(at))) => {
+                format!("The log of {partition} has lost the records that were read from {at} on")
+            }
+            (None, Some(Err(error))) => return Some(unvalidated(partition, error)),
+            (None, None) => return None,
+        };
+        let mark = self.resume.log.latest_mark()?;
+        Some(format!(
+            "{what}. The connector goes on from {next}, and marks the new records' default dedupe \
+             ids with {mark}."
+        ))
+    }
+
+    fn stray_commit(&self) -> Option<String> {
         let Self { partition, oldest, written, .. } = self;
         let committed = self.committed.filter(|committed| *committed != self.next)?;
+        if self.resume.position != Some(committed) {
+            return None;
+        }
         Some(if committed < *oldest {
             format!(
                 "Retention has removed offsets {committed} to {} of {partition}, which the group \
@@ -44,8 +121,8 @@ impl Standing {
             )
         } else {
             format!(
-                "The commit of {partition}, {committed}, lies past the end of its log, {written}, \
-                 as when a topic is made again. The connector goes back to {oldest}."
+                "The commit of {partition}, {committed}, lies past the end of its log, {written}. \
+                 The connector goes back to {oldest}."
             )
         })
     }
@@ -97,7 +174,7 @@ impl Clients {
             None => {}
         }
         let survey = ask("list the topics", || Survey::take(&config, client))?;
-        let all = ask("read the offsets", || self.measure(&config, &survey))?;
+        let all = ask("read the offsets", || self.measure(&config, &survey, selector))?;
         Ok(Standings { all, missing: survey.missing })
     }
 
@@ -125,27 +202,26 @@ impl Clients {
 
     /// The order matters, since all of these move: no commit may seem to lie past the end, and no
     /// new record in an open transaction.
-    fn measure(&self, config: &Config, survey: &Survey) -> Result<Vec<Standing>, KafkaError> {
+    fn measure(
+        &self,
+        config: &Config,
+        survey: &Survey,
+        selector: &Selector,
+    ) -> Result<Vec<Standing>, KafkaError> {
         let (client, partitions) = (&self.committed, &survey.partitions);
         let starts = starting_positions(config, client, survey)?;
-        let Stored { ids, commits } = match config.source.group() {
-            Some(_) => Stored::read(client, partitions)?,
-            None => Stored::default(),
-        };
-        let mut history = History::default();
-        history.note(&ids);
-        let mut resumes = BTreeMap::from_iter(history.resume(partitions, &commits));
+        let mut resumptions = resumptions(config, client, partitions, selector)?;
         let oldest = client.locate(partitions, Place::Oldest)?;
         let written = self.uncommitted.locate(partitions, Place::End)?.into_values();
         let ends = client.locate(partitions, Place::End)?.into_values();
         let standings = oldest.into_iter().zip(written.zip(ends));
         let standings = standings.map(|((partition, oldest), (written, end))| {
-            let (written, committed) =
-                (written.max(end), commits.get(&partition).map(|it| it.position));
-            let resume = resumes.remove(&partition).unwrap_or_default();
+            let written = written.max(end);
+            let Resumption { committed, resume, divergence } =
+                resumptions.remove(&partition).unwrap_or_default();
             let start = resume.position.or(starts.get(&partition).copied());
             let next = start.filter(|at| (oldest..=written).contains(at)).unwrap_or(oldest);
-            Standing { partition, oldest, end, written, committed, next, resume }
+            Standing { partition, oldest, end, written, committed, next, resume, divergence }
         });
         Ok(standings.collect())
     }

@@ -31,11 +31,15 @@ pub struct Scan {
     client: Arc<Consumer>,
 }
 
-/// A partition that is being fetched.
 struct Open {
-    partition: Partition,
+    assigned: Assigned,
     unread: Range<Position>,
-    feed: Feed,
+}
+
+/// A partition that is fetched until this is dropped.
+pub(super) struct Assigned {
+    partition: Partition,
+    pub feed: Feed,
     client: Arc<Consumer>,
 }
 
@@ -56,7 +60,7 @@ impl Scan {
 
     /// Reads no more of this partition.
     pub fn leave(&mut self, partition: &Partition) {
-        self.open.retain(|open| open.partition != *partition);
+        self.open.retain(|open| open.assigned.partition != *partition);
         self.waiting.retain(|(waiting, _)| waiting != partition);
     }
 
@@ -66,10 +70,10 @@ impl Scan {
             while self.open.len() < Self::WIDTH
                 && let Some(stretch) = self.waiting.pop_front()
             {
-                self.open.push_back(Open::new(&self.client, stretch, self.wake.clone())?);
+                self.open.push_back(Open::new(&self.client, stretch, &self.wake)?);
             }
             let Some(mut open) = self.open.pop_front() else { return Ok(None) };
-            let (before, fetched) = (open.unread.start, open.feed.poll());
+            let (before, fetched) = (open.unread.start, open.assigned.feed.poll());
             idle = if fetched.is_some() { 0 } else { idle + 1 };
             let record = fetched.map(|fetched| open.take(fetched)).transpose()?.flatten();
             if open.unread.start > before {
@@ -102,11 +106,14 @@ impl Iterator for Scan {
 }
 
 impl Open {
-    fn new(client: &Arc<Consumer>, stretch: Stretch, wake: Sender<()>) -> Result<Self, KafkaError> {
+    fn new(
+        client: &Arc<Consumer>,
+        stretch: Stretch,
+        wake: &Sender<()>,
+    ) -> Result<Self, KafkaError> {
         let (partition, unread) = stretch;
-        let feed = Feed::split(client, &partition, wake)?;
-        client.client.incremental_assign(&list([(&partition, Offset::Offset(unread.start.0))])?)?;
-        Ok(Self { partition, unread, feed, client: client.clone() })
+        let assigned = Assigned::new(client, &partition, Offset::Offset(unread.start.0), wake)?;
+        Ok(Self { assigned, unread })
     }
 
     /// No record need stand just before the end: compaction and transactions leave gaps. So a later
@@ -125,17 +132,34 @@ impl Open {
     }
 
     fn stuck(&self, waited: Duration) -> KafkaError {
-        let silence = || KafkaError::new(Code::OperationTimedOut, "the broker sent no record");
-        let cause = self.client.last_error().unwrap_or_else(silence);
-        cause.about(&format!("{}, after waiting {waited:?}", self.place()))
+        self.assigned.silence().about(&format!("{}, after waiting {waited:?}", self.place()))
     }
 
     fn place(&self) -> String {
-        format!("{} at offset {}", self.partition, self.unread.start)
+        format!("{} at offset {}", self.assigned.partition, self.unread.start)
     }
 }
 
-impl Drop for Open {
+impl Assigned {
+    pub fn new(
+        client: &Arc<Consumer>,
+        partition: &Partition,
+        start: Offset,
+        wake: &Sender<()>,
+    ) -> Result<Self, KafkaError> {
+        let feed = Feed::split(client, partition, wake.clone())?;
+        client.client.incremental_assign(&list([(partition, start)])?)?;
+        Ok(Self { partition: partition.clone(), feed, client: client.clone() })
+    }
+
+    /// The likeliest reason why nothing comes.
+    pub fn silence(&self) -> KafkaError {
+        let silence = || KafkaError::new(Code::OperationTimedOut, "the broker sent no record");
+        self.client.last_error().unwrap_or_else(silence)
+    }
+}
+
+impl Drop for Assigned {
     fn drop(&mut self) {
         if let Ok(list) = list([(&self.partition, Offset::Invalid)]) {
             _ = self.client.client.incremental_unassign(&list);

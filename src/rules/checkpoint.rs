@@ -126,6 +126,13 @@ impl Resume {
         }
     }
 
+    /// What the connector makes of this start once it finds that the log diverges at `at`.
+    pub fn truncate(&mut self, at: Position) {
+        self.position = self.position.min(Some(at));
+        self.log = Arc::new(self.log.truncated(at));
+        self.furthest = self.furthest.map(|furthest| Furthest { after: at, ..furthest });
+    }
+
     /// The commit of a reset to `position`.
     pub fn moved_to(&self, position: Position) -> Checkpoint {
         let (log, furthest) = (self.log.clone(), self.furthest);

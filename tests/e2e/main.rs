@@ -39,6 +39,7 @@ mod preview;
 mod rebalances;
 mod reconnecting;
 mod registry;
+mod replaced;
 mod replay;
 mod request;
 mod restarts;

@@ -6,7 +6,7 @@ use crate::cli::setup::{PATIENCE, persist};
 use crate::cli::standing::Clients;
 use crate::kafka::provenance::{self, Provenance};
 use crate::kafka::{KafkaError, Place, Scan, Stretch};
-use crate::record::{Offset, Partition};
+use crate::record::{Mark, Offset, Partition};
 
 /// The time allowed grows with the limit, so that raising the limit is the one remedy.
 const TIME_PER_RECORD: Duration = Duration::from_micros(100);
@@ -15,7 +15,8 @@ const LEAST_TIME: Duration = Duration::from_secs(10);
 pub(super) struct Original<'a> {
     pub partition: &'a Partition,
     pub offset: Offset,
-    /// Where it is known, it tells this record from one in an earlier topic of the same name.
+    /// Where known, this and the timestamp tell the record from one in a log that was replaced.
+    pub mark: Option<Mark>,
     pub timestamp: Option<i64>,
 }
 
@@ -60,6 +61,7 @@ fn read(
             if let Some(provenance) = provenance::read(&headers.to_vec())
                 && (&provenance.partition, provenance.offset)
                     == (original.partition, original.offset)
+                && original.mark.is_none_or(|mark| Some(mark) == provenance.mark)
                 && original.timestamp.is_none_or(|timestamp| timestamp == provenance.timestamp)
             {
                 return Ok(Search::Found {

@@ -11,7 +11,7 @@ use crate::cli::standing::{Clients, Standing, ask};
 use crate::config::{Config, OnPoison};
 use crate::event::Outcome;
 use crate::kafka::{Consumer, Headers, Scan};
-use crate::record::{Offset, Partition, Position, Record, Selector};
+use crate::record::{Offset, Partition, Position, Record, Selector, default_id};
 use crate::shaper::Shaper;
 
 pub(super) struct Evidence {
@@ -50,10 +50,11 @@ impl Evidence {
         }
     }
 
-    /// Whether the group's commit lies past the offset. One past the log's end is of another log.
+    /// Whether the group has committed past the offset in this log, and not in one that it replaced.
     pub fn is_passed(&self) -> bool {
         let Standing { committed, written, .. } = self.standing;
-        committed.is_some_and(|at| self.offset.at() < at && at <= written)
+        let kept = committed.and(self.standing.resume.position);
+        kept.is_some_and(|at| self.offset.at() < at && at <= written)
     }
 }
 
@@ -71,6 +72,7 @@ pub(super) fn gather(
     let slot = slot(clients, shaper, &standing, offset)?;
     let mut evidence = Evidence { standing, offset, slot, search: None, dedupe_id: None };
     let partition = &evidence.standing.partition;
+    let mark = evidence.standing.resume.log.mark_at(offset);
 
     let is_gone =
         matches!(evidence.slot, Slot::Expired | Slot::Gap { compacted: None | Some(true) });
@@ -78,13 +80,13 @@ pub(super) fn gather(
         && (is_gone || matches!(evidence.slot, Slot::Held { .. }))
     {
         let timestamp = evidence.record().map(|record| record.timestamp);
-        let original = copies::Original { partition, offset, timestamp };
+        let original = copies::Original { partition, offset, mark, timestamp };
         evidence.search = Some(copies::search(clients, topic, &original, search_limit));
     }
     evidence.dedupe_id = match &evidence.slot {
         Slot::Held { outcome: Outcome::Deliver(body), .. } => dedupe_id(body),
         _ if is_gone && config.shape.dedupe_id.is_none() => {
-            Some(format!("{}{partition}:{offset}", config.shape.dedupe_prefix))
+            Some(format!("{}{}", config.shape.dedupe_prefix, default_id(partition, mark, offset)))
         }
         _ => None,
     };
@@ -105,7 +107,8 @@ fn slot(
     } else if at >= standing.end {
         return Ok(Slot::Unstable);
     }
-    if let Some((record, headers)) = first(&clients.committed, partition, at..offset.after())? {
+    if let Some((mut record, headers)) = first(&clients.committed, partition, at..offset.after())? {
+        record.mark = standing.resume.log.mark_at(offset);
         let outcome = shaper.event(&record, &|| headers.to_vec());
         let is_next = standing.next <= at
             && first(&clients.committed, partition, standing.next..at)?.is_none();

@@ -30,7 +30,6 @@ pub(super) const SUBCOMMAND: Subcommand = Subcommand {
             .value_name("COUNT")
             .default_value("200000")
             .allow_negative_numbers(true)
-            .overrides_with("search-limit")
             .help("Records of the poison topic to search");
         command.about("Say what became of one record").args([record, limit, json()])
     },

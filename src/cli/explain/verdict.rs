@@ -177,7 +177,7 @@ impl Case<'_> {
     fn ahead(&mut self, group: &str, outcome: &Outcome, is_next: bool) -> Verdict {
         let standing = &self.evidence.standing;
         let (next, before) = (standing.next, self.evidence.offset.0 - standing.next.0);
-        self.notes.extend(standing.stray_commit());
+        self.notes.extend(standing.surprises());
         self.say(match standing.committed {
             Some(at) => format!("The group {group} has committed {at}."),
             None => format!("The group {group} has no commit here, and would start at {next}."),
@@ -206,7 +206,7 @@ impl Case<'_> {
     }
 
     fn passed(&mut self, group: &str, outcome: &Outcome) -> Verdict {
-        let at = self.evidence.standing.next;
+        let at = self.evidence.standing.committed.unwrap_or(self.evidence.standing.next);
         self.say(format!("The group {group} has committed {at}, past it."));
         let logs = self.config.on_poison == OnPoison::Log;
         self.may_be_logged = logs && !matches!(outcome, Outcome::Skip(_));

@@ -68,7 +68,7 @@ pub(super) fn make(job: &Job, target: Target) -> Result<Plan, Stop> {
     if chosen.is_empty() || (job.selector.topic.is_none() && !missing.is_empty()) {
         return Err(nothing_chosen(job.group, missing).into());
     }
-    let mut notes = Vec::from_iter(chosen.iter().filter_map(|it| it.stray_commit()));
+    let mut notes = Vec::from_iter(chosen.iter().flat_map(|it| it.surprises()));
     let positions = positions(job, target, &chosen, &mut notes)?;
     let step = |(from, to): (&&Standing, _)| Step { from: (*from).clone(), to, pinned: false };
     let mut plan = Plan { steps: chosen.iter().zip(positions).map(step).collect(), notes };

@@ -53,6 +53,7 @@ pub(super) fn run(job: &Job) -> Result<u8, Stop> {
                 "committed": standing.committed.map(|at| at.0),
                 "end": standing.end.0,
                 "lag": standing.lag(),
+                "mark": standing.resume.log.latest_mark(),
                 "nextOffset": head(standing).map(|(offset, _)| offset.0),
                 "nextTimestamp": head(standing).and_then(|(_, millis)| time(millis)),
                 "nextAgeSeconds": age(standing).map(|millis| millis as f64 / 1e3),
@@ -66,8 +67,9 @@ pub(super) fn run(job: &Job) -> Result<u8, Stop> {
         })));
     }
 
-    let mut rows =
-        vec![["PARTITION", "OLDEST", "COMMITTED", "END", "LAG", "NEXT AGE"].map(String::from)];
+    let mut rows = vec![
+        ["PARTITION", "OLDEST", "COMMITTED", "END", "LAG", "NEXT AGE", "MARK"].map(String::from),
+    ];
     rows.extend(all.iter().map(|standing| {
         let none_waits = heads.get(&standing.partition) == Some(&None);
         [
@@ -81,8 +83,13 @@ pub(super) fn run(job: &Job) -> Result<u8, Stop> {
                 None if none_waits => "-".into(),
                 None => "unknown".into(),
             },
+            standing.resume.log.latest_mark().map_or("-".into(), String::from),
         ]
     }));
+    let table = match all.iter().any(|standing| standing.resume.log.latest_mark().is_some()) {
+        true => table(&rows, 1..7),
+        false => table(&Vec::from_iter(rows.into_iter().map(|[shown @ .., _]| shown)), 1..6),
+    };
     let summary = format!(
         "The group {} has {}, and {} to read.",
         job.group,
@@ -93,7 +100,7 @@ pub(super) fn run(job: &Job) -> Result<u8, Stop> {
         }
     );
     let notes: String = [summary].iter().chain(&notes).map(|note| paragraph("", note)).collect();
-    Ok(print(format!("{}\n{notes}", table(&rows, 1..6)).as_bytes()))
+    Ok(print(format!("{table}\n{notes}").as_bytes()))
 }
 
 fn remarks(standing: &Standing) -> impl Iterator<Item = String> {
@@ -102,7 +109,7 @@ fn remarks(standing: &Standing) -> impl Iterator<Item = String> {
         let held = counted(written.0 - end.0, "more offset");
         format!("A transaction that is open at {partition}:{end} holds back {held}.")
     });
-    standing.stray_commit().into_iter().chain(open)
+    standing.surprises().chain(open)
 }
 
 fn heads(job: &Job, all: &[Standing], notes: &mut Vec<String>) -> Heads {

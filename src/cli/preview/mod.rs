@@ -30,7 +30,6 @@ pub(super) const SUBCOMMAND: Subcommand = Subcommand {
             .long("count")
             .value_name("COUNT")
             .allow_negative_numbers(true)
-            .overrides_with("count")
             .help("Records to show [default: 10; with --stdin, all]");
         command.about("Show the requests that records would become; sends nothing").args([
             count,

@@ -3,12 +3,15 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
+use log::warn;
+
 use super::Specimen;
 use crate::cli::setup::{PATIENCE, persist};
+use crate::cli::standing::{resumptions, unvalidated};
 use crate::config::{Config, Source};
 use crate::connector::{Survey, starting_positions};
 use crate::kafka::{Consumer, KafkaError, Place, Scan, Stretch};
-use crate::record::{Partition, Position};
+use crate::record::{Partition, Position, Selector};
 
 pub(super) struct Sample {
     /// Says which records these are.
@@ -50,21 +53,39 @@ pub(super) fn take(
     // The ends are read last, so that no start lies past one merely because it is newer.
     let starts = reader.as_ref().map(|_| persist(|| starting_positions(config, client, &survey)));
     let starts = starts.transpose().map_err(unplaced)?;
+    let resumptions =
+        persist(|| resumptions(config, client, &survey.partitions, &Selector::default()))
+            .map_err(unplaced)?;
+    for (partition, resumption) in &resumptions {
+        if let Some(Err(error)) = &resumption.divergence {
+            warn!("{}", unvalidated(partition, error));
+        }
+    }
+    let resume = |partition: &Partition| Some(&resumptions.get(partition)?.resume);
+    let choose = |stretches: &[Stretch], side| {
+        let mut records = choose(client, stretches, count, side).map_err(unread)?;
+        for (record, _) in &mut records {
+            record.mark = resume(&record.partition).and_then(|it| it.log.mark_at(record.offset));
+        }
+        Ok::<_, String>(records)
+    };
     let logs = persist(|| logs(client, &survey.partitions)).map_err(unplaced)?;
 
     if let Some((reader, starts)) = reader.as_ref().zip(starts) {
         let ahead = logs.iter().map(|(partition, log)| {
             // From a position that the log does not have, the connector goes to the oldest record.
-            let start = starts.get(partition).filter(|at| (log.start..=log.end).contains(at));
-            (partition.clone(), *start.unwrap_or(&log.start)..log.end)
+            let start =
+                resume(partition).and_then(|it| it.position).or(starts.get(partition).copied());
+            let start = start.filter(|at| (log.start..=log.end).contains(at));
+            (partition.clone(), start.unwrap_or(log.start)..log.end)
         });
-        let records = choose(client, &Vec::from_iter(ahead), count, Side::First).map_err(unread)?;
+        let records = choose(&Vec::from_iter(ahead), Side::First)?;
         if !records.is_empty() {
             let description = format!("The next {} that {reader} would get", counted(&records));
             return Ok(Sample { description, records });
         }
     }
-    let records = choose(client, &logs, count, Side::Last).map_err(unread)?;
+    let records = choose(&logs, Side::Last)?;
     let description = match reader {
         _ if records.is_empty() => "There are no records to show".into(),
         Some(reader) => format!("The latest {}, since none awaits {reader}", counted(&records)),

@@ -40,9 +40,8 @@ pub(super) const SUBCOMMAND: Subcommand = Subcommand {
             switch("dry-run", "Count the copies by status and reason; send nothing"),
             valued("status", "CODES", "Only copies with these statuses, such as 400,422,none")
                 .action(ArgAction::Append),
-            valued("since", "TIME", "Only copies made at or after this RFC 3339 time")
-                .overrides_with("since"),
-            valued("until", "TIME", "Only copies made before this time").overrides_with("until"),
+            valued("since", "TIME", "Only copies made at or after this RFC 3339 time"),
+            valued("until", "TIME", "Only copies made before this time"),
             json(),
         ])
     },

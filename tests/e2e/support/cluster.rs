@@ -10,7 +10,7 @@ use rdkafka::admin::{AdminClient, AdminOptions};
 use rdkafka::client::DefaultClientContext;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
 use rdkafka::error::KafkaResult;
-use rdkafka::{ClientConfig, Offset, TopicPartitionList};
+use rdkafka::{ClientConfig, Offset, TopicPartitionList, bindings};
 
 use super::wait::poll;
 use super::{PATIENCE, Topic, wait_for, wait_until};
@@ -127,8 +127,35 @@ impl Group {
 
     /// Sets an offset, as an operator would while the group has no members.
     pub fn commit(&self, topic: &Topic, partition: i32, offset: i64) {
+        self.commit_with(topic, partition, offset, b"");
+    }
+
+    /// The leader epoch and the metadata of a commit.
+    pub fn commit_details(&self, topic: &Topic, partition: i32) -> (i32, String) {
+        let mut wanted = TopicPartitionList::new();
+        wanted.add_partition(&topic.name, partition);
+        let found = wait_for("the group's offsets", || {
+            self.observer.committed_offsets(wanted.clone(), TRY).ok()
+        });
+        // SAFETY: the list is live, and has one entry.
+        let epoch =
+            unsafe { bindings::rd_kafka_topic_partition_get_leader_epoch((*found.ptr()).elems) };
+        (epoch, found.elements()[0].metadata().into())
+    }
+
+    pub fn commit_with(&self, topic: &Topic, partition: i32, offset: i64, metadata: &[u8]) {
         let mut offsets = TopicPartitionList::new();
-        offsets.add_partition_offset(&topic.name, partition, Offset::Offset(offset)).unwrap();
+        let mut entry = offsets.add_partition(&topic.name, partition);
+        entry.set_offset(Offset::Offset(offset)).unwrap();
+        if !metadata.is_empty() {
+            // The crate takes only text, so that is written over.
+            entry.set_metadata("-".repeat(metadata.len()));
+            // SAFETY: the list's one entry owns this many bytes.
+            unsafe {
+                let room = (*(*offsets.ptr()).elems).metadata.cast::<u8>();
+                room.copy_from(metadata.as_ptr(), metadata.len());
+            }
+        }
         wait_until("a commit", || self.observer.commit(&offsets, CommitMode::Sync).is_ok());
     }
 
