@@ -192,6 +192,7 @@ impl<R: Clone> Machine<R> {
     pub fn new(policy: Policy, ledger: Ledger) -> Self {
         Self {
             policy,
+            validation: Validation::at_start(&ledger),
             ledger,
             window: Window::new(),
             throttle: Throttle::new(policy.concurrency),
@@ -201,7 +202,6 @@ impl<R: Clone> Machine<R> {
             queue: Queue::InStep,
             trouble: Trouble::default(),
             end: None,
-            validation: None,
             valid_epoch: None,
             not_reading_since: None,
             admit_at: None,

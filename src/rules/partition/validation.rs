@@ -7,6 +7,7 @@
 use super::intake::Queue;
 use super::{Machine, Note};
 use crate::record::Position;
+use crate::rules::ledger::Ledger;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Validation {
@@ -17,6 +18,14 @@ pub(super) struct Validation {
     pub sought: bool,
     /// An earlier seek has landed below the furthest record.
     fell_short: bool,
+}
+
+impl Validation {
+    /// While nobody read it, the log may have been truncated and have grown back to the commit.
+    /// The first record's epoch tells. If the end of the log comes first, only a seek can.
+    pub fn at_start(ledger: &Ledger) -> Option<Self> {
+        ledger.furthest().map(|_| Self::default())
+    }
 }
 
 impl<R: Clone> Machine<R> {
@@ -37,10 +46,11 @@ impl<R: Clone> Machine<R> {
     /// Whether to take the record, or the end of the log, that the queue gave at `at`.
     pub(super) fn continues_log(&mut self, at: Position, epoch: Option<i32>) -> bool {
         let (furthest, next) = (self.ledger.furthest(), self.ledger.next_to_read());
+        let is_unproven = self.validation.is_some() && epoch.is_none();
         let Some(validation) = self.validation.take().filter(|it| it.sought) else {
             let stepped_back = Some(at) < next;
             let is_newer = furthest.is_some_and(|it| epoch > self.valid_epoch.max(Some(it.epoch)));
-            if stepped_back || is_newer {
+            if stepped_back || is_newer || is_unproven {
                 self.validate(Validation { epoch, stepped_back, ..Validation::default() });
             }
             return self.validation.is_none();

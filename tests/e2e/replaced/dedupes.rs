@@ -30,11 +30,10 @@ fn a_topic_made_again_while_the_connector_is_down_draws_a_warning_whose_remedy_w
 #[test]
 fn the_repeats_after_a_crash_draw_no_warning_and_no_mark() {
     let scene = Deduping::new(1);
-    scene.topic.produce(values("old", 0..1));
     let launch = scene.connector().short_session().args(["--commit-interval", "1m"]);
     let mut crashing = launch.start();
-    scene.wait_committed(1);
-    scene.topic.produce(values("old", 1..20));
+    scene.wait_committed(0);
+    scene.topic.produce(values("old", 0..20));
     scene.wait_started("old", 20);
     crashing.kill();
     let repeats = 20 - scene.committed().unwrap() as u32;
@@ -53,7 +52,7 @@ fn the_repeats_after_a_crash_draw_no_warning_and_no_mark() {
 fn a_template_that_collides_is_named() {
     let scene = Deduping::new(1);
     scene.topic.produce(values("old", 0..15));
-    let connector = scene.connector().args(["--dedupe-id", "order-{topic}"]).run_to_end();
+    let connector = scene.connector().args(["--dedupe-id", r"order-\(.partition)"]).run_to_end();
     connector.wait_log(&[WARNING[0], WARNING[1], "--dedupe-id gives different records one id"]);
     assert_eq!(scene.started("old").len(), 1);
 }

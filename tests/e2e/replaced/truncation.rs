@@ -1,6 +1,7 @@
 //! A broker that returns with less than it had.
 
 use std::fs::File;
+use std::sync::Mutex;
 
 use super::{Deduping, values};
 use crate::support::{Broker, BrokerSpec, Connector, KAFKA_4, Launch, side_by_side};
@@ -42,7 +43,7 @@ fn the_records_that_take_lost_offsets_count_and_a_clean_restart_marks_nothing() 
         (Running, "1", 5, 8),
         (Running, "8", 5, 8),
         (Assigned, "1", 5, 8),
-        (Frozen, "1", 5, 8),
+        (Frozen, "1", 5, 5),
         (Stopped, "1", 5, 8),
         (Stopped, "8", 5, 8),
         (Stopped, "1", 5, 5),
@@ -54,7 +55,7 @@ fn the_records_that_take_lost_offsets_count_and_a_clean_restart_marks_nothing() 
     let broker = BrokerSpec::new(KAFKA_4).start();
     let cases =
         cases.map(|(during, concurrency, kept, new)| Case { during, concurrency, kept, new });
-    let trials = cases.map(|case| std::sync::Mutex::new(deliver(&broker, case)));
+    let trials = cases.map(|case| Mutex::new(deliver(&broker, case)));
     broker.kill();
     for trial in &trials {
         let trial = trial.lock().unwrap();

@@ -2,6 +2,7 @@
 
 mod answers;
 mod avro;
+mod commit_metadata;
 mod config_file;
 mod flags;
 mod jq;

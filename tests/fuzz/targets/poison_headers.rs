@@ -16,8 +16,17 @@ fn set(offset: i64, status: &str) -> String {
 #[test]
 fn sets() {
     let (with, without) = (set(41, "\nduraton.status=422"), set(7, ""));
-    let corpus = [format!("own=1\nnull\n{with}"), format!("{with}\n{without}\nmirror=a"), without];
-    let words = ["\nduraton.status=400", "\nduraton.source.topic=other", "=", "status", "offset"];
+    let marked = format!("{with}\nduraton.source.mark=0123abcd");
+    let corpus =
+        [marked, format!("own=1\nnull\n{with}"), format!("{with}\n{without}\nmirror=a"), without];
+    let words = [
+        "\nduraton.status=400",
+        "\nduraton.source.topic=other",
+        "\nduraton.source.mark=ffffffff",
+        "=",
+        "status",
+        "offset",
+    ];
     Fuzzer::new(6000, corpus).words(words).run(|input| {
         let header = |line: &[u8]| {
             let mut parts = line.splitn(2, |byte| *byte == b'=').map(Vec::from);
@@ -40,6 +49,7 @@ fn sets() {
         assert_eq!(number("source.offset"), Some(read.offset.0));
         assert_eq!(number("source.timestamp"), Some(read.timestamp));
         assert_eq!(number("status"), read.status.map(i64::from));
+        assert_eq!(only("source.mark"), read.mark.map(String::from));
         assert_eq!(only("error").as_ref(), Some(&read.reason));
         assert!(read.partition.index >= 0 && read.offset.0 >= 0);
         // The original's own headers change nothing.
