@@ -143,6 +143,11 @@ pub(super) fn set_leader_epochs(
     }
 }
 
+pub(super) fn leader_epochs(list: &TopicPartitionList) -> impl Iterator<Item = i32> {
+    // SAFETY: the entry belongs to the list, which is live.
+    elements(list).map(|entry| unsafe { sys::rd_kafka_topic_partition_get_leader_epoch(entry) })
+}
+
 fn elements(
     list: &TopicPartitionList,
 ) -> impl Iterator<Item = *mut sys::rd_kafka_topic_partition_t> {

@@ -8,9 +8,12 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, bounded};
 use rdkafka::Offset;
+use rdkafka::consumer::Consumer as _;
 
+use super::commits::leader_epochs;
+use super::consumer::list;
 use super::scan::Assigned;
-use super::{Consumer, Fetched, KafkaError, Scan};
+use super::{Consumer, Fetched, KafkaError, QUERY_TIMEOUT, Scan};
 use crate::record::{Partition, Position};
 use crate::rules::checkpoint::Furthest;
 
@@ -20,6 +23,14 @@ pub fn divergences(
     read: &[(Partition, Furthest)],
     patience: Duration,
 ) -> BTreeMap<Partition, Result<Position, KafkaError>> {
+    // A seek takes several round trips, so one request rules out all that it can.
+    let ends = ends(client, read).unwrap_or_default();
+    let has_same_leader = |(partition, furthest): &(Partition, Furthest)| {
+        ends.get(partition)
+            .is_some_and(|end| end.epoch == furthest.epoch && end.after >= furthest.after)
+    };
+    let read = Vec::from_iter(read.iter().filter(|it| !has_same_leader(it)).cloned());
+
     let (wake, woken) = bounded(1);
     let mut wait = Wait { woken, patience, deadline: Instant::now() + patience };
     let mut found = BTreeMap::new();
@@ -39,6 +50,22 @@ pub fn divergences(
         }
     }
     found
+}
+
+/// Each log's end, with the epoch of its present leader.
+fn ends(
+    client: &Consumer,
+    read: &[(Partition, Furthest)],
+) -> Option<BTreeMap<Partition, Furthest>> {
+    read.first()?;
+    let asked = list(read.iter().map(|(partition, _)| (partition, Offset::End))).ok()?;
+    let answer = client.client.offsets_for_times(asked, QUERY_TIMEOUT).ok()?;
+    let ends =
+        answer.elements().into_iter().zip(leader_epochs(&answer)).filter_map(|(it, epoch)| {
+            let after = Position(it.error().ok().and(it.offset().to_raw())?);
+            Some((Partition::new(it.topic(), it.partition()), Furthest { after, epoch }))
+        });
+    Some(ends.collect())
 }
 
 fn seek(assigned: &mut Assigned, furthest: Furthest) -> Result<(), KafkaError> {

@@ -41,6 +41,33 @@ fn a_commit_of_the_first_release_or_of_another_tool_marks_nothing() {
 }
 
 #[test]
+fn markers_and_retention_at_the_end_of_a_log_are_no_truncation() {
+    const PARTITIONS: i32 = 3;
+    let scene = Deduping::new(PARTITIONS);
+    let writer = scene.topic.writer(&[]);
+    (0..PARTITIONS).for_each(|partition| writer.write(partition, values("old", 0..2)));
+    let writer = scene.topic.transactional_writer();
+    for partition in 0..2 {
+        writer.commit(partition, values("old", 2..3));
+        writer.abort(partition, values("aborted", 0..1));
+        wait_until("the markers", || scene.topic.end(partition) == 6);
+    }
+    scene.connector().run_to_end();
+    scene.topic.delete_records_below(1, 6);
+    scene.topic.delete_records_below(2, 2);
+    let sent = scene.duraton.count();
+
+    let shown = scene.json("offsets show");
+    assert_eq!(shown["notes"], json!([]));
+    let is_done = |it: &Value| it["mark"].is_null() && it["lag"] == 0;
+    assert!(shown["partitions"].as_array().unwrap().iter().all(is_done), "{shown}");
+    let again = scene.connector().run_to_end();
+    assert_eq!(again.lines(&["warn"]), [""; 0]);
+    assert_eq!(scene.duraton.count(), sent);
+    assert_eq!([0, 1].map(|it| scene.group.committed(&scene.topic, it)), [Some(6); 2]);
+}
+
+#[test]
 fn a_poison_copy_of_the_first_release_keeps_its_id() {
     let (scene, poison) = (Deduping::new(1), shared().topic(1));
     let original = Record::new(r#""old""#).timestamp(7);
