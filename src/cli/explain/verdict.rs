@@ -206,7 +206,9 @@ impl Case<'_> {
     }
 
     fn passed(&mut self, group: &str, outcome: &Outcome) -> Verdict {
-        let at = self.evidence.standing.committed.unwrap_or(self.evidence.standing.next);
+        let standing = &self.evidence.standing;
+        let at = standing.committed.unwrap_or(standing.next);
+        self.notes.extend(standing.surprises());
         self.say(format!("The group {group} has committed {at}, past it."));
         let logs = self.config.on_poison == OnPoison::Log;
         self.may_be_logged = logs && !matches!(outcome, Outcome::Skip(_));
