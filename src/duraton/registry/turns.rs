@@ -93,6 +93,8 @@ impl Turns {
             Err(Missing::Unknown(reason)) => return Err(self.note_unknown(id, reason, now, rng)),
             Err(Missing::Unavailable(failure)) => failure,
         };
+        // An outage says nothing of the id, so its time must not count toward poison.
+        self.unknown.extract_if(|known, it| *known == id && !it.is_poison).for_each(drop);
         let general = matches!(failure.status, None | Some(300..=399 | 401 | 429 | 502..=504));
         let failures = if general { outage } else { own }.map_or(0, |last| last.failures) + 1;
         let until = now + self.backoff.wait(failures, failure.retry_after, rng);
@@ -113,7 +115,10 @@ impl Turns {
         now: Instant,
         rng: &mut impl Rng,
     ) -> Missing {
-        let last = self.unknown.remove(&id);
+        let gap = self.poison_after.unwrap_or_default().max(self.backoff.max().saturating_mul(2));
+        let is_recent =
+            |it: &Unknown| it.is_poison || now.saturating_duration_since(it.pause.until) <= gap;
+        let last = self.unknown.remove(&id).filter(is_recent);
         let (since, failures) = last.map_or((now, 1), |it| (it.since, it.pause.failures + 1));
         let is_poison = self.poison_after.is_some_and(|after| now - since >= after);
         // Records are set aside during this wait, so it is the shortest.

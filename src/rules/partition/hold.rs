@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use super::trouble::Trouble;
 use crate::record::{Offset, Position};
-use crate::rules::refusals::{RefusalRun, RefusalRuns};
+use crate::rules::refusals::{RefusalRun, RefusalRuns, Try};
 use crate::rules::verdict::{Failure, Refusal};
 
 /// How long a short run waits for an accept when there is nothing to send.
@@ -26,20 +26,6 @@ pub struct Poison<R> {
     pub why: Refusal,
     /// Its line was written before its second try.
     pub is_logged: bool,
-}
-
-/// What a refusal of a record would mean, by what it has been through.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Try {
-    First,
-    /// It is sent again to see whether the run goes on.
-    Probe,
-    /// Its run was held, and has ended.
-    Second,
-    /// It was refused at its second try, in a run that was held and has ended too. Only its offset
-    /// is remembered, so one more request gives its line a reason, or saves it if the second try
-    /// met the end of an outage.
-    Last,
 }
 
 /// This partition's part in a run.
@@ -64,7 +50,10 @@ pub(super) struct Held<R> {
     pub wait: Duration,
     /// The last round came to the end of the log.
     pub at_end: bool,
-    pub has_resent_an_accept: bool,
+    /// The round is over by then, even if the fetch brings nothing.
+    pub ends_by: Instant,
+    /// No accepted record was sent again since the last accept.
+    pub may_resend: bool,
 }
 
 #[derive(Debug)]
@@ -175,9 +164,21 @@ impl<R: Clone> Hold<R> {
             left: None,
             wait,
             at_end: false,
-            has_resent_an_accept: false,
+            ends_by: now,
+            may_resend: true,
         });
         true
+    }
+
+    /// Whatever was tried from `at` on is only a probe, if it is sent again before the run ends.
+    pub fn end_second_tries_at(&mut self, at: Option<Position>) {
+        (self.second_below, self.last_below) = (self.second_below.min(at), self.last_below.min(at));
+    }
+
+    /// When the partition must look at its refusals again, even if nothing arrives.
+    pub fn next_look(&self) -> Option<Instant> {
+        let round = self.held.as_ref().filter(|held| held.left.is_some());
+        round.map(|held| held.ends_by).or(self.quiet_at())
     }
 
     /// The log no longer has the records from `at` on.

@@ -2,17 +2,20 @@
 //! record that is accepted, tries the held ones again, and logs those that are poison.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use rand::Rng;
 
-use super::hold::{Hold, Part, Poison, Try, held_up_by};
+use super::hold::{Hold, Part, Poison, held_up_by};
 use super::intake::Queue;
 use super::window::Fate;
 use super::{Arrival, Machine, Note, Step, Ticket};
 use crate::record::{Offset, Position};
-use crate::rules::refusals::RefusalRuns;
+use crate::rules::refusals::{RefusalRuns, Try};
 use crate::rules::verdict::{Failure, Refusal};
+
+/// How long a round waits for a further record, before the first held one has its turn again.
+const FETCH_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// How far a partition has come under `exitAtEnd`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -80,16 +83,15 @@ impl<R: Clone> Machine<R> {
     pub(super) fn accepted_in_run(&mut self, ticket: Ticket) {
         let Some(hold) = &mut self.hold else { return };
         let entry = self.window.entry(ticket);
-        if hold.try_of(entry.offset) != Try::First {
+        let this_try = hold.try_of(entry.offset);
+        if this_try != Try::First {
             hold.waiting = hold.waiting.saturating_sub(1);
         }
         hold.untried.remove(&entry.offset);
+        hold.held.iter_mut().for_each(|held| held.may_resend = true);
         if let Some(run) = entry.started_in.take() {
-            hold.runs.accepted(&run);
-            // If the first is no poison, those that were refused with it were not shown to be.
-            if hold.held.as_ref().is_some_and(|held| held.first.offset == entry.offset) {
-                hold.refused_twice_below = None;
-            }
+            let is_first = hold.held.as_ref().is_some_and(|held| held.first.offset == entry.offset);
+            hold.runs.accepted(&run, this_try, is_first);
         }
     }
 
@@ -109,6 +111,7 @@ impl<R: Clone> Machine<R> {
         hold.untried.remove(&offset);
         if let Some(held) = &mut hold.held {
             held.left = held.left.map(|left| left.saturating_sub(1));
+            held.ends_by = now + FETCH_TIMEOUT;
             if held.first.offset == offset {
                 let failure = held_up_by(&poison.why);
                 held.wait = hold.trouble.fail(&failure, self.policy.backoff, now, rng).1;
@@ -118,7 +121,7 @@ impl<R: Clone> Machine<R> {
             hold.waiting = hold.waiting.saturating_sub(1);
             hold.to_log.insert(offset, poison);
         } else {
-            let run = hold.runs.refused(started_in);
+            let run = hold.runs.refused(started_in, this_try);
             // Before this record joins, since the run that the partition knows may be an older one.
             self.end_short_run();
             let Some(hold) = &mut self.hold else { return };
@@ -188,16 +191,19 @@ impl<R: Clone> Machine<R> {
             return;
         }
         if hold.owes_second_tries() {
-            self.read_again(now);
-        } else if self.window.is_empty() && self.is_looking() && !self.paused {
+            return self.read_again(now);
+        }
+        if self.failing > 0 || self.trouble.retry_at() > Some(now) {
+            self.stop_looking(now);
+        }
+        if self.window.is_empty() && self.is_looking() && !self.paused {
             self.take_round_on(now);
         }
     }
 
-    /// A held run has ended, and no request is out.
-    fn read_again(&mut self, now: Instant) {
+    /// Lets go of the window's records, none of which is out. They are to be read again.
+    fn clear_window(&mut self) {
         let Some(hold) = &mut self.hold else { return };
-        let Some(part) = hold.part.take() else { return };
         for (offset, fate) in self.window.clear() {
             match fate {
                 Some(Fate::Accepted) => _ = hold.accepted.insert(offset),
@@ -205,9 +211,36 @@ impl<R: Clone> Machine<R> {
                 _ => {}
             }
         }
-        let from = self.ledger.lowest_open().map_or(part.first.at(), |at| at.min(part.first.at()));
         hold.tried_below = hold.tried_below.max(self.ledger.next_to_read());
-        (hold.second_below, hold.last_below) = (hold.tried_below, hold.refused_twice_below.take());
+        (self.failing, self.admit_at, self.queue) = (0, None, Queue::Spoiled);
+    }
+
+    /// A further record or its fetch has failed, which must not keep the held ones from their turn.
+    fn stop_looking(&mut self, now: Instant) {
+        let (lowest, retry_at) = (self.window.lowest(), self.window.next_retry());
+        let Some(hold) = &mut self.hold else { return };
+        let Some(held) = hold.held.as_mut().filter(|held| lowest != Some(held.first.offset)) else {
+            return;
+        };
+        let next = lowest.map(Offset::at).or(self.ledger.next_to_read());
+        if held.left.take().is_some() || lowest.is_some() {
+            hold.trouble.move_retry(retry_at.unwrap_or(now).max(now + held.wait));
+        }
+        hold.end_second_tries_at(next);
+        if let Some(lowest) = lowest {
+            self.clear_window();
+            self.ledger.read_again(lowest.at());
+        }
+    }
+
+    /// A held run has ended, and no request is out.
+    fn read_again(&mut self, now: Instant) {
+        self.clear_window();
+        let Some(hold) = &mut self.hold else { return };
+        let Some(part) = hold.part.take() else { return };
+        let from = self.ledger.lowest_open().map_or(part.first.at(), |at| at.min(part.first.at()));
+        hold.second_below = hold.tried_below;
+        hold.last_below = hold.refused_twice_below.take().filter(|_| part.run.is_confirmed());
         hold.held = None;
         hold.undecided.clear();
         hold.trouble.begin(now);
@@ -216,7 +249,6 @@ impl<R: Clone> Machine<R> {
         self.notes.push(Note::TryingAgain { from, records: hold.waiting });
         self.ledger.read_again(from);
         self.ledger.hold_at(hold.lowest());
-        (self.failing, self.admit_at, self.queue) = (0, None, Queue::Spoiled);
     }
 
     /// Begins or ends a round of a held partition, whose window is empty.
@@ -230,26 +262,28 @@ impl<R: Clone> Machine<R> {
                 let Poison { offset, record, .. } = held.first.clone();
                 self.window.push(Arrival { offset, epoch: None, lane: None, bytes: 0, record });
                 (held.left, held.at_end) = (Some(held.reach.saturating_add(1)), false);
+                held.ends_by = now + FETCH_TIMEOUT;
                 // A queue that is at the end of the log says so only once.
                 self.queue = Queue::Spoiled;
             }
             return;
         };
         held.at_end |= reached_end;
-        // Under concurrency, the good records after a bad stretch may all have been sent before the
-        // run could use their accepts. Where there were two, one of them serves again.
+        // The good records after a bad stretch may have been sent before the run could use their
+        // accepts, or be too far apart to end it. Where there were two, one of them serves again.
         let has_two = hold.accepted.range(held.first.offset..).nth(1).is_some();
-        if held.at_end
+        if (held.at_end || (left == 0 && hold.refused_twice_below.is_some()))
             && has_two
-            && !std::mem::replace(&mut held.has_resent_an_accept, true)
+            && std::mem::take(&mut held.may_resend)
             && let Some(accepted) = hold.accepted.pop_last()
         {
             (held.left, held.at_end) = (Some(1), false);
+            hold.end_second_tries_at(Some(accepted.at()));
             self.ledger.read_again(accepted.at());
             self.queue = Queue::Spoiled;
-        } else if held.at_end || left == 0 {
+        } else if held.at_end || left == 0 || held.ends_by <= now {
             held.left = None;
-            held.reach = held.reach.saturating_mul(if held.at_end { 1 } else { 2 });
+            held.reach = held.reach.saturating_mul(if left == 0 { 2 } else { 1 });
             hold.trouble.move_retry(now + held.wait);
         }
     }
@@ -283,7 +317,9 @@ impl<R: Clone> Machine<R> {
         record.is_some_and(|offset| hold.accepted.contains(&offset))
     }
 
-    pub(super) fn forget_refusals_from(&mut self, at: Position) {
+    /// The log has gone back to `at`, so its end must be found again too.
+    pub(super) fn forget_from(&mut self, at: Position) {
+        self.end = None;
         if let Some(hold) = &mut self.hold {
             hold.forget_from(at);
             self.ledger.hold_at(hold.lowest());

@@ -31,8 +31,8 @@ pub(super) enum Queue {
 impl<R: Clone> Machine<R> {
     /// The step when a request could start and no record is ready. `retry_at` ends any wait.
     pub(super) fn read_on(&mut self, now: Instant, retry_at: Option<Instant>) -> Step<R> {
-        let quiet_at = self.hold.as_ref().and_then(Hold::quiet_at).filter(|at| now < *at);
-        let retry_at = retry_at.into_iter().chain(quiet_at).min();
+        let next_look = self.hold.as_ref().and_then(Hold::next_look).filter(|at| now < *at);
+        let retry_at = retry_at.into_iter().chain(next_look).min();
         if let Some(wait) = self.held_wait(retry_at) {
             wait
         } else if let Some(at) = self.trouble.retry_at().max(self.admit_at).filter(|at| now < *at) {

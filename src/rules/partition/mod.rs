@@ -21,10 +21,11 @@ use super::backoff::Backoff;
 use super::checkpoint::{Checkpoint, Resume};
 use super::identity::{LogIdentity, Replacement};
 use super::ledger::{Jump, Ledger, Snapshot};
+use super::refusals::Try;
 use super::verdict::{Failure, Refusal};
 use crate::record::{Mark, Offset, Position};
+use hold::Hold;
 pub use hold::Poison;
-use hold::{Hold, Try};
 pub use holding::Completion;
 use intake::Queue;
 pub use intake::WINDOW_RECORDS;
@@ -386,7 +387,9 @@ impl<R: Clone> Machine<R> {
         let (at, after) = (self.ledger.position(), self.policy.stall_warning);
         let own = self.own_task();
         let front = self.window.front();
-        let stall = front.and_then(|entry| entry.trouble.overdue(entry.task(), at, after, now));
+        let stall = front.and_then(|entry| {
+            entry.trouble.overdue(entry.task(), Some(entry.offset.at()), after, now)
+        });
         let stall =
             stall.or_else(|| self.trouble.overdue(own, self.ledger.next_to_read(), after, now));
         let stall = stall.or_else(|| {

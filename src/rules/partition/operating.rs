@@ -26,10 +26,9 @@ impl<R: Clone> Machine<R> {
     pub fn view(&mut self, now: Instant) -> View<R> {
         let (position, after) = (self.ledger.position(), self.policy.stall_warning);
         let counts = |stall: &Stall| stall.last.is_some() || stall.lasted >= after;
-        let of_record = self
-            .window
-            .front()
-            .and_then(|entry| entry.trouble.describe(entry.task(), position, now).filter(counts));
+        let of_record = self.window.front().and_then(|entry| {
+            entry.trouble.describe(entry.task(), Some(entry.offset.at()), now).filter(counts)
+        });
         let own = || {
             self.trouble.describe(self.own_task(), self.ledger.next_to_read(), now).filter(counts)
         };

@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 
 use rand::Rng;
 
-use super::hold::Try;
 use super::window::Fate;
 use super::{Machine, Note, Task, Ticket};
+use crate::rules::refusals::Try;
 use crate::rules::verdict::{Failure, Refusal, Verdict};
 
 /// While one record is failing, how often the first failure of another is worth a warning.
@@ -74,14 +74,16 @@ impl<R: Clone> Machine<R> {
                     self.policy.halt_at_refusal.is_some_and(|most| self.refused_in_a_row >= most);
                 if halts {
                     self.halt_in_run();
-                } else if self.hold.is_some() {
+                    return Some(Refused { why, halts });
+                }
+                if self.hold.is_some() {
                     self.hold_refused(ticket, why, now, rng);
                     return None;
                 }
                 let entry = self.window.entry(ticket);
                 entry.trouble.restart_attempts();
                 entry.refusal = Some(why.clone());
-                return (halts || !self.park(ticket)).then_some(Refused { why, halts });
+                return (!self.park(ticket)).then_some(Refused { why, halts });
             }
         }
         None

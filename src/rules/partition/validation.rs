@@ -58,7 +58,7 @@ impl<R: Clone> Machine<R> {
         let Some(furthest) = furthest else {
             // With no epochs, a step back that a seek has led to again is all that can be known.
             if Some(at) < next {
-                self.forget_refusals_from(at);
+                self.forget_from(at);
             }
             return true;
         };
@@ -77,7 +77,7 @@ impl<R: Clone> Machine<R> {
         let is_proven = epoch > Some(furthest.epoch) || validation.fell_short;
         if is_proven && validation.stepped_back && self.window.is_empty() {
             self.notes.extend(self.ledger.truncate(at).map(Note::Jumped));
-            self.forget_refusals_from(at);
+            self.forget_from(at);
             (self.valid_epoch, self.queue) = (validation.epoch.max(epoch), Queue::Spoiled);
         } else {
             let again = Validation { stepped_back: true, sought: false, ..validation };

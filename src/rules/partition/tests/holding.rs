@@ -13,6 +13,10 @@ enum Kind {
     Good,
     Bad,
     Filtered,
+    /// It draws a 500.
+    Failing,
+    /// Its batch is corrupt.
+    Unreadable,
 }
 
 struct Reader {
@@ -32,9 +36,9 @@ struct Topic {
     began: Instant,
     now: Instant,
     rng: StdRng,
-    /// When the endpoint refuses everything, but for one request.
+    /// When the endpoint refuses everything, but for the lone requests of these numbers.
     outage: Range<Duration>,
-    lone_accept: Option<u64>,
+    lone_accepts: Vec<u64>,
     requests: u64,
 }
 
@@ -55,7 +59,7 @@ impl Topic {
         };
         let (readers, now) = (logs.into_iter().map(reader).collect(), Instant::now());
         let (rng, outage) = (StdRng::seed_from_u64(seed), Duration::ZERO..Duration::ZERO);
-        Self { readers, began: now, now, rng, outage, lone_accept: None, requests: 0 }
+        Self { readers, began: now, now, rng, outage, lone_accepts: Vec::new(), requests: 0 }
     }
 
     /// Only its time, an answer or the coordinator's look ends a wait, so a missed wake is a hang.
@@ -91,6 +95,9 @@ impl Topic {
                 Some(end) if end == reader.log.len() as i64 => {
                     machine.caught_up(Position(end), || None, now);
                 }
+                Some(record) if reader.log[record as usize] == Kind::Unreadable => {
+                    machine.fetch_failed(Failure::default(), now, &mut self.rng);
+                }
                 Some(record) => {
                     reader.queue = Some(record + 1);
                     let (offset, lane) = (Offset(record), Some(record as u64 % 7));
@@ -117,10 +124,12 @@ impl Topic {
         let job = reader.out.swap_remove(self.rng.random_range(0..reader.out.len()));
         self.requests += 1;
         let is_up = !self.outage.contains(&(self.now - self.began))
-            || self.lone_accept == Some(self.requests);
+            || self.lone_accepts.contains(&self.requests);
         let verdict = if is_up && reader.log[job.record as usize] == Kind::Good {
             reader.accepted.push(job.record);
             Verdict::Accepted
+        } else if reader.log[job.record as usize] == Kind::Failing {
+            failure(500)
         } else {
             refusal()
         };
@@ -172,7 +181,7 @@ fn an_outage_discards_nothing_even_with_a_lone_accept_in_it() {
         let mut topic = Topic::new(seed, concurrency, logs);
         topic.outage = Duration::ZERO..Duration::from_millis(rng.random_range(100..3_000));
         // Late enough that no request from before the hold is still out.
-        topic.lone_accept = rng.random_bool(0.5).then(|| rng.random_range(90..200));
+        topic.lone_accepts.extend(rng.random_bool(0.5).then(|| rng.random_range(90..200)));
         topic.run_for(Duration::from_secs(15));
         topic.readers.iter_mut().for_each(|reader| reader.check_end(seed));
     }
@@ -217,4 +226,74 @@ fn one_accept_after_a_bad_stretch_discards_none_of_it() {
     topic.run_for(Duration::from_secs(40));
     topic.readers[0].check_end(0);
     assert_eq!(topic.readers[0].accepted, [30, 31]);
+}
+
+#[test]
+fn a_flapping_endpoint_discards_no_held_record() {
+    for (seed, partitions, period) in [(0, 1, 1_000), (1, 4, 1_000), (2, 1, 97), (3, 3, 150)] {
+        let logs = vec![log(&[(1_500 / partitions, Kind::Good)]); partitions];
+        let mut topic = Topic::new(seed, 1, logs);
+        topic.outage = Duration::ZERO..Duration::from_secs(30);
+        topic.lone_accepts = (1..20).map(|count| count * period).collect();
+        topic.run_for(Duration::from_secs(45));
+        topic.readers.iter_mut().for_each(|reader| reader.check_end(seed));
+    }
+}
+
+#[test]
+fn a_bad_stretch_passes_though_no_two_good_records_follow_each_other() {
+    let mut records = log(&[(30, Kind::Bad)]);
+    records.extend([Kind::Good, Kind::Bad].repeat(100));
+    let mut topic = Topic::new(0, 1, vec![records]);
+    topic.run_for(Duration::from_secs(15));
+    topic.readers[0].check_end(0);
+    assert!(topic.readers[0].accepted.len() <= 102, "few are sent twice");
+}
+
+#[test]
+fn a_stall_further_on_does_not_keep_the_held_records_from_their_turn() {
+    for (concurrency, kind) in [(1, Kind::Failing), (4, Kind::Failing), (1, Kind::Unreadable)] {
+        let mut topic = Topic::new(0, concurrency, vec![log(&[(15, Kind::Good), (1, kind)])]);
+        topic.outage = Duration::ZERO..Duration::from_secs(20);
+        topic.run_for(Duration::from_secs(30));
+        let stall = topic.readers[0].machine.view(topic.now).hold_up.unwrap();
+        assert_eq!((topic.readers[0].accepted.len(), stall.at), (15, Some(Position(15))));
+    }
+}
+
+#[test]
+fn pauses_failures_and_shed_queues_change_no_outcome() {
+    for seed in 0..200 {
+        let rng = &mut StdRng::seed_from_u64(seed);
+        let (concurrency, partitions) = ([1, 4, 16][seed as usize % 3], rng.random_range(1..=3));
+        let kinds = [Kind::Good, Kind::Bad, Kind::Filtered];
+        let mut stretch = |_| (rng.random_range(1..30), kinds[rng.random_range(0..3)]);
+        let logs = (0..partitions).map(|_| log(&Vec::from_iter((0..5).map(&mut stretch))));
+        let mut topic = Topic::new(seed, concurrency, logs.collect());
+        for _ in 0..600 {
+            topic.run_for(topic.now - topic.began + Duration::from_micros(300));
+            let (now, reader) = (topic.now, &mut topic.readers[rng.random_range(0..partitions)]);
+            match rng.random_range(0..10) {
+                0 => reader.machine.pause(),
+                1 | 2 => reader.machine.resume(now),
+                3..=5 if let Some(job) = reader.out.pop() => {
+                    let failure = failure([500, 503][rng.random_range(0..2)]);
+                    reader.machine.judged(job.ticket, failure, now, rng);
+                }
+                6 if reader.machine.take_shed(now) => reader.queue = None,
+                _ => continue,
+            }
+            reader.asleep = None;
+        }
+        for _ in 0..8 {
+            for reader in &mut topic.readers {
+                reader.machine.resume(topic.now);
+                reader.queue.get_or_insert(reader.log.len() as i64);
+                reader.log.push(Kind::Good);
+                reader.asleep = None;
+            }
+            topic.run_for(topic.now - topic.began + Duration::from_secs(8));
+        }
+        topic.readers.iter_mut().for_each(|reader| reader.check_end(seed));
+    }
 }

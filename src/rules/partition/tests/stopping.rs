@@ -79,3 +79,14 @@ fn the_process_halts_at_so_many_refusals_in_a_row() {
     });
     assert_eq!(halts, [Some(false), None, Some(false), Some(true)]);
 }
+
+#[test]
+fn a_halt_opens_no_transaction_so_what_came_before_it_is_committed() {
+    let mut rig = Rig::new(0, Policy { exactly_once: true, halt_at_refusal: Some(1), ..policy(1) });
+    rig.run();
+    rig.answer(0, Verdict::Accepted);
+    let ticket = rig.hand_out();
+    assert!(rig.machine.judged(ticket, refusal(), rig.now, &mut rig.rng).unwrap().halts);
+    rig.machine.halted(ticket, rig.now);
+    assert_eq!(rig.machine.due().unwrap().checkpoint.position, Position(1));
+}

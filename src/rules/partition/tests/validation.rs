@@ -71,3 +71,14 @@ fn a_seek_that_falls_short_once_is_no_proof() {
     assert!(rig.offer(10, 3));
     assert_eq!(rig.machine.log().latest_mark(), None);
 }
+
+#[test]
+fn the_end_is_found_again_after_a_truncation() {
+    let mut rig = Rig::new(0, Policy { exit_at_end: true, ..policy(1) });
+    rig.machine.found_end(Position(0), Position(20), rig.now);
+    assert!((0..10).all(|offset| rig.offer(offset, 3)));
+    assert!(!rig.offer(5, 4));
+    rig.expect_validation();
+    assert!(!rig.offer(5, 4));
+    assert_eq!(rig.step(), Step::FindEnd);
+}
