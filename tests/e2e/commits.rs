@@ -87,7 +87,7 @@ fn a_commit_that_lands_late_and_moves_the_offset_back_is_put_right() {
     let scene = Scene::on(tapped().broker.topic(1));
     let writer = scene.topic.writer(&[]);
     let mut connector = tapped().connector(&scene).args(["-v"]).start();
-    connector.wait_log(&["assigned"]);
+    connector.wait_log(&["committed", "at 0"]);
     tapped().lose_next(&scene, Api::OffsetCommit, Lose::Late);
     writer.write(0, ["0"]);
     tapped().wait_lost(&scene);
@@ -107,7 +107,7 @@ fn a_commit_that_timed_out_is_made_twice_before_a_stop_relies_on_it() {
     let scene = Scene::on(tapped().broker.topic(1));
     let options = "-v --shutdown-timeout 50s -X debug=protocol -X socket.timeout.ms=2000";
     let mut connector = tapped().connector(&scene).args(options.split(' ')).start();
-    connector.wait_log(&["assigned"]);
+    connector.wait_log(&["committed", "at 0"]);
     tapped().lose_next(&scene, Api::OffsetCommit, Lose::Request);
     scene.topic.writer(&[]).write(0, ["0"]);
     tapped().wait_lost(&scene);
