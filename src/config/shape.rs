@@ -28,6 +28,7 @@ pub(super) fn shape(reader: &mut Reader) -> Option<Shape> {
         target_app: template(reader, &TARGET_APP, "the target app"),
         session: template(reader, &SESSION, "the session"),
         tags: tags(reader),
+        hash_keys: Default::default(),
         quote_payloads: reader.switch(&LOG_PAYLOADS),
         // Last, so that one of these hides no mistake above.
         value_format: value_format?,

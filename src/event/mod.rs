@@ -18,8 +18,8 @@ use jaq_core::ValT;
 
 use crate::record::{Header, Record};
 use crate::rules::verdict::{Failure, MAX_REASON_BYTES};
-pub use jq::{Expression, catches_panics};
-use schema::MAX_DEPTH;
+pub use jq::{Expression, HashKeys, catches_panics};
+use schema::{MAX_DEPTH, Side};
 use scope::Scope;
 pub use template::Template;
 use value::BYTE_ORDER_MARK;
@@ -43,6 +43,7 @@ pub struct Shape {
     pub key_format: ValueFormat,
     pub tombstones: Tombstones,
     pub max_record_bytes: usize,
+    pub hash_keys: HashKeys,
     /// Whether the reason why an expression failed may quote the record.
     pub quote_payloads: bool,
 }
@@ -100,14 +101,12 @@ impl fmt::Display for Dropped {
 }
 
 /// Turns bytes in a schema registry's framing into JSON text, or says what becomes of the record.
-pub type Decode<'a> = &'a dyn Fn(&[u8]) -> Result<String, Outcome>;
+pub type Decode<'a> = &'a dyn Fn(Side, &[u8]) -> Result<String, Outcome>;
 
 /// What making an event needs from outside. Each is called only when there is cause.
 pub struct Surroundings<'a> {
     pub headers: &'a dyn Fn() -> Vec<Header>,
     pub decode: Decode<'a>,
-    /// Told when an expression starts, and with `None` when it has ended.
-    pub running: &'a dyn Fn(Option<&Expression>),
 }
 
 impl Shape {

@@ -5,9 +5,10 @@ use std::borrow::Cow;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use jaq_json::{Map, Num, Rc, Val};
 
-use super::jq::{Expression, FIELDS, Output, Reads, json};
+use super::jq::{Expression, FIELDS, Output, Reads, Settings, json};
+use super::schema::Side;
 use super::template::{Piece, Template};
-use super::value::{Data, Side};
+use super::value::Data;
 use super::{Outcome, Shape, Surroundings, ValueFormat};
 use crate::record::Record;
 
@@ -78,11 +79,12 @@ impl<'a> Scope<'a> {
         if self.is_ending {
             (self.input, self.original, self.filled) = Default::default();
         }
-        let Shape { max_record_bytes, quote_payloads, .. } = *self.shape;
-        (self.around.running)(Some(expression));
-        let output = expression.run(input, original, max_record_bytes, quote_payloads);
-        (self.around.running)(None);
-        match output {
+        let settings = Settings {
+            max_bytes: self.shape.max_record_bytes,
+            may_quote: self.shape.quote_payloads,
+            hash_keys: &self.shape.hash_keys,
+        };
+        match expression.run(input, original, settings) {
             Ok(Output::Nothing) => Ok(None),
             Ok(Output::One(value)) => Ok(Some(value)),
             Ok(Output::Several) => {

@@ -7,25 +7,10 @@ use jaq_json::Val;
 use serde_json::value::RawValue;
 
 use super::jq::json;
+use super::schema::Side;
 use super::{Decode, MAX_DEPTH, Outcome, ValueFormat};
 
 pub(super) const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
-
-/// Which part of a record is being read.
-#[derive(Clone, Copy)]
-pub(super) enum Side {
-    Key,
-    Value,
-}
-
-impl Side {
-    fn name(self) -> &'static str {
-        match self {
-            Self::Key => "key",
-            Self::Value => "value",
-        }
-    }
-}
 
 pub(super) enum Data<'a> {
     /// Checked and then copied. Unless an expression reads it, it is never built into a tree, so
@@ -43,7 +28,7 @@ impl<'a> Data<'a> {
         max_bytes: usize,
         decode: Decode,
     ) -> Result<Self, Outcome> {
-        let side = side.name();
+        let (which, side) = (side, side.name());
         if bytes.len() > max_bytes {
             return Err(Outcome::poison(format!(
                 "the {side} is {} bytes, over the {max_bytes} that duraton.maxRecordBytes \
@@ -76,7 +61,7 @@ impl<'a> Data<'a> {
             }
             ValueFormat::Text => Self::Text(text().map_err(Outcome::poison)?.into()),
             ValueFormat::Base64 => Self::Text(BASE64_STANDARD.encode(bytes).into()),
-            ValueFormat::Registry => match decode(bytes) {
+            ValueFormat::Registry => match decode(which, bytes) {
                 Ok(json) => Self::Json(json.into()),
                 Err(Outcome::Poison(why)) => {
                     return Err(Outcome::poison(format!("the {side} can't be decoded: {why}")));

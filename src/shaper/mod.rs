@@ -1,11 +1,9 @@
-//! Makes events for every command: the pure steps of `event`, with the schema registry and the
-//! watch on expressions around them.
-
-mod watch;
+//! Makes events for every command: the pure steps of `event`, with the schema registry around them.
 
 use crate::config::{Config, OnPoison};
 use crate::duraton::Registry;
-use crate::event::schema::{Missing, unframe};
+use crate::event::schema::Missing;
+use crate::event::schema::framing::unframe;
 use crate::event::{Outcome, Shape, Surroundings};
 use crate::record::{Header, Record};
 
@@ -17,9 +15,6 @@ pub struct Shaper {
 impl Shaper {
     pub fn new(config: &Config) -> Result<Self, String> {
         let shape = config.shape.clone();
-        if shape.has_expressions() {
-            watch::start(shape.max_record_bytes)?;
-        }
         let registry = config.schema_registry.as_ref().filter(|_| shape.uses_registry());
         let registry = registry.map(|it| Registry::new(it, config.backoff)).transpose()?;
         // Duraton never refused a record whose schema is missing, so no policy may discard it.
@@ -31,11 +26,7 @@ impl Shaper {
 
     /// May wait for the registry. Calls `headers` only if an expression can read them.
     pub fn event(&self, record: &Record, headers: &dyn Fn() -> Vec<Header>) -> Outcome {
-        let around = Surroundings {
-            headers,
-            decode: &|bytes| self.decode(bytes),
-            running: &|expression| watch::note(record, expression),
-        };
+        let around = Surroundings { headers, decode: &|_side, bytes| self.decode(bytes) };
         self.shape.event(record, &around)
     }
 

@@ -9,7 +9,7 @@ use jaq_core::load::parse::{Def, Term};
 use jaq_core::load::{Arena, File, Lexer, Loader, Parser};
 
 use super::guards::Author;
-use super::{Expression, Nulls, Reads, guards, library, names, syntax};
+use super::{Expression, Nulls, Reads, guards, hashes, library, names, regex, syntax};
 use crate::threads::remedy;
 
 const MAX_TEXT_BYTES: usize = 32 << 10;
@@ -48,10 +48,12 @@ impl<'a> Source<'a> {
     /// `code` is a slice of the source.
     pub fn compile(&self, role: &str, code: &'a str, nulls: Nulls) -> Result<Expression, String> {
         let mut body = self.parse(code)?;
-        let uses_original = syntax::check(&mut body)
-            .and_then(|uses_original| names::check(&mut body).map(|_| uses_original))
-            .map_err(|(place, why)| self.point(place.unwrap_or(code), &why))?;
+        let mistake = |(place, why): syntax::Mistake<'a>| self.point(place.unwrap_or(code), &why);
+        let hash_keys = hashes::key_names(&mut body).map_err(mistake)?;
+        let uses_original = syntax::check(&mut body).map_err(mistake)?;
+        names::check(&mut body).map_err(mistake)?;
         let reads = Reads::of(&mut body, uses_original);
+        let patterns = regex::Patterns::of(&mut body).map_err(mistake)?.into();
         if nulls == Nulls::Traced {
             super::nulls::insert(&mut body);
         }
@@ -77,7 +79,15 @@ impl<'a> Source<'a> {
             code
         };
         let label = format!("{role} ({})", excerpt(shown, 200)).into();
-        Ok(Expression { label, text: code.into(), program: program.into(), reads, nulls })
+        Ok(Expression {
+            label,
+            text: code.into(),
+            program: program.into(),
+            reads,
+            nulls,
+            patterns,
+            hash_keys,
+        })
     }
 
     /// The start of `rest`, a slice of the source, up to the bracket that closes its first.

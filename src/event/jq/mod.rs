@@ -1,14 +1,18 @@
 //! A jq expression: compiled once at start-up, then run on each record.
 
+mod budget;
+mod builtins;
 mod cause;
 mod compile;
 mod guards;
+mod hashes;
 pub(super) mod json;
 mod library;
 mod names;
 mod nulls;
 mod paths;
 mod reads;
+mod regex;
 mod syntax;
 
 use std::cell::Cell;
@@ -19,7 +23,9 @@ use std::sync::Arc;
 use jaq_core::{Ctx, Filter, Vars};
 use jaq_json::Val;
 
+use budget::Budget;
 pub(super) use compile::with_source;
+pub use hashes::HashKeys;
 use library::{Jq, Run};
 pub(super) use nulls::Nulls;
 use nulls::Trace;
@@ -33,6 +39,18 @@ pub struct Expression {
     program: Arc<Filter<Jq>>,
     pub(super) reads: Reads,
     nulls: Nulls,
+    patterns: Arc<regex::Patterns>,
+    /// The names that it passes to `hmac_sha256`.
+    pub(super) hash_keys: Vec<String>,
+}
+
+/// The settings that a run depends on.
+#[derive(Clone, Copy)]
+pub(super) struct Settings<'a> {
+    pub max_bytes: usize,
+    /// Whether an error may quote the record.
+    pub may_quote: bool,
+    pub hash_keys: &'a HashKeys,
 }
 
 /// What an expression gave for one record.
@@ -52,22 +70,21 @@ impl Expression {
         &self.label
     }
 
-    /// Stops at the second output. The error quotes the record only if `may_quote`.
+    /// Stops at the second output.
     pub(super) fn run(
         &self,
         input: Val,
         original: Val,
-        max_bytes: usize,
-        may_quote: bool,
+        settings: Settings,
     ) -> Result<Output, String> {
         let kept = (self.nulls == Nulls::Traced).then(|| (input.clone(), original.clone()));
         let trace = Trace::default();
-        let output = self.run_once(input, original, max_bytes, may_quote, &trace)?;
+        let output = self.run_once(input, original, settings, &trace)?;
         if let Some((input, original)) = kept.filter(|_| trace.saw_null())
             && let Output::One(result) = &output
             && !matches!(result, Val::Null)
             && let Ok(Output::One(other)) =
-                self.run_once(input, original, max_bytes, false, &Trace::replacing())
+                self.run_once(input, original, settings, &Trace::replacing())
             && other != *result
         {
             return Err(nulls::IN_THE_ID.into());
@@ -79,12 +96,13 @@ impl Expression {
         &self,
         input: Val,
         original: Val,
-        max_bytes: usize,
-        may_quote: bool,
+        settings: Settings,
         nulls: &Trace,
     ) -> Result<Output, String> {
+        let Settings { max_bytes, may_quote, hash_keys } = settings;
         let run = || {
-            let run = Run { lut: &self.program.lut, max_bytes, nulls };
+            let (budget, patterns) = (&Budget::new(max_bytes), &*self.patterns);
+            let run = Run { lut: &self.program.lut, max_bytes, nulls, budget, patterns, hash_keys };
             let context = Ctx::<Jq>::new(run, Vars::new([original]));
             let mut outputs = self.program.id.run((context, input)).map(|output| {
                 output.map_err(|exception| match exception.get_err() {

@@ -2,6 +2,7 @@
 
 mod avro;
 mod calendar;
+pub mod framing;
 mod input;
 mod output;
 mod protobuf;
@@ -13,6 +14,7 @@ use serde_json::value::RawValue;
 
 use crate::rules::verdict::Failure;
 use avro::Avro;
+pub use framing::Side;
 use protobuf::Protobuf;
 
 /// How many arrays and objects may lie inside each other.
@@ -71,6 +73,11 @@ impl Schema {
         })
     }
 
+    /// What its user should know, though it decodes.
+    pub fn warning(&self) -> Option<String> {
+        None
+    }
+
     /// Gives JSON text of at most `max_bytes`, or a reason that holds none of the payload.
     pub fn decode(&self, payload: &[u8], max_bytes: usize) -> Result<String, String> {
         let (format, decoded) = match &self.0 {
@@ -80,24 +87,6 @@ impl Schema {
         };
         decoded.map_err(|why| format!("the {format} data cannot be decoded: {why}"))
     }
-}
-
-/// Splits Confluent's framing into the schema's id and the payload.
-pub fn unframe(bytes: &[u8]) -> Result<(u32, &[u8]), String> {
-    let found = match bytes {
-        [0, a, b, c, d, payload @ ..] => {
-            return Ok((u32::from_be_bytes([*a, *b, *c, *d]), payload));
-        }
-        [] | [0, ..] => "is shorter than that",
-        [b'{' | b'[' | b'"', ..] => "looks like plain JSON",
-        [b'O', b'b', b'j', 1, ..] => "looks like an Avro container file",
-        [0xC3, 1, ..] => "looks like Avro's single-object encoding",
-        [3, 0 | 5, ..] => "looks like AWS Glue's framing",
-        _ => "starts with another byte",
-    };
-    Err(format!(
-        "Confluent's framing is a zero byte and a schema id of four bytes, but this {found}"
-    ))
 }
 
 fn json(payload: &[u8], max_bytes: usize) -> Result<String, String> {

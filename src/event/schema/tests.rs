@@ -3,6 +3,7 @@
 use rand::Rng;
 use rand::rngs::StdRng;
 
+use super::framing::unframe;
 use super::*;
 
 pub(super) const MAX_BYTES: usize = 1 << 16;

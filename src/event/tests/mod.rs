@@ -23,6 +23,7 @@ fn shape(value_format: ValueFormat) -> Shape {
         key_format: Text,
         tombstones: Tombstones::Deliver,
         max_record_bytes: 1 << 20,
+        hash_keys: HashKeys::default(),
         quote_payloads: false,
     }
 }
@@ -62,8 +63,8 @@ fn outcome(shape: &Shape, value: Option<&[u8]>) -> Outcome {
         let (one, two) = (header(b"a", Some(b"1")), header(b"a", Some(b"2")));
         vec![one, header(b"b", None), two, header(b"\xFE", Some(b"\xFF"))]
     };
-    let decode = |_: &[u8]| Err(Outcome::Unavailable(Failure::default()));
-    shape.event(&record, &Surroundings { headers: &headers, decode: &decode, running: &|_| {} })
+    let decode = |_, _: &[u8]| Err(Outcome::Unavailable(Failure::default()));
+    shape.event(&record, &Surroundings { headers: &headers, decode: &decode })
 }
 
 /// The reason must have every one of `words`, and nothing of the record.

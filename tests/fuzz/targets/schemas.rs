@@ -1,6 +1,7 @@
 //! A registry's framing, and the texts of the schemas that it holds.
 
-use duraton_kafka::event::schema::{Kind, Schema, Source, unframe};
+use duraton_kafka::event::schema::framing::unframe;
+use duraton_kafka::event::schema::{Kind, Schema, Source};
 use serde_json::value::RawValue;
 
 use super::setup::SECRET;

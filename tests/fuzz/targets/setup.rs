@@ -96,6 +96,6 @@ pub fn event(shape: &Shape, value: &[u8]) -> Outcome {
         value: Some(value.into()),
     };
     let headers = || vec![Header { name: b"source".into(), value: Some(b"web".into()) }];
-    let decode = |_: &[u8]| unreachable!("no format is registry");
-    shape.event(&record, &Surroundings { headers: &headers, decode: &decode, running: &|_| {} })
+    let decode = |_, _: &[u8]| unreachable!("no format is registry");
+    shape.event(&record, &Surroundings { headers: &headers, decode: &decode })
 }

@@ -1,0 +1,1 @@
+//! Generated programs, through the binary and through real jq.

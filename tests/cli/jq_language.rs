@@ -1,0 +1,1 @@
+//! jq's operators, paths and numbers.

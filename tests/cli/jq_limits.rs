@@ -1,0 +1,1 @@
+//! Expressions that run or grow too far.

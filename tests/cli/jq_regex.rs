@@ -1,0 +1,1 @@
+//! jq's regular expressions.

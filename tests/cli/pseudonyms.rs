@@ -1,0 +1,1 @@
+//! Hashes, and the raw key and headers.

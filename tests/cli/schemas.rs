@@ -1,0 +1,1 @@
+//! Schemas as registries serve them.
