@@ -143,7 +143,43 @@ pub const TOO_LARGE: Unfit = "is over what duraton.maxRecordBytes (--max-record-
 /// Appends `value`, and gives up as soon as it is longer than `max_bytes`.
 pub fn write(value: &Val, out: &mut Vec<u8>, max_bytes: usize) -> Result<(), Unfit> {
     let end = out.len().saturating_add(max_bytes);
-    Writer { out, end }.value(value, MAX_DEPTH)
+    Writer { out, end, is_result: true }.value(value, MAX_DEPTH)
+}
+
+/// What `tojson` makes of `value`. Unlike a result, it may hold NaN or an infinity.
+pub fn to_text(value: &Val, max_bytes: usize) -> Result<Vec<u8>, Unfit> {
+    let mut text = Vec::new();
+    Writer { out: &mut text, end: max_bytes, is_result: false }.value(value, MAX_DEPTH)?;
+    Ok(text)
+}
+
+/// As jq writes it: NaN is null, and an infinity is the largest number.
+pub fn write_number(number: &Num, out: &mut Vec<u8>) {
+    match number {
+        // This skips the machinery of `write!`.
+        Num::Int(integer) => _ = serde_json::to_writer(out, integer),
+        Num::BigInt(integer) => _ = write!(out, "{integer}"),
+        // jq lets a literal start with zeros, and JSON does not.
+        Num::Dec(digits) => match digits.trim_start_matches('-').as_bytes() {
+            [b'0', b'0'..=b'9', ..] => write_number(&Num::from_dec_str(digits), out),
+            _ => out.extend_from_slice(digits.as_bytes()),
+        },
+        Num::Float(float) if float.is_nan() => out.extend_from_slice(b"null"),
+        Num::Float(float) => write_float(float.clamp(f64::MIN, f64::MAX), out),
+    }
+}
+
+/// The fewest digits that read back the same, with an exponent in place of many zeros.
+fn write_float(float: f64, out: &mut Vec<u8>) {
+    let scientific = format!("{float:e}");
+    let (digits, exponent) = scientific.split_once('e').unwrap_or_default();
+    let exponent: isize = exponent.parse().unwrap_or_default();
+    let count = digits.bytes().filter(u8::is_ascii_digit).count() as isize;
+    _ = if (-4..count + 15).contains(&exponent) {
+        write!(out, "{float}")
+    } else {
+        write!(out, "{digits}e{exponent:+03}")
+    };
 }
 
 pub fn text(bytes: &[u8]) -> Result<&str, Unfit> {
@@ -166,6 +202,7 @@ pub fn write_string(text: &str, out: &mut Vec<u8>) {
 struct Writer<'a> {
     out: &'a mut Vec<u8>,
     end: usize,
+    is_result: bool,
 }
 
 impl Writer<'_> {
@@ -175,7 +212,10 @@ impl Writer<'_> {
             Val::Null => self.out.extend_from_slice(b"null"),
             Val::Bool(true) => self.out.extend_from_slice(b"true"),
             Val::Bool(false) => self.out.extend_from_slice(b"false"),
-            Val::Num(number) => self.number(number)?,
+            Val::Num(Num::Float(float)) if self.is_result && !float.is_finite() => {
+                return Err("holds NaN or an infinity, which JSON has no number for");
+            }
+            Val::Num(number) => write_number(number, self.out),
             Val::TStr(bytes) | Val::BStr(bytes) => self.string(bytes)?,
             Val::Arr(items) => {
                 let levels = inner()?;
@@ -211,27 +251,6 @@ impl Writer<'_> {
     fn string(&mut self, bytes: &[u8]) -> Result<(), Unfit> {
         self.room_for(bytes.len())?;
         write_string(text(bytes)?, self.out);
-        Ok(())
-    }
-
-    fn number(&mut self, number: &Num) -> Result<(), Unfit> {
-        _ = match number {
-            // This skips the machinery of `write!`.
-            Num::Int(integer) => serde_json::to_writer(&mut *self.out, integer).map_err(Into::into),
-            // jq lets a literal start with zeros, and JSON does not.
-            Num::Dec(digits) => match digits.trim_start_matches('-').as_bytes() {
-                [b'0', b'0'..=b'9', ..] => return self.number(&Num::from_dec_str(digits)),
-                _ => self.out.write_all(digits.as_bytes()),
-            },
-            Num::Float(float) if !float.is_finite() => {
-                return Err("holds NaN or an infinity, which JSON has no number for");
-            }
-            // As in jq, a whole number has no fraction.
-            Num::Float(float) if float.fract() == 0.0 && float.abs() < 1e17 => {
-                write!(self.out, "{float}")
-            }
-            number => write!(self.out, "{number}"),
-        };
         Ok(())
     }
 }

@@ -54,6 +54,10 @@ pub fn definitions() -> Vec<Def> {
     let ours = [builtins::DEFINITIONS, regex::DEFINITIONS]
         .map(|text| jaq_core::load::parse(text, |parser| parser.defs()).unwrap_or_default());
     let all = jaq_core::defs().chain(jaq_std::defs()).chain(jaq_json::defs());
+    let natives = builtins::natives();
+    let is_replaced =
+        |it: &Def| natives.iter().any(|own| own.0 == it.name && own.1.len() == it.args.len());
+    let all = all.filter(|definition| !is_replaced(definition));
     let mut all: Vec<_> = all.chain(ours.into_iter().flatten()).collect();
     all.retain(|definition| !IMPURE.contains(&definition.name));
     all.iter_mut().for_each(|definition| guards::insert(&mut definition.body, Author::Library));

@@ -87,7 +87,7 @@ fn take_out(mut value: &mut Val, path: &[Val]) -> ValR {
     Ok(take(value))
 }
 
-fn put(mut value: &mut Val, path: &[Val], new: Val, room: usize) -> Result<(), Error> {
+pub fn put(mut value: &mut Val, path: &[Val], new: Val, room: usize) -> Result<(), Error> {
     for (at, step) in path.iter().enumerate() {
         if matches!(value, Val::Null) {
             let is_key = matches!(step, Val::TStr(_));
