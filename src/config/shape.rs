@@ -2,21 +2,25 @@
 //! reported with all the others.
 
 use std::cell::Cell;
+use std::path::Path;
 
-use super::Setting;
 use super::findings::quoted;
 use super::reader::Reader;
 use super::settings::*;
 use super::values::{self, Parsed};
-use crate::event::ValueFormat::{Base64, Json, Registry, Text};
-use crate::event::{Expression, Shape, Template, Tombstones};
+use super::{Setting, decode_text, read_file};
+use crate::event::ValueFormat::{Auto, Base64, Json, Registry, Text};
+use crate::event::{Expression, HashKeys, Shape, Template, Tombstones};
 
 pub(super) fn shape(reader: &mut Reader) -> Option<Shape> {
-    let value_format = reader.choice(&VALUE_FORMAT, &[Json, Text, Base64, Registry]);
-    let key_format = reader.choice(&KEY_FORMAT, &[Text, Json, Base64, Registry]);
+    let value_format = reader.choice(&VALUE_FORMAT, &[Json, Text, Base64, Registry, Auto]);
+    let key_format = reader.choice(&KEY_FORMAT, &[Text, Json, Base64, Registry, Auto]);
     let tombstones = reader.choice(&TOMBSTONES, &[Tombstones::Deliver, Tombstones::Skip]);
     let max_record_bytes = reader.one(&MAX_RECORD_BYTES, values::size);
-    Some(Shape {
+    let refusals = reader.findings.refusals.len();
+    let hash_keys = hash_keys(reader);
+    let has_every_key = reader.findings.refusals.len() == refusals;
+    let shape = Shape {
         filters: expressions(reader, &FILTER),
         transforms: expressions(reader, &TRANSFORM),
         app: plain(reader, &APP, values::name),
@@ -28,14 +32,48 @@ pub(super) fn shape(reader: &mut Reader) -> Option<Shape> {
         target_app: template(reader, &TARGET_APP, "the target app"),
         session: template(reader, &SESSION, "the session"),
         tags: tags(reader),
-        hash_keys: Default::default(),
+        hash_keys,
         quote_payloads: reader.switch(&LOG_PAYLOADS),
         // Last, so that one of these hides no mistake above.
         value_format: value_format?,
         key_format: key_format?,
         tombstones: tombstones?,
         max_record_bytes: max_record_bytes?,
-    })
+    };
+    // The name is not repeated, nor the expression: people put the secret itself there.
+    if has_every_key && shape.hash_keys_used().any(|name| !shape.hash_keys.has(name)) {
+        reader.refuse(format!(
+            "hmac_sha256 is given a name that no {HASH_KEY} has; keep the secret in a file, name \
+             it with --hash-key NAME=FILE, and write hmac_sha256(\"NAME\")"
+        ));
+    }
+    Some(shape)
+}
+
+fn hash_keys(reader: &mut Reader) -> HashKeys {
+    let given = reader.typed.effective(&HASH_KEY);
+    let directory = given.first().and_then(|it| it.origin.directory()).unwrap_or(Path::new(""));
+    let mut keys = HashKeys::default();
+    for (name, secret) in reader.many(&HASH_KEY, |text| hash_key(text, directory)) {
+        if keys.has(&name) {
+            reader.refuse_value(&HASH_KEY, &format!("{name} is set twice; keep one of the two"));
+        }
+        keys.add(name, secret.as_bytes());
+    }
+    keys
+}
+
+/// No error repeats what follows the name, which may be the secret in place of its file.
+fn hash_key(text: &str, directory: &Path) -> Parsed<(String, String)> {
+    let (name, file) = text.split_once('=').ok_or("write NAME=FILE, such as users=users.key")?;
+    let path = directory.join(file.trim());
+    let hidden = |why: String| why.replacen(&path.display().to_string(), "the key's file", 1);
+    match decode_text(&read_file(&path).map_err(hidden)?).as_deref().map(str::trim) {
+        Ok("") | Err(_) => {
+            Err("the key's file is empty, or not text; make one with openssl rand -hex 32".into())
+        }
+        Ok(secret) => Ok((values::name(name.trim())?, secret.to_owned())),
+    }
 }
 
 fn expressions(reader: &mut Reader, setting: &Setting) -> Vec<Expression> {

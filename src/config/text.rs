@@ -2,25 +2,20 @@
 
 use std::path::Path;
 
-use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
+use encoding_rs::UTF_8;
 use java_properties::{LineContent, PropertiesIter};
 
 use super::read_file;
 
-/// UTF-8 or UTF-16, with or without a byte order mark. Every line of the result ends in `\n` alone.
+/// UTF-8, or what a byte order mark says. Every line of the result ends in `\n` alone.
 /// The error reads on from a file's name.
 pub fn decode_text(bytes: &[u8]) -> Result<String, String> {
-    let (encoding, mark) = Encoding::for_bom(bytes).unwrap_or(match bytes {
-        [1..=255, 0, ..] => (UTF_16LE, 0),
-        [0, 1..=255, ..] => (UTF_16BE, 0),
-        _ => (UTF_8, 0),
-    });
-    let (text, malformed) = encoding.decode_without_bom_handling(&bytes[mark..]);
-    let text = text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n");
+    let (text, _, malformed) = UTF_8.decode(bytes);
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
     match text.find(|c| c == '\0' || (malformed && c == char::REPLACEMENT_CHARACTER)) {
         None => Ok(text),
         Some(at) => Err(format!(
-            "is not UTF-8 or UTF-16 text at line {}; save it as UTF-8",
+            "is not UTF-8 text at line {}; save it as UTF-8",
             text[..at].matches('\n').count() + 1
         )),
     }

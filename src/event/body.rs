@@ -21,9 +21,9 @@ pub(super) fn write(
     scope: &mut Scope,
     transformed: Option<(&Expression, Val)>,
 ) -> Result<Vec<u8>, Outcome> {
-    let value = shape.value_of(record);
+    let value = scope.value;
     let data_bytes = match transformed {
-        Some(_) => value.map_or(0, <[u8]>::len).min(shape.max_record_bytes),
+        Some(_) => value.map_or(0, |value| value.bytes.len()).min(shape.max_record_bytes),
         None => scope.data()?.map_or(0, Data::len),
     };
     let mut body = Vec::with_capacity(data_bytes + ENVELOPE_BYTES);

@@ -22,7 +22,6 @@ pub use jq::{Expression, HashKeys, catches_panics};
 use schema::{MAX_DEPTH, Side};
 use scope::Scope;
 pub use template::Template;
-use value::BYTE_ORDER_MARK;
 
 /// The settings that decide what a record's event looks like.
 #[derive(Clone, Debug)]
@@ -54,6 +53,8 @@ pub enum ValueFormat {
     Text,
     Base64,
     Registry,
+    /// `Registry` where a record names a schema, else `Json` for a value and `Text` for a key.
+    Auto,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -115,7 +116,8 @@ impl Shape {
     }
 
     pub fn uses_registry(&self) -> bool {
-        [self.value_format, self.key_format].contains(&ValueFormat::Registry)
+        let formats = [self.value_format, self.key_format];
+        formats.contains(&ValueFormat::Registry) || formats.contains(&ValueFormat::Auto)
     }
 
     pub fn has_expressions(&self) -> bool {
@@ -123,17 +125,26 @@ impl Shape {
     }
 
     fn has_holes(&self) -> bool {
+        self.templates().any(|template| template.fixed().is_none())
+    }
+
+    fn templates(&self) -> impl Iterator<Item = &Template> {
         let fields =
             [&self.event_name, &self.dedupe_id, &self.runner, &self.target_app, &self.session];
-        let mut templates = fields.into_iter().flatten().chain(self.tags.iter().map(|tag| &tag.1));
-        templates.any(|template| template.fixed().is_none())
+        fields.into_iter().flatten().chain(self.tags.iter().map(|tag| &tag.1))
+    }
+
+    /// The names that the expressions pass to `hmac_sha256`.
+    pub fn hash_keys_used(&self) -> impl Iterator<Item = &String> {
+        let holes = self.templates().flat_map(Template::holes);
+        self.filters.iter().chain(&self.transforms).chain(holes).flat_map(|it| &it.hash_keys)
     }
 
     fn body(&self, record: &Record, around: &Surroundings) -> Result<Vec<u8>, Outcome> {
-        if self.tombstones == Tombstones::Skip && self.value_of(record).is_none() {
+        let mut scope = Scope::new(self, record, around);
+        if self.tombstones == Tombstones::Skip && scope.value.is_none() {
             return Err(Outcome::Skip(Dropped::Tombstone));
         }
-        let mut scope = Scope::new(self, record, around);
         for filter in &self.filters {
             let verdict = scope.run(filter, "combine them with any(...; .) or all(...; .)")?;
             if !verdict.is_some_and(|verdict| verdict.as_bool()) {
@@ -152,14 +163,5 @@ impl Shape {
             transformed = Some((transform, result));
         }
         body::write(self, record, &mut scope, transformed)
-    }
-
-    /// `None` for a tombstone.
-    fn value_of<'r>(&self, record: &'r Record) -> Option<&'r [u8]> {
-        record.value.as_deref().filter(|value| match self.value_format {
-            ValueFormat::Json => !value.is_empty() && *value != BYTE_ORDER_MARK,
-            ValueFormat::Registry => !value.is_empty(),
-            ValueFormat::Text | ValueFormat::Base64 => true,
-        })
     }
 }

@@ -5,12 +5,12 @@ use std::borrow::Cow;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use jaq_json::{Map, Num, Rc, Val};
 
-use super::jq::{Expression, FIELDS, Output, Reads, Settings, json};
+use super::jq::{Expression, FIELDS, Output, RAW_FIELDS, Reads, Settings, json};
 use super::schema::Side;
 use super::template::{Piece, Template};
-use super::value::Data;
+use super::value::{Data, Encoded};
 use super::{Outcome, Shape, Surroundings, ValueFormat};
-use crate::record::Record;
+use crate::record::{Header, Record};
 
 const VALUE: usize = FIELDS.len() - 1;
 
@@ -18,6 +18,8 @@ pub(super) struct Scope<'a> {
     shape: &'a Shape,
     record: &'a Record,
     around: &'a Surroundings<'a>,
+    /// `None` for a tombstone.
+    pub value: Option<Encoded<'a>>,
     /// The record's value, once it has been checked or decoded.
     data: Option<Data<'a>>,
     /// The same, once it has been built into a tree.
@@ -46,10 +48,12 @@ pub(super) enum Blanks {
 impl<'a> Scope<'a> {
     pub fn new(shape: &'a Shape, record: &'a Record, around: &'a Surroundings<'a>) -> Self {
         let filled = [false; FIELDS.len()];
+        let value = record.value.as_deref();
         Self {
             shape,
             record,
             around,
+            value: Encoded::of(Side::Value, value, shape.value_format, around.headers),
             data: None,
             original: None,
             input: None,
@@ -61,15 +65,15 @@ impl<'a> Scope<'a> {
     /// `None` for a tombstone.
     pub fn data(&mut self) -> Result<Option<&Data<'a>>, Outcome> {
         if self.data.is_none()
-            && let Some(value) = self.shape.value_of(self.record)
+            && let Some(value) = self.value
         {
-            self.data = Some(self.read(Side::Value, value, self.shape.value_format)?);
+            self.data = Some(self.read(value)?);
         }
         Ok(self.data.as_ref())
     }
 
-    fn read(&self, side: Side, bytes: &'a [u8], format: ValueFormat) -> Result<Data<'a>, Outcome> {
-        Data::read(side, bytes, format, self.shape.max_record_bytes, self.around.decode)
+    fn read(&self, encoded: Encoded<'a>) -> Result<Data<'a>, Outcome> {
+        Data::read(encoded, self.shape.max_record_bytes, self.around.decode)
     }
 
     /// `None` if the expression has no output. `remedy` is for one that has several.
@@ -144,7 +148,12 @@ impl<'a> Scope<'a> {
                 self.set(index, value);
             }
         }
-        Ok(Val::Obj(self.map().clone()))
+        let mut input = self.map().clone();
+        for name in RAW_FIELDS.into_iter().filter(|name| reads.raw_field(name)) {
+            let value = self.field(name)?;
+            Rc::make_mut(&mut input).insert(Val::utf8_str(name), value);
+        }
+        Ok(Val::Obj(input))
     }
 
     fn map(&mut self) -> &mut Rc<Map> {
@@ -168,10 +177,18 @@ impl<'a> Scope<'a> {
             "key" => self.key()?,
             "headers" => {
                 let headers = (self.around.headers)().into_iter();
-                let entry = |header: crate::record::Header| {
+                let entry = |header: Header| {
                     (readable(header.name), header.value.map_or(Val::Null, readable))
                 };
                 Val::obj(headers.map(entry).collect())
+            }
+            "rawKey" => base64(record.key.as_deref()),
+            "rawHeaders" => {
+                let entry = |Header { name, value }| {
+                    let entry = [("name", readable(name)), ("value", base64(value.as_deref()))];
+                    Val::obj(entry.into_iter().map(|it| (Val::utf8_str(it.0), it.1)).collect())
+                };
+                (self.around.headers)().into_iter().map(entry).collect()
             }
             _ => self.original()?,
         })
@@ -185,12 +202,17 @@ impl<'a> Scope<'a> {
     }
 
     fn key(&self) -> Result<Val, Outcome> {
-        match (self.record.key.as_deref(), self.shape.key_format) {
-            (None, _) | (Some([]), ValueFormat::Json | ValueFormat::Registry) => Ok(Val::Null),
-            (Some(key), ValueFormat::Text) => Ok(readable(key.to_vec())),
-            (Some(key), format) => self.read(Side::Key, key, format)?.tree(Side::Key),
+        let key = self.record.key.as_deref();
+        match Encoded::of(Side::Key, key, self.shape.key_format, self.around.headers) {
+            None => Ok(Val::Null),
+            Some(key) if key.format == ValueFormat::Text => Ok(readable(key.bytes.to_vec())),
+            Some(key) => self.read(key)?.tree(Side::Key),
         }
     }
+}
+
+fn base64(bytes: Option<&[u8]>) -> Val {
+    bytes.map_or(Val::Null, |bytes| Val::utf8_str(BASE64_STANDARD.encode(bytes)))
 }
 
 /// The text, or base64 if it is not UTF-8.

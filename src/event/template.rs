@@ -59,6 +59,13 @@ impl Template {
         }
     }
 
+    pub(super) fn holes(&self) -> impl Iterator<Item = &Expression> {
+        self.0.iter().filter_map(|piece| match piece {
+            Piece::Hole(hole) => Some(hole),
+            Piece::Text(_) => None,
+        })
+    }
+
     /// The first placeholder that is written as another tool has them, and ours for the same field.
     pub fn other_syntax(&self) -> Option<(&str, String)> {
         self.0.iter().find_map(|piece| match piece {

@@ -8,9 +8,44 @@ use serde_json::value::RawValue;
 
 use super::jq::json;
 use super::schema::Side;
+use super::schema::framing::is_framed;
 use super::{Decode, MAX_DEPTH, Outcome, ValueFormat};
+use crate::record::Header;
 
-pub(super) const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
+const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
+
+/// A key or a value that is there, with the format that applies to it, which is never `Auto`.
+#[derive(Clone, Copy)]
+pub(super) struct Encoded<'a> {
+    pub side: Side,
+    pub bytes: &'a [u8],
+    pub format: ValueFormat,
+}
+
+impl<'a> Encoded<'a> {
+    /// `None` for a null, and for no bytes in a format that has no such value.
+    pub fn of(
+        side: Side,
+        bytes: Option<&'a [u8]>,
+        format: ValueFormat,
+        headers: &dyn Fn() -> Vec<Header>,
+    ) -> Option<Self> {
+        let bytes = bytes?;
+        let format = match (format, side) {
+            (ValueFormat::Auto, _) if is_framed(side, bytes, headers) => ValueFormat::Registry,
+            (ValueFormat::Auto, Side::Value) => ValueFormat::Json,
+            (ValueFormat::Auto, Side::Key) => ValueFormat::Text,
+            _ => format,
+        };
+        let is_absent = match format {
+            ValueFormat::Json => bytes.is_empty() || bytes == BYTE_ORDER_MARK,
+            // A Protobuf message of defaults has no bytes, when a header names its schema.
+            ValueFormat::Registry => bytes.is_empty() && !is_framed(side, bytes, headers),
+            _ => false,
+        };
+        (!is_absent).then_some(Self { side, bytes, format })
+    }
+}
 
 pub(super) enum Data<'a> {
     /// Checked and then copied. Unless an expression reads it, it is never built into a tree, so
@@ -22,9 +57,7 @@ pub(super) enum Data<'a> {
 impl<'a> Data<'a> {
     /// The error is what becomes of the record instead.
     pub(super) fn read(
-        side: Side,
-        bytes: &'a [u8],
-        format: ValueFormat,
+        Encoded { side, bytes, format }: Encoded<'a>,
         max_bytes: usize,
         decode: Decode,
     ) -> Result<Self, Outcome> {
@@ -55,7 +88,7 @@ impl<'a> Data<'a> {
             })
         };
         Ok(match format {
-            ValueFormat::Json => {
+            ValueFormat::Json | ValueFormat::Auto => {
                 let json = json().map_err(|why| framing(side, bytes).unwrap_or(why));
                 Self::Json(json.map_err(Outcome::poison)?.into())
             }

@@ -9,7 +9,8 @@ use apache_avro::types::Value as Avro;
 use serde_json::{Value, json};
 
 pub const FILTER: &str = r#".value.status == "paid""#;
-pub const TRANSFORM: &str = r#".value | .email = "hidden""#;
+pub const TRANSFORM: &str = r#".value | .email = "********@*******.***""#;
+pub const REGEX_MASK: &str = r#".value | .email |= gsub("\\w"; "*")"#;
 
 /// What is left of 1 KB after the other fields.
 pub const NOTE_BYTES: usize = 740;
@@ -19,7 +20,7 @@ fn fields(number: usize, note: &str, masked: bool) -> [(&'static str, Value); 14
         ("n", json!(number)),
         ("status", json!("paid")),
         ("customer", json!(number % 9_973)),
-        ("email", json!(if masked { "hidden" } else { "customer@example.com" })),
+        ("email", json!(if masked { "********@*******.***" } else { "customer@example.com" })),
         ("country", json!("PT")),
         ("city", json!("Coimbra")),
         ("currency", json!("EUR")),

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::orders::{FILTER, TRANSFORM};
+use crate::orders::{FILTER, REGEX_MASK, TRANSFORM};
 use crate::records::{Form, Topic};
 use crate::results::Metric::{self, *};
 
@@ -215,10 +215,12 @@ pub fn all() -> Vec<Work> {
                     Form::MaskedOrder,
                     &["--filter", FILTER, "--transform", TRANSFORM],
                 ),
+                orders("regex mask", Form::MaskedOrder, &["--transform", REGEX_MASK]),
                 orders("Avro", Form::AvroOrder, &["--value-format", "registry"]),
             ],
             vec![
-                ratio("filter and transform", Rate, AtLeast(0.7), "plain"),
+                ratio("filter and transform", Rate, AtLeast(0.75), "plain"),
+                ratio("regex mask", Rate, AtLeast(0.6), "plain"),
                 ratio("Avro", Rate, AtLeast(0.6), "plain"),
             ],
         ),

@@ -59,7 +59,6 @@ fn every_spelling_and_encoding_gives_the_same_settings() {
     let mut files: Vec<Vec<u8>> = vec![
         windows.encode_utf16().flat_map(u16::to_le_bytes).collect(),
         windows.encode_utf16().flat_map(u16::to_be_bytes).collect(),
-        clean.encode_utf16().flat_map(u16::to_le_bytes).collect(),
     ];
     let texts = [
         format!("---\n{clean}---\n"),
@@ -170,6 +169,7 @@ fn a_file_that_cannot_be_used_is_refused_alone() {
     let multiplying = format!("x-0: &a0 a\n{}", (0..20).map(level).collect::<String>());
     start(multiplying).refused(&["aliases expand"]);
     start("- ".repeat(10_000)).refused(&["nested over 32"]);
+    start(b"d\0u\0r\0").refused(&["line 1", "save it as UTF-8"]);
     start(b"duraton:\n  app: caf\xe9\n").refused(&["line 2", "UTF-8"]);
     start("bootstrap.servers=a\n").refused(&["-F"]);
     run(&mut command("-c absent.yaml")).refused(&["absent.yaml can't be read"]);

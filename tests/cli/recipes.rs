@@ -49,7 +49,7 @@ fn each_recipe_gives_the_output_that_the_page_shows() {
 }
 
 #[test]
-fn each_row_of_the_table_for_connect_gives_what_it_says() {
+fn each_row_of_the_table_for_connect_gives_what_it_says_and_keeps_a_tombstone() {
     let table = section("From Kafka Connect");
     let rows: Vec<_> = table.lines().filter(|line| line.starts_with('|')).skip(2).collect();
     assert!(rows.len() >= 20);
@@ -67,5 +67,9 @@ fn each_row_of_the_table_for_connect_gives_what_it_says() {
             let part: Map<_, _> = serde_json::from_str(&format!("{{{gives}}}")).unwrap();
             part.iter().for_each(|(field, value)| assert_eq!(&got[field], value, "{row}"));
         }
+        let (record, _) = block(table, "json record").split_once(r#""payload""#).unwrap();
+        let got = results(&[flag, &expression], &format!(r#"{record}"payload":null}}"#)).concat();
+        let is_filtered = flag == "--filter" && got == r#""filtered""#;
+        assert!(is_filtered || got.starts_with('{') && !got.contains(r#""data""#), "{row}: {got}");
     }
 }

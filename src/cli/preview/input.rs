@@ -32,7 +32,7 @@ impl<R: BufRead> Input<R> {
         Self {
             reader,
             held: None,
-            joins_lines: config.shape.value_format == ValueFormat::Json,
+            joins_lines: matches!(config.shape.value_format, ValueFormat::Json | ValueFormat::Auto),
             // kcat writes a byte as up to six, and the key and the headers come on top.
             most_bytes: config.shape.max_record_bytes.saturating_mul(6).saturating_add(8 << 20),
             partition: Partition::new(topic.map_or("stdin", String::as_str), 0),

@@ -1,6 +1,6 @@
 //! The settings for how a record becomes an event.
 
-use crate::config::{Kind, Setting, Subject};
+use crate::config::{Kind, Secrecy, Setting, Subject};
 
 settings! {
     FILTER {
@@ -24,6 +24,18 @@ settings! {
         details: "It sees what a filter sees, as in '.value | del(.card)'. Repeat the flag, and \
             each gets the last one's result as the value. No output drops the record, and more \
             than one makes it poison.",
+    }
+    HASH_KEY {
+        flag: "hash-key",
+        key: Some("hashKeys"),
+        kind: Kind::Repeated,
+        value_name: "NAME=FILE",
+        joiner: Some("="),
+        secrecy: Secrecy::Hidden,
+        subject: Subject::Events,
+        summary: "A secret for hmac_sha256(NAME) in expressions",
+        details: "The key is the file's text, without the white space around it. It is read once, \
+            at the start, since another key gives other hashes. Repeat the flag for more.",
     }
     APP {
         flag: "app",
@@ -101,25 +113,27 @@ settings! {
         flag: "value-format",
         key: Some("valueFormat"),
         value_name: "FORMAT",
-        choices: &["json", "text", "base64", "registry"],
+        choices: &["json", "text", "base64", "registry", "auto"],
         default: Some("json"),
         subject: Subject::Events,
         summary: "How a record's value becomes the event's data",
         details: "With json the value goes in unchanged, with text as a string, and with base64 \
             as a string that encodes its bytes. With registry it is Avro, Protobuf or JSON, \
-            decoded by its schema from --schema-registry. A value that does not fit its format \
-            is poison.",
+            decoded by its schema from --schema-registry. With auto it is registry where a record \
+            names a schema, and json where it does not. A value that does not fit its format is \
+            poison.",
     }
     KEY_FORMAT {
         flag: "key-format",
         key: Some("keyFormat"),
         value_name: "FORMAT",
-        choices: &["text", "json", "base64", "registry"],
+        choices: &["text", "json", "base64", "registry", "auto"],
         default: Some("text"),
         subject: Subject::Events,
         summary: "How an expression sees a record's key",
-        details: "With text, a key that is not UTF-8 is base64. A key that does not fit another \
-            format is poison, but only if an expression can read it.",
+        details: "With text, a key that is not UTF-8 is base64; .rawKey is always base64. With \
+            auto it is registry where a record names a key's schema, and text where it does not. \
+            A key that does not fit its format is poison, but only if an expression can read it.",
     }
     TOMBSTONES {
         flag: "tombstones",
@@ -130,7 +144,7 @@ settings! {
         subject: Subject::Events,
         summary: "What to do with a record that has no value",
         details: "With deliver it becomes an event with no data; with skip it is committed and \
-            not sent. Under --value-format json or registry an empty value counts too.",
+            not sent. Under --value-format json, registry or auto an empty value counts too.",
     }
     MAX_RECORD_BYTES {
         flag: "max-record-bytes",

@@ -52,7 +52,7 @@ impl<'a> Source<'a> {
         let hash_keys = hashes::key_names(&mut body).map_err(mistake)?;
         let uses_original = syntax::check(&mut body).map_err(mistake)?;
         names::check(&mut body).map_err(mistake)?;
-        let reads = Reads::of(&mut body, uses_original);
+        let reads = Reads::of(&mut body, code, uses_original);
         let patterns = regex::Patterns::of(&mut body).map_err(mistake)?.into();
         if nulls == Nulls::Traced {
             super::nulls::insert(&mut body);

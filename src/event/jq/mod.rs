@@ -29,7 +29,7 @@ pub use hashes::HashKeys;
 use library::{Jq, Run};
 pub(super) use nulls::Nulls;
 use nulls::Trace;
-pub(super) use reads::{FIELDS, Reads};
+pub(super) use reads::{FIELDS, RAW_FIELDS, Reads};
 
 #[derive(Clone)]
 pub struct Expression {

@@ -5,7 +5,7 @@ use jaq_core::load::lex::StrPart;
 use jaq_core::load::parse::{BinaryOp, Term};
 use jaq_core::path::Part;
 
-use super::reads::{FIELDS, TRANSPARENT, hides_transparent};
+use super::reads::{FIELDS, RAW_FIELDS, TRANSPARENT, hides_transparent};
 use super::syntax::{Mistake, Tree, children};
 
 /// `tree` is given the record. Returns whether it gives nothing but the record.
@@ -48,14 +48,14 @@ pub fn check<'a>(tree: &mut Tree<'a>) -> Result<bool, Mistake<'a>> {
 fn field<'a>(name: &Tree<'a>) -> Result<(), Mistake<'a>> {
     let Term::Str(None, parts) = name else { return Ok(()) };
     let [StrPart::Str(name)] = parts[..] else { return Ok(()) };
-    if FIELDS.contains(&name) {
+    if FIELDS.contains(&name) || RAW_FIELDS.contains(&name) {
         return Ok(());
     }
     let is_near =
         |field: &&str| strsim::normalized_damerau_levenshtein(&name.to_lowercase(), field) >= 0.7;
     let is_word = name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
     let step = if is_word { name.to_owned() } else { format!("\"{name}\"") };
-    let advice = match FIELDS.into_iter().find(is_near) {
+    let advice = match FIELDS.into_iter().chain(RAW_FIELDS).find(is_near) {
         Some(field) => format!("did you mean .{field}, or .value.{step}?"),
         None => {
             format!("it has {}. For a field of the value, write .value.{step}", FIELDS.join(", "))

@@ -13,6 +13,9 @@ use super::syntax::{Tree, children};
 pub const FIELDS: [&str; 7] =
     ["topic", "partition", "offset", "timestamp", "key", "headers", "value"];
 
+/// What it also sees if it spells out the name, so that `.` and `keys` don't have the key twice.
+pub const RAW_FIELDS: [&str; 2] = ["rawKey", "rawHeaders"];
+
 /// Functions that look at their input only through their arguments, and at most pass it on.
 pub const TRANSPARENT: [(&str, usize); 11] = [
     ("true", 0),
@@ -28,17 +31,30 @@ pub const TRANSPARENT: [(&str, usize); 11] = [
     ("limit", 2),
 ];
 
-/// A bit for each of [`FIELDS`], and one for `$original`.
+/// A bit for each of [`FIELDS`], one for `$original`, and one for each of [`RAW_FIELDS`].
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub struct Reads(u8);
+pub struct Reads(u16);
 
 impl Reads {
     const NONE: Self = Self(0);
-    const ALL: Self = Self((1 << FIELDS.len()) - 1);
     const ORIGINAL: Self = Self(1 << FIELDS.len());
+    const ALL: Self = Self(!Self::ORIGINAL.0);
 
-    pub(super) fn of(tree: &mut Tree, uses_original: bool) -> Self {
-        reads(tree, Self::ALL) | if uses_original { Self::ORIGINAL } else { Self::NONE }
+    pub(super) fn of(tree: &mut Tree, text: &str, uses_original: bool) -> Self {
+        let unnamed = RAW_FIELDS.into_iter().filter(|name| !text.contains(name));
+        let unnamed = unnamed.map(Self::named).fold(Self::NONE, Self::bitor);
+        let original = if uses_original { Self::ORIGINAL } else { Self::NONE };
+        Self(reads(tree, Self::ALL).0 & !unnamed.0) | original
+    }
+
+    fn named(name: &str) -> Self {
+        let bit = |fields: &[&str]| fields.iter().position(|field| *field == name);
+        let bit = bit(&FIELDS).or_else(|| Some(FIELDS.len() + 1 + bit(&RAW_FIELDS)?));
+        bit.map_or(Self::NONE, |bit| Self(1 << bit))
+    }
+
+    pub fn raw_field(self, name: &str) -> bool {
+        self.0 > Self::ORIGINAL.0 && self.0 & Self::named(name).0 != 0
     }
 
     pub fn field(self, index: usize) -> bool {
@@ -115,5 +131,5 @@ fn whole(tree: &mut Tree) -> Reads {
 fn named(name: &Tree) -> Reads {
     let Term::Str(None, parts) = name else { return Reads::ALL };
     let [StrPart::Str(name)] = parts[..] else { return Reads::ALL };
-    FIELDS.iter().position(|field| *field == name).map_or(Reads::NONE, |at| Reads(1 << at))
+    Reads::named(name)
 }

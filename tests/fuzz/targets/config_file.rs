@@ -124,12 +124,12 @@ fn encodings() {
             String::from_utf16(&Vec::from_iter(pairs.iter().copied().map(order))).ok()
         };
         let expected = match input {
-            [0xff, 0xfe, ..] | [1..=255, 0, ..] => narrowed(input, u16::from_le_bytes),
-            [0xfe, 0xff, ..] | [0, 1..=255, ..] => narrowed(input, u16::from_be_bytes),
+            [0xff, 0xfe, ..] => narrowed(input, u16::from_le_bytes),
+            [0xfe, 0xff, ..] => narrowed(input, u16::from_be_bytes),
             _ => String::from_utf8(input.into()).ok(),
         };
         let expected = expected.filter(|text| !text.contains('\0')).map(|text| {
-            text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n")
+            text.strip_prefix('\u{feff}').unwrap_or(&text).replace("\r\n", "\n").replace('\r', "\n")
         });
         assert_eq!(decode_text(input).ok(), expected);
         Fate::of(expected.is_some())
