@@ -133,6 +133,28 @@ need_cargo() {
     as_caller cargo --version >/dev/null 2>&1 || die "Rust is missing: https://rustup.rs installs it"
 }
 
+jq_is_right() {
+    [[ $(jq --version 2>/dev/null) == jq-1.8* ]]
+}
+
+# The tests compare expressions with jq 1.8, which few distributions have yet. Puts it on PATH.
+need_jq() {
+    jq_is_right && return
+    local prefix=${XDG_CACHE_HOME:-$HOME/.cache}/duraton-kafka/jq installer
+    PATH=$prefix/bin:$PATH
+    jq_is_right && return
+    for installer in micromamba mamba conda; do
+        have "$installer" || continue
+        echo "Installing jq 1.8 from conda-forge" >&2
+        rm -rf "$prefix"
+        "$installer" create --quiet --yes --prefix "$prefix" --override-channels \
+            --channel conda-forge 'jq=1.8' >&2 || continue
+        hash -r
+        jq_is_right && return
+    done
+    die "put jq 1.8 on PATH, or micromamba or conda to install it, then run it again"
+}
+
 need_rust_linters() {
     if ! { cargo fmt --version && cargo clippy --version; } >/dev/null 2>&1; then
         have rustup || die "install rustfmt and clippy for your Rust, then run it again"

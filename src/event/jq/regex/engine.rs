@@ -48,7 +48,11 @@ impl Flags {
                 's' => RegexOptions::REGEX_OPTION_SINGLELINE,
                 'm' => RegexOptions::REGEX_OPTION_MULTILINE,
                 'p' => RegexOptions::REGEX_OPTION_SINGLELINE | RegexOptions::REGEX_OPTION_MULTILINE,
-                _ => return Err(format!("invalid regex flag {letter}; use g, i, x, n, l, s, m or p")),
+                _ => {
+                    return Err(format!(
+                        "invalid regex flag {letter}; use g, i, x, n, l, s, m or p"
+                    ));
+                }
             };
         }
         Ok(Self { global: letters.contains('g'), options })
@@ -95,7 +99,8 @@ fn with_callouts(source: &str, extended: bool) -> String {
         let escape = r"\\Q.*?(?:\\E|$)|\\[kg](?:<[^>]*>|'[^']*')|\\c\\?.|\\.";
         let class = format!(r"\[\^?\]?(?:\[:\^?[a-z]+:\]|{escape}|[^\]])*\]");
         let note = r"\(\?#(?:\\.|[^)])*\)";
-        let no_quantifier = format!(r"{escape}|{class}|{note}|\(\?\{{.*?\}}.?\)|\(\??[*+]{comment}");
+        let no_quantifier =
+            format!(r"{escape}|{class}|{note}|\(\?\{{.*?\}}.?\)|\(\??[*+]{comment}");
         let further = format!(r"(?:{note}{space}{comment})*(?:[*+?]|\{{[0-9]+,?[0-9]*\}})");
         let counted = format!(r"\(\?[=!]|(?:[*+]|\{{[0-9]+,[0-9]*\}})(?:{further})*");
         regex::Regex::new(&format!("(?s){no_quantifier}|({counted})")).expect("a fixed pattern")
@@ -155,9 +160,8 @@ impl<'a> Searcher<'a> {
                 sys::onig_set_callout_user_data_of_match_param(raw, (&raw mut self.meter).cast());
             }
             let (to, options) = (text.len(), SearchOptions::SEARCH_OPTION_NONE);
- let region = Some(&mut self.region);
-            let found =
-                pattern.regex.search_with_param(text, from, to, options, region, limits);
+            let region = Some(&mut self.region);
+            let found = pattern.regex.search_with_param(text, from, to, options, region, limits);
             match found {
                 Ok(start) => {
                     self.meter.charge(start.unwrap_or(to).saturating_sub(from))?;
@@ -169,7 +173,8 @@ impl<'a> Searcher<'a> {
                 }
                 // Any other limit spends the whole budget, so that `try` cannot hide it.
                 Err(error) => {
-                    let failure = self.meter.failure.take().or(self.meter.budget.steps(usize::MAX).err());
+                    let failure =
+                        self.meter.failure.take().or(self.meter.budget.steps(usize::MAX).err());
                     return Err(failure.unwrap_or_else(|| Error::str(error)));
                 }
             }

@@ -34,13 +34,15 @@ pub fn natives() -> Vec<Filter<RunPtr<Jq>>> {
         ("regex_capture", v(2), |call| outputs(call, |it| it.next_as(|it| it.named_groups()))),
         ("regex_scan", v(2), |call| outputs(call, |it| it.next_as(|it| it.scanned()))),
         ("regex_splits", v(2), |call| outputs(call, Matches::next_piece)),
-        ("regex_sub", [Bind::Fun(()), Bind::Var(()), Bind::Var(())].into(), |call| {
-            match substitute(call) {
+        (
+            "regex_sub",
+            [Bind::Fun(()), Bind::Var(()), Bind::Var(())].into(),
+            |call| match substitute(call) {
                 Ok(texts) => Box::new(texts.into_iter().map(Ok)),
                 Err(exception) => Box::new([Err(exception)].into_iter()),
-            }
-        }),
-        // jaq's own definitions call these, and must compile even though ours hide them.
+            },
+        ),
+        // These hide jaq's own, which know no budget. Its definitions must still find them.
         ("matches", v(2), |_| bome(Err(Error::str("jq has no matches/2")))),
         ("split_", v(2), |_| bome(Err(Error::str("jq has no split_/2")))),
         ("split_matches", v(2), |_| bome(Err(Error::str("jq has no split_matches/2")))),

@@ -101,7 +101,8 @@ impl Patterns {
             budget.bytes(source.len() * BYTES_PER_BYTE)?;
             return compile();
         }
-        let kept = find(&self.computed.read().unwrap_or_else(PoisonError::into_inner), source, flags);
+        let kept =
+            find(&self.computed.read().unwrap_or_else(PoisonError::into_inner), source, flags);
         if let Some(pattern) = kept {
             return Ok(pattern);
         }
