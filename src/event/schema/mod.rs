@@ -20,7 +20,7 @@ use protobuf::Protobuf;
 /// How many arrays and objects may lie inside each other.
 pub const MAX_DEPTH: usize = 128;
 
-/// The schema parsers copy a namespace into every name below it, so a long one multiplies.
+/// A namespace is copied into every name below it, so a long one multiplies.
 const MAX_NAME_BYTES: usize = 512;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -75,7 +75,10 @@ impl Schema {
 
     /// What its user should know, though it decodes.
     pub fn warning(&self) -> Option<String> {
-        None
+        match &self.0 {
+            Decoder::Protobuf(protobuf) => protobuf.warning(),
+            Decoder::Avro(_) | Decoder::Json => None,
+        }
     }
 
     /// Gives JSON text of at most `max_bytes`, or a reason that holds none of the payload.

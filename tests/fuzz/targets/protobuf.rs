@@ -1,7 +1,9 @@
 //! The Protobuf walker and its message indexes, against `prost-reflect`.
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use duraton_kafka::event::schema::Kind;
 use prost_reflect::prost::Message;
+use prost_reflect::prost_types::FileDescriptorProto;
 use prost_reflect::{DescriptorPool, DynamicMessage, MessageDescriptor};
 use protox::file::File;
 use serde_json::{Value, json};
@@ -76,4 +78,38 @@ fn messages() {
         }
         Fate::of(json.is_ok())
     });
+}
+
+fn read_with(text: &str, payloads: &[Vec<u8>]) -> Fate {
+    let Ok(schema) = compile(Kind::Protobuf, text) else { return Fate::Refused };
+    payloads.iter().for_each(|payload| _ = decode(&schema, payload));
+    assert!(schema.warning().is_none_or(|warning| !warning.is_empty()));
+    Fate::Accepted
+}
+
+#[test]
+fn texts_with_options_and_editions() {
+    let corpus = [
+        "edition = '2024'; option features = { field_presence: IMPLICIT }; import option 'a';
+        export message M { int32 a = 1 [(b) = { c: ['\\'', \"]\"] }, json_name = 'é']; reserved d; }",
+        "message M { /* a */ optional int32 a_b = 1; optional M aB = 2 [(c) = -inf]; // d
+        extensions 9 [e = 1]; message S { option (f) = 1; } }",
+    ];
+    let words = "option features json_name map_entry reserved [ ] { } < , ; = ' \" \\ /* */ // é";
+    let payloads = payloads();
+    Fuzzer::new(1500, corpus)
+        .words(words.split(' '))
+        .run_on_text(|text| read_with(text, &payloads));
+}
+
+#[test]
+fn compiled_files() {
+    let file = File::from_source("m.proto", SCHEMA).unwrap();
+    let file = FileDescriptorProto { source_code_info: None, ..file.into() }.encode_to_vec();
+    let words: [&[u8]; 4] =
+        [b"\x62\x08editions\x70\xe8\x07", b"\x50\x01", b"\x28\x0a", b"\x48\x7f"];
+    let payloads = payloads();
+    Fuzzer::new(1000, [file])
+        .words(words)
+        .run(|input| read_with(&BASE64_STANDARD.encode(input), &payloads));
 }

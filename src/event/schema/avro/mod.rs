@@ -1,9 +1,9 @@
 //! Walks Avro bytes straight into JSON text.
 //!
-//! `apache-avro` parses the schema, but its reader is not used: that builds a tree of values many
-//! times the size of the record, and its allocation limit is one for the process and counts each
-//! length alone. Here every step writes output, so the output's limit bounds memory and time
-//! together, even for a block of a billion nulls.
+//! `apache-avro`'s reader is not used: it builds a tree of values many times the size of the record,
+//! and its allocation limit is one for the process and counts each length alone. Here every step
+//! writes output, so the output's limit bounds memory and time together, even for a block of a
+//! billion nulls.
 
 mod logical;
 mod plan;

@@ -1,11 +1,12 @@
 //! Compiles an Avro schema and its references into a table of nodes, with every name resolved.
+//!
+//! Registries hold what Java's parser accepts, and `apache-avro`'s refuses some of that: names in
+//! other scripts, wrong defaults, a type of the null namespace that is named from inside another.
+//! So only what decides how bytes are read is looked at, by Java's rules.
 
-use std::collections::HashMap;
-use std::sync::Once;
+use std::collections::{HashMap, HashSet};
 
-use apache_avro::schema::{DecimalSchema, FixedSchema, InnerDecimalSchema, Name, UuidSchema};
-use apache_avro::{AvroResult, Schema, validator};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::super::output::literal;
 use super::super::{Source, check_name};
@@ -53,174 +54,156 @@ pub(super) enum Binary {
 }
 
 pub(super) fn compile(source: &Source) -> Result<Avro, String> {
-    accept_any_name();
-    let mut fields = Vec::new();
-    for (name, text) in &source.references {
-        let schema = read(text).map_err(|why| format!("in the reference {name:?}, {why}"))?;
-        fields.push(json!({"name": format!("_{}", fields.len()), "type": schema}));
-    }
-    fields.push(json!({"name": "root", "type": read(&source.text)?}));
-    // As the fields of one record they are parsed in order. The crate's own list parser goes in
-    // hash order, and so only sometimes finds a type that another reference defines inside itself.
-    let all = json!({"type": "record", "name": "_SchemaWithReferences", "fields": fields});
-    let all = Schema::parse(all).map_err(|error| error.to_string())?;
-
     let mut plan = Plan::default();
-    let all = plan.add(&all)?;
-    match &plan.nodes[all] {
-        Node::Record(fields) if let Some(&(_, root)) = fields.last() => {
-            Ok(Avro { nodes: plan.nodes, root })
-        }
-        _ => Err("it defines no type".into()),
+    for (name, text) in &source.references {
+        plan.read(text).map_err(|why| format!("in the reference {name:?}, {why}"))?;
     }
-}
-
-/// `serde_json` refuses text nested past 128 levels, which bounds every recursion over a schema.
-fn read(text: &str) -> Result<Value, String> {
-    let mut schema =
-        serde_json::from_str(text).map_err(|error| format!("it is not JSON ({error})"))?;
-    prune(&mut schema)?;
-    Ok(schema)
-}
-
-/// Keeps only what decides how bytes are read. Registries hold schemas whose defaults the crate
-/// would refuse, and checking a default or copying a type for each alias has no bound.
-fn prune(schema: &mut Value) -> Result<(), String> {
-    match schema {
-        Value::String(name) => check_name(name.len()),
-        Value::Array(items) => items.iter_mut().try_for_each(prune),
-        Value::Object(attributes) => {
-            attributes.retain(|key, value| match key.as_str() {
-                "type" | "name" | "namespace" | "fields" | "symbols" | "items" | "values"
-                | "size" | "precision" | "scale" => true,
-                "logicalType" => value.is_string(),
-                _ => false,
-            });
-            // The crate can't ignore a logical type on these, as the specification asks.
-            if ["fields", "symbols", "items", "values"]
-                .iter()
-                .any(|key| attributes.contains_key(*key))
-            {
-                attributes.remove("logicalType");
-            }
-            if attributes.contains_key("fields") && attributes.get("type") == Some(&json!("error"))
-            {
-                attributes.insert("type".into(), json!("record"));
-            }
-            attributes.values_mut().try_for_each(prune)
-        }
-        _ => Ok(()),
-    }
-}
-
-/// Java takes letters of any script and long took any namespace, so registries hold such names.
-fn accept_any_name() {
-    struct Any;
-    impl validator::SchemaNameValidator for Any {
-        fn validate(&self, name: &str) -> AvroResult<usize> {
-            Ok(name.rfind('.').map_or(0, |dot| dot + 1))
-        }
-    }
-    impl validator::SchemaNamespaceValidator for Any {
-        fn validate(&self, _: &str) -> AvroResult<()> {
-            Ok(())
-        }
-    }
-    impl validator::RecordFieldNameValidator for Any {
-        fn validate(&self, _: &str) -> AvroResult<()> {
-            Ok(())
-        }
-    }
-    impl validator::EnumSymbolNameValidator for Any {
-        fn validate(&self, _: &str) -> AvroResult<()> {
-            Ok(())
-        }
-    }
-    static SET: Once = Once::new();
-    // Each fails only if the crate has parsed a schema already, and nothing else here calls it.
-    SET.call_once(|| {
-        let _ = validator::set_schema_name_validator(Box::new(Any));
-        let _ = validator::set_schema_namespace_validator(Box::new(Any));
-        let _ = validator::set_record_field_name_validator(Box::new(Any));
-        let _ = validator::set_enum_symbol_name_validator(Box::new(Any));
-    });
+    let root = plan.read(&source.text)?;
+    Ok(Avro { nodes: plan.nodes, root })
 }
 
 #[derive(Default)]
-struct Plan<'a> {
+struct Plan {
     nodes: Vec<Node>,
-    named: HashMap<&'a Name, NodeId>,
+    /// By full name.
+    named: HashMap<String, NodeId>,
 }
 
-impl<'a> Plan<'a> {
-    fn add(&mut self, schema: &'a Schema) -> Result<NodeId, String> {
+impl Plan {
+    /// `serde_json` refuses text nested past 128 levels, which bounds the recursion over a schema.
+    fn read(&mut self, text: &str) -> Result<NodeId, String> {
+        let schema = serde_json::from_str(text.trim_start_matches('\u{FEFF}'));
+        self.add(&schema.map_err(|error| format!("it is not JSON ({error})"))?, "")
+    }
+
+    fn add(&mut self, schema: &Value, namespace: &str) -> Result<NodeId, String> {
+        let node = match (schema, &schema["type"]) {
+            (Value::Array(branches), _) => self.union(branches, namespace)?,
+            (Value::String(name), _) | (_, Value::String(name)) => {
+                match (&**name, schema.is_object()) {
+                    ("null", _) => Node::Null,
+                    ("boolean", _) => Node::Boolean,
+                    ("int", _) => Node::Int(Integer::Plain),
+                    ("long", _) => Node::Long(Integer::Plain),
+                    ("float", _) => Node::Float,
+                    ("double", _) => Node::Double,
+                    ("string", _) => Node::String,
+                    ("bytes", _) => Node::Bytes(Binary::Plain),
+                    ("array", true) => Node::Array(self.add(&schema["items"], namespace)?),
+                    ("map", true) => Node::Map(self.add(&schema["values"], namespace)?),
+                    ("record" | "error" | "enum" | "fixed", true) => {
+                        return self.define(name, schema, namespace);
+                    }
+                    _ => return self.find(name, namespace),
+                }
+            }
+            (_, Value::Null) => return Err("a type is missing".into()),
+            (_, inner) => {
+                let first_new = self.nodes.len();
+                let id = self.add(inner, namespace)?;
+                if id >= first_new {
+                    apply_logical_type(&mut self.nodes[id], schema);
+                }
+                return Ok(id);
+            }
+        };
+        self.nodes.push(node);
+        let id = self.nodes.len() - 1;
+        apply_logical_type(&mut self.nodes[id], schema);
+        Ok(id)
+    }
+
+    fn union(&mut self, branches: &[Value], namespace: &str) -> Result<Node, String> {
+        let branches = branches.iter().map(|branch| self.add(branch, namespace));
+        let branches: Vec<_> = branches.collect::<Result<_, _>>()?;
+        if branches.iter().any(|&branch| matches!(self.nodes[branch], Node::Union(_))) {
+            return Err("a union holds a union".into());
+        }
+        Ok(Node::Union(branches))
+    }
+
+    /// A name with no dot is looked for in the namespace around it, and then in the null namespace.
+    fn find(&self, name: &str, namespace: &str) -> Result<NodeId, String> {
+        let full = full_name(name, namespace)?;
+        let found = self.named.get(&full).or_else(|| self.named.get(name));
+        found.copied().ok_or_else(|| format!("{full} is not defined"))
+    }
+
+    fn define(&mut self, kind: &str, schema: &Value, namespace: &str) -> Result<NodeId, String> {
+        let name = schema["name"].as_str().ok_or_else(|| format!("a type {kind:?} has no name"))?;
+        let name = full_name(name, schema["namespace"].as_str().unwrap_or(namespace))?;
+        let namespace = name.rsplit_once('.').map_or("", |(namespace, _)| namespace);
+        let invalid = |key| format!("{name} has no valid {key:?}");
         // The place is taken first, so that a record's fields can refer to it.
         let id = self.nodes.len();
         self.nodes.push(Node::Null);
-        let timestamp = |digits, zone| Node::Long(Integer::Timestamp { digits, zone });
-        self.nodes[id] = match schema {
-            Schema::Ref { name } => {
-                self.nodes.pop();
-                return self
-                    .named
-                    .get(name)
-                    .copied()
-                    .ok_or_else(|| format!("{name} is not defined"));
+        self.named.insert(name.clone(), id);
+        self.nodes[id] = match kind {
+            "fixed" => {
+                Node::Fixed(count(&schema["size"]).ok_or_else(|| invalid("size"))?, Binary::Plain)
             }
-            Schema::Null => Node::Null,
-            Schema::Boolean => Node::Boolean,
-            Schema::Int => Node::Int(Integer::Plain),
-            Schema::Long => Node::Long(Integer::Plain),
-            Schema::Float => Node::Float,
-            Schema::Double => Node::Double,
-            Schema::String | Schema::Uuid(UuidSchema::String) => Node::String,
-            Schema::Bytes | Schema::Uuid(UuidSchema::Bytes) => Node::Bytes(Binary::Plain),
-            Schema::BigDecimal => Node::Bytes(Binary::BigDecimal),
-            Schema::Decimal(DecimalSchema { scale, inner, .. }) => {
-                let meaning = Binary::Decimal { scale: *scale };
-                match inner {
-                    InnerDecimalSchema::Bytes => Node::Bytes(meaning),
-                    InnerDecimalSchema::Fixed(fixed) => self.fixed(id, fixed, meaning),
-                }
+            "enum" => {
+                let symbols = schema["symbols"].as_array().and_then(|symbols| {
+                    symbols.iter().map(|symbol| symbol.as_str().map(literal)).collect()
+                });
+                Node::Enum(symbols.ok_or_else(|| invalid("symbols"))?)
             }
-            Schema::Fixed(fixed) => self.fixed(id, fixed, Binary::Plain),
-            Schema::Uuid(UuidSchema::Fixed(fixed)) => self.fixed(id, fixed, Binary::Uuid),
-            Schema::Duration(fixed) => self.fixed(id, fixed, Binary::Duration),
-            Schema::Date => Node::Int(Integer::Date),
-            Schema::TimeMillis => Node::Int(Integer::Time { digits: 3 }),
-            Schema::TimeMicros => Node::Long(Integer::Time { digits: 6 }),
-            Schema::TimestampMillis => timestamp(3, "Z"),
-            Schema::TimestampMicros => timestamp(6, "Z"),
-            Schema::TimestampNanos => timestamp(9, "Z"),
-            Schema::LocalTimestampMillis => timestamp(3, ""),
-            Schema::LocalTimestampMicros => timestamp(6, ""),
-            Schema::LocalTimestampNanos => timestamp(9, ""),
-            Schema::Array(array) => Node::Array(self.add(&array.items)?),
-            Schema::Map(map) => Node::Map(self.add(&map.types)?),
-            Schema::Union(union) => {
-                let branches = union.variants().iter().map(|branch| self.add(branch));
-                Node::Union(branches.collect::<Result<_, _>>()?)
-            }
-            Schema::Enum(symbols) => {
-                self.named.insert(&symbols.name, id);
-                Node::Enum(symbols.symbols.iter().map(|symbol| literal(symbol)).collect())
-            }
-            Schema::Record(record) => {
-                self.named.insert(&record.name, id);
-                let mut fields = Vec::new();
-                for field in &record.fields {
+            _ => {
+                let (mut fields, mut seen) = (Vec::new(), HashSet::new());
+                for field in schema["fields"].as_array().ok_or_else(|| invalid("fields"))? {
+                    let label = field["name"].as_str().ok_or_else(|| invalid("fields"))?;
+                    if !seen.insert(label) {
+                        return Err(format!("{name} has two fields named {label:?}"));
+                    }
                     let comma = if fields.is_empty() { "" } else { "," };
-                    let label = format!("{comma}{}:", literal(&field.name));
-                    fields.push((label, self.add(&field.schema)?));
+                    let node = self.add(&field["type"], namespace)?;
+                    fields.push((format!("{comma}{}:", literal(label)), node));
                 }
                 Node::Record(fields)
             }
         };
+        apply_logical_type(&mut self.nodes[id], schema);
         Ok(id)
     }
+}
 
-    fn fixed(&mut self, id: NodeId, fixed: &'a FixedSchema, meaning: Binary) -> Node {
-        self.named.insert(&fixed.name, id);
-        Node::Fixed(fixed.size, meaning)
+fn full_name(name: &str, namespace: &str) -> Result<String, String> {
+    let full = match name.rsplit_once('.') {
+        Some(("", name)) => name.into(),
+        None if !namespace.is_empty() => format!("{namespace}.{name}"),
+        _ => name.to_owned(),
+    };
+    check_name(full.len()).map(|()| full)
+}
+
+fn count(value: &Value) -> Option<usize> {
+    value.as_u64()?.try_into().ok()
+}
+
+/// One that is unknown, invalid or on the wrong type changes nothing, as the specification asks.
+fn apply_logical_type(node: &mut Node, schema: &Value) {
+    let timestamp = |digits, zone| Integer::Timestamp { digits, zone };
+    match (node, schema["logicalType"].as_str().unwrap_or_default()) {
+        (Node::Int(meaning), "date") => *meaning = Integer::Date,
+        (Node::Int(meaning), "time-millis") => *meaning = Integer::Time { digits: 3 },
+        (Node::Long(meaning), "time-micros") => *meaning = Integer::Time { digits: 6 },
+        (Node::Long(meaning), "timestamp-millis") => *meaning = timestamp(3, "Z"),
+        (Node::Long(meaning), "timestamp-micros") => *meaning = timestamp(6, "Z"),
+        (Node::Long(meaning), "timestamp-nanos") => *meaning = timestamp(9, "Z"),
+        (Node::Long(meaning), "local-timestamp-millis") => *meaning = timestamp(3, ""),
+        (Node::Long(meaning), "local-timestamp-micros") => *meaning = timestamp(6, ""),
+        (Node::Long(meaning), "local-timestamp-nanos") => *meaning = timestamp(9, ""),
+        (Node::Bytes(meaning), "big-decimal") => *meaning = Binary::BigDecimal,
+        (Node::Fixed(16, meaning), "uuid") => *meaning = Binary::Uuid,
+        (Node::Fixed(12, meaning), "duration") => *meaning = Binary::Duration,
+        (Node::Bytes(meaning) | Node::Fixed(_, meaning), "decimal") => {
+            if let Some(precision @ 1..) = count(&schema["precision"])
+                && let Some(scale) = schema.get("scale").map_or(Some(0), count)
+                && scale <= precision
+            {
+                *meaning = Binary::Decimal { scale };
+            }
+        }
+        _ => {}
     }
 }

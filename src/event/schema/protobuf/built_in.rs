@@ -1,5 +1,5 @@
-//! The files that Confluent's registry lets a schema import without a reference, beyond
-//! `google/protobuf/`. Each holds the names and numbers of its public definition and nothing else.
+//! The files that Confluent's registry lets a schema import without a reference, beyond those
+//! that the parser has. Each holds the names and numbers of its public definition and nothing else.
 
 pub(super) fn text(name: &str) -> Option<String> {
     let (directory, file) = name.strip_suffix(".proto")?.rsplit_once('/')?;
@@ -12,6 +12,11 @@ pub(super) fn text(name: &str) -> Option<String> {
         ("confluent/type", "decimal") => {
             "message Decimal { bytes value = 1; uint32 precision = 2; int32 scale = 3; }"
         }
+        ("confluent/type", "variant") => "message Variant { bytes metadata = 1; bytes value = 2; }",
+        // Where clients other than Java's long kept it.
+        ("confluent/types", "decimal") => "import public 'confluent/type/decimal.proto';",
+        // These declare only options for one language's generated code.
+        ("google/protobuf", file) if file.ends_with("_features") => "",
         ("google/type", file) => google_type(file)?,
         _ => return None,
     };

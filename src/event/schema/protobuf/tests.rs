@@ -1,14 +1,14 @@
 //! Protobuf's mapping and limits by table, and its JSON against that of `prost-reflect`.
 
-use prost_reflect::DynamicMessage;
 use prost_reflect::prost::Message;
+use prost_reflect::{DescriptorPool, DynamicMessage};
+use protox::file::File;
 use rand::SeedableRng;
 use rand::rngs::StdRng;
 use serde_json::{Value, json};
 
 use super::super::tests::{self, corrupt, corrupt_schemas, decode_soundly, source, varint, zigzag};
 use super::super::{Kind, MAX_DEPTH, Schema};
-use super::files;
 
 const EVERYTHING: &str = r#"syntax = "proto3"; package t;
     import "google/protobuf/any.proto"; import "google/protobuf/duration.proto";
@@ -136,6 +136,28 @@ fn the_indexes_pick_the_message() {
 }
 
 #[test]
+fn only_a_schema_that_can_be_misread_has_a_warning() {
+    let (map, clash) = ("map<int32, int32> m = 9;", "optional bool a_b = 1; optional bool aB = 2;");
+    let reference = format!("message Clash {{ {clash} }}");
+    for (members, part) in [
+        (format!("{map} message C {{}} message D {{}}"), Some("M.C from a client")),
+        (format!("message N {{ {map} message C {{}} message D {{}} }}"), Some("read as M.N.D")),
+        ("optional group G = 1 {} message C {}".into(), Some("M.G from a client")),
+        (format!("{map} message C {{}}"), None),
+        (format!("message C {{}} message D {{}} {map}"), None),
+        (clash.into(), Some(r#"fields of M have the JSON name "aB""#)),
+        ("optional M m = 1; repeated Clash c = 2;".into(), Some("fields of Clash")),
+    ] {
+        let text = format!("import 'r.proto'; message M {{ {members} }}");
+        let schema = Schema::compile(&source(Kind::Protobuf, &text, &[("r.proto", &reference)]));
+        match (schema.unwrap().warning(), part) {
+            (Some(warning), Some(part)) => assert!(warning.contains(part), "{warning}"),
+            (warning, part) => assert_eq!(warning.as_deref(), part, "{text}"),
+        }
+    }
+}
+
+#[test]
 fn imports_come_from_references_or_are_built_in() {
     let references = [
         ("c.proto", "syntax = 'proto3'; package c; message C { int32 n = 1; }"),
@@ -214,14 +236,20 @@ fn a_hostile_schema_is_an_error_or_harmless() {
     check(&option(format!("option (o) = {{ {} }}", deep("m {", "}"))), b"", Ok("{}"));
     check(&option(format!("option (o){} = {{}}", deep(".m", ""))), b"", Ok("{}"));
     check("message M {\n  int32 = }", b"", Err(":2:"));
-    check("edition = '2023';", b"", refused);
+    check(&"option (o) = { ".repeat(20_000), b"", refused);
+    check(&"reserved { ".repeat(20_000), b"", refused);
+    check("message M { optional int32 a = 1; optional int32 b = 1; }", b"", Err("the number 1"));
+    check("message M {} enum M { A = 0; }", b"", Err("defined twice"));
 }
 
 #[test]
 fn the_json_is_that_of_prost_reflect_even_after_damage() {
     let source = source(Kind::Protobuf, EVERYTHING, &[]);
     let ours = Schema::compile(&source).unwrap();
-    let message = files::load(&source).unwrap().0.get_message_by_name("t.M").unwrap();
+    let mut pool = DescriptorPool::global();
+    pool.add_file_descriptor_proto(File::from_source("m.proto", EVERYTHING).unwrap().into())
+        .unwrap();
+    let message = pool.get_message_by_name("t.M").unwrap();
     let url = |name| format!("type.googleapis.com/{name}");
     let samples = [
         json!({"smallOne": -7, "child": {"word": "é\"\n"}, "list": [1, -2, 300], "maybe": 0,

@@ -1,10 +1,10 @@
 //! Walks a Protobuf message straight into its canonical JSON.
 //!
-//! `prost-reflect` resolves the schema, but its `DynamicMessage` is not used: two bytes of an empty
-//! message become a tree node dozens of times their size, its maps come out in hash order, and each
-//! `Any` starts its depth count afresh. This walk holds only the places of fields beside the output.
+//! `prost-reflect`'s `DynamicMessage` is not used: two bytes of an empty message become a tree node
+//! dozens of times their size, its maps come out in hash order, and each `Any` starts its depth
+//! count afresh. This walk holds only the places of fields beside the output.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::super::deeper;
 use super::super::input::Input;
@@ -40,12 +40,22 @@ impl<'a> Walk<'a> {
         let wire = self.wire;
         self.settle_oneofs(message, &mut places);
         places.sort_unstable_by_key(|&place| (wire.number(place), place));
+        let mut shared_labels = None;
         for places in places.chunk_by(|&a, &b| wire.number(a) == wire.number(b)) {
-            if let Some(field) = message.fields.get(&wire.number(places[0]))
+            let number = wire.number(places[0]);
+            if let Some(field) = message.fields.get(&number)
                 && self.is_set(field, places)?
             {
                 self.out.separate()?;
-                self.out.raw(&field.label)?;
+                if field.shares_label
+                    && !shared_labels.get_or_insert_with(BTreeSet::new).insert(&field.label)
+                {
+                    // A reader would keep only one of two members with the same name.
+                    let open = field.label.strip_suffix("\":").unwrap_or_default();
+                    self.out.display(format_args!("{open}#{number}\":"))?;
+                } else {
+                    self.out.raw(&field.label)?;
+                }
                 self.field(field, places, depth)?;
             }
         }

@@ -4,7 +4,7 @@ use super::super::calendar::civil;
 use super::super::deeper;
 use super::super::input::text;
 use super::super::output::Written;
-use super::plan::{Count, Field, Message, Target};
+use super::plan::{Count, Field, Message, Target, camel_case};
 use super::walk::Walk;
 use super::wire::Place;
 
@@ -85,7 +85,9 @@ impl<'a> Walk<'a> {
         self.out.raw("{\"@type\":")?;
         self.out.value(url)?;
         let name = url.rsplit_once('/').map_or(url, |(_, name)| name);
-        if let Some(&id) = self.plan.by_name.get(name) {
+        if let Some(&id) = self.plan.by_name.get(name)
+            && self.plan.messages[id].message_set.is_none()
+        {
             let (message, mut places) = (&self.plan.messages[id], Vec::new());
             self.wire.scan(body, &mut places)?;
             if message.well_known.is_some() {
@@ -126,12 +128,7 @@ impl<'a> Walk<'a> {
             if index > 0 {
                 paths.push(',');
             }
-            let mut words = text(wire.value(place)?.body()?)?.split('_');
-            paths.extend(words.next());
-            for mut letters in words.map(str::chars) {
-                paths.extend(letters.next().map(|first| first.to_ascii_uppercase()));
-                paths.extend(letters);
-            }
+            paths += &camel_case(text(wire.value(place)?.body()?)?);
         }
         self.out.value(paths)
     }
