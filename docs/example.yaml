@@ -37,6 +37,7 @@ duraton:
   # jq goes in single quotes, or in a block after |.
   # filters: ['.value.total > 100', '.headers.source != "test"']
   # transforms: ['.value | del(.card)']
+  # hashKeys: {users: users.key}
   # eventName: 'order.\(.value.status)'
   # dedupeId: '\(.value.id):\(.value.version)'
   # session: '\(.key)'
