@@ -5,6 +5,7 @@ use std::fmt::{self, Write};
 use jaq_json::{Error, Val};
 use jaq_std::ValT;
 
+use super::builtins;
 use super::guards::{TOO_DEEP, TOO_LARGE};
 
 const MOST_BYTES: usize = 600;
@@ -50,7 +51,7 @@ pub fn describe(error: Error, code: &str, may_quote: bool) -> String {
     if !text.is_empty() && code.contains(&format!("\"{text}\"")) {
         return text.to_owned();
     }
-    match PHRASES.into_iter().find(|phrase| text.contains(phrase)) {
+    match PHRASES.iter().chain(builtins::PHRASES).copied().find(|phrase| text.contains(phrase)) {
         Some(phrase) => phrase.to_owned(),
         None if matches!(raised, Val::Null) => "it raised the error null".into(),
         None => "it raised an error that may quote the record; --log-payloads shows it".into(),

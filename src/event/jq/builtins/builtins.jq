@@ -2,28 +2,65 @@
 def delpaths($paths): without_paths($paths);
 def del(f): delpaths([path(f)]);
 
-def join($separator): joined_by($separator);
-
 # No value is deep enough for a longer path, and jaq takes stack for each step of one.
 def getpath($path):
   if ($path | length) > 144 then error("a value nests deeper than 128 levels") end
   | reduce $path[] as $step (.; .[$step]);
-def setpath($path; $new): getpath($path) = $new;
 
-# jaq's own takes a great deal of stack for each level.
-def flatten($levels): reduce range([$levels, 144] | min) as $level (.; [.[] | if isarray then .[] end]);
+def map_values(f): .[] |= first(f);
+def @text: tostring;
+
+# A definition can't call the function that it hides, so that one gets a second name first.
+def unchecked_limit($count; f): limit($count; f);
+def unchecked_skip($count; f): skip($count; f);
+def checked_count: if . < 0 then error("a count cannot be negative") end;
+def limit($count; f): unchecked_limit($count | checked_count; f);
+def skip($count; f): unchecked_skip($count | checked_count | floor; f);
+def nth($index; f): first(skip($index; f));
+def unchecked_combinations: combinations;
+def combinations: if length == 0 then [] else unchecked_combinations end;
+
+def toboolean:
+  if . == "true" or . == "false" then . == "true"
+  elif isboolean | not then error("cannot parse as boolean")
+  end;
+
+# jaq takes no fraction where C wants an integer. The order of a Bessel function is a loop's length.
+def c_integer($most): fmax(-$most; fmin(.; $most)) | trunc + 0 | floor;
+def ldexp($number; $power): scalbln($number; $power | c_integer(9999));
+def scalbln($number; $power): ldexp($number; $power);
+def scalb($number; $power): if $power == ($power | trunc) then ldexp($number; $power) else nan end;
+def bessel_order: c_integer(1001) | if fabs > 1000 then error("the order is out of bounds") end;
+def unchecked_jn($order; $x): jn($order; $x);
+def unchecked_yn($order; $x): yn($order; $x);
+def jn($order; $x): unchecked_jn($order | bessel_order; $x);
+def yn($order; $x): unchecked_yn($order | bessel_order; $x);
+def gamma: lgamma;
 
 # Parts of jq that jaq lacks.
 def IN(options): . as $wanted | any(options; . == $wanted);
 def IN(items; options): any(items == options; .);
 def INDEX(items; name): reduce items as $item ({}; .[$item | name | tostring] = $item);
 def INDEX(name): INDEX(.[]; name);
-def @csv: map(if isstring then "\"\(. / "\"" | join("\"\""))\"" elif . == null then "" end) | join(",");
-def @tsv:
-  def escape($from; $to): . / $from | join($to);
-  map(
-    if isstring
-    then escape("\\"; "\\\\") | escape("\t"; "\\t") | escape("\n"; "\\n") | escape("\r"; "\\r")
-    elif . == null then ""
-    end
-  ) | join("\t");
+def JOIN($table; rows; name): rows | . as $row | [$row, $table[$row | name]];
+def JOIN($table; rows; name; merge): JOIN($table; rows; name) | merge;
+def JOIN($table; name): [JOIN($table; .[]; name)];
+def truncate_stream(events):
+  . as $levels | null | events | select(.[0] | length > $levels) | [.[0][$levels:]] + .[1:];
+def trimstr($edge): ltrimstr($edge) | rtrimstr($edge);
+def lgamma_r: [lgamma, (tgamma | if isnan then 1 else copysign(1; .) end)];
+def have_decnum: true;
+def have_literal_numbers: true;
+def format($name):
+  if $name == "text" then @text
+  elif $name == "json" then @json
+  elif $name == "csv" then @csv
+  elif $name == "tsv" then @tsv
+  elif $name == "html" then @html
+  elif $name == "sh" then @sh
+  elif $name == "uri" then @uri
+  elif $name == "urid" then @urid
+  elif $name == "base64" then @base64
+  elif $name == "base64d" then @base64d
+  else error("there is no such format")
+  end;
