@@ -7,7 +7,9 @@
 
 use std::ffi::{c_int, c_ulong, c_void};
 use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::{LazyLock, Once};
+use std::thread;
 
 use jaq_json::Error;
 use onig::{MatchParam, Regex, RegexOptions, Region, SearchOptions, Syntax};
@@ -19,7 +21,7 @@ use crate::event::jq::budget::Budget;
 const MAX_DEPTH: u32 = 256;
 
 /// Work is counted in bytes that a search passes.
-const WORK_PER_STEP: usize = 32;
+const WORK_PER_STEP: usize = 16;
 const WORK_PER_CALLOUT: usize = 4;
 
 /// For what no callout sees, such as a long row of alternatives.
@@ -131,7 +133,8 @@ struct Meter<'a> {
     /// The addresses where the present attempt began, and where it last called out.
     attempt: usize,
     place: usize,
-    failure: Option<Error>,
+    /// Why a callout ended the search. The budget unwinds, which it must not do through C.
+    failure: Option<thread::Result<Error>>,
 }
 
 impl<'a> Searcher<'a> {
@@ -147,7 +150,8 @@ impl<'a> Searcher<'a> {
         // The search for the longest match never stops before the end.
         let to_the_end = pattern.options.contains(RegexOptions::REGEX_OPTION_FIND_LONGEST);
         loop {
-            self.meter.charge(WORK_PER_STEP + if to_the_end { rest } else { 0 })?;
+            self.meter
+                .charge(WORK_PER_STEP + if to_the_end { rest * WORK_PER_CALLOUT } else { 0 })?;
             self.meter.attempt = 0;
             let mut limits = MatchParam::default();
             limits.set_match_stack_limit(self.entries);
@@ -173,9 +177,11 @@ impl<'a> Searcher<'a> {
                 }
                 // Any other limit spends the whole budget, so that `try` cannot hide it.
                 Err(error) => {
-                    let failure =
-                        self.meter.failure.take().or(self.meter.budget.steps(usize::MAX).err());
-                    return Err(failure.unwrap_or_else(|| Error::str(error)));
+                    if let Some(failure) = self.meter.failure.take() {
+                        return Err(failure.unwrap_or_else(|cause| resume_unwind(cause)));
+                    }
+                    self.meter.budget.steps(usize::MAX)?;
+                    return Err(Error::str(error));
                 }
             }
         }
@@ -206,6 +212,7 @@ unsafe extern "C" fn called_out(arguments: *mut sys::OnigCalloutArgs, data: *mut
     };
     let before = if attempt == meter.attempt { meter.place } else { attempt };
     (meter.attempt, meter.place) = (attempt, place);
-    meter.failure = meter.charge(WORK_PER_CALLOUT + place.abs_diff(before)).err();
+    let charge = || meter.charge(WORK_PER_CALLOUT + place.abs_diff(before)).err();
+    meter.failure = catch_unwind(AssertUnwindSafe(charge)).transpose();
     if meter.failure.is_some() { sys::ONIG_ABORT } else { 0 }
 }
