@@ -46,8 +46,11 @@ fn expand(rule: char, depth: usize, random: &mut StdRng) -> String {
     let mut parts = ends.or_else(|| all.choose(random)).unwrap().split('#');
     let mut text = parts.next().unwrap().to_owned();
     for part in parts {
-        let inner = expand(part.chars().next().unwrap(), depth.saturating_sub(1), random);
-        text += &if part.starts_with(char::is_uppercase) { format!("({inner})") } else { inner };
+        let letter = part.chars().next().unwrap();
+        // A pattern has a depth of its own.
+        let is_pattern = rule.is_uppercase() && "re".contains(letter);
+        let inner = expand(letter, if is_pattern { 3 } else { depth.saturating_sub(1) }, random);
+        text += &if letter.is_uppercase() { format!("({inner})") } else { inner };
         text += &part[1..];
     }
     text
@@ -176,7 +179,7 @@ fn compare(rule: char, allowed: fn(&Value, &Value) -> bool) -> f64 {
             }
         }
     }
-    differences.sort_by_key(String::len);
+    differences.sort_by_key(|it| it.find('\n'));
     let shortest = differences[..differences.len().min(40)].join("\n");
     assert!(differences.is_empty(), "{} differ. The shortest:\n{shortest}", differences.len());
     results as f64 / runs as f64
