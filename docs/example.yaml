@@ -31,6 +31,8 @@ duraton:
   # oauth.clientSecret: ${env:ORDERS_SECRET}
   # oauth.clientSecretFile: /run/secrets/oauth
   # oauth.scope: events
+  # oauth.audience: https://duraton.example.com
+  # oauth.params: {resource: events}
 
   # What an event looks like.
   app: shop
@@ -47,15 +49,24 @@ duraton:
   # dedupePrefix: eu-
   valueFormat: json
   keyFormat: text
+  # hashKeys: {customers: /run/secrets/customers-key}
   tombstones: deliver
   maxRecordBytes: 16MiB
 
-  # For a value or key whose format is registry. Give a login or a token.
+  # For a value or key whose format is registry or auto. Give a login, a token or an OAuth client.
   # schemaRegistry.url: https://registry.example.com
   # schemaRegistry.login: ${env:REGISTRY_LOGIN}
   # schemaRegistry.loginFile: /run/secrets/registry-login
   # schemaRegistry.token: ${env:REGISTRY_TOKEN}
   # schemaRegistry.tokenFile: /run/secrets/registry-token
+  # schemaRegistry.headers: {target-sr-cluster: lsrc-abc123}
+  # schemaRegistry.oauth.tokenUrl: https://login.example.com/token
+  # schemaRegistry.oauth.clientId: orders
+  # schemaRegistry.oauth.clientSecret: ${env:REGISTRY_SECRET}
+  # schemaRegistry.oauth.clientSecretFile: /run/secrets/registry-oauth
+  # schemaRegistry.oauth.scope: schemas
+  # schemaRegistry.oauth.audience: https://registry.example.com
+  # schemaRegistry.oauth.params: {resource: schemas}
   # schemaRegistry.caFile: registry-ca.pem
   # schemaRegistry.certFile: registry-client.pem
   # schemaRegistry.keyFile: registry-client.key

@@ -1,14 +1,11 @@
-//! Resolves what a request shows Duraton to be let in: a key or a token, headers, a certificate.
+//! Resolves what a request shows a server to be let in: a key or a token, headers, a certificate.
 
 use std::path::PathBuf;
 
 use ureq::http::{HeaderName, header};
 
 use super::reader::Reader;
-use super::settings::{
-    API_KEY, API_KEY_FILE, HTTP_HEADER, OAUTH_CLIENT_ID, OAUTH_CLIENT_SECRET,
-    OAUTH_CLIENT_SECRET_FILE, OAUTH_SCOPE, OAUTH_TOKEN_URL,
-};
+use super::settings::{API_KEY, API_KEY_FILE, HTTP_HEADER, OAUTH_TOKEN_URL};
 use super::typed::{Layer, Origin};
 use super::values::Parsed;
 use super::{Identity, Live, OAuth, PemFile, Secret, Setting, TlsFiles, destination};
@@ -101,10 +98,21 @@ pub(super) fn api_key(reader: &mut Reader) -> Option<Live> {
     secret(reader, [&API_KEY, &API_KEY_FILE], header_text)
 }
 
-pub(super) fn oauth(reader: &mut Reader) -> Option<OAuth> {
-    let secrets = [&OAUTH_CLIENT_SECRET, &OAUTH_CLIENT_SECRET_FILE];
-    let needed = [&[&OAUTH_TOKEN_URL][..], &[&OAUTH_CLIENT_ID], &secrets];
-    let given = first_given(reader, &[&needed.concat()[..], &[&OAUTH_SCOPE]].concat())?;
+/// The settings of one OAuth client.
+pub(super) struct OAuthSettings {
+    pub token_url: &'static Setting,
+    pub client_id: &'static Setting,
+    /// The secret itself, and its file.
+    pub secrets: [&'static Setting; 2],
+    pub scope: &'static Setting,
+    pub audience: &'static Setting,
+    pub params: &'static Setting,
+}
+
+pub(super) fn oauth(reader: &mut Reader, settings: &OAuthSettings) -> Option<OAuth> {
+    let OAuthSettings { token_url, client_id, secrets, scope, audience, params } = *settings;
+    let needed = [&[token_url][..], &[client_id], &secrets];
+    let given = first_given(reader, &[&needed.concat()[..], &[scope, audience, params]].concat())?;
     let named =
         |either: &[&Setting]| Vec::from_iter(either.iter().map(ToString::to_string)).join(" or ");
     let missing = needed.into_iter().filter(|either| first_given(reader, either).is_none());
@@ -113,20 +121,36 @@ pub(super) fn oauth(reader: &mut Reader) -> Option<OAuth> {
         reader.refuse_value(given, &format!("OAuth also needs {missing}"));
     }
     let text = |text: &str| not_blank(text).map(|text| text.expose().to_owned());
-    let token_url = reader.one(&OAUTH_TOKEN_URL, |text| match destination::url(text)? {
-        url if url.login.is_some() => Err(format!(
-            "a login has no place here; give it in {OAUTH_CLIENT_ID} and {OAUTH_CLIENT_SECRET_FILE}"
-        )),
+    let token_url = reader.one(token_url, |text| match destination::url(text)? {
+        url if url.login.is_some() => {
+            Err(format!("a login has no place here; give it in {client_id} and {}", secrets[1]))
+        }
         url => Ok(url),
     });
-    let client_id = reader.one(&OAUTH_CLIENT_ID, text).and(reader.live(&OAUTH_CLIENT_ID));
+    let client_id = reader.one(client_id, text).and(reader.live(client_id));
     let client_secret = secret(reader, secrets, not_blank);
-    let scope = reader.one(&OAUTH_SCOPE, text);
+    let (scope, audience) = (reader.one(scope, text), reader.one(audience, text));
+    let params = reader.many(params, |item| {
+        let pair = item.split_once('=').filter(|(name, _)| !name.trim().is_empty());
+        let (name, value) = pair.ok_or("write it as NAME=VALUE")?;
+        let is_taken = match name.trim() {
+            "grant_type" | "client_id" | "client_secret" => true,
+            "scope" => scope.is_some(),
+            "audience" => audience.is_some(),
+            _ => false,
+        };
+        if is_taken {
+            return Err(format!("the other OAuth settings already give {name}; leave it out"));
+        }
+        Ok((name.trim().to_owned(), Secret::new(value.trim())))
+    });
     Some(OAuth {
         token_url: token_url?,
         client_id: client_id?,
         client_secret: client_secret?,
         scope,
+        audience,
+        params,
     })
 }
 
@@ -150,16 +174,16 @@ pub(super) fn authorizer(reader: &mut Reader, headers: &[(HeaderName, Live)]) ->
     users.pop()
 }
 
-pub(super) fn headers(reader: &mut Reader) -> Vec<(HeaderName, Live)> {
+pub(super) fn headers(reader: &mut Reader, setting: &Setting) -> Vec<(HeaderName, Live)> {
     let mut headers: Vec<(HeaderName, Live)> = Vec::new();
-    for name in reader.many(&HTTP_HEADER, header_name) {
+    for name in reader.many(setting, header_name) {
         if headers.iter().any(|(earlier, _)| *earlier == name) {
             let why =
                 format!("{name} is given twice; give it once, with commas between its values");
-            reader.refuse_value(&HTTP_HEADER, &why);
+            reader.refuse_value(setting, &why);
             continue;
         }
-        let value = reader.typed.effective(&HTTP_HEADER).into_iter().find_map(|given| {
+        let value = reader.typed.effective(setting).into_iter().find_map(|given| {
             let (text, name) = (given.text.to_str()?, name.clone());
             let by_lines = matches!(given.origin, Origin::Variable(_));
             value_in(text, by_lines, &name)?;
@@ -170,7 +194,7 @@ pub(super) fn headers(reader: &mut Reader) -> Vec<(HeaderName, Live)> {
         });
         match value {
             Some(Ok(value)) => headers.push((name, value)),
-            Some(Err(why)) => reader.refuse_value(&HTTP_HEADER, &format!("in {name}, {why}")),
+            Some(Err(why)) => reader.refuse_value(setting, &format!("in {name}, {why}")),
             None => {}
         }
     }
@@ -187,7 +211,9 @@ fn header_name(item: &str) -> Parsed<HeaderName> {
         .and_then(|(name, _)| HeaderName::try_from(name.trim()).ok())
         .ok_or("write it as 'Name: value', with letters, digits and dashes in the name")?;
     if name == header::PROXY_AUTHORIZATION {
-        return Err(format!("{name} would reach Duraton; put the login in the proxy's variable"));
+        return Err(format!(
+            "{name} would reach the server; put the login in the proxy's variable"
+        ));
     }
     if RESERVED_HEADERS.contains(&name.as_str()) {
         return Err(format!("setting {name} would break the request; leave it out"));

@@ -6,20 +6,27 @@ use std::net::IpAddr;
 use percent_encoding::percent_decode_str;
 use ureq::http::Uri;
 
+use super::authentication::OAuthSettings;
 use super::reader::Reader;
-use super::settings::{
-    CA_FILE, CERT_FILE, KEY_FILE, OAUTH_TOKEN_URL, POISON_STATUSES, REQUEST_TIMEOUT,
-    RETRY_STATUSES, URL,
-};
+use super::settings::*;
 use super::values::{self, Parsed};
 use super::{Destination, Secret, Url, authentication};
 use crate::rules::verdict::StatusRules;
 
+static OAUTH: OAuthSettings = OAuthSettings {
+    token_url: &OAUTH_TOKEN_URL,
+    client_id: &OAUTH_CLIENT_ID,
+    secrets: [&OAUTH_CLIENT_SECRET, &OAUTH_CLIENT_SECRET_FILE],
+    scope: &OAUTH_SCOPE,
+    audience: &OAUTH_AUDIENCE,
+    params: &OAUTH_PARAM,
+};
+
 pub(super) fn destination(reader: &mut Reader) -> Option<Destination> {
     let url = reader.one(&URL, events_url);
     let api_key = authentication::api_key(reader);
-    let oauth = authentication::oauth(reader);
-    let headers = authentication::headers(reader);
+    let oauth = authentication::oauth(reader, &OAUTH);
+    let headers = authentication::headers(reader, &HTTP_HEADER);
     let authorizer = authentication::authorizer(reader, &headers);
     let tls = authentication::tls(reader, [&CA_FILE, &CERT_FILE, &KEY_FILE]);
     let request_timeout = reader.one(&REQUEST_TIMEOUT, values::duration);

@@ -153,6 +153,8 @@ fn oauth(reader: &mut Reader, chosen: &Chosen, mechanism: &Property) -> Option<K
         client_id: chosen[CLIENT_ID].live(),
         client_secret: chosen[CLIENT_SECRET].live(),
         scope: chosen.get(SCOPE).map(|p| p.value.trim().to_owned()).filter(|s| !s.is_empty()),
+        audience: None,
+        params: Vec::new(),
     };
     Some(KafkaOAuth { client, extensions, ca_file })
 }

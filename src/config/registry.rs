@@ -1,52 +1,71 @@
-//! Resolves how the schema registry is reached, if a format needs one.
+//! Resolves how the schema registry is reached, if a format can use one.
 
-use super::authentication::{header_text, not_blank, secret, tls};
+use ureq::http::{HeaderName, header};
+
+use super::authentication::{OAuthSettings, header_text, headers, not_blank, oauth, secret, tls};
 use super::reader::Reader;
-use super::settings::{
-    ALL, REGISTRY_CA_FILE, REGISTRY_CERT_FILE, REGISTRY_KEY_FILE, REGISTRY_LOGIN,
-    REGISTRY_LOGIN_FILE, REGISTRY_TIMEOUT, REGISTRY_TOKEN, REGISTRY_TOKEN_FILE, REGISTRY_URL,
-};
+use super::settings::*;
 use super::values::{self, Parsed};
 use super::{
     Live, RegistryLogin, SchemaRegistry, Secret, Setting, Subject, Typed, Url, destination,
 };
 
-const FORMAT: &str = "registry";
 /// In base64 it still fits the request's buffer.
 const LONGEST_LOGIN: usize = 8 * 1024;
 
-/// The first setting whose format is `registry`.
-pub(super) fn needed_by(typed: &Typed) -> Option<&'static Setting> {
-    ALL.iter().copied().filter(|setting| setting.choices.contains(&FORMAT)).find(|setting| {
-        typed.effective(setting).iter().any(|given| given.text.to_string_lossy().trim() == FORMAT)
+static OAUTH: OAuthSettings = OAuthSettings {
+    token_url: &REGISTRY_OAUTH_TOKEN_URL,
+    client_id: &REGISTRY_OAUTH_CLIENT_ID,
+    secrets: [&REGISTRY_OAUTH_CLIENT_SECRET, &REGISTRY_OAUTH_CLIENT_SECRET_FILE],
+    scope: &REGISTRY_OAUTH_SCOPE,
+    audience: &REGISTRY_OAUTH_AUDIENCE,
+    params: &REGISTRY_OAUTH_PARAM,
+};
+
+/// The first setting that has this format.
+fn with_format(typed: &Typed, format: &str) -> Option<&'static Setting> {
+    [&VALUE_FORMAT, &KEY_FORMAT].into_iter().find(|setting| {
+        typed.effective(setting).iter().any(|given| given.text.to_string_lossy().trim() == format)
     })
 }
 
+pub(super) fn is_of_use(typed: &Typed) -> bool {
+    with_format(typed, "registry").or(with_format(typed, "auto")).is_some()
+}
+
 pub(super) fn registry(reader: &mut Reader) -> Option<SchemaRegistry> {
-    let needed_by = needed_by(reader.typed);
     let url = reader.one(&REGISTRY_URL, base_url);
-    let login = login(reader, url.as_ref());
+    let mut headers = headers(reader, &REGISTRY_HEADER);
+    let login = login(reader, url.as_ref(), &mut headers);
     let tls = tls(reader, [&REGISTRY_CA_FILE, &REGISTRY_CERT_FILE, &REGISTRY_KEY_FILE]);
     let timeout = reader.one(&REGISTRY_TIMEOUT, values::duration);
-    let Some(format) = needed_by else {
-        let unused = ALL.iter().find(|s| s.subject == Subject::Registry && reader.is_given(s))?;
-        reader.warn(format!(
-            "{unused} has no effect unless --value-format or --key-format is {FORMAT}"
-        ));
+    let given = ALL.iter().find(|s| s.subject == Subject::Registry && reader.is_given(s));
+    if !is_of_use(reader.typed) {
+        let unless = "unless --value-format or --key-format is registry or auto";
+        reader.warn(format!("{} has no effect {unless}", given?));
         return None;
-    };
+    }
     if !reader.is_given(&REGISTRY_URL) {
-        reader.refuse_value(format, &format!("set {REGISTRY_URL} to the registry's URL"));
+        let remedy = format!("set {REGISTRY_URL} to the registry's URL");
+        match with_format(reader.typed, "registry") {
+            Some(format) => reader.refuse_value(format, &remedy),
+            None => reader.warn(format!("{} has no effect; {remedy}", given?)),
+        }
     }
     let url = url?;
-    if login.is_some() && url.crosses_network_in_clear() {
+    let mut trips = Vec::new();
+    trips.extend((login.is_some() || !headers.is_empty()).then_some((&url, &REGISTRY_URL)));
+    if let Some(RegistryLogin::OAuth(oauth)) = &login {
+        trips.push((&oauth.token_url, OAUTH.token_url));
+    }
+    for (url, setting) in trips.into_iter().filter(|(url, _)| url.crosses_network_in_clear()) {
         reader.warn(format!(
             "the schema registry's credentials would cross the network in clear text to {}; start \
-             {REGISTRY_URL} with https://",
+             {setting} with https://",
             url.address
         ));
     }
-    Some(SchemaRegistry { url, login, tls, timeout: timeout? })
+    Some(SchemaRegistry { url, login, headers, tls, timeout: timeout? })
 }
 
 fn base_url(text: &str) -> Parsed<Url> {
@@ -68,28 +87,38 @@ fn user_and_password(text: &str) -> Parsed<Secret> {
 }
 
 /// A request has one `Authorization` header, which goes to the strongest layer.
-fn login(reader: &mut Reader, url: Option<&Url>) -> Option<RegistryLogin> {
+fn login(
+    reader: &mut Reader,
+    url: Option<&Url>,
+    headers: &mut Vec<(HeaderName, Live)>,
+) -> Option<RegistryLogin> {
     let (basic, bearer) =
         ([&REGISTRY_LOGIN, &REGISTRY_LOGIN_FILE], [&REGISTRY_TOKEN, &REGISTRY_TOKEN_FILE]);
-    let [of_basic, of_bearer] =
-        [basic, bearer].map(
-            |[direct, file]| {
-                if reader.layer(direct) > reader.layer(file) { direct } else { file }
-            },
-        );
-    let (basic_layer, bearer_layer) = (reader.layer(of_basic), reader.layer(of_bearer));
-    if basic_layer == bearer_layer && reader.is_given(of_basic) {
-        let both = format!("{} and {}", reader.describe(of_basic), reader.describe(of_bearer));
+    let [of_basic, of_bearer] = [basic, bearer]
+        .map(|[direct, file]| std::cmp::max_by_key(direct, file, |it| reader.layer(it)));
+    let mut ways = vec![
+        (of_basic, secret(reader, basic, user_and_password).map(RegistryLogin::Basic)),
+        (of_bearer, secret(reader, bearer, header_text).map(RegistryLogin::Bearer)),
+        (OAUTH.token_url, oauth(reader, &OAUTH).map(RegistryLogin::OAuth)),
+    ];
+    if headers.iter().any(|(name, _)| name == header::AUTHORIZATION) {
+        ways.push((&REGISTRY_HEADER, None));
+    }
+    ways.sort_by_key(|(setting, _)| reader.layer(setting));
+    let (setting, mut login) = ways.pop()?;
+    let (rival, _) = ways.pop()?;
+    if reader.layer(rival) == reader.layer(setting) && reader.is_given(setting) {
+        let both = format!("{} and {}", reader.describe(rival), reader.describe(setting));
         reader.refuse(format!("{both}: only one can be sent; unset the other"));
     }
-    let basic = secret(reader, basic, user_and_password).map(RegistryLogin::Basic);
-    let bearer = secret(reader, bearer, header_text).map(RegistryLogin::Bearer);
-    let (setting, apart) =
-        if basic_layer > bearer_layer { (of_basic, basic) } else { (of_bearer, bearer) };
-    let Some(in_url) = url.and_then(|url| url.login.as_ref()) else { return apart };
-    if reader.layer(&REGISTRY_URL) > reader.layer(setting) {
-        return Some(RegistryLogin::Basic(Live::fixed(in_url.expose())));
+    match url.and_then(|url| url.login.as_ref()) {
+        Some(in_url) if reader.layer(&REGISTRY_URL) > reader.layer(setting) => {
+            login = Some(RegistryLogin::Basic(Live::fixed(in_url.expose())));
+        }
+        Some(_) => reader
+            .warn(format!("the login in {REGISTRY_URL} is not sent: {setting} takes its place")),
+        None => {}
     }
-    reader.warn(format!("the login in {REGISTRY_URL} is not sent: {setting} takes its place"));
-    apart
+    headers.retain(|(name, _)| login.is_none() || name != header::AUTHORIZATION);
+    login
 }

@@ -26,7 +26,7 @@ pub struct Config {
     pub exit_at_end: bool,
     pub destination: Destination,
     pub shape: Shape,
-    /// Set exactly when the value's or the key's format is `registry`.
+    /// Set when the value's or the key's format is `registry`, or is `auto` and a URL is given.
     pub schema_registry: Option<SchemaRegistry>,
     pub on_poison: OnPoison,
     /// Only ever set with [`OnPoison::Produce`] and a group.
@@ -84,6 +84,9 @@ pub struct OAuth {
     pub client_id: Live,
     pub client_secret: Live,
     pub scope: Option<String>,
+    pub audience: Option<String>,
+    /// More fields for the body of the token request.
+    pub params: Vec<(String, Secret)>,
 }
 
 /// Which partitions are read.
@@ -169,6 +172,7 @@ pub struct SchemaRegistry {
     pub url: Url,
     /// The URL's own, where that is the one to send.
     pub login: Option<RegistryLogin>,
+    pub headers: Vec<(HeaderName, Live)>,
     pub tls: TlsFiles,
     pub timeout: Duration,
 }
@@ -179,6 +183,7 @@ pub enum RegistryLogin {
     Basic(Live),
     /// Every reading is fit for a header.
     Bearer(Live),
+    OAuth(OAuth),
 }
 
 /// A URL, taken apart so that its secrets stay out of messages.

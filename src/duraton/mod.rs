@@ -33,7 +33,7 @@ use credentials::{Credentials, Held};
 pub use excerpt::Excerpts;
 use network::Network;
 pub use outline::Outline;
-pub use registry::Registry;
+pub use registry::{Lookup, Registry, Remark};
 use renewal::{HeldToken, Renewal};
 use route::{Peer, Route};
 pub use sender::{Abort, Sender};

@@ -1,4 +1,4 @@
-//! The one thread that fetches Duraton's OAuth token, and how senders get it from there.
+//! The one thread that fetches a server's OAuth token, and how requests get it from there.
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -26,6 +26,7 @@ const CHECK_CLIENT: &str = "check that the OAuth client may post events, and dur
 pub(super) struct Renewal {
     board: Arc<Board>,
     server: String,
+    url_setting: &'static str,
     timeout: Duration,
 }
 
@@ -41,7 +42,7 @@ struct State {
     /// When the next fetch is wanted.
     due: Option<Instant>,
     not_before: Option<Instant>,
-    /// Duraton has turned `token` away.
+    /// The server has turned `token` away.
     denied: bool,
     /// Of the last fetch.
     failure: Option<Failure>,
@@ -52,19 +53,20 @@ struct State {
 }
 
 #[derive(Clone)]
-struct Issued {
-    header: HeaderValue,
+pub(super) struct Issued {
+    pub header: HeaderValue,
     /// Which fetch brought it.
-    number: u64,
+    pub number: u64,
     expires: Instant,
 }
 
 impl Renewal {
     pub(super) fn start(client: TokenClient, timeout: Duration) -> Result<Self, String> {
         let board = Arc::<Board>::default();
-        let (shared, server) = (Arc::clone(&board), client.server());
+        let (shared, server, url_setting) =
+            (Arc::clone(&board), client.server(), client.url_setting());
         spawn("oauth", move || shared.renew(&client))?;
-        Ok(Self { board, server, timeout })
+        Ok(Self { board, server, url_setting, timeout })
     }
 
     pub(super) fn board(&self) -> Arc<Board> {
@@ -76,7 +78,7 @@ impl Renewal {
     }
 
     /// Waits only where that can bring a better token than there is, or the first news of why not.
-    fn token(&self, aborted: &AtomicBool) -> Result<Issued, Failure> {
+    pub(super) fn token(&self, aborted: &AtomicBool) -> Result<Issued, Failure> {
         let mut state = self.board.state();
         let now = Instant::now();
         if state.due.is_none() {
@@ -102,16 +104,14 @@ impl Renewal {
             }
             None => Failure {
                 cause: format!("no token from {} within {:?}", self.server, self.timeout),
-                remedy: Some(
-                    "check duraton.oauth.tokenUrl (--oauth-token-url) and the network".into(),
-                ),
+                remedy: Some(format!("check {} and the network", self.url_setting)),
                 ..Failure::default()
             },
         })
     }
 
     /// Asks for another token, unless this one has been replaced, and says why none has come.
-    fn deny(&self, number: u64) -> Option<Failure> {
+    pub(super) fn deny(&self, number: u64) -> Option<Failure> {
         let mut state = self.board.state();
         if !state.denied && state.token.as_ref().is_some_and(|token| token.number == number) {
             (state.denied, state.due) = (true, Some(Instant::now()));

@@ -40,7 +40,10 @@ pub struct Token {
 
 pub struct TokenClient {
     route: Arc<Route>,
-    scope: Option<String>,
+    /// What the body says besides the grant and the login.
+    fields: Vec<(String, String)>,
+    /// The values of the extra parameters, which may be secrets.
+    params: Vec<Secret>,
     secret: Watched<Pair>,
     memory: Mutex<Memory>,
 }
@@ -84,9 +87,14 @@ impl TokenClient {
                 secret: client_secret.read()?,
             })
         };
+        let named = [("scope", &oauth.scope), ("audience", &oauth.audience)];
+        let named =
+            named.into_iter().filter_map(|(name, value)| Some((name.into(), value.clone()?)));
+        let extra = oauth.params.iter().map(|(name, value)| (name.clone(), value.expose().into()));
         Ok(Self {
             route,
-            scope: oauth.scope.clone(),
+            fields: named.chain(extra).collect(),
+            params: oauth.params.iter().map(|(_, value)| value.clone()).collect(),
             secret: Watched::new("the OAuth client secret", read)?,
             memory: Mutex::default(),
         })
@@ -106,6 +114,7 @@ impl TokenClient {
             .flat_map(|(pair, _)| {
                 [pair.secret.clone(), Secret::new(basic_token(&self.login(pair)))]
             })
+            .chain(self.params.iter().cloned())
             .collect();
         let mut refusals: Vec<Failure> = Vec::new();
         for (secret, login) in tries {
@@ -137,6 +146,10 @@ impl TokenClient {
         format!("the token server {}", host_and_port(&self.route.url))
     }
 
+    pub(super) fn url_setting(&self) -> &'static str {
+        self.route.peer.url_setting
+    }
+
     fn login(&self, pair: &Pair) -> Secret {
         Secret::new(format!("{}:{}", encoded(&pair.id), encoded(pair.secret.expose())))
     }
@@ -147,7 +160,8 @@ impl TokenClient {
         *request.uri_mut() = self.route.url.clone();
         let form = HeaderValue::from_static("application/x-www-form-urlencoded");
         request.headers_mut().insert(header::CONTENT_TYPE, form);
-        let mut fields = Vec::from_iter(self.scope.as_deref().map(|scope| ("scope", scope)));
+        let mut fields =
+            Vec::from_iter(self.fields.iter().map(|(name, value)| (&**name, &**value)));
         match login {
             Login::Basic => {
                 request.headers_mut().insert(header::AUTHORIZATION, basic(&self.login(pair)));
@@ -157,7 +171,7 @@ impl TokenClient {
             }
         }
         for (name, value) in fields {
-            request.body_mut().push_str(&format!("&{name}={}", encoded(value)));
+            request.body_mut().push_str(&format!("&{}={}", encoded(name), encoded(value)));
         }
         let reply = self.route.exchange(request).map_err(|failure| Failure {
             cause: format!("no token from {}: {}", self.server(), failure.cause),
@@ -169,7 +183,7 @@ impl TokenClient {
     fn read(&self, reply: &Reply, hidden: &[Secret]) -> Result<Token, Failure> {
         let answer = reply.answer();
         let status = answer.status;
-        let check_url = format!("check that {} is the token endpoint", self.route.peer.url_setting);
+        let check_url = format!("check that {} is the token endpoint", self.url_setting());
         let failure = |what: &str, remedy: &str| Failure {
             status: Some(status),
             cause: format!("{} answered HTTP {status}{what}", self.server()),

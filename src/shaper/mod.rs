@@ -1,11 +1,13 @@
 //! Makes events for every command: the pure steps of `event`, with the schema registry around them.
 
+use crate::config::settings::REGISTRY_URL;
 use crate::config::{Config, OnPoison};
-use crate::duraton::Registry;
-use crate::event::schema::Missing;
-use crate::event::schema::framing::unframe;
+use crate::duraton::{Lookup, Registry};
+use crate::event::schema::framing::Frame;
+use crate::event::schema::{Kind, Missing, Side};
 use crate::event::{Outcome, Shape, Surroundings};
 use crate::record::{Header, Record};
+use crate::rules::verdict::Failure;
 
 pub struct Shaper {
     shape: Shape,
@@ -15,7 +17,7 @@ pub struct Shaper {
 impl Shaper {
     pub fn new(config: &Config) -> Result<Self, String> {
         let shape = config.shape.clone();
-        let registry = config.schema_registry.as_ref().filter(|_| shape.uses_registry());
+        let registry = config.schema_registry.as_ref();
         let registry = registry.map(|it| Registry::new(it, config.backoff)).transpose()?;
         // Duraton never refused a record whose schema is missing, so no policy may discard it.
         if let Some(registry) = registry.as_ref().filter(|_| config.on_poison != OnPoison::Log) {
@@ -24,23 +26,38 @@ impl Shaper {
         Ok(Self { shape, registry })
     }
 
-    /// May wait for the registry. Calls `headers` only if an expression can read them.
+    /// May wait for the registry. Calls `headers` only if a format or an expression reads them.
     pub fn event(&self, record: &Record, headers: &dyn Fn() -> Vec<Header>) -> Outcome {
-        let around = Surroundings { headers, decode: &|_side, bytes| self.decode(bytes) };
-        self.shape.event(record, &around)
+        let decode = |side, bytes: &[u8]| {
+            let frame = Frame::read(side, bytes, headers()).map_err(Outcome::Poison)?;
+            self.decode(record, side, &frame)
+        };
+        self.shape.event(record, &Surroundings { headers, decode: &decode })
     }
 
-    fn decode(&self, bytes: &[u8]) -> Result<String, Outcome> {
+    fn decode(&self, record: &Record, side: Side, frame: &Frame) -> Result<String, Outcome> {
+        let (id, name) = (frame.id, side.name());
+        // Only under `auto`. The settings are at fault and not the record, so it waits.
         let Some(registry) = &self.registry else {
-            return Err(Outcome::Poison("there is no registry; set --schema-registry".into()));
+            return Err(Outcome::Unavailable(Failure {
+                cause: format!("the {name} names schema {id}, but no schema registry is set"),
+                remedy: Some(format!(
+                    "set {REGISTRY_URL}, or pass the bytes on with --{name}-format base64"
+                )),
+                ..Failure::default()
+            }));
         };
-        let (id, payload) = unframe(bytes).map_err(Outcome::Poison)?;
-        let schema = registry.schema(id).map_err(|missing| match missing {
+        let lookup = Lookup { topic: record.partition.topic.clone(), side, id };
+        let found = registry.schema(&lookup).map_err(|missing| match missing {
             Missing::Unknown(reason) => Outcome::Poison(reason),
             Missing::Unavailable(failure) => Outcome::Unavailable(failure),
         })?;
-        schema
-            .decode(payload, self.shape.max_record_bytes)
+        let payload = match found.kind {
+            Kind::Protobuf => frame.protobuf(),
+            Kind::Avro | Kind::Json => Ok(frame.payload.into()),
+        };
+        payload
+            .and_then(|payload| found.schema.decode(&payload, self.shape.max_record_bytes))
             .map_err(|why| Outcome::Poison(format!("{why} (schema {id})")))
     }
 }

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use duraton_kafka::config::{Config, Source, Typed, resolve, settings};
+use duraton_kafka::config::{Config, RegistryLogin, Source, Typed, resolve, settings};
 use duraton_kafka::kafka::properties::check;
 use tempfile::TempDir;
 
@@ -208,4 +208,35 @@ fn the_effective_settings_show_translations_masked_with_their_lines() {
     ] {
         assert!(lines.contains(&files.placed(line)), "{lines:#?}");
     }
+}
+
+#[test]
+fn the_registry_can_inherit_kafkas_oauth_client_and_its_own_properties_win() {
+    let files = Files::new(
+        "security.protocol=SASL_SSL\nsasl.mechanism=OAUTHBEARER\n\
+         sasl.oauthbearer.token.endpoint.url=https://login.invalid/token\n\
+         sasl.jaas.config=org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginModule \
+         required clientId='c' clientSecret='hush' scope='kafka' extension_logicalCluster='lkc-1' \
+         extension_identityPoolId='pool-1';\n\
+         schema.registry.url=https://sr.invalid\nschema.registry.bearer.auth.scope=schemas\n\
+         bearer.auth.credentials.source=SASL_OAUTHBEARER_INHERIT\n\
+         bearer.auth.logical.cluster=lsrc-1\n",
+    );
+    let registry = files.config("-G g -t t --value-format auto").schema_registry.unwrap();
+    let Some(RegistryLogin::OAuth(oauth)) = registry.login else { panic!("{registry:?}") };
+    let client = [oauth.client_id, oauth.client_secret].map(|live| live.read().unwrap());
+    assert_eq!([client[0].expose(), client[1].expose()], ["c", "hush"]);
+    assert_eq!(oauth.token_url.address, "https://login.invalid/token");
+    assert_eq!(oauth.scope.as_deref(), Some("schemas"));
+    let headers = registry.headers.iter();
+    let headers = headers.map(|(name, live)| format!("{name}: {}", live.read().unwrap().expose()));
+    assert_eq!(
+        Vec::from_iter(headers),
+        ["confluent-identity-pool-id: pool-1", "target-sr-cluster: lsrc-1"]
+    );
+    let ran = files.run("check --offline -G g -t t --value-format auto");
+    assert!(
+        ran.code == Some(0) && ran.stderr.is_empty() && !ran.stdout.contains("hush"),
+        "{ran:?}"
+    );
 }

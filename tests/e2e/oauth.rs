@@ -83,6 +83,23 @@ fn all_partitions_share_one_token_and_one_renewal_after_a_denial() {
 }
 
 #[test]
+fn the_audience_and_the_parameters_are_sent_and_an_echo_of_one_is_hidden() {
+    let (scene, issuer) = (Scene::abc(), Issuer::on(Duraton::start()));
+    issuer.server.answer(|asked| Answer::status(400).body(asked.body.clone()));
+    let mut connector = (issuer.connector(&scene).args(["--oauth-audience", "https://d/", "-e"]))
+        .args(["--oauth-param", "resource=hush-a=b", "--oauth-param", "resource=hush&c"])
+        .start();
+    connector.wait_log(&["HTTP 400", "audience="]);
+    issuer.grant(3600, |asked| has_login(asked, ENCODED));
+    connector.expect_exit(0);
+    assert_eq!(
+        issuer.server.requests()[0].body,
+        "grant_type=client_credentials&audience=https%3A%2F%2Fd%2F&resource=hush-a%3Db&resource=hush%26c"
+    );
+    assert!(!connector.log().contains("hush"), "{}", connector.log());
+}
+
+#[test]
 fn a_server_behind_a_private_ca_that_refuses_basic_gets_the_secret_in_the_body() {
     let (scene, authority) = (Scene::abc(), Authority::new());
     let issuer = Issuer::on(Duraton::start_tls(authority.server("127.0.0.1")));

@@ -9,6 +9,7 @@ mod sheet;
 mod sources;
 mod start;
 
+use std::collections::BTreeSet;
 use std::mem;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -125,23 +126,29 @@ fn probe(config: &Config, http: Client, deadline: Instant, loading: Sender<()>) 
     let kafka_plan = [brokers::plan(), sources::plan(config), poison::plan(config), start::plan()];
     // The plans read credentials too. From here on the sheets keep the deadline.
     drop(loading);
+    let (found, topics) = bounded(1);
     let sheets = [
-        start("kafka", kafka_plan.concat(), Box::new(probe_kafka)),
+        start("kafka", kafka_plan.concat(), Box::new(move |c, sheet| probe_kafka(c, sheet, found))),
         start(
             "duraton",
             duraton::plan(),
             Box::new(move |c, sheet| duraton::probe(c, &http, sheet)),
         ),
-        start("registry", registry::plan(config), Box::new(registry::probe)),
+        start(
+            "registry",
+            registry::plan(config),
+            Box::new(move |c, sheet| registry::probe(c, &topics, sheet)),
+        ),
     ];
     drop(working);
     _ = finished.recv_deadline(deadline);
     sheets.iter().flat_map(Sheet::probes).collect()
 }
 
-fn probe_kafka(config: &Config, sheet: &Sheet) {
+fn probe_kafka(config: &Config, sheet: &Sheet, found: Sender<BTreeSet<String>>) {
     if let Some(client) = brokers::probe(config, sheet) {
         let topics = sources::probe(config, &client, sheet);
+        _ = found.send(topics.clone());
         let is_readable = !sheet.probes().iter().any(Probe::failed);
         poison::probe(config, &client, &topics, sheet);
         if is_readable {

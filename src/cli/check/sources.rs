@@ -12,7 +12,7 @@ fn label(kind: &str, name: &str) -> String {
     format!("{kind} {name}")
 }
 
-fn named(source: &Source) -> Vec<&str> {
+pub(super) fn named(source: &Source) -> Vec<&str> {
     match source {
         Source::Group { topics, .. } => topics.listed.iter().map(String::as_str).collect(),
         Source::Assign(topics) => topics.keys().map(String::as_str).collect(),

@@ -59,7 +59,7 @@ pub(super) fn load(typed: &mut Typed) -> Findings {
         paths,
         variables: typed.variables.clone(),
         overridden: typed.all(&PROPERTY).iter().filter_map(name).collect(),
-        reads_registry: super::registry::needed_by(typed).is_some(),
+        reads_registry: super::registry::is_of_use(typed),
         references: Mutex::default(),
     });
     let translation = files.translate();
@@ -69,9 +69,9 @@ pub(super) fn load(typed: &mut Typed) -> Findings {
     let mut own = BTreeMap::new();
     for Translated { key, value, origin, referenced } in translation.properties {
         let given = |text: String| Given { referenced, ..Given::new(text, origin.clone()) };
-        if let Some(setting) = registry::setting(split_prefix(&key).1) {
+        if let Some((name, setting)) = registry::setting(split_prefix(&key).1) {
             let live = Some(follow(&files, key));
-            own.insert(setting.flag, (setting, Given { live, ..given(value) }));
+            own.insert(name, (setting, Given { live, ..given(value) }));
             continue;
         }
         match catalogue::canonical(key.strip_prefix("consumer.").unwrap_or(&key)) {

@@ -1,18 +1,37 @@
-//! The schema registry's properties, which become settings of ours when a format needs a registry.
+//! The schema registry's properties, which become settings of ours when a format can use one.
 
-use super::translate::{IGNORED, Line, Outcome, set};
+use super::translate::{IGNORED, Line, Outcome, Translated, set};
+use super::{canonical, split_prefix};
 use crate::config::Setting;
-use crate::config::settings::{REGISTRY_CA_FILE, REGISTRY_LOGIN, REGISTRY_TOKEN, REGISTRY_URL};
+use crate::config::settings::*;
 
 const PREFIX: &str = "schema.registry.";
 const SOURCE: &str = "basic.auth.credentials.source";
+const BEARER_SOURCE: &str = "bearer.auth.credentials.source";
+const INHERIT: &str = "SASL_OAUTHBEARER_INHERIT";
+const CLUSTER: &str = "bearer.auth.logical.cluster";
+const POOL: &str = "bearer.auth.identity.pool.id";
 
 /// Each name as it stands without [`PREFIX`].
-static SETTINGS: [(&str, &Setting); 4] = [
+static SETTINGS: [(&str, &Setting); 10] = [
     ("url", &REGISTRY_URL),
     ("basic.auth.user.info", &REGISTRY_LOGIN),
     ("bearer.auth.token", &REGISTRY_TOKEN),
     ("ssl.ca.location", &REGISTRY_CA_FILE),
+    (CLUSTER, &REGISTRY_HEADER),
+    (POOL, &REGISTRY_HEADER),
+    (OAUTH[0].0, &REGISTRY_OAUTH_TOKEN_URL),
+    (OAUTH[1].0, &REGISTRY_OAUTH_CLIENT_ID),
+    (OAUTH[2].0, &REGISTRY_OAUTH_CLIENT_SECRET),
+    (OAUTH[3].0, &REGISTRY_OAUTH_SCOPE),
+];
+
+/// The OAuth client's properties, each with the one of Kafka's that it can inherit.
+const OAUTH: [(&str, &str); 4] = [
+    ("bearer.auth.issuer.endpoint.url", "sasl.oauthbearer.token.endpoint.url"),
+    ("bearer.auth.client.id", "sasl.oauthbearer.client.id"),
+    ("bearer.auth.client.secret", "sasl.oauthbearer.client.secret"),
+    ("bearer.auth.scope", "sasl.oauthbearer.scope"),
 ];
 
 /// Only the login's properties may go without the prefix: a bare `ssl.ca.location` is Kafka's.
@@ -20,9 +39,37 @@ fn bare(name: &str) -> Option<&str> {
     name.strip_prefix(PREFIX).or(name.contains(".auth.").then_some(name))
 }
 
-pub(super) fn setting(name: &str) -> Option<&'static Setting> {
+/// With the property's bare name.
+pub(super) fn setting(name: &str) -> Option<(&'static str, &'static Setting)> {
     let bare = bare(name)?;
-    SETTINGS.iter().find(|(known, _)| *known == bare).map(|(_, setting)| *setting)
+    SETTINGS.iter().copied().find(|(known, _)| *known == bare)
+}
+
+fn pool_header(pool: &str) -> String {
+    format!("Confluent-Identity-Pool-Id: {pool}")
+}
+
+/// Replaces the mark that [`INHERIT`] leaves by what Kafka's OAuth client has, where the registry
+/// has no property of its own.
+pub(super) fn inherit(properties: &mut Vec<Translated>) {
+    if properties.extract_if(.., |it| split_prefix(&it.key).1 == INHERIT).count() == 0 {
+        return;
+    }
+    let copy = |name: &str, of_kafka: &str, value: fn(&str) -> Option<String>| {
+        let is_set =
+            |it: &Translated| setting(split_prefix(&it.key).1).is_some_and(|it| it.0 == name);
+        let found = properties.iter().rfind(|it| {
+            !it.key.starts_with("producer.") && canonical(&it.key) == canonical(of_kafka)
+        });
+        let found = found.filter(|_| !properties.iter().any(is_set))?;
+        let (key, origin) = (name.into(), found.origin.clone());
+        Some(Translated { key, value: value(&found.value)?, origin, ..*found })
+    };
+    let client = OAUTH.map(|(name, of_kafka)| copy(name, of_kafka, |value| Some(value.into())));
+    let pool = copy(POOL, "sasl.oauthbearer.extensions", |list| {
+        list.split(',').find_map(|it| it.trim().strip_prefix("identityPoolId=")).map(pool_header)
+    });
+    properties.extend(client.into_iter().chain([pool]).flatten());
 }
 
 impl Line<'_> {
@@ -32,16 +79,29 @@ impl Line<'_> {
         if !self.files.reads_registry || self.entry.key.starts_with("producer.") {
             return Ok(IGNORED);
         }
-        let source = self.other(SOURCE).or_else(|| self.other(&format!("{PREFIX}{SOURCE}")));
+        let [source, bearer] = [SOURCE, BEARER_SOURCE]
+            .map(|name| self.other(name).or_else(|| self.other(&format!("{PREFIX}{name}"))));
+        let is_oauth = matches!(bearer.as_deref(), Some("OAUTHBEARER" | INHERIT));
         Ok(match (bare(self.name), source.as_deref()) {
             (Some(SOURCE), Some("USER_INFO" | "URL")) => nothing,
             (Some(SOURCE), Some(_)) => {
                 Outcome::Ignored(Some("give the registry's login in basic.auth.user.info"))
             }
             (Some("basic.auth.user.info"), Some("URL")) => IGNORED,
+            (Some(BEARER_SOURCE), _) => match bearer.as_deref() {
+                Some(INHERIT) => set(INHERIT, ""),
+                None | Some("OAUTHBEARER" | "STATIC_TOKEN") => nothing,
+                Some(_) => Outcome::Ignored(Some("use OAUTHBEARER or STATIC_TOKEN")),
+            },
+            (Some("bearer.auth.token"), _) if is_oauth => IGNORED,
+            (Some(name), _) if !is_oauth && OAUTH.iter().any(|it| it.0 == name) => {
+                Outcome::Ignored(Some("it needs bearer.auth.credentials.source=OAUTHBEARER"))
+            }
             _ if setting(self.name).is_none() => IGNORED,
             (name, _) => match self.value()? {
                 value if value.is_empty() => nothing,
+                id if name == Some(CLUSTER) => set(self.name, format!("target-sr-cluster: {id}")),
+                id if name == Some(POOL) => set(self.name, pool_header(&id)),
                 // Java's clients take a list, of servers that hold the same schemas.
                 list if name == Some("url") => {
                     let next = list.match_indices(',').map(|(at, _)| at).find(|at| {

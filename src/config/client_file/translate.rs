@@ -77,6 +77,7 @@ pub(super) fn translate(files: &Files, entries: &[Entry]) -> Translation {
             )),
         }
     }
+    super::registry::inherit(&mut translation.properties);
     translation
 }
 

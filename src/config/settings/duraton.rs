@@ -126,6 +126,26 @@ settings! {
         summary: "The scope to ask tokens for",
         details: "Put spaces between several.",
     }
+    OAUTH_AUDIENCE {
+        flag: "oauth-audience",
+        key: Some("oauth.audience"),
+        value_name: "AUDIENCE",
+        subject: Subject::Duraton,
+        summary: "The audience to ask tokens for",
+        details: "Some token servers, such as Auth0, need it to know which API is meant.",
+    }
+    OAUTH_PARAM {
+        flag: "oauth-param",
+        key: Some("oauth.params"),
+        kind: Kind::Repeated,
+        joiner: Some("="),
+        secrecy: Secrecy::Hidden,
+        value_name: "NAME=VALUE",
+        subject: Subject::Duraton,
+        summary: "Add this parameter to each token request",
+        details: "For a token server that wants more, such as resource. A name may repeat. Values \
+            are never logged.",
+    }
     REQUEST_TIMEOUT {
         flag: "request-timeout",
         key: Some("requestTimeout"),

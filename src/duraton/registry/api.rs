@@ -1,22 +1,25 @@
-//! The two requests of Confluent's API that reading needs, and what their answers mean.
+//! The requests of Confluent's API that reading needs, and what their answers mean.
 
 use std::sync::Arc;
 use std::time::SystemTime;
 
 use percent_encoding::utf8_percent_encode;
 use serde::Deserialize;
-use ureq::http::{Request, header};
+use serde::de::DeserializeOwned;
+use ureq::http::{HeaderValue, Request};
 
+use super::access::Access;
+use super::rules::RuleSet;
 use crate::config::settings::{
-    REGISTRY_LOGIN, REGISTRY_LOGIN_FILE, REGISTRY_TIMEOUT, REGISTRY_TOKEN_FILE, REGISTRY_URL,
+    REGISTRY_LOGIN, REGISTRY_LOGIN_FILE, REGISTRY_OAUTH_TOKEN_URL, REGISTRY_TIMEOUT,
+    REGISTRY_TOKEN_FILE, REGISTRY_URL,
 };
-use crate::config::{RegistryLogin, SchemaRegistry, Secret, Url};
-use crate::duraton::credentials::{basic_token, sensitive};
+use crate::config::{SchemaRegistry, Secret, Url};
 use crate::duraton::excerpt::URL_ESCAPED;
 use crate::duraton::network::Network;
 use crate::duraton::route::{self, Peer, Route};
-use crate::duraton::watched::Watched;
 use crate::event::schema::Missing;
+use crate::event::schema::framing::SchemaId;
 use crate::rules::answer::Answer;
 use crate::rules::verdict::Failure;
 
@@ -29,7 +32,10 @@ const NO_SUCH_SUBJECT: u32 = 40401;
 const NO_SUCH_VERSION: u32 = 40402;
 const NO_SUCH_SCHEMA: u32 = 40403;
 
-const REGISTRY: Peer = Peer {
+/// Without it, Confluent's server leaves out the fields that its old clients would refuse.
+const ALL_FIELDS: &str = "confluent-accept-unknown-properties";
+
+pub(super) const REGISTRY: Peer = Peer {
     name: "the schema registry",
     url_setting: "duraton.schemaRegistry.url (--schema-registry)",
     ca_setting: "duraton.schemaRegistry.caFile (--schema-registry-ca-file)",
@@ -46,13 +52,17 @@ pub(super) struct Document {
     /// Left out for Avro.
     pub schema_type: Option<String>,
     pub references: Option<Vec<Reference>>,
+    pub rule_set: Option<RuleSet>,
+    /// It starts with the context, outside the default one.
+    pub subject: Option<String>,
+    version: Option<i64>,
 }
 
 #[derive(Deserialize)]
 pub(super) struct Reference {
     pub name: String,
-    subject: String,
-    version: i64,
+    pub subject: String,
+    pub version: i64,
 }
 
 impl Reference {
@@ -66,51 +76,138 @@ struct Complaint {
     error_code: u32,
 }
 
+/// Where a schema is registered: an id's versions have the first, and a GUID's ids the second.
+#[derive(Deserialize)]
+struct Place {
+    subject: Option<String>,
+    context: Option<String>,
+}
+
 pub(super) struct Api {
     url: Url,
     route: Arc<Route>,
-    login: Option<Login>,
+    access: Access,
 }
 
-struct Login {
-    is_basic: bool,
-    secret: Watched<Secret>,
+/// A request that did not draw what it asked for.
+#[derive(Default)]
+struct Miss {
+    failure: Failure,
+    /// The registry's own code, if it came with a 404.
+    code: Option<u32>,
+    is_overlong: bool,
 }
 
-/// What a request is for.
-#[derive(Clone, Copy)]
-struct Errand<'a> {
-    id: u32,
-    reference: Option<&'a Reference>,
+impl Miss {
+    fn is_not_found(&self) -> bool {
+        matches!(self.code, Some(NO_SUCH_SUBJECT | NO_SUCH_VERSION | NO_SUCH_SCHEMA))
+    }
+
+    fn failure(self, wanted: &str) -> Failure {
+        let cause = format!("the schema registry did not give {wanted}: {}", self.failure.cause);
+        Failure { cause, ..self.failure }
+    }
+
+    fn missing(self, wanted: &str, schema: &str) -> Missing {
+        if self.is_overlong {
+            too_large(schema)
+        } else {
+            Missing::Unavailable(self.failure(wanted))
+        }
+    }
+}
+
+impl From<Failure> for Miss {
+    fn from(failure: Failure) -> Self {
+        Self { failure, ..Self::default() }
+    }
 }
 
 impl Api {
     pub(super) fn new(settings: &SchemaRegistry) -> Result<Self, String> {
-        let SchemaRegistry { url, login, tls, timeout } = settings;
-        let login = login.clone().map(|login| {
-            let is_basic = matches!(login, RegistryLogin::Basic(_));
-            let (RegistryLogin::Basic(live) | RegistryLogin::Bearer(live)) = login;
-            let secret = Watched::new("the schema registry's login", move || live.read());
-            secret.map(|secret| Login { is_basic, secret })
-        });
+        let mut network = Network::of_this_machine(&settings.tls);
         Ok(Self {
-            url: url.clone(),
-            route: Network::of_this_machine(tls).route(url, &REGISTRY, *timeout)?,
-            login: login.transpose()?,
+            url: settings.url.clone(),
+            route: network.route(&settings.url, &REGISTRY, settings.timeout)?,
+            access: Access::new(settings, &mut network)?,
         })
     }
 
-    pub(super) fn by_id(&self, id: u32) -> Result<Document, Missing> {
-        // A registry's ids are signed. A number past their range draws a bare 404, on which stray
-        // bytes would stall their partition under every policy.
-        self.get(&format!("/schemas/ids/{}", id.cast_signed()), Errand { id, reference: None })
+    /// The registry looks for the id under `subject` in each context, and then in the default one.
+    pub(super) fn by_id(&self, id: SchemaId, subject: Option<&str>) -> Result<Document, Missing> {
+        let name = format!("schema {id}");
+        let (path, places, subject) = match id {
+            // A registry's ids are signed. A number past their range draws a bare 404, on which
+            // stray bytes would stall their partition under every policy.
+            SchemaId::Number(number) => {
+                (format!("/schemas/ids/{}", number.cast_signed()), "versions?deleted=true", subject)
+            }
+            SchemaId::Guid(_) => (format!("/schemas/guids/{id}"), "ids", None),
+        };
+        let query =
+            |joint| subject.map(|it| format!("{joint}subject={}", escaped(it))).unwrap_or_default();
+        let mut document: Document = match self.get(&format!("{path}{}", query('?'))) {
+            Ok(document) => document,
+            // Under a URL that names a context only the very subject is searched, and the producer
+            // may name its subjects after records, or have written to another topic.
+            Err(miss) if miss.is_not_found() && subject.is_some() => return self.by_id(id, None),
+            Err(Miss { code: Some(NO_SUCH_SCHEMA), .. }) => {
+                return Err(Missing::Unknown(format!(
+                    "the schema registry has no {name}; check that the producer uses the registry \
+                     at {}",
+                    self.url.address
+                )));
+            }
+            Err(miss) => return Err(miss.missing(&name, &name)),
+        };
+        // References need the context, which a GUID's answer lacks, as does an older registry's.
+        if document.subject.is_none() && document.references.iter().flatten().next().is_some() {
+            let places = self.get_if_known::<Vec<Place>>(&format!("{path}/{places}{}", query('&')));
+            let places = places.map_err(|miss| miss.missing(&name, &name))?;
+            document.subject = (places.into_iter().flatten().next())
+                .and_then(|place| place.subject.or(place.context.map(|it| format!(":{it}:"))));
+        }
+        Ok(document)
     }
 
-    /// Old records may need a version that has since been soft-deleted.
-    pub(super) fn referred_to(&self, id: u32, reference: &Reference) -> Result<Document, Missing> {
-        let subject = utf8_percent_encode(&reference.subject, URL_ESCAPED);
-        let path = format!("/subjects/{subject}/versions/{}?deleted=true", reference.version);
-        self.get(&path, Errand { id, reference: Some(reference) })
+    /// Old records may need a version that has since been soft-deleted. `name` is what messages
+    /// call it, and `referrer` the schema that needs it.
+    pub(super) fn by_version(
+        &self,
+        subject: &str,
+        version: i64,
+        name: &str,
+        referrer: Option<&str>,
+    ) -> Result<Document, Missing> {
+        let path = format!("/subjects/{}/versions/{version}?deleted=true", escaped(subject));
+        let document: Document = self.get(&path).map_err(|mut miss| {
+            let Some(referrer) = referrer else { return miss.missing(name, name) };
+            if miss.is_not_found() {
+                let remedy =
+                    "register or import that version again, under the same subject and number";
+                miss.failure.remedy = Some(remedy.into());
+            }
+            miss.missing(&format!("{name}, which {referrer} refers to"), referrer)
+        })?;
+        let named = document.subject.filter(|named| !context(named).is_empty());
+        Ok(Document { subject: named.or_else(|| Some(subject.into())), ..document })
+    }
+
+    /// A subject with its context, and its versions, the latest first.
+    pub(super) fn versions(&self, subject: &str) -> Result<(String, Vec<i64>), Failure> {
+        let path = |subject: &str| format!("/subjects/{}/versions", escaped(subject));
+        let failure = |miss: Miss| miss.failure(&format!("the versions of {subject}"));
+        // Only the request for one version searches the other contexts.
+        let (named, latest) = match self.get::<Document>(&format!("{}/latest", path(subject))) {
+            Ok(latest) => (latest.subject, latest.version),
+            Err(miss) if miss.failure.status == Some(404) => (None, None),
+            Err(miss) => return Err(failure(miss)),
+        };
+        let subject = named.unwrap_or_else(|| subject.into());
+        let listed = self.get_if_known::<Vec<i64>>(&path(&subject)).map_err(failure)?;
+        let mut versions = listed.unwrap_or_else(|| Vec::from_iter(latest));
+        versions.sort_unstable_by(|a, b| b.cmp(a));
+        Ok((subject, versions))
     }
 
     /// Something that the registry said, fit for a log.
@@ -118,79 +215,44 @@ impl Api {
         self.route.excerpts.quote(said.as_bytes(), &[], None)
     }
 
-    fn get(&self, path: &str, errand: Errand) -> Result<Document, Missing> {
-        let unavailable = |failure: Failure| {
-            let cause = format!("{}: {}", self.lack(errand), failure.cause);
-            Missing::Unavailable(Failure { cause, ..failure })
-        };
+    /// For a request that not every registry has, or lets every reader make.
+    fn get_if_known<T: DeserializeOwned>(&self, path: &str) -> Result<Option<T>, Miss> {
+        self.get(path).map(Some).or_else(|miss| match miss.failure.status {
+            Some(400 | 403..=405 | 501) => Ok(None),
+            _ => Err(miss),
+        })
+    }
+
+    fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, Miss> {
         let mut request = Request::new(());
         let address = format!("{}{path}", self.url.address);
         *request.uri_mut() = route::uri(&address, self.url.query.as_ref(), &REGISTRY)
-            .map_err(|cause| unavailable(Failure { cause, ..Failure::default() }))?;
-        let hidden = self.authorize(&mut request);
-        let reply = self.route.exchange_up_to(request, MAX_ANSWER_BYTES as u64);
-        let reply = reply.map_err(unavailable)?;
+            .map_err(|cause| Failure { cause, ..Failure::default() })?;
+        request.headers_mut().insert(ALL_FIELDS, HeaderValue::from_static("true"));
+        let shown = self.access.show(request.headers_mut())?;
+        let reply = self.route.exchange_up_to(request, MAX_ANSWER_BYTES as u64)?;
         let answer = reply.answer();
-        let code = serde_json::from_slice(answer.body).ok().map(|said: Complaint| said.error_code);
-        match (answer.status, code, errand.reference) {
-            (200, ..) => match serde_json::from_slice(answer.body) {
-                Ok(document) => return Ok(document),
-                Err(error) if error.is_eof() && is_overlong_schema(answer.body) => {
-                    return Err(too_large(errand.id));
-                }
-                Err(_) => {}
+        let mut miss = Miss::default();
+        match answer.status {
+            200 => match serde_json::from_slice(answer.body) {
+                Ok(wanted) => return Ok(wanted),
+                Err(error) => miss.is_overlong = error.is_eof() && is_overlong_schema(answer.body),
             },
-            (404, Some(NO_SUCH_SCHEMA), None) => {
-                return Err(Missing::Unknown(format!(
-                    "the schema registry has no schema {}; check that the producer uses the \
-                     registry at {}",
-                    errand.id, self.url.address
-                )));
+            401 | 403 => self.access.denied(&shown),
+            404 => {
+                miss.code =
+                    serde_json::from_slice(answer.body).ok().map(|it: Complaint| it.error_code)
             }
             _ => {}
         }
-        let lacks_reference = errand.reference.is_some()
-            && matches!(code, Some(NO_SUCH_SUBJECT | NO_SUCH_VERSION | NO_SUCH_SCHEMA));
-        let remedy = if lacks_reference {
-            "register or import that version again, under the same subject and number".into()
-        } else {
-            self.remedy(&answer)
-        };
-        Err(unavailable(Failure {
+        miss.failure = Failure {
             status: Some(answer.status),
-            cause: format!("HTTP {}{}", answer.status, self.what_came(&answer, &hidden)),
-            remedy: Some(remedy),
+            cause: format!("HTTP {}{}", answer.status, self.what_came(&answer, &shown.secrets)),
+            remedy: Some(self.remedy(&answer, path)),
             retry_after: answer.asked_wait(SystemTime::now()),
             timed_out: false,
-        }))
-    }
-
-    /// Returns the secrets that an answer might echo.
-    fn authorize(&self, request: &mut Request<()>) -> Vec<Secret> {
-        let Some(Login { is_basic, secret }) = &self.login else { return Vec::new() };
-        let secret = secret.get(true);
-        let (scheme, hidden) = if *is_basic {
-            // With no password, the user name is the token.
-            let last = secret.expose().trim_end_matches(':');
-            let last = last.split_once(':').map_or(last, |(_, password)| password);
-            ("Basic ", vec![Secret::new(basic_token(&secret)), Secret::new(last)])
-        } else {
-            ("Bearer ", vec![secret])
         };
-        let value = sensitive(scheme, &hidden[0]);
-        request.headers_mut().extend(value.map(|value| (header::AUTHORIZATION, value)));
-        hidden
-    }
-
-    fn lack(&self, Errand { id, reference }: Errand) -> String {
-        match reference {
-            None => format!("the schema registry did not give schema {id}"),
-            Some(Reference { subject, version, .. }) => format!(
-                "the schema registry did not give version {version} of the subject {}, which \
-                 schema {id} refers to",
-                self.quote(subject)
-            ),
-        }
+        Err(miss)
     }
 
     /// Goes on from the status.
@@ -206,13 +268,18 @@ impl Api {
         }
     }
 
-    fn remedy(&self, answer: &Answer) -> String {
+    fn remedy(&self, answer: &Answer, path: &str) -> String {
         match answer.status {
-            401 | 403 if self.login.is_none() => {
-                format!("set {REGISTRY_LOGIN}, {REGISTRY_LOGIN_FILE} or {REGISTRY_TOKEN_FILE}")
-            }
-            401 => "check the registry's login or token".into(),
+            401 | 403 if self.access.is_anonymous() => format!(
+                "set {REGISTRY_LOGIN}, {REGISTRY_LOGIN_FILE}, {REGISTRY_TOKEN_FILE} or \
+                 {REGISTRY_OAUTH_TOKEN_URL}"
+            ),
+            401 => "check the registry's login or token, and any headers that it needs".into(),
             403 => "check the registry's login or token, and that it may read the subject".into(),
+            404 if path.starts_with("/schemas/guids/") => format!(
+                "check that {REGISTRY_URL} is the base of the API of a registry that has GUIDs, \
+                 as Confluent's has from version 8"
+            ),
             407 => "check the login in the proxy's variable".into(),
             429 | 500.. => "check the registry's health and its rate limits".into(),
             200 if answer.cut_short => {
@@ -227,18 +294,28 @@ impl Api {
     }
 }
 
+fn escaped(subject: &str) -> String {
+    utf8_percent_encode(subject, URL_ESCAPED).to_string()
+}
+
+/// The `:.NAME:` that a subject starts with. It is empty in the default context.
+pub(super) fn context(subject: &str) -> &str {
+    let name = subject.strip_prefix(":.").and_then(|rest| rest.find(':'));
+    name.filter(|bytes| *bytes > 0).map_or("", |bytes| &subject[..bytes + 3])
+}
+
 /// Some other server's endless answer says nothing about the record.
 fn is_overlong_schema(body: &[u8]) -> bool {
     const FIELD: &[u8] = b"\"schema\"";
     body.len() == MAX_ANSWER_BYTES && body.windows(FIELD.len()).any(|window| window == FIELD)
 }
 
-pub(super) fn too_large(id: u32) -> Missing {
+pub(super) fn too_large(name: &str) -> Missing {
     let limit = MAX_SCHEMA_BYTES >> 20;
-    Missing::Unknown(format!("schema {id} with its references is over the limit of {limit} MiB"))
+    Missing::Unknown(format!("{name} with its references is over the limit of {limit} MiB"))
 }
 
-pub(super) fn still_fetching(id: u32) -> Missing {
+pub(super) fn still_fetching(id: SchemaId) -> Missing {
     Missing::Unavailable(Failure {
         cause: format!("the schema registry is slow, and has not given schema {id} yet"),
         remedy: Some("if this lasts, check the registry's health".into()),

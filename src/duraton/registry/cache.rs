@@ -1,19 +1,20 @@
-//! Values by id, bounded in number and in bytes. A hit takes only a shared lock.
+//! Values by key, bounded in number and in bytes. A hit takes only a shared lock.
 
 use std::collections::{HashMap, VecDeque};
+use std::hash::Hash;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{PoisonError, RwLock};
 
-pub(super) struct Cache<T> {
+pub(super) struct Cache<K, T> {
     max_entries: usize,
     max_bytes: usize,
-    held: RwLock<Held<T>>,
+    held: RwLock<Held<K, T>>,
 }
 
-struct Held<T> {
-    entries: HashMap<u32, Entry<T>>,
+struct Held<K, T> {
+    entries: HashMap<K, Entry<T>>,
     /// The next to be considered for eviction comes first.
-    queue: VecDeque<u32>,
+    queue: VecDeque<K>,
     bytes: usize,
 }
 
@@ -24,23 +25,23 @@ struct Entry<T> {
     used: AtomicBool,
 }
 
-impl<T: Clone> Cache<T> {
+impl<K: Clone + Eq + Hash, T: Clone> Cache<K, T> {
     pub(super) fn new(max_entries: usize, max_bytes: usize) -> Self {
         let held = Held { entries: HashMap::new(), queue: VecDeque::new(), bytes: 0 };
         Self { max_entries, max_bytes, held: RwLock::new(held) }
     }
 
-    pub(super) fn get(&self, id: u32) -> Option<T> {
+    pub(super) fn get(&self, key: &K) -> Option<T> {
         let held = self.held.read().unwrap_or_else(PoisonError::into_inner);
-        let entry = held.entries.get(&id)?;
+        let entry = held.entries.get(key)?;
         if !entry.used.load(Ordering::Relaxed) {
             entry.used.store(true, Ordering::Relaxed);
         }
         Some(entry.value.clone())
     }
 
-    /// `id` must not be there already.
-    pub(super) fn put(&self, id: u32, value: T, bytes: usize) {
+    /// `key` must not be there already.
+    pub(super) fn put(&self, key: K, value: T, bytes: usize) {
         let held = &mut *self.held.write().unwrap_or_else(PoisonError::into_inner);
         while (held.entries.len() >= self.max_entries || held.bytes + bytes > self.max_bytes)
             && let Some(oldest) = held.queue.pop_front()
@@ -51,8 +52,8 @@ impl<T: Clone> Cache<T> {
                 held.bytes -= evicted.bytes;
             }
         }
-        held.entries.insert(id, Entry { value, bytes, used: AtomicBool::new(false) });
-        held.queue.push_back(id);
+        held.entries.insert(key.clone(), Entry { value, bytes, used: AtomicBool::new(false) });
+        held.queue.push_back(key);
         held.bytes += bytes;
     }
 }
@@ -67,9 +68,9 @@ mod tests {
             let cache = Cache::new(4, 100);
             for id in 0..10 {
                 cache.put(id, id, bytes);
-                assert_eq!(cache.get(0), Some(0));
+                assert_eq!(cache.get(&0), Some(0));
             }
-            assert_eq!(Vec::from_iter((0..10).filter_map(|id| cache.get(id))), kept);
+            assert_eq!(Vec::from_iter((0..10).filter_map(|id| cache.get(&id))), kept);
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Decides who may ask the registry, and when. It does no I/O and reads no clock.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
+use std::hash::Hash;
 use std::time::{Duration, Instant};
 
 use rand::Rng;
@@ -21,14 +22,15 @@ pub(super) enum Turn {
     Refused(Missing),
 }
 
-pub(super) struct Turns {
+pub(super) struct Turns<Id> {
     backoff: Backoff,
-    fetching: HashSet<u32>,
+    /// With the time at which each fetch began.
+    fetching: HashMap<Id, Instant>,
     /// A failure that any id would meet.
     outage: Option<Pause>,
     /// Failures that may be one id's alone, and so must not hold up the others.
-    paused: HashMap<u32, Pause>,
-    unknown: HashMap<u32, Unknown>,
+    paused: HashMap<Id, Pause>,
+    unknown: HashMap<Id, Unknown>,
     /// How long the registry must call an id unknown before its records are poison. `None` is never.
     pub(super) poison_after: Option<Duration>,
 }
@@ -49,20 +51,20 @@ struct Pause {
     until: Instant,
 }
 
-impl Turns {
+impl<Id: Clone + Eq + Hash> Turns<Id> {
     pub(super) fn new(backoff: Backoff) -> Self {
         let (fetching, paused, unknown) = Default::default();
         Self { backoff, fetching, outage: None, paused, unknown, poison_after: None }
     }
 
-    pub(super) fn ask(&mut self, id: u32, now: Instant) -> Turn {
-        if let Some(unknown) = self.unknown.get(&id).filter(|it| now < it.pause.until) {
+    pub(super) fn ask(&mut self, id: &Id, now: Instant) -> Turn {
+        if let Some(unknown) = self.unknown.get(id).filter(|it| now < it.pause.until) {
             return Turn::Refused(unknown.refusal(now));
         }
-        let under_way = self.fetching.contains(&id);
+        let under_way = self.fetching.contains_key(id);
         // While a retry is out nobody waits for it: it is likely to hang as the last one did.
         let pauses =
-            [(self.outage.as_ref(), !self.fetching.is_empty()), (self.paused.get(&id), under_way)];
+            [(self.outage.as_ref(), !self.fetching.is_empty()), (self.paused.get(id), under_way)];
         for (pause, retrying) in pauses {
             if let Some(pause) = pause.filter(|pause| retrying || now < pause.until) {
                 return Turn::Refused(pause.refusal(now));
@@ -71,30 +73,32 @@ impl Turns {
         if under_way || self.fetching.len() >= MAX_FETCHES {
             return Turn::Wait;
         }
-        self.fetching.insert(id);
+        self.fetching.insert(id.clone(), now);
         Turn::Fetch
     }
 
     /// Returns what the one who fetched is to be told.
     pub(super) fn ended<T>(
         &mut self,
-        id: u32,
+        id: &Id,
         fetched: Result<T, Missing>,
         now: Instant,
         rng: &mut impl Rng,
     ) -> Result<T, Missing> {
-        self.fetching.remove(&id);
-        let (outage, own) = (self.outage.take(), self.paused.remove(&id));
+        let began = self.fetching.remove(id).unwrap_or(now);
+        let (outage, own) = (self.outage.take(), self.paused.remove(id));
         let failure = match fetched {
             Ok(found) => {
-                self.unknown.remove(&id);
+                self.unknown.remove(id);
                 return Ok(found);
             }
-            Err(Missing::Unknown(reason)) => return Err(self.note_unknown(id, reason, now, rng)),
+            Err(Missing::Unknown(reason)) => {
+                return Err(self.note_unknown(id, reason, began, now, rng));
+            }
             Err(Missing::Unavailable(failure)) => failure,
         };
         // An outage says nothing of the id, so its time must not count toward poison.
-        self.unknown.extract_if(|known, it| *known == id && !it.is_poison).for_each(drop);
+        self.unknown.extract_if(|known, it| known == id && !it.is_poison).for_each(drop);
         let general = matches!(failure.status, None | Some(300..=399 | 401 | 429 | 502..=504));
         let failures = if general { outage } else { own }.map_or(0, |last| last.failures) + 1;
         let until = now + self.backoff.wait(failures, failure.retry_after, rng);
@@ -110,15 +114,17 @@ impl Turns {
 
     fn note_unknown(
         &mut self,
-        id: u32,
+        id: &Id,
         cause: String,
+        began: Instant,
         now: Instant,
         rng: &mut impl Rng,
     ) -> Missing {
+        // The time starts again if nobody has asked for this long. A slow answer is no such gap.
         let gap = self.poison_after.unwrap_or_default().max(self.backoff.max().saturating_mul(2));
         let is_recent =
-            |it: &Unknown| it.is_poison || now.saturating_duration_since(it.pause.until) <= gap;
-        let last = self.unknown.remove(&id).filter(is_recent);
+            |it: &Unknown| it.is_poison || began.saturating_duration_since(it.pause.until) <= gap;
+        let last = self.unknown.remove(id).filter(is_recent);
         let (since, failures) = last.map_or((now, 1), |it| (it.since, it.pause.failures + 1));
         let is_poison = self.poison_after.is_some_and(|after| now - since >= after);
         // Records are set aside during this wait, so it is the shortest.
@@ -162,11 +168,11 @@ impl Pause {
 }
 
 /// To forget costs no more than a request.
-fn remember<T>(memory: &mut HashMap<u32, T>, id: u32, value: T) {
+fn remember<Id: Clone + Eq + Hash, T>(memory: &mut HashMap<Id, T>, id: &Id, value: T) {
     if memory.len() >= MAX_REMEMBERED {
         memory.clear();
     }
-    memory.insert(id, value);
+    memory.insert(id.clone(), value);
 }
 
 #[cfg(test)]
@@ -185,9 +191,9 @@ mod tests {
         let mut fetched = Vec::new();
         for now in (0..100).map(|tick| start + tick * SECOND / 10) {
             for id in (0..200).map(id_of) {
-                if matches!(turns.ask(id, now), Turn::Fetch) {
-                    assert!(!matches!(turns.ask(id, now), Turn::Fetch));
-                    assert!(turns.ended::<()>(id, Err(answer(id)), now, rng).is_err());
+                if matches!(turns.ask(&id, now), Turn::Fetch) {
+                    assert!(!matches!(turns.ask(&id, now), Turn::Fetch));
+                    assert!(turns.ended::<()>(&id, Err(answer(id)), now, rng).is_err());
                     fetched.push(id);
                 }
             }
@@ -217,6 +223,22 @@ mod tests {
     }
 
     #[test]
+    fn slow_answers_count_toward_poison() {
+        let mut turns = Turns::new(Backoff::new(SECOND, SECOND).unwrap());
+        turns.poison_after = Some(3 * SECOND);
+        let (start, rng) = (Instant::now(), &mut StdRng::seed_from_u64(1));
+        let is_poison = [start, start + 10 * SECOND].map(|began| {
+            assert!(matches!(turns.ask(&7, began), Turn::Fetch));
+            let answer = Err(Missing::Unknown(String::new()));
+            matches!(
+                turns.ended::<()>(&7, answer, began + 9 * SECOND, rng),
+                Err(Missing::Unknown(_))
+            )
+        });
+        assert_eq!(is_poison, [false, true]);
+    }
+
+    #[test]
     fn only_a_fresh_answer_makes_an_id_poison_and_a_schema_starts_the_time_again() {
         let mut turns = Turns::new(Backoff::new(2 * SECOND, 2 * SECOND).unwrap());
         turns.poison_after = Some(3 * SECOND);
@@ -224,9 +246,9 @@ mod tests {
         let told = (0..9).map(|second| {
             let now = start + second * SECOND;
             let answer = if second == 6 { Ok(()) } else { Err(Missing::Unknown(String::new())) };
-            let told = match turns.ask(7, now) {
+            let told = match turns.ask(&7, now) {
                 Turn::Refused(missing) => Err(missing),
-                _ => turns.ended(7, answer, now, rng),
+                _ => turns.ended(&7, answer, now, rng),
             };
             match told {
                 Ok(()) => "found",

@@ -10,6 +10,8 @@ fn with_oauth(address: SocketAddr) -> Destination {
         client_id: Live::fixed("id"),
         client_secret: Live::fixed("secret"),
         scope: None,
+        audience: None,
+        params: Vec::new(),
     });
     destination
 }

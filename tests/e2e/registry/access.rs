@@ -88,6 +88,56 @@ fn a_refused_login_is_a_stall_that_a_new_file_ends() {
 }
 
 #[test]
+fn an_identity_pool_is_reached_by_flags_or_by_a_client_file() {
+    let (registry, dir) = (Registry::start(), TempDir::new().unwrap());
+    let scene = Scene::with([framed(registry.add("a", json!("int"), &[]))]);
+    let tokens = TokenServer::start("reader", "hush-secret");
+    let (url, token_url) = (registry.http.url(), tokens.url());
+    let properties = format!(
+        "schema.registry.url={url}\nbearer.auth.credentials.source=OAUTHBEARER\n\
+         bearer.auth.issuer.endpoint.url={token_url}\nbearer.auth.client.id=reader\n\
+         bearer.auth.client.secret=hush-secret\nbearer.auth.scope=schemas\n\
+         bearer.auth.logical.cluster=lsrc-1\nschema.registry.bearer.auth.identity.pool.id=hush-pool\n"
+    );
+    let assigned = ["--assign", &scene.topic.name, "--value-format", "auto", "-vv"];
+    let bare = scene.bare_connector().args(assigned);
+    let by_file = bare.clone().args(["-F", &write(&dir, "client.properties", &properties)]);
+    let by_flags = (bare.args(["--schema-registry", &url]))
+        .args(["--schema-registry-oauth-token-url", &token_url])
+        .args(["--schema-registry-oauth-client-id", "reader"])
+        .env("DURATON_KAFKA_SCHEMA_REGISTRY_OAUTH_CLIENT_SECRET", "hush-secret")
+        .args(["--schema-registry-header", "target-sr-cluster: lsrc-1"])
+        .args(["--schema-registry-header", "Confluent-Identity-Pool-Id: hush-pool"]);
+    for launch in [by_file, by_flags] {
+        // The first token is turned away, by an answer that echoes the request.
+        let first = std::sync::OnceLock::new();
+        registry.intercept(move |request| {
+            let sent = ["authorization", "target-sr-cluster", "confluent-identity-pool-id"];
+            let sent = sent.map(|name| request.header(name).unwrap_or_default().to_owned());
+            let is_first = *first.get_or_init(|| sent[0].clone()) == sent[0];
+            (is_first || sent[1..] != ["lsrc-1", "hush-pool"]).then(|| error(401, &sent.join(" ")))
+        });
+        tokens.fail();
+        let mut connector = launch.args(["--exit-at-end"]).start();
+        connector.wait_log(&["did not give schema 1", "token server", "HTTP 503"]);
+        tokens.accept("hush-secret");
+        connector.expect_exit(0);
+        expect_no_secret(&connector);
+        assert_eq!(connector.lines(&["from -F", "ignored"]), [""; 0]);
+        assert!(!connector.lines(&["HTTP 401"]).is_empty());
+        assert!(tokens.issued().iter().all(|token| !connector.log().contains(token)));
+        let shown = registry.http.requests().pop().unwrap();
+        let token = shown.header("authorization").unwrap().strip_prefix("Bearer ").unwrap();
+        assert!(tokens.issued().contains(&token.to_owned()));
+    }
+    let sent = scene.duraton.requests();
+    let is_bare = |sent: &Request| {
+        sent.header("authorization").or(sent.header("target-sr-cluster")).is_none()
+    };
+    assert!(sent.len() == 2 && sent.iter().all(is_bare));
+}
+
+#[test]
 fn a_private_authority_is_trusted_only_when_named_for_the_registry() {
     let (authority, dir) = (Authority::new(), TempDir::new().unwrap());
     let registry =

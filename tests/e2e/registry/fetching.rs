@@ -9,7 +9,7 @@ use crate::support::*;
 
 const MIB: usize = 1024 * 1024;
 
-fn record(name: &str, fields: &[&str]) -> Value {
+pub fn record(name: &str, fields: &[&str]) -> Value {
     let field = |(n, kind)| json!({"name": format!("f{n}"), "type": kind});
     let fields = Vec::from_iter(fields.iter().enumerate().map(field));
     json!({"type": "record", "name": name, "fields": fields})
@@ -38,7 +38,7 @@ fn a_schema_is_fetched_once_for_all_partitions() {
     (0..8).for_each(|partition| scene.topic.produce_to(partition, [framed(slow), framed(quick)]));
     let held = gate.clone();
     registry.intercept(move |request| {
-        if request.path.ends_with(&format!("/{slow}")) {
+        if request.path.contains(&format!("/{slow}?")) {
             held.wait();
         }
         None
@@ -49,7 +49,8 @@ fn a_schema_is_fetched_once_for_all_partitions() {
     gate.open();
     connector.expect_exit(0);
     assert_eq!(scene.duraton.accepted().len(), 24);
-    assert_eq!(registry.asked(), ["/schemas/ids/2", "/schemas/ids/1"]);
+    let path = |id| format!("/schemas/ids/{id}?subject={}-value", scene.topic.name);
+    assert_eq!(registry.asked(), [quick, slow].map(path));
 }
 
 #[test]
@@ -68,7 +69,7 @@ fn references_are_followed_through_diamonds_cycles_and_soft_deletes() {
     assert_eq!(scene.duraton.requests()[0].json()["data"], data);
     let subjects = ["left", "a%2Fb%20c%3F%25", "right"];
     let paths = subjects.map(|subject| format!("/subjects/{subject}/versions/1?deleted=true"));
-    assert_eq!(registry.asked()[1..], paths);
+    assert_eq!(registry.asked()[2..], paths);
 }
 
 #[test]

@@ -3,6 +3,8 @@
 mod access;
 mod apicurio;
 mod fetching;
+mod naming;
 mod serializers;
 pub mod stand_in;
 mod stopping;
+mod unusable;

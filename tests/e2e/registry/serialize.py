@@ -1,6 +1,7 @@
 """Writes sample records with Confluent's serializers, which register their schemas as they go.
 
-The argument is the registry's URL. It prints a JSON object: a sample's name to its bytes in base64.
+The arguments are the registry's URL, and `prefix` or `header` for where the schema is named. It
+prints a JSON object: a sample's name to its bytes and its headers, in base64.
 """
 
 import base64
@@ -19,6 +20,7 @@ from confluent_kafka.schema_registry import (
     Schema,
     SchemaReference,
     SchemaRegistryClient,
+    header_schema_id_serializer,
 )
 from confluent_kafka.schema_registry.avro import AvroSerializer
 from confluent_kafka.schema_registry.json_schema import JSONSerializer
@@ -27,6 +29,8 @@ from confluent_kafka.serialization import MessageField, SerializationContext
 from google.protobuf import descriptor_pb2, json_format, message_factory
 
 PROTOS = Path(__file__).parent / "protos"
+IN_HEADER = sys.argv[2] == "header"
+CONF = {"schema.id.serializer": header_schema_id_serializer} if IN_HEADER else {}
 
 Serializer = Callable[..., bytes | None]
 # A name, a serializer, and what it is to write.
@@ -76,8 +80,8 @@ def avro(client: SchemaRegistryClient) -> Samples:
         "at": dt.datetime(2024, 2, 29, 12, 30, 5, 250_000, dt.UTC),
         "trace": uuid.UUID("0b9f5c1e-7a54-4c3b-9d2e-6f1a8b7c4d3e"),
     }
-    yield "avro-value", AvroSerializer(client, schema), order
-    yield "avro-key", AvroSerializer(client, '"string"'), "order-1"
+    yield "avro-value", AvroSerializer(client, schema, conf=CONF), order
+    yield "avro-key", AvroSerializer(client, '"string"', conf=CONF), "order-1"
 
 
 def protobuf(client: SchemaRegistryClient) -> Samples:
@@ -105,6 +109,8 @@ def protobuf(client: SchemaRegistryClient) -> Samples:
         ("protobuf-key", "shop.OrderKey", {"id": "order-2"}),
         ("protobuf-value", "shop.Order", order),
         ("nested-value", "shop.Order.Line", line),
+        ("empty-key", "shop.OrderKey", {}),
+        ("empty-value", "shop.OrderKey", {}),
     ]
     # Confluent's server hands out source, whatever it was given, and Apicurio what it was given.
     money = Schema((PROTOS / "shop/money.proto").read_text(), "PROTOBUF")
@@ -114,13 +120,15 @@ def protobuf(client: SchemaRegistryClient) -> Samples:
     for name, kind, fields in messages:
         cls = message_factory.GetMessageClass(pool.FindMessageTypeByName(kind))
         message = json_format.ParseDict(fields, cls())
-        serializer = ProtobufSerializer(cls, client)
+        serializer = ProtobufSerializer(cls, client, conf=CONF)
         yield f"compiled.{name}", serializer, message
         yield name, under(client.register_schema(name, source), serializer), message
 
 
 def under(schema_id: int, serializer: Serializer) -> Serializer:
     """The same bytes, with the id of another spelling of their schema."""
+    if IN_HEADER:
+        return serializer
     return lambda *args: b"\0" + schema_id.to_bytes(4) + (serializer(*args) or b"")[5:]
 
 
@@ -134,8 +142,13 @@ def json_schema(client: SchemaRegistryClient) -> Samples:
     text = described("Order", properties={"customer": {"$ref": "customer.json"}})
     schema = Schema(text, "JSON", [refer(client, "customer.json", customer)])
     order = {"id": 2**53 + 1, "customer": {"name": "Åse"}}
-    yield "json-value", JSONSerializer(schema, client), order
-    yield "json-key", JSONSerializer(described("Key", type="integer"), client), 3
+    yield "json-value", JSONSerializer(schema, client, conf=CONF), order
+    key = described("Key", type="integer")
+    yield "json-key", JSONSerializer(key, client, conf=CONF), 3
+
+
+def encoded(data: bytes) -> str:
+    return base64.b64encode(data).decode()
 
 
 def main(url: str) -> None:
@@ -144,8 +157,10 @@ def main(url: str) -> None:
     for samples in (avro, protobuf, json_schema):
         for name, serializer, value in samples(client):
             topic, field = name.split("-")
-            data = serializer(value, SerializationContext(topic, MessageField(field)))
-            written[name] = base64.b64encode(data or b"").decode()
+            headers: list[tuple[str, Any]] = []
+            context = SerializationContext(topic, MessageField(field), headers)
+            data = serializer(value, context) or b""
+            written[name] = (encoded(data), {key: encoded(it) for key, it in headers})
     json.dump(written, sys.stdout)
 
 

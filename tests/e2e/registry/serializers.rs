@@ -7,7 +7,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 
 use super::apicurio::Apicurio;
-use super::stand_in::{framed, reading};
+use super::stand_in::{Registry, framed, reading};
 use crate::check::{check, healthy};
 use crate::support::{Python, Record, Scene, shared};
 
@@ -18,7 +18,7 @@ const TOTAL: &str = "-12345678901234567890.12";
 #[test]
 fn a_real_registry_serves_values_and_keys_in_each_format_and_disowns_other_ids() {
     let registry = Apicurio::start();
-    expect_decoding(&registry);
+    expect_decoding(&registry.url(), "prefix");
 
     let scene = Scene::with([framed(9000), framed(u32::MAX)]);
     let astray = reading(&scene, &format!("{}/apis/ccompat", registry.origin));
@@ -34,17 +34,39 @@ fn a_real_registry_serves_values_and_keys_in_each_format_and_disowns_other_ids()
     assert_eq!((scene.duraton.count(), scene.committed()), (0, Some(2)));
 
     let scene = healthy(scene);
-    check(reading(&scene, &registry.url()), 0, &[("schema registry", "ok", &[])]);
+    check(
+        reading(&scene, &registry.url()),
+        0,
+        &[("schema registry", "ok", &[]), ("schemas", "ok", &[])],
+    );
     check(reading(&scene, &registry.origin), 1, &[("schema registry", "fail", &["base of"])]);
 }
 
-fn expect_decoding(registry: &Apicurio) {
+/// Apicurio has no GUIDs.
+#[test]
+fn the_serializers_can_name_the_schema_in_a_header() {
+    let registry = Registry::start();
+    expect_decoding(&registry.http.url(), "header");
+    assert!(registry.asked().iter().any(|path| path.starts_with("/schemas/guids/")));
+}
+
+fn expect_decoding(url: &str, place: &str) {
     let python = Python::with("serializers", &PACKAGES);
-    let samples = python.run("registry/serialize.py", &[&registry.url()]);
-    let samples: BTreeMap<String, String> = serde_json::from_slice(&samples).unwrap();
-    let bytes = |name: &str| BASE64_STANDARD.decode(&samples[name]).unwrap();
-    let keyed =
-        |kind| Record::new(bytes(&format!("{kind}-value"))).key(bytes(&format!("{kind}-key")));
+    let samples = python.run("registry/serialize.py", &[url, place]);
+    let samples: BTreeMap<String, (String, BTreeMap<String, String>)> =
+        serde_json::from_slice(&samples).unwrap();
+    let decoded = |text: &String| BASE64_STANDARD.decode(text).unwrap();
+    let with_headers = |record: Record, name: &str| {
+        samples[name]
+            .1
+            .iter()
+            .fold(record, |record, (key, value)| record.header(key, decoded(value)))
+    };
+    let bare = |name: &str| with_headers(Record::new(decoded(&samples[name].0)), name);
+    let keyed = |kind| {
+        let key = format!("{kind}-key");
+        with_headers(bare(&format!("{kind}-value")).key(decoded(&samples[&key].0)), &key)
+    };
 
     let avro = json!({
         "id": 9_007_199_254_740_993_u64,
@@ -74,16 +96,23 @@ fn expect_decoding(registry: &Apicurio) {
     let cases = [
         (keyed("avro"), json!("order-1"), avro),
         (keyed("compiled.protobuf"), json!({"id": "order-2"}), protobuf.clone()),
-        (Record::new(bytes("compiled.nested-value")), json!(null), line.clone()),
+        (bare("compiled.nested-value"), json!(null), line.clone()),
         (keyed("protobuf"), json!({"id": "order-2"}), protobuf),
-        (Record::new(bytes("nested-value")), json!(null), line),
+        (bare("nested-value"), json!(null), line),
+        (keyed("compiled.empty"), json!({}), json!({})),
         (keyed("json"), json!(3), plain),
     ];
 
-    let with_keys = ["--key-format", "registry", "--transform", "[.key, .value]"];
-    for args in [&[][..], &with_keys] {
+    let with_keys = |format| ["--key-format", format, "--transform", "[.key, .value]"];
+    let runs =
+        [("registry", &[][..]), ("registry", &with_keys("registry")), ("auto", &with_keys("auto"))];
+    for (format, args) in runs {
         let scene = Scene::with(cases.iter().map(|(record, ..)| record.clone()));
-        reading(&scene, &registry.url()).args(["--on-poison", "halt"]).args(args).run_to_end();
+        scene
+            .connector()
+            .args(["--value-format", format, "--schema-registry", url, "--on-poison", "halt"])
+            .args(args)
+            .run_to_end();
         let requests = scene.duraton.requests();
         assert_eq!(requests.len(), cases.len());
         assert!(requests[0].body.contains(&format!(r#""total":{TOTAL},"#)), "{}", requests[0].body);

@@ -17,7 +17,7 @@ fn held_at_offset_1() -> (Scene, Registry, Gate) {
         .for_each(|partition| scene.topic.produce_to(partition, [quick, slow, quick].map(framed)));
     let held = gate.clone();
     registry.intercept(move |request| {
-        if request.path.ends_with(&format!("/{slow}")) {
+        if request.path.contains(&format!("/{slow}?")) {
             held.wait();
         }
         None

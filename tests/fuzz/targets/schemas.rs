@@ -1,7 +1,8 @@
 //! A registry's framing, and the texts of the schemas that it holds.
 
-use duraton_kafka::event::schema::framing::unframe;
+use duraton_kafka::event::schema::framing::{Frame, Side, is_framed, unframe};
 use duraton_kafka::event::schema::{Kind, Schema, Source};
+use duraton_kafka::record::Header;
 use serde_json::value::RawValue;
 
 use super::setup::SECRET;
@@ -43,6 +44,25 @@ fn framing() {
         assert_eq!([&[0], &id.to_be_bytes()[..], payload].concat(), input);
         let Ok(json) = decode(&schema, payload) else { return Fate::Refused };
         assert!(payload.trim_ascii_end().ends_with(json.as_bytes()));
+        Fate::Accepted
+    });
+}
+
+#[test]
+fn schema_headers() {
+    let corpus: [&[u8]; 3] = [
+        b"\x01a-guid-of-16byte\x04\x02\x80\x01",
+        b"\x01a-guid-of-16byte\0",
+        b"\0\0\0\0\x07\x02\x02",
+    ];
+    Fuzzer::new(4000, corpus).run(|input| {
+        let headers = || vec![Header { name: "__key_schema_id".into(), value: Some(input.into()) }];
+        assert!(is_framed(Side::Key, b"", &headers) && !is_framed(Side::Value, b"", &headers));
+        let Ok(frame) = Frame::read(Side::Key, b"data", headers()) else { return Fate::Refused };
+        assert_eq!(frame.payload, b"data");
+        let Ok(indexed) = frame.protobuf() else { return Fate::Refused };
+        let indexes = indexed.strip_suffix(b"data").unwrap();
+        assert!(!indexes.is_empty() && input.ends_with(indexes));
         Fate::Accepted
     });
 }
