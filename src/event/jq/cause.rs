@@ -5,8 +5,10 @@ use std::fmt::{self, Write};
 use jaq_json::{Error, Val};
 use jaq_std::ValT;
 
+use super::budget::{Budget, TOO_DEEP, TOO_LARGE};
 use super::builtins;
-use super::guards::{TOO_DEEP, TOO_LARGE};
+use super::operators::BY_ZERO;
+use super::paths::STRING_SLICE;
 
 const MOST_BYTES: usize = 600;
 
@@ -24,7 +26,9 @@ const TYPES: [&str; 6] = [
 ];
 
 /// What can be said of a message that comes as one string, by a phrase in it.
-const PHRASES: [&str; 12] = [
+const PHRASES: [&str; 14] = [
+    BY_ZERO,
+    STRING_SLICE,
     TOO_DEEP,
     TOO_LARGE,
     "cannot parse a string as JSON",
@@ -55,6 +59,29 @@ pub fn describe(error: Error, code: &str, may_quote: bool) -> String {
         Some(phrase) => phrase.to_owned(),
         None if matches!(raised, Val::Null) => "it raised the error null".into(),
         None => "it raised an error that may quote the record; --log-payloads shows it".into(),
+    }
+}
+
+/// What `catch` is given: the value that was raised, or the start of a message about values.
+pub fn caught(error: Error, budget: &Budget) -> Val {
+    let mut opening = Opening(false);
+    _ = write!(opening, "{error}");
+    if !opening.0 {
+        return error.into_val();
+    }
+    let text = Val::from(describe(error, "", true));
+    budget.ticks(MOST_BYTES);
+    budget.made(&text);
+    text
+}
+
+/// Whether a message starts with a fixed piece.
+struct Opening(bool);
+
+impl Write for Opening {
+    fn write_str(&mut self, piece: &str) -> fmt::Result {
+        self.0 = OPENINGS.contains(&piece);
+        Err(fmt::Error)
     }
 }
 

@@ -8,8 +8,7 @@ use jaq_core::load::lex::Token;
 use jaq_core::load::parse::{Def, Term};
 use jaq_core::load::{Arena, File, Lexer, Loader, Parser};
 
-use super::guards::Author;
-use super::{Expression, Nulls, Reads, guards, hashes, library, names, regex, syntax};
+use super::{Expression, Nulls, Reads, grammar, hashes, library, names, regex, syntax};
 use crate::threads::remedy;
 
 const MAX_TEXT_BYTES: usize = 32 << 10;
@@ -57,11 +56,8 @@ impl<'a> Source<'a> {
         if nulls == Nulls::Traced {
             super::nulls::insert(&mut body);
         }
-        guards::insert(&mut body, Author::User);
 
-        let main = Def { name: MAIN, args: Vec::new(), body };
-        let mut definitions: Vec<Def<&str>> = library::definitions();
-        definitions.push(main);
+        let definitions = library::definitions(Def { name: MAIN, args: Vec::new(), body });
         let arena = Arena::default();
         let modules = Loader::new(definitions).load(&arena, File { code: MAIN, path: () });
         let program = Compiler::default()
@@ -117,7 +113,8 @@ impl<'a> Source<'a> {
                 self.expected(Token::opt_as_str(*found, code), expected.as_str())
             }
             None => self.point(code, "that is not jq"),
-        })
+        })?;
+        grammar::term(tokens).ok_or_else(|| self.point(code, "that is not jq"))
     }
 
     fn expected(&self, place: &str, what: &str) -> String {

@@ -138,6 +138,7 @@ impl Visitor<'_> for Unescaped {
 /// Why a value has no JSON text. It reads on from "its result".
 pub type Unfit = &'static str;
 
+pub const TOO_DEEP: Unfit = "nests deeper than 128 levels";
 pub const TOO_LARGE: Unfit = "is over what duraton.maxRecordBytes (--max-record-bytes) allows";
 
 /// Appends `value`, and gives up as soon as it is longer than `max_bytes`.
@@ -207,7 +208,7 @@ struct Writer<'a> {
 
 impl Writer<'_> {
     fn value(&mut self, value: &Val, levels: usize) -> Result<(), Unfit> {
-        let inner = || levels.checked_sub(1).ok_or("nests deeper than 128 levels");
+        let inner = || levels.checked_sub(1).ok_or(TOO_DEEP);
         match value {
             Val::Null => self.out.extend_from_slice(b"null"),
             Val::Bool(true) => self.out.extend_from_slice(b"true"),

@@ -4,15 +4,20 @@ mod budget;
 mod builtins;
 mod cause;
 mod compile;
-mod guards;
+mod flow;
+mod grammar;
 mod hashes;
+mod index;
 pub(super) mod json;
 mod library;
+mod mode;
 mod names;
 mod nulls;
+mod operators;
 mod paths;
 mod reads;
 mod regex;
+mod rewrite;
 mod syntax;
 
 use std::cell::Cell;
@@ -23,7 +28,7 @@ use std::sync::Arc;
 use jaq_core::{Ctx, Filter, Vars};
 use jaq_json::Val;
 
-use budget::Budget;
+use budget::{Budget, Overspent};
 pub(super) use compile::with_source;
 pub use hashes::HashKeys;
 use library::{Jq, Run};
@@ -102,7 +107,8 @@ impl Expression {
         let Settings { max_bytes, may_quote, hash_keys } = settings;
         let run = || {
             let (budget, patterns) = (&Budget::new(max_bytes), &*self.patterns);
-            let run = Run { lut: &self.program.lut, max_bytes, nulls, budget, patterns, hash_keys };
+            let (lut, state) = (&self.program.lut, &Cell::default());
+            let run = Run { lut, max_bytes, nulls, budget, state, patterns, hash_keys };
             let context = Ctx::<Jq>::new(run, Vars::new([original]));
             let mut outputs = self.program.id.run((context, input)).map(|output| {
                 output.map_err(|exception| match exception.get_err() {
@@ -114,9 +120,12 @@ impl Expression {
             Ok(outputs.next().transpose()?.map_or(Output::One(first), |_| Output::Several))
         };
         RUNNING.set(true);
-        let result = catch_unwind(AssertUnwindSafe(run));
+        let result = catch_unwind(AssertUnwindSafe(|| budget::with_stack(run)));
         RUNNING.set(false);
-        result.unwrap_or_else(|_| Err("jaq, which runs the expression, broke down".into()))
+        result.unwrap_or_else(|why| match why.downcast_ref() {
+            Some(&Overspent(why)) => Err(why.into()),
+            None => Err("jaq, which runs the expression, broke down".into()),
+        })
     }
 }
 

@@ -12,7 +12,7 @@ use jaq_core::load::parse::{BinaryOp, Term};
 use jaq_core::ops::Math;
 use jaq_json::Val;
 
-use super::guards::pipe;
+use super::rewrite::pipe;
 use super::syntax::{Tree, children};
 
 /// No expression can spell this name.

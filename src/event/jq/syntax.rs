@@ -1,11 +1,11 @@
-//! Walks an expression's syntax tree, and refuses what is impure, endless or too deep to run.
+//! Walks an expression's syntax tree, and refuses what is impure or too deep to run.
 
 use jaq_core::load::lex::StrPart;
 use jaq_core::load::parse::{BinaryOp, Pattern, Term};
 use jaq_core::ops::Math;
 use jaq_core::path::Part;
 
-use super::compile::{MAIN, ORIGINAL};
+use super::compile::ORIGINAL;
 
 /// jaq takes stack for each level of an expression, and for each item of a list in it.
 const MAX_LEVELS: usize = 256;
@@ -17,14 +17,14 @@ pub type Mistake<'a> = (Option<&'a str>, String);
 
 /// Returns whether the expression uses `$original`.
 pub fn check<'a>(tree: &mut Tree<'a>) -> Result<bool, Mistake<'a>> {
-    let mut walk = Walk { scope: vec![(MAIN, 0, None)], uses_original: false };
+    let mut walk = Walk { scope: Vec::new(), uses_original: false };
     walk.levels(tree)?;
     Ok(walk.uses_original)
 }
 
 struct Walk<'a> {
-    /// Each function's name, its number of arguments, and its levels once its body has ended.
-    scope: Vec<(&'a str, usize, Option<usize>)>,
+    /// Each function's name, its number of arguments, and its levels. The budget counts recursion.
+    scope: Vec<(&'a str, usize, usize)>,
     uses_original: bool,
 }
 
@@ -36,9 +36,9 @@ impl<'a> Walk<'a> {
             Term::Def(definitions, rest) => {
                 for definition in definitions {
                     let at = self.scope.len();
-                    self.scope.push((definition.name, definition.args.len(), None));
-                    self.scope.extend(definition.args.iter().map(|name| (*name, 0, Some(1))));
-                    self.scope[at].2 = Some(self.levels(&mut definition.body)?);
+                    self.scope.push((definition.name, definition.args.len(), HEAVY));
+                    self.scope.extend(definition.args.iter().map(|name| (*name, 0, 1)));
+                    self.scope[at].2 = self.levels(&mut definition.body)?;
                     self.scope.truncate(at + 1);
                 }
                 let levels = self.levels(rest);
@@ -82,14 +82,9 @@ impl<'a> Walk<'a> {
         Ok(levels)
     }
 
-    /// jq has no forward references, so every cycle has a call to a function that is still open.
     fn call(&self, name: &'a str, arguments: usize) -> Result<usize, Mistake<'a>> {
         match self.scope.iter().rfind(|known| (known.0, known.1) == (name, arguments)) {
-            Some((.., Some(levels))) => Ok(levels + 1),
-            Some(_) => Err(refusal(
-                name,
-                "it is recursive, and might never end; use walk, recurse, reduce or ..",
-            )),
+            Some((.., levels)) => Ok(levels + 1),
             None => forbidden(name).map_or(Ok(HEAVY), |why| Err(refusal(name, why))),
         }
     }
@@ -116,7 +111,9 @@ fn forbidden(name: &str) -> Option<&'static str> {
             "it would write records to the log; try the expression with duraton-kafka preview"
         }
         "halt" | "halt_error" => "it would end the process; use error, with --on-poison halt",
-        "repeat" => "it never ends; use range, while or until",
+        "builtins" | "get_jq_origin" | "get_prog_origin" | "get_search_list" => {
+            "it describes the program that runs it, and a record must always make the same event"
+        }
         _ => return None,
     })
 }

@@ -2,11 +2,6 @@
 def delpaths($paths): without_paths($paths);
 def del(f): delpaths([path(f)]);
 
-# No value is deep enough for a longer path, and jaq takes stack for each step of one.
-def getpath($path):
-  if ($path | length) > 144 then error("a value nests deeper than 128 levels") end
-  | reduce $path[] as $step (.; .[$step]);
-
 def map_values(f): .[] |= first(f);
 def @text: tostring;
 
@@ -17,8 +12,7 @@ def checked_count: if . < 0 then error("a count cannot be negative") end;
 def limit($count; f): unchecked_limit($count | checked_count; f);
 def skip($count; f): unchecked_skip($count | checked_count | floor; f);
 def nth($index; f): first(skip($index; f));
-def unchecked_combinations: combinations;
-def combinations: if length == 0 then [] else unchecked_combinations end;
+def combinations: if length == 0 then [] else .[0][] as $first | [$first] + (.[1:] | combinations) end;
 
 def toboolean:
   if . == "true" or . == "false" then . == "true"

@@ -8,7 +8,6 @@ use jaq_core::native::v;
 use jaq_core::{Bind, Cv, ValX, ValXs};
 use jaq_json::{Error, Val};
 
-use super::super::guards::{self, TOO_DEEP, WORKING_DEPTH};
 use super::super::library::{Jq, Run};
 use super::super::paths;
 use super::{Native, array};
@@ -36,7 +35,7 @@ fn pick((mut context, value): Cv<'_, Jq>) -> ValX<'_, Val> {
         path.reverse();
         put(&mut picked, &path, item, context.data())?;
     }
-    Ok(guards::bounded(picked, context.data().max_bytes)?)
+    Ok(picked)
 }
 
 /// The arguments run to their end first. Until then they share the input, which would be copied
@@ -53,7 +52,7 @@ fn set_path((mut context, mut value): Cv<'_, Jq>) -> ValXs<'_, Val> {
     let count = news.len().saturating_mul(paths.len());
     Box::new((0..count).map(move |at| {
         let mut changed = if at + 1 == count { take(&mut value) } else { value.clone() };
-        let new = guards::bounded(news[at / paths.len()].clone(), context.data().max_bytes)?;
+        let new = news[at / paths.len()].clone();
         put(&mut changed, array(&paths[at % paths.len()])?, new, context.data())?;
         Ok(changed)
     }))
@@ -70,18 +69,16 @@ fn from_stream((mut context, value): Cv<'_, Jq>) -> ValXs<'_, Val> {
             }
             _ => path.len() == 1,
         };
-        is_whole.then(|| guards::bounded(take(&mut building), context.data().max_bytes)).transpose()
+        Ok::<_, Error>(is_whole.then(|| take(&mut building)))
     };
     let values = events.run::<Jq>((outer, value)).map(move |event| Ok(finished(event?)?));
     Box::new(values.filter_map(Result::transpose))
 }
 
 fn put(value: &mut Val, path: &[Val], new: Val, run: &Run) -> Result<(), Error> {
-    if path.len() > WORKING_DEPTH {
-        return Err(Error::str(TOO_DEEP));
-    }
+    run.budget.weigh(&new);
     run.budget.steps(1 + path.len())?;
-    paths::put(value, path, new, guards::room(run.max_bytes))
+    paths::put(value, path, new, run.budget)
 }
 
 /// Gives each leaf with its path. After the members of an array or object, it gives the last path alone.

@@ -10,7 +10,7 @@ use percent_encoding::percent_decode;
 use serde_json::value::RawValue;
 
 use super::super::library::Run;
-use super::super::{guards, json};
+use super::super::{budget, json};
 use super::{Native, array, float, native, numbers, string};
 
 pub const NOT_BASE64: &str = "a string is not valid base64";
@@ -44,8 +44,8 @@ fn to_string(value: Val, run: &Run) -> ValR {
 }
 
 fn to_json(value: &Val, run: &Run) -> ValR {
-    let text = json::to_text(value, guards::room(run.max_bytes)).map_err(|unfit| {
-        Error::str(if unfit == json::TOO_LARGE { guards::TOO_LARGE } else { unfit })
+    let text = json::to_text(value, budget::room(run.max_bytes)).map_err(|unfit| {
+        if unfit == json::TOO_LARGE { budget::stop(budget::TOO_LARGE) } else { Error::str(unfit) }
     })?;
     run.budget.bytes(text.len())?;
     Ok(Val::utf8_str(text))
@@ -56,7 +56,7 @@ fn from_json(text: &Val, run: &Run) -> ValR {
     let text = string(text)?.trim_start_matches('\u{feff}');
     run.budget.bytes(text.len())?;
     match serde_json::from_str::<&RawValue>(text) {
-        Ok(checked) => json::read(checked.get()).ok_or_else(|| Error::str(guards::TOO_DEEP)),
+        Ok(checked) => json::read(checked.get()).ok_or_else(|| Error::str(budget::TOO_DEEP)),
         Err(error) => numbers::parse(text.trim_ascii())
             .ok_or_else(|| Error::str(format_args!("cannot parse a string as JSON: {error}"))),
     }
