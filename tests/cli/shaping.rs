@@ -45,7 +45,7 @@ fn a_mistake_is_pointed_at() {
 }
 
 #[test]
-fn what_is_impure_or_endless_is_refused_with_the_reason() {
+fn what_is_impure_is_refused_with_the_reason() {
     check(
         "--transform",
         &[
@@ -61,13 +61,8 @@ fn what_is_impure_or_endless_is_refused_with_the_reason() {
             ("debug(1)", &["log"]),
             ("stderr", &["log"]),
             ("try halt_error", &["end the process"]),
-            ("limit(3; repeat(1))", &["repeat", "never ends"]),
-            ("def f: f; 1", &["column 8", "recursive"]),
-            ("def f($n): 1 + f($n); f(1)", &["recursive"]),
-            ("def f: def g: f; g; f", &["recursive"]),
-            ("def f: def g: [g]; 1; f", &["recursive"]),
+            ("builtins", &["describes the program"]),
             ("def f: g; def g: f; f", &["no function g/0"]),
-            (r#"def @f: @f "\(.)"; @f"#, &["recursive"]),
         ],
     );
     check("--runner", &[(r"\(now)", &["clock"])]);

@@ -79,11 +79,11 @@ fn a_failure_quotes_the_record_only_under_log_payloads() {
 }
 
 #[test]
-fn an_expression_that_never_ends_stops_the_process_at_its_record() {
+fn an_expression_that_never_ends_makes_its_record_poison_and_the_others_go_on() {
     let scene = Scene::with(["0", "1", "0"]);
-    let endless = ".value | until(. == 0; .)";
-    let mut connector = scene.connector().args(["--filter", endless]).start();
-    connector.expect_exit(1);
-    connector.wait_log(&[endless, "10s", &format!("{}:0:1", scene.topic.name)]);
-    assert_eq!((scene.duraton.offsets(), scene.committed()), (vec![0], Some(1)));
+    let endless = ".value | try until(. == 0; .) catch true";
+    let args = ["--filter", endless, "--max-record-bytes", "16KiB"];
+    let connector = scene.connector().args(args).run_to_end();
+    assert_eq!((scene.duraton.offsets(), scene.committed()), (vec![0, 2], Some(3)));
+    assert_eq!(connector.lines(&["poison", "offset=1", endless, "too many steps"]).len(), 1);
 }

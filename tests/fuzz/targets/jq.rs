@@ -1,7 +1,4 @@
-//! Expressions, templates, and the guards that are put into them.
-//!
-//! No corpus or dictionary has a loop that a mutation could make endless: the connector ends those
-//! by ending the process.
+//! Expressions, templates, and the budget that they run within.
 
 use duraton_kafka::config::settings::MAX_RECORD_BYTES;
 use duraton_kafka::event::{Expression, Outcome, Shape, Template};
@@ -21,7 +18,8 @@ const WORDS: &str = r#"| , ( ) [] ? . .. // + * - % = |= += //= # \( value key h
     |ascii_downcase |@base64d |@csv |@sh |@uri |implode |explode |sort |unique |min |floor |tobytes
     |fromdate |todate |gmtime |mktime |from_entries |[paths] |first |not |abs |.[.] |has(.) |-(.)
     |test(.) |split(.) |ltrimstr(.) |getpath(.) |strftime(.) |strptime(.) |{(.):.} |contains(.)
-    |del(.[]) |path(.) |walk(.) |error(.) |{value} |try(.a)catch. |isempty(.[]) |limit(1;.[])"#;
+    |del(.[]) |path(.) |walk(.) |error(.) |{value} |try(.a)catch. |isempty(.[]) |limit(1;.[])
+    |repeat(.) |recurse([.]) |range(1e18) |until(false;.+.) |.[1e9]=. |.[0.5:] *1e9 /0"#;
 
 fn base() -> Shape {
     config(&[(&MAX_RECORD_BYTES, "4KiB")]).shape
