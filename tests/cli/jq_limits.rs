@@ -48,6 +48,7 @@ fn a_loop_without_end_is_poison() {
         "[range(100)] as $a | $a[] | $a[] | $a[] | $a[]",
         "[range(5000)] as $a | [range(5000)] as $b | $a[] | $a == $b",
         "path(repeat(.) | select(false) // 1)",
+        "[range(40) | [1, 2]] | combinations",
         &doubled_work,
         &product,
     ];
@@ -91,7 +92,6 @@ fn a_value_that_grows_too_far_is_poison() {
         r#""x" * 60000 | [limit(10000; repeat(.))] | "\(.)""#,
         r#""x" * 60000 | [limit(10000; repeat(. + "y" | .[:1]))]"#,
         r#"[range(50000)] | join("x" * 50000)"#,
-        "[range(40) | [1, 2]] | [combinations]",
     ];
     let programs =
         programs.map(|it| format!("def repeat_on(f): reduce range(60) as $i (.; f); {it}"));
@@ -103,10 +103,10 @@ fn a_value_or_a_path_that_nests_too_deep_is_poison() {
     let programs = [
         "until(false; [.])",
         "def f: {a: .} | f; f",
-        "until(false; . as $all | .a += [$all])",
+        "until(false; . as $all | {} | .a += [$all])",
         "until(false; . as $all | {} | .a |= (.b = $all))",
         "path(last(limit(1e5; recurse(.a))))",
-        r#"path(reduce range(1e5) as $i (.; .a))"#,
+        "path(reduce range(1e5) as $i (.; .a))",
     ];
     check_poison(DEPTH, "1MiB", &programs);
 }

@@ -281,7 +281,7 @@ fn a_failure_names_its_cause_and_quotes_the_record_only_when_asked() {
         (".value.n + .value.s", "cannot calculate a number + a string"),
         (".value.s[]", "cannot use a string as iterable (array or object)"),
         (".value.x[]", "cannot use null as iterable (array or object)"),
-        (".value.s | tonumber", "cannot parse a string as JSON"),
+        (".value.s | tonumber", "cannot parse as number"),
         (r#"error("no total")"#, "failed: no total"),
         (r#"error("bad \(.value.s)")"#, "--log-payloads"),
         ("error", "--log-payloads"),

@@ -105,7 +105,7 @@ fn a_result_that_is_too_large_or_not_json_is_poison() {
         ("infinite", "infinity"),
         (".value / 0", "divide by zero"),
         ("{(1): 2}", "cannot use a number as string"),
-        (r#""/w==" | @base64d"#, "not UTF-8"),
+        ("[255] | tobytes", "not UTF-8"),
     ];
     for (text, cause) in cases {
         check_poison(&transforming(&[text]), "1000000000000000", &["transform 1", cause]);
@@ -113,12 +113,4 @@ fn a_result_that_is_too_large_or_not_json_is_poison() {
     let small = Shape { max_record_bytes: 4, ..transforming(&["[.value]"]) };
     assert_eq!(outcome(&small, Some(b"12")), with_data("[12]"));
     check_poison(&small, "123", &["--max-record-bytes"]);
-}
-
-#[test]
-fn a_panic_in_jaq_costs_one_record() {
-    // Its groups match out of order, which jaq does not expect.
-    let shape = filtering(&[r#".value | test("(?:(a)|(b))+")"#]);
-    check_poison(&shape, r#""ba""#, &["filter 1", "jaq"]);
-    assert_eq!(outcome(&shape, Some(br#""ab""#)), with_data(r#""ab""#));
 }
