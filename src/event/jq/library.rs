@@ -57,7 +57,8 @@ pub fn definitions<'a>(mut main: Def<&'a str>) -> Vec<Def<&'a str>> {
     let theirs = jaq_core::defs().chain(jaq_std::defs()).chain(jaq_json::defs());
     let theirs =
         theirs.filter(|it| !IMPURE.contains(&it.name) && !ours.contains(&(it.name, it.args.len())));
-    let own = [builtins::DEFINITIONS, regex::DEFINITIONS].into_iter().flat_map(grammar::definitions);
+    let own =
+        [builtins::DEFINITIONS, regex::DEFINITIONS].into_iter().flat_map(grammar::definitions);
     let mut all: Vec<Def<&str>> = theirs.chain(own.flatten()).collect();
     let mut unmetered = names(jaqs());
     unmetered.retain(|name| !ours.contains(name));

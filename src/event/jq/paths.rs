@@ -64,7 +64,11 @@ fn update((mut context, mut value): Cv<'_, Jq>) -> ValX<'_, Val> {
 
 fn without_paths(mut value: Val, paths: &Val, budget: &Budget) -> ValR {
     fn list(value: &Val) -> Result<&[Val], Error> {
-        if let Val::Arr(items) = value { Ok(items) } else { Err(Error::typ(value.clone(), "array")) }
+        if let Val::Arr(items) = value {
+            Ok(items)
+        } else {
+            Err(Error::typ(value.clone(), "array"))
+        }
     }
     budget.scan(budget.weigh(paths).text);
     let paths = list(paths)?.iter().map(list).collect::<Result<Vec<_>, _>>()?;

@@ -189,7 +189,8 @@ fn replacement(mut tree: Tree, in_loop: bool) -> Tree {
         }
         Term::Str(ref mut format, ref mut parts) => {
             *format = holes(parts).next().map(|_| TEXT);
-            let length = |part: &_| if let StrPart::<&str, _>::Str(it) = part { it.len() } else { 1 };
+            let length =
+                |part: &_| if let StrPart::<&str, _>::Str(it) = part { it.len() } else { 1 };
             if parts.iter().map(length).sum::<usize>() > SHORT_TEXT {
                 pipe(&mut tree, TEXT);
             }
