@@ -49,7 +49,6 @@ duraton:
   # dedupePrefix: eu-
   valueFormat: json
   keyFormat: text
-  # hashKeys: {customers: /run/secrets/customers-key}
   tombstones: deliver
   maxRecordBytes: 16MiB
 

@@ -115,11 +115,6 @@ impl Shape {
         self.body(record, around).map_or_else(|outcome| outcome, Outcome::Deliver)
     }
 
-    pub fn uses_registry(&self) -> bool {
-        let formats = [self.value_format, self.key_format];
-        formats.contains(&ValueFormat::Registry) || formats.contains(&ValueFormat::Auto)
-    }
-
     pub fn has_expressions(&self) -> bool {
         !self.filters.is_empty() || !self.transforms.is_empty() || self.has_holes()
     }
