@@ -43,7 +43,7 @@ fn soft_limit(resource: Resource) -> Option<u64> {
     resource.get_soft().ok().filter(|limit| *limit != rlimit::INFINITY)
 }
 
-fn number_in(path: impl AsRef<Path>) -> Option<u64> {
+pub fn number_in(path: impl AsRef<Path>) -> Option<u64> {
     fs::read_to_string(path).ok()?.trim().parse().ok()
 }
 
@@ -69,7 +69,12 @@ fn full_memory_map() -> Option<String> {
 
 /// One of the process's sizes, such as `VmRSS`. `None` where there is no /proc.
 pub fn status_bytes(field: &str) -> Option<u64> {
-    let status = fs::read_to_string("/proc/self/status").ok()?;
+    bytes_in("/proc/self/status", field)
+}
+
+/// A size in one of the files of /proc that give them in kB.
+pub fn bytes_in(file: &str, field: &str) -> Option<u64> {
+    let status = fs::read_to_string(file).ok()?;
     let size = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'))?;
     size.trim().strip_suffix(" kB")?.parse::<u64>().ok()?.checked_mul(1024)
 }

@@ -1,5 +1,9 @@
 //! Makes events for every command: the pure steps of `event`, with the schema registry around them.
 
+mod permits;
+
+use std::cell::Cell;
+
 use crate::config::settings::REGISTRY_URL;
 use crate::config::{Config, OnPoison};
 use crate::duraton::{Lookup, Registry};
@@ -8,10 +12,13 @@ use crate::event::schema::{Kind, Missing, Side};
 use crate::event::{Outcome, Shape, Surroundings};
 use crate::record::{Header, Record};
 use crate::rules::verdict::Failure;
+use permits::Permits;
 
 pub struct Shaper {
     shape: Shape,
     registry: Option<Registry>,
+    /// Only where there are expressions.
+    permits: Option<Permits>,
 }
 
 impl Shaper {
@@ -23,14 +30,21 @@ impl Shaper {
         if let Some(registry) = registry.as_ref().filter(|_| config.on_poison != OnPoison::Log) {
             registry.poison_after(config.stall_warning);
         }
-        Ok(Self { shape, registry })
+        let permits = shape.has_expressions().then(|| Permits::new(shape.max_record_bytes));
+        Ok(Self { shape, registry, permits })
     }
 
     /// May wait for the registry. Calls `headers` only if a format or an expression reads them.
     pub fn event(&self, record: &Record, headers: &dyn Fn() -> Vec<Header>) -> Outcome {
+        let acquire = || self.permits.as_ref().map(Permits::acquire);
+        let permit = Cell::new(acquire());
         let decode = |side, bytes: &[u8]| {
             let frame = Frame::read(side, bytes, headers()).map_err(Outcome::Poison)?;
-            self.decode(record, side, &frame)
+            // A wait for the registry must hold up no other partition.
+            drop(permit.take());
+            let decoded = self.decode(record, side, &frame);
+            permit.set(acquire());
+            decoded
         };
         self.shape.event(record, &Surroundings { headers, decode: &decode })
     }

@@ -11,6 +11,8 @@ use serde_json::{Value, json};
 pub const FILTER: &str = r#".value.status == "paid""#;
 pub const TRANSFORM: &str = r#".value | .email = "********@*******.***""#;
 pub const REGEX_MASK: &str = r#".value | .email |= gsub("\\w"; "*")"#;
+pub const MASK_AT_ANY_DEPTH: &str =
+    r#".value | walk(if type == "object" and has("password") then .password = "****" else . end)"#;
 
 /// What is left of 1 KB after the other fields.
 pub const NOTE_BYTES: usize = 740;

@@ -35,6 +35,8 @@ pub enum Form {
     /// The same topic as `Order`, which the program must mask.
     MaskedOrder,
     AvroOrder,
+    /// Many small objects, each with a password that the program must mask.
+    Users,
 }
 
 impl Topic {
@@ -49,6 +51,7 @@ impl Topic {
             Form::Filler => "",
             Form::Order | Form::MaskedOrder => "-orders",
             Form::AvroOrder => "-avro",
+            Form::Users => "-users",
         };
         format!(
             "bench-{busy}of{partitions}-{records}x{bytes}{form}{}",
@@ -67,7 +70,14 @@ impl Topic {
             Form::Filler => self.filler(number, out),
             Form::Order | Form::MaskedOrder => orders::json(number, self.note(number), false, out),
             Form::AvroOrder => orders::avro(number, self.note(number), out),
+            Form::Users => self.users(number, "1234", out),
         }
+    }
+
+    fn users(&self, number: usize, password: &str, out: &mut Vec<u8>) {
+        let user = format!(r#"{{"id":1000,"name":"ada","password":"{password}"}}"#);
+        let users = vec![user.as_str(); self.bytes / (user.len() + 1)].join(",");
+        write!(out, r#"{{"n":{number},"users":[{users}]}}"#).unwrap();
     }
 
     fn note(&self, number: usize) -> &str {
@@ -95,6 +105,7 @@ impl Topic {
         write!(out, r#"{{"name":"{name}","data":"#).unwrap();
         match self.form {
             Form::Filler => self.filler(number, out),
+            Form::Users => self.users(number, "****", out),
             form => orders::json(number, self.note(number), form == Form::MaskedOrder, out),
         }
         let (partition, offset) = (number % self.busy, number / self.busy);

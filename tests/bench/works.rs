@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::orders::{FILTER, REGEX_MASK, TRANSFORM};
+use crate::orders::{FILTER, MASK_AT_ANY_DEPTH, REGEX_MASK, TRANSFORM};
 use crate::records::{Form, Topic};
 use crate::results::Metric::{self, *};
 
@@ -223,6 +223,15 @@ pub fn all() -> Vec<Work> {
                 ratio("regex mask", Rate, AtLeast(0.6), "plain"),
                 ratio("Avro", Rate, AtLeast(0.6), "plain"),
             ],
+        ),
+        work(
+            "masking",
+            "200 partitions with one record of 878 KB each, masked at any depth",
+            vec![Run {
+                flags: &["--transform", MASK_AT_ANY_DEPTH],
+                ..ours(OURS, Topic { bytes: 878_000, form: Form::Users, ..Topic::new(200, 200) })
+            }],
+            vec![limit(OURS, Memory, Below(400.0))],
         ),
         work(
             "listener",

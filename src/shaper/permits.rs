@@ -1,0 +1,49 @@
+//! Bounds how many records are evaluated at once. Each is built into a tree of many times its size,
+//! and more of them than there are cores would finish no sooner.
+
+use std::path::Path;
+use std::{fs, thread};
+
+use crossbeam_channel::{Receiver, Sender, bounded};
+
+use crate::threads::{bytes_in, number_in};
+
+/// The most that one evaluation takes, as a multiple of `maxRecordBytes`.
+const PEAK_FACTOR: usize = 40;
+
+pub struct Permits {
+    take: Sender<()>,
+    taken: Receiver<()>,
+}
+
+pub struct Permit<'a>(&'a Permits);
+
+impl Permits {
+    pub fn new(max_record_bytes: usize) -> Self {
+        let cores = thread::available_parallelism().map_or(1, usize::from);
+        let fitting = memory_limit() / 2 / max_record_bytes.saturating_mul(PEAK_FACTOR).max(1);
+        let (take, taken) = bounded(fitting.clamp(1, cores));
+        Self { take, taken }
+    }
+
+    pub fn acquire(&self) -> Permit<'_> {
+        _ = self.take.send(());
+        Permit(self)
+    }
+}
+
+impl Drop for Permit<'_> {
+    fn drop(&mut self) {
+        _ = self.0.taken.recv();
+    }
+}
+
+/// The least of the machine's memory and the limits of the process's cgroups.
+fn memory_limit() -> usize {
+    let groups = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
+    let own = groups.lines().find_map(|line| line.strip_prefix("0::/")).unwrap_or_default();
+    let own = Path::new("/sys/fs/cgroup").join(own);
+    let limits = own.ancestors().filter_map(|group| number_in(group.join("memory.max")));
+    let least = limits.chain(bytes_in("/proc/meminfo", "MemTotal")).min();
+    least.and_then(|bytes| bytes.try_into().ok()).unwrap_or(usize::MAX)
+}
