@@ -144,7 +144,8 @@ settings! {
         subject: Subject::Events,
         summary: "What to do with a record that has no value",
         details: "With deliver it becomes an event with no data; with skip it is committed and \
-            not sent. Under --value-format json, registry or auto an empty value counts too.",
+            not sent. Under --value-format json, registry or auto an empty value counts too, \
+            unless a header names its schema.",
     }
     MAX_RECORD_BYTES {
         flag: "max-record-bytes",
