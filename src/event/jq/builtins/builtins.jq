@@ -3,6 +3,12 @@ def delpaths($paths): without_paths($paths);
 def del(f): delpaths([path(f)]);
 
 def map_values(f): .[] |= first(f);
+def combinations:
+  . as $lists
+  | def extended:
+      length as $at | if $at < ($lists | length) then . + ($lists[$at][] | [.]) | extended end;
+  [] | extended;
+def transpose: . as $rows | [range(0; [0, (.[] | length)] | max) as $at | $rows | map(.[$at])];
 def @text: tostring;
 
 # A definition can't call the function that it hides, so that one gets a second name first.
@@ -12,7 +18,6 @@ def checked_count: if . < 0 then error("a count cannot be negative") end;
 def limit($count; f): unchecked_limit($count | checked_count; f);
 def skip($count; f): unchecked_skip($count | checked_count | floor; f);
 def nth($index; f): first(skip($index; f));
-def combinations: if length == 0 then [] else .[0][] as $first | [$first] + (.[1:] | combinations) end;
 
 def toboolean:
   if . == "true" or . == "false" then . == "true"

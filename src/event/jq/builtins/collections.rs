@@ -7,13 +7,10 @@ use jaq_json::{Error, Map, Val, ValR};
 use jaq_std::ValT as _;
 use memchr::memmem;
 
-use super::super::budget::Budget;
+use super::super::budget::{Budget, entry_bytes, item_bytes};
 use super::{Native, array, float, native};
 
 pub const NEGATIVE_DEPTH: &str = "the depth to flatten cannot be negative";
-
-/// A search passes this many bytes in the time of one step.
-const BYTES_PER_STEP: usize = 64;
 
 pub fn natives() -> Vec<Native> {
     vec![
@@ -21,8 +18,13 @@ pub fn natives() -> Vec<Native> {
         native!("flatten", |run, items| flatten(items, &f64::INFINITY.into(), run.budget)),
         native!("flatten", |run, items, depth| flatten(items, &depth, run.budget)),
         native!("reverse", |run, items| reverse(items, run.budget)),
-        native!("has", |_, value, key| has(&value, &key).map(Val::from)),
-        native!("bsearch", |_, items, wanted| array(&items).map(|items| bsearch(items, &wanted))),
+        native!("has", |run, value, key| {
+            run.budget.read(&key);
+            has(&value, &key).map(Val::from)
+        }),
+        native!("bsearch", |run, items, wanted| {
+            array(&items).map(|items| bsearch(items, &wanted, run.budget))
+        }),
         native!("indices", |run, whole, part| indices(whole, &part, run.budget)),
         native!("contains", |run, whole, part| {
             // To jq, true and false are of two types here.
@@ -40,14 +42,16 @@ pub fn natives() -> Vec<Native> {
 fn from_entries(entries: Val, budget: &Budget) -> ValR {
     let mut object = Map::default();
     for entry in entries.values() {
-        budget.steps(1)?;
+        budget.step();
         let entry = entry?;
         let Val::Obj(fields) = &entry else { return Err(Error::typ(entry, "object")) };
         let field = |name: &'static str| fields.get(&Val::utf8_str(name));
         let mut keys = ["key", "Key", "name", "Name"].into_iter().filter_map(field);
         let key = keys.find(|key| key.as_bool()).cloned().unwrap_or_default();
-        key.try_as_bytes()?;
-        object.insert(key, field("value").or_else(|| field("Value")).cloned().unwrap_or_default());
+        let value = field("value").or_else(|| field("Value")).cloned().unwrap_or_default();
+        budget.scan(key.try_as_bytes()?.len());
+        budget.hold(entry_bytes(&value));
+        object.insert(key, value);
     }
     Ok(Val::obj(object))
 }
@@ -59,13 +63,13 @@ fn flatten(items: Val, depth: &Val, budget: &Budget) -> ValR {
     }
     let (mut flat, mut open) = (Vec::new(), vec![items.values()]);
     while let Some(innermost) = open.last_mut() {
-        budget.steps(1)?;
+        budget.step();
         match innermost.next().transpose()? {
             Some(inner @ Val::Arr(_)) if (open.len() - 1) as f64 != depth => {
                 open.push(inner.values())
             }
             Some(item) => {
-                budget.bytes(size_of::<Val>())?;
+                budget.hold(item_bytes(&item));
                 flat.push(item);
             }
             None => _ = open.pop(),
@@ -83,8 +87,7 @@ fn reverse(items: Val, budget: &Budget) -> ValR {
         zero if zero.as_f64() == Some(0.0) => &[],
         other => array(other)?,
     };
-    budget.steps(items.len())?;
-    budget.bytes(size_of_val(items))?;
+    budget.hold(items.iter().map(item_bytes).sum());
     Ok(items.iter().rev().cloned().collect())
 }
 
@@ -98,9 +101,10 @@ fn has(value: &Val, key: &Val) -> Result<bool, Error> {
 }
 
 /// Among equal items, it finds the one that jq finds.
-fn bsearch(items: &[Val], wanted: &Val) -> Val {
+fn bsearch(items: &[Val], wanted: &Val, budget: &Budget) -> Val {
     let (mut start, mut end) = (0, items.len());
     while start < end {
+        budget.read(wanted);
         let middle = start.midpoint(end);
         match items[middle].cmp(wanted) {
             Ordering::Less => start = middle + 1,
@@ -117,17 +121,18 @@ fn indices(whole: Val, part: &Val, budget: &Budget) -> ValR {
         (Val::Arr(items), _) => {
             let run = array(part).unwrap_or(std::slice::from_ref(part));
             for (at, window) in items.windows(run.len().max(1)).enumerate() {
-                budget.steps(window.len())?;
+                budget.read(part);
                 found.extend((window == run).then_some(at));
             }
         }
         (Val::TStr(_), Val::TStr(part)) if part.is_empty() => {}
         (Val::TStr(text), Val::TStr(part)) => {
-            budget.steps(text.len() / BYTES_PER_STEP)?;
+            budget.scan(text.len());
             // Matches may overlap, and their places count in characters.
             let (finder, mut from, mut characters) = (memmem::Finder::new(&**part), 0, 0);
             while let Some(gap) = finder.find(&text[from..]) {
-                budget.steps(1 + part.len() / BYTES_PER_STEP)?;
+                budget.step();
+                budget.scan(part.len());
                 let passed = &text[from..=from + gap];
                 characters += passed.iter().filter(|byte| !matches!(byte, 0x80..0xC0)).count();
                 found.push(characters.saturating_sub(1));
@@ -136,7 +141,7 @@ fn indices(whole: Val, part: &Val, budget: &Budget) -> ValR {
         }
         _ => return whole.index(part),
     }
-    budget.bytes(found.len() * size_of::<Val>())?;
+    budget.hold(found.len() * item_bytes(&Val::Null));
     Ok(found.into_iter().map(Val::from).collect())
 }
 
@@ -152,13 +157,13 @@ fn type_of(value: &Val) -> &'static str {
 }
 
 fn contains(whole: &Val, part: &Val, budget: &Budget) -> Result<bool, Error> {
-    budget.steps(1)?;
+    budget.step();
     // These stop at the first failure too.
     let is_not =
         |expected| move |result: &Result<bool, Error>| result.as_ref().ok() != Some(&expected);
     match (whole, part) {
         (Val::TStr(text) | Val::BStr(text), Val::TStr(part) | Val::BStr(part)) => {
-            budget.steps((text.len() + part.len()) / BYTES_PER_STEP)?;
+            budget.scan(text.len() + part.len());
             Ok(memmem::find(text, part).is_some())
         }
         (Val::Arr(items), Val::Arr(parts)) => {

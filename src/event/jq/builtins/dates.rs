@@ -128,7 +128,8 @@ impl Time {
         while let Some((before, directive, after)) = Directive::next(format) {
             let piece = self.piece(&directive, budget)?;
             budget.steps(1)?;
-            budget.bytes(piece.len().max(directive.width))?;
+            let more = piece.len().max(directive.width);
+            budget.text(text.len() + more, more);
             text += before;
             directive.write(&piece, &mut text);
             format = after;

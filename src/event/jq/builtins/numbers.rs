@@ -40,7 +40,7 @@ fn length(value: Val, budget: &Budget) -> ValR {
         Val::Num(_) if float(&value)?.is_sign_negative() => return -value,
         Val::Num(_) => value,
         Val::TStr(text) => {
-            budget.steps(text.len() / 256)?;
+            budget.scan(text.len());
             String::from_utf8_lossy(text).chars().count().into()
         }
         Val::BStr(bytes) => bytes.len().into(),
@@ -54,7 +54,7 @@ fn to_number(value: Val, budget: &Budget) -> ValR {
         return Ok(value);
     }
     let text = string(&value).unwrap_or_default();
-    budget.bytes(text.len())?;
+    budget.scan(text.len());
     parse(text).ok_or_else(|| Error::str("cannot parse as number"))
 }
 

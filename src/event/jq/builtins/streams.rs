@@ -8,6 +8,7 @@ use jaq_core::native::v;
 use jaq_core::{Bind, Cv, ValX, ValXs};
 use jaq_json::{Error, Val};
 
+use super::super::budget::item_bytes;
 use super::super::library::{Jq, Run};
 use super::super::paths;
 use super::{Native, array};
@@ -43,7 +44,9 @@ fn pick((mut context, value): Cv<'_, Jq>) -> ValX<'_, Val> {
 fn set_path((mut context, mut value): Cv<'_, Jq>) -> ValXs<'_, Val> {
     let mut outputs = || {
         let (argument, outer) = context.pop_fun();
-        argument.run::<Jq>((outer, value.clone())).collect::<Result<Vec<_>, _>>()
+        let budget = context.data().budget;
+        let each = argument.run::<Jq>((outer, value.clone()));
+        each.inspect(|_| budget.hold(item_bytes(&Val::Null))).collect::<Result<Vec<_>, _>>()
     };
     let (news, paths) = match (outputs(), outputs()) {
         (Ok(news), Ok(paths)) => (news, paths),

@@ -44,6 +44,7 @@ fn to_string(value: Val, run: &Run) -> ValR {
 }
 
 fn to_json(value: &Val, run: &Run) -> ValR {
+    run.budget.read(value);
     let text = json::to_text(value, budget::room(run.max_bytes)).map_err(|unfit| {
         if unfit == json::TOO_LARGE { budget::stop(budget::TOO_LARGE) } else { Error::str(unfit) }
     })?;
@@ -54,18 +55,21 @@ fn to_json(value: &Val, run: &Run) -> ValR {
 /// jaq's own has no limit on nesting.
 fn from_json(text: &Val, run: &Run) -> ValR {
     let text = string(text)?.trim_start_matches('\u{feff}');
-    run.budget.bytes(text.len())?;
+    run.budget.text(text.len(), text.len());
+    run.budget.scan(text.len());
     match serde_json::from_str::<&RawValue>(text) {
-        Ok(checked) => json::read(checked.get()).ok_or_else(|| Error::str(budget::TOO_DEEP)),
+        Ok(checked) => json::read(checked.get())
+            .inspect(|value| run.budget.made(value))
+            .ok_or_else(|| Error::str(budget::TOO_DEEP)),
         Err(error) => numbers::parse(text.trim_ascii())
             .ok_or_else(|| Error::str(format_args!("cannot parse a string as JSON: {error}"))),
     }
 }
 
-fn append(text: &mut Vec<u8>, more: &[u8], run: &Run) -> Result<(), Error> {
-    run.budget.bytes(more.len())?;
+fn append(text: &mut Vec<u8>, more: &[u8], run: &Run) {
+    run.budget.ticks(1);
+    run.budget.text(text.len() + more.len(), more.len());
     text.extend_from_slice(more);
-    Ok(())
 }
 
 fn scalar_text(item: Val, run: &Run) -> ValR {
@@ -80,11 +84,11 @@ fn join(items: Val, separator: &Val, run: &Run) -> ValR {
     for (index, item) in items.values().enumerate() {
         run.budget.steps(1)?;
         if index > 0 && !matches!(separator, Val::Null) {
-            append(&mut text, separator.try_as_bytes()?, run)?;
+            append(&mut text, separator.try_as_bytes()?, run);
         }
         match item? {
             Val::Null => {}
-            item => append(&mut text, scalar_text(item, run)?.try_as_bytes()?, run)?,
+            item => append(&mut text, scalar_text(item, run)?.try_as_bytes()?, run),
         }
     }
     Ok(Val::utf8_str(text))
@@ -92,6 +96,7 @@ fn join(items: Val, separator: &Val, run: &Run) -> ValR {
 
 fn implode(codes: &Val, run: &Run) -> ValR {
     let codes = array(codes)?;
+    run.budget.ticks(codes.len());
     run.budget.bytes(codes.len() * size_of::<char>())?;
     let character = |code: &Val| match float(code)? {
         nan if nan.is_nan() => Err(Error::typ(code.clone(), "integer")),
@@ -136,19 +141,19 @@ impl Format {
         let mut add = |more: &[u8]| append(&mut text, more, run);
         for (index, item) in items.iter().enumerate() {
             if index > 0 {
-                add(self.separator.as_bytes())?;
+                add(self.separator.as_bytes());
             }
             if let Some(bytes) = item.as_bytes() {
-                add(self.quote.as_bytes())?;
+                add(self.quote.as_bytes());
                 for byte in bytes {
                     let escape = self.escapes.iter().chain(&[(0, r"\0")]).find(|it| it.0 == *byte);
-                    add(escape.map_or(std::slice::from_ref(byte), |it| it.1.as_bytes()))?;
+                    add(escape.map_or(std::slice::from_ref(byte), |it| it.1.as_bytes()));
                 }
-                add(self.quote.as_bytes())?;
+                add(self.quote.as_bytes());
             } else if matches!(item, Val::Null) || item.as_f64().is_some_and(f64::is_nan) {
-                add(self.null.as_bytes())?;
+                add(self.null.as_bytes());
             } else {
-                add(scalar_text(item.clone(), run)?.try_as_bytes()?)?;
+                add(scalar_text(item.clone(), run)?.try_as_bytes()?);
             }
         }
         Ok(Val::utf8_str(text))
@@ -159,6 +164,7 @@ fn decoded(value: Val, decode: fn(&[u8]) -> Result<String, &'static str>, run: &
     let text = to_string(value, run)?;
     let text = text.try_as_bytes()?;
     run.budget.bytes(text.len())?;
+    run.budget.scan(text.len());
     decode(text).map(Val::from).map_err(Error::str)
 }
 
