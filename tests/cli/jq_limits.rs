@@ -1,5 +1,5 @@
-//! Expressions that run or grow too far. The budget is in proportion to `--max-record-bytes`, so a
-//! small limit shows what a large one does.
+//! Expressions that run or grow too far. The budget grows with `--max-record-bytes`, so a small
+//! limit keeps these quick.
 
 use serde_json::{Value, json};
 
@@ -89,8 +89,8 @@ fn a_value_that_grows_too_far_is_poison() {
         "null | setpath([1e18]; 1)",
         "[range(1e9)]",
         "range(1e9) as $i | [range(1000)] | [range(1000) as $j | . + [$j]]",
-        r#""x" * 60000 | [limit(10000; repeat(.))] | "\(.)""#,
-        r#""x" * 60000 | [limit(10000; repeat(. + "y" | .[:1]))]"#,
+        r#""x" * 60000 | [limit(5000; repeat(.))] | "\(.)""#,
+        r#""x" * 60000 | [limit(5000; repeat(. + "y" | .[:1]))]"#,
         r#"[range(50000)] | join("x" * 50000)"#,
     ];
     let programs =
@@ -113,7 +113,7 @@ fn a_value_or_a_path_that_nests_too_deep_is_poison() {
 
 #[test]
 fn an_error_about_a_large_value_is_caught_in_brief() {
-    let program = r#""x" * 60000 | [limit(10000; repeat(.))] | try (. + 1) catch length"#;
+    let program = r#""x" * 60000 | [limit(5000; repeat(.))] | try (. + 1) catch length"#;
     assert_eq!(outcome(program, "1KiB", "1")["body"]["data"], 600);
 }
 

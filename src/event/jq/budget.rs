@@ -21,7 +21,8 @@ pub const WORKING_DEPTH: usize = MAX_DEPTH + 16;
 
 /// The limits grow with the largest record allowed, which counts as at least this.
 const LEAST_RECORD: usize = 16 << 10;
-const STEPS_PER_RECORD_BYTE: usize = 20;
+/// They grow faster up to this, so that a record of a usual size leaves room for heavy work.
+const USUAL_RECORD: usize = 1 << 20;
 /// Of all the calls that are open, each by the levels of its function's body.
 const MOST_LEVELS: usize = 20_000;
 
@@ -59,9 +60,13 @@ pub struct Size {
 impl Budget {
     pub fn new(max_record_bytes: usize) -> Self {
         let record = max_record_bytes.max(LEAST_RECORD);
-        let all_bytes = record.saturating_mul(32).saturating_add(record.min(1 << 20) * 224);
+        let limit = |per_byte: usize, per_usual_byte: usize| {
+            let usual = record.min(USUAL_RECORD);
+            (record - usual).saturating_mul(per_byte).saturating_add(usual * per_usual_byte)
+        };
+        let (steps, all_bytes) = (limit(2, 20), limit(16, 256));
         Self {
-            ticks: record.saturating_mul(STEPS_PER_RECORD_BYTE * TICKS_PER_STEP).into(),
+            ticks: steps.saturating_mul(TICKS_PER_STEP).into(),
             bytes: all_bytes.into(),
             held: 0.into(),
             levels: MOST_LEVELS.into(),
@@ -156,7 +161,8 @@ impl Budget {
     pub fn read(&self, value: &Val) {
         let size = self.weigh(value);
         self.fit(size.text);
-        if size.memory > self.all_bytes {
+        // `explode` makes an item of each byte.
+        if size.memory > self.all_bytes || size.text > self.bytes.get() / size_of::<Val>() {
             stop(TOO_LARGE);
         }
         self.scan(size.text);

@@ -28,7 +28,7 @@ pub const FOREACH: &str = "!foreach";
 pub const KEEP_EACH: &str = "!keep_each";
 
 /// jaq may keep some memory for each call that has more to do afterwards, so calls are dear.
-const STEPS_PER_RECURSION: usize = 20;
+const STEPS_PER_RECURSION: usize = 40;
 
 /// `reduce` looks for memory to give back each time that it has taken twice as much, and this.
 const LEAST_GARBAGE: usize = 256 << 10;
