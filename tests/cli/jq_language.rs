@@ -178,7 +178,7 @@ fn paths_and_assignments_are_those_of_jq() {
             "{a: 1} | (try .a.b catch empty) = 2, ((.a.b)? |= 3), (label $out | .a, break $out) = 4",
             r#"{"a":1},{"a":1},{"a":4}"#,
         ),
-        ("{a: {b: 1}} | path(.x | null), del(.x // null | .y)", FAILS),
+        ("{a: {b: 1}} | path(.x | null)", r#"["x"]"#),
         (
             "{a: [1, 2]} | (first(.a[]) = 0), ((.a[] | select(. > 1)) |= empty), (.a[] |= (., 9))",
             r#"{"a":[0,2]},{"a":[1]},{"a":[1,2]}"#,

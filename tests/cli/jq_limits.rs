@@ -47,7 +47,7 @@ fn a_loop_without_end_is_poison() {
         "last(foreach repeat(1) as $i (0, 1; .))",
         "[range(100)] as $a | $a[] | $a[] | $a[] | $a[]",
         "[range(5000)] as $a | [range(5000)] as $b | $a[] | $a == $b",
-        "path(repeat(.) | select(false) // 1)",
+        "path((repeat(.) | select(false)) // 1)",
         "[range(40) | [1, 2]] | combinations",
         &doubled_work,
         &product,
