@@ -27,7 +27,13 @@ fn registry(kind: &str, schema: &str, references: References) -> String {
             let lines = BufReader::new(&stream).lines().map_while(Result::ok);
             let head: String = lines.take_while(|line| !line.is_empty()).collect();
             let subject = head.split_once("/subjects/").and_then(|(_, path)| path.split_once('/'));
-            let body = subject.map_or(&root, |(at, _)| &subjects[at.parse::<usize>().unwrap()]);
+            let body = match subject {
+                Some((at, _)) => &subjects[at.parse::<usize>().unwrap()],
+                None if head.contains("/versions") => {
+                    &json!([{"subject": "t-value", "version": 1}])
+                }
+                None => &root,
+            };
             let _ = write!(stream, "HTTP/1.1 200 OK\r\nconnection: close\r\n\r\n{body}");
         }
     });
