@@ -71,16 +71,21 @@ fn substitute<'a>((mut context, text): Cv<'a, Jq>) -> ValX<'a, Vec<Val>, Val> {
     let (replacement, context) = context.pop_fun();
     let budget = matches.budget;
     let mut results: Vec<Vec<u8>> = Vec::new();
+    // Without named groups the replacement always has the same input, so it runs once.
+    let varies = matches.pattern.names.iter().any(Option::is_some);
+    let mut news: Option<Vec<Val>> = None;
     while matches.advance()? {
+        if varies || news.is_none() {
+            let outputs = replacement.run((context.clone(), matches.named_groups()?));
+            let paid = outputs.map(|new| budget.bytes(STRING_BYTES).map_err(Exn::from).and(new));
+            news = Some(paid.collect::<Result<_, _>>()?);
+        }
         let gap = matches.gap();
-        let news = replacement.run((context.clone(), matches.named_groups()?));
-        for (index, new) in news.enumerate() {
-            let new = new?;
+        for (index, new) in news.iter().flatten().enumerate() {
             let new = if matches!(new, Val::Null) { &[] } else { new.try_as_utf8_bytes()? };
             budget.steps(1)?;
             budget.bytes(gap.len() + new.len())?;
             if index == results.len() {
-                budget.bytes(STRING_BYTES)?;
                 results.push(Vec::new());
             }
             results[index].extend_from_slice(&matches.text.as_bytes()[gap.clone()]);
