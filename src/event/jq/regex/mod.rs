@@ -84,10 +84,11 @@ fn substitute<'a>((mut context, text): Cv<'a, Jq>) -> ValX<'a, Vec<Val>, Val> {
         for (index, new) in news.iter().flatten().enumerate() {
             let new = if matches!(new, Val::Null) { &[] } else { new.try_as_utf8_bytes()? };
             budget.steps(1)?;
-            budget.bytes(gap.len() + new.len())?;
             if index == results.len() {
                 results.push(Vec::new());
             }
+            let more = gap.len() + new.len();
+            budget.text(results[index].len() + more, more);
             results[index].extend_from_slice(&matches.text.as_bytes()[gap.clone()]);
             results[index].extend_from_slice(new);
         }
