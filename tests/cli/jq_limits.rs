@@ -48,7 +48,6 @@ fn a_loop_without_end_is_poison() {
         "[range(100)] as $a | $a[] | $a[] | $a[] | $a[]",
         "[range(5000)] as $a | [range(5000)] as $b | $a[] | $a == $b",
         "path((repeat(.) | select(false)) // 1)",
-        "[range(40) | [1, 2]] | combinations",
         &doubled_work,
         &product,
     ];
@@ -88,6 +87,7 @@ fn a_value_that_grows_too_far_is_poison() {
         "null | .[1e9] = 1",
         "null | setpath([1e18]; 1)",
         "[range(1e9)]",
+        "[range(40) | [1, 2]] | combinations",
         "range(1e9) as $i | [range(1000)] | [range(1000) as $j | . + [$j]]",
         r#""x" * 60000 | [limit(5000; repeat(.))] | "\(.)""#,
         r#""x" * 60000 | [limit(5000; repeat(. + "y" | .[:1]))]"#,
