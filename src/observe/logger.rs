@@ -43,8 +43,6 @@ impl Log for Capped {
         // The crate's one error is for dropping a consumer that is already closed. What librdkafka
         // has to say comes through `kafka`.
         let muted = metadata.target().starts_with("rdkafka") && metadata.level() == Level::Error;
-        // The Avro parser prints whole types, and what it refuses reaches us as an error anyway.
-        let muted = muted || metadata.target().starts_with("apache_avro");
         !muted && (!capped || metadata.level() <= Level::Warn) && self.0.enabled(metadata)
     }
 
@@ -121,12 +119,6 @@ fn wipe_footer() -> &'static str {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn the_avro_parser_is_muted() {
-        let warning = Metadata::builder().target("apache_avro::schema").level(Level::Warn).build();
-        assert!(!Capped::new(Format::Text, "trace").enabled(&warning));
-    }
 
     #[test]
     fn no_directive_lifts_the_cap_on_the_http_libraries() {
