@@ -18,7 +18,7 @@ use jaq_core::ValT;
 
 use crate::record::{Header, Record};
 use crate::rules::verdict::{Failure, MAX_REASON_BYTES};
-pub use jq::{Expression, HashKeys, catches_panics};
+pub use jq::{Expression, HashKeys, catches_panics, most_bytes};
 use schema::{MAX_DEPTH, Side};
 use scope::Scope;
 pub use template::Template;

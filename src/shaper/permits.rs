@@ -6,10 +6,11 @@ use std::{fs, thread};
 
 use crossbeam_channel::{Receiver, Sender, bounded};
 
+use crate::event::most_bytes;
 use crate::threads::{bytes_in, number_in};
 
-/// The most that one evaluation takes, as a multiple of `maxRecordBytes`.
-const PEAK_FACTOR: usize = 40;
+/// The tree of a record that is all small numbers or objects, as a multiple of its text.
+const TREE_FACTOR: usize = 40;
 
 pub struct Permits {
     take: Sender<()>,
@@ -21,7 +22,8 @@ pub struct Permit<'a>(&'a Permits);
 impl Permits {
     pub fn new(max_record_bytes: usize) -> Self {
         let cores = thread::available_parallelism().map_or(1, usize::from);
-        let fitting = memory_limit() / 2 / max_record_bytes.saturating_mul(PEAK_FACTOR).max(1);
+        let tree = max_record_bytes.saturating_mul(TREE_FACTOR);
+        let fitting = memory_limit() / tree.saturating_add(most_bytes(max_record_bytes));
         let (take, taken) = bounded(fitting.clamp(1, cores));
         Self { take, taken }
     }

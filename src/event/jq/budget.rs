@@ -59,12 +59,7 @@ pub struct Size {
 
 impl Budget {
     pub fn new(max_record_bytes: usize) -> Self {
-        let record = max_record_bytes.max(LEAST_RECORD);
-        let limit = |per_byte: usize, per_usual_byte: usize| {
-            let usual = record.min(USUAL_RECORD);
-            (record - usual).saturating_mul(per_byte).saturating_add(usual * per_usual_byte)
-        };
-        let (steps, all_bytes) = (limit(2, 20), limit(16, 256));
+        let (steps, all_bytes) = (limit(max_record_bytes, 2, 20), most_bytes(max_record_bytes));
         Self {
             ticks: steps.saturating_mul(TICKS_PER_STEP).into(),
             bytes: all_bytes.into(),
@@ -198,6 +193,17 @@ impl Budget {
         }
         Rc::make_mut(map)
     }
+}
+
+fn limit(max_record_bytes: usize, per_byte: usize, per_usual_byte: usize) -> usize {
+    let record = max_record_bytes.max(LEAST_RECORD);
+    let usual = record.min(USUAL_RECORD);
+    (record - usual).saturating_mul(per_byte).saturating_add(usual * per_usual_byte)
+}
+
+/// The memory that one expression may fill, besides the record's own tree.
+pub fn most_bytes(max_record_bytes: usize) -> usize {
+    limit(max_record_bytes, 16, 256)
 }
 
 /// The most bytes in one string, and the most items in one value, on the way to a result.

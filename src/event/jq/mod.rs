@@ -28,6 +28,7 @@ use std::sync::Arc;
 use jaq_core::{Ctx, Filter, Vars};
 use jaq_json::Val;
 
+pub use budget::most_bytes;
 use budget::{Budget, Overspent};
 pub(super) use compile::with_source;
 pub use hashes::HashKeys;
