@@ -240,3 +240,26 @@ fn the_registry_can_inherit_kafkas_oauth_client_and_its_own_properties_win() {
         "{ran:?}"
     );
 }
+
+#[test]
+fn another_login_for_the_registry_leaves_the_files_oauth_client_unread() {
+    let partial = "bearer.auth.credentials.source=OAUTHBEARER\nbearer.auth.client.id=c\n\
+        bearer.auth.issuer.endpoint.url=https://login.invalid/token\n";
+    for (more, flags) in [
+        ("", "--schema-registry-login-file @/login"),
+        ("", "--schema-registry https://me:hush%40sr.invalid"),
+        ("bearer.auth.client.secret=${file:/no/such:key}", "--schema-registry-login-file @/login"),
+        ("bearer.auth.client.secret=s\nbasic.auth.user.info=me:hush", ""),
+    ] {
+        let files = Files::new(&format!("schema.registry.url=https://sr.invalid\n{partial}{more}"));
+        files.write("login", "me:hush");
+        // `placed` would take the URL's `@` for the directory.
+        let flags = files.placed(&format!("-F @/client -G g -t t --value-format registry {flags}"));
+        let flags = flags.replace("%40", "@");
+        let login = config(&flags).schema_registry.unwrap().login;
+        assert!(matches!(login, Some(RegistryLogin::Basic(_))), "{flags}: {login:?}");
+        let ran = run(&mut command(&format!("check --offline {flags}")));
+        let said = format!("{}{}", ran.stdout, ran.stderr);
+        assert!(ran.code == Some(0) && said.contains("has another login"), "{ran:?}");
+    }
+}

@@ -41,6 +41,8 @@ struct Files {
     /// The canonical names that a stronger layer sets for both clients.
     overridden: BTreeSet<&'static str>,
     reads_registry: bool,
+    /// A stronger layer gives the registry a login or a token.
+    has_registry_login: bool,
     /// Kept so that a reference to a pipe is followed only once.
     references: Mutex<BTreeMap<(PathBuf, String), Live>>,
 }
@@ -60,6 +62,7 @@ pub(super) fn load(typed: &mut Typed) -> Findings {
         variables: typed.variables.clone(),
         overridden: typed.all(&PROPERTY).iter().filter_map(name).collect(),
         reads_registry: super::registry::is_of_use(typed),
+        has_registry_login: registry::has_login(typed),
         references: Mutex::default(),
     });
     let translation = files.translate();

@@ -2,11 +2,12 @@
 
 use super::translate::{IGNORED, Line, Outcome, Translated, set};
 use super::{canonical, split_prefix};
-use crate::config::Setting;
 use crate::config::settings::*;
+use crate::config::{Setting, Typed, destination};
 
 const PREFIX: &str = "schema.registry.";
 const SOURCE: &str = "basic.auth.credentials.source";
+const USER_INFO: &str = "basic.auth.user.info";
 const BEARER_SOURCE: &str = "bearer.auth.credentials.source";
 const INHERIT: &str = "SASL_OAUTHBEARER_INHERIT";
 const CLUSTER: &str = "bearer.auth.logical.cluster";
@@ -15,7 +16,7 @@ const POOL: &str = "bearer.auth.identity.pool.id";
 /// Each name as it stands without [`PREFIX`].
 static SETTINGS: [(&str, &Setting); 10] = [
     ("url", &REGISTRY_URL),
-    ("basic.auth.user.info", &REGISTRY_LOGIN),
+    (USER_INFO, &REGISTRY_LOGIN),
     ("bearer.auth.token", &REGISTRY_TOKEN),
     ("ssl.ca.location", &REGISTRY_CA_FILE),
     (CLUSTER, &REGISTRY_HEADER),
@@ -43,6 +44,13 @@ fn bare(name: &str) -> Option<&str> {
 pub(super) fn setting(name: &str) -> Option<(&'static str, &'static Setting)> {
     let bare = bare(name)?;
     SETTINGS.iter().copied().find(|(known, _)| *known == bare)
+}
+
+pub(super) fn has_login(typed: &Typed) -> bool {
+    let urls = typed.effective(&REGISTRY_URL);
+    let mut urls = urls.iter().filter_map(|it| destination::url(it.text.to_str()?.trim()).ok());
+    let apart = [&REGISTRY_LOGIN, &REGISTRY_LOGIN_FILE, &REGISTRY_TOKEN, &REGISTRY_TOKEN_FILE];
+    urls.any(|url| url.login.is_some()) || apart.iter().any(|it| !typed.effective(it).is_empty())
 }
 
 fn pool_header(pool: &str) -> String {
@@ -79,22 +87,31 @@ impl Line<'_> {
         if !self.files.reads_registry || self.entry.key.starts_with("producer.") {
             return Ok(IGNORED);
         }
-        let [source, bearer] = [SOURCE, BEARER_SOURCE]
+        let [source, user_info, bearer] = [SOURCE, USER_INFO, BEARER_SOURCE]
             .map(|name| self.other(name).or_else(|| self.other(&format!("{PREFIX}{name}"))));
         let is_oauth = matches!(bearer.as_deref(), Some("OAUTHBEARER" | INHERIT));
+        let of_oauth = |name| OAUTH.iter().any(|it| it.0 == name);
+        let has_login = self.files.has_registry_login
+            || (user_info.is_some() && source.as_deref() != Some("URL"));
         Ok(match (bare(self.name), source.as_deref()) {
             (Some(SOURCE), Some("USER_INFO" | "URL")) => nothing,
             (Some(SOURCE), Some(_)) => {
                 Outcome::Ignored(Some("give the registry's login in basic.auth.user.info"))
             }
-            (Some("basic.auth.user.info"), Some("URL")) => IGNORED,
+            (Some(USER_INFO), Some("URL")) => IGNORED,
+            // An OAuth client that is not used need not be complete.
+            (Some(name), _)
+                if is_oauth && has_login && (name == BEARER_SOURCE || of_oauth(name)) =>
+            {
+                Outcome::Ignored(Some("the registry has another login"))
+            }
             (Some(BEARER_SOURCE), _) => match bearer.as_deref() {
                 Some(INHERIT) => set(INHERIT, ""),
                 None | Some("OAUTHBEARER" | "STATIC_TOKEN") => nothing,
                 Some(_) => Outcome::Ignored(Some("use OAUTHBEARER or STATIC_TOKEN")),
             },
             (Some("bearer.auth.token"), _) if is_oauth => IGNORED,
-            (Some(name), _) if !is_oauth && OAUTH.iter().any(|it| it.0 == name) => {
+            (Some(name), _) if !is_oauth && of_oauth(name) => {
                 Outcome::Ignored(Some("it needs bearer.auth.credentials.source=OAUTHBEARER"))
             }
             _ if setting(self.name).is_none() => IGNORED,
