@@ -257,3 +257,12 @@ fn everyday_functions_take_many_rows() {
         check(&[(&format!("[{{id: range(20000), n: 1}}] | {program} | length"), "20000")]);
     }
 }
+
+#[test]
+fn the_key_of_a_single_item_is_computed() {
+    check(&[
+        ("[null] | sort_by(-.)", FAILS),
+        ("[1] | sort_by(-.), sort_by(empty), sort_by(1, 2)", "[1],[1],[1]"),
+        ("[1, 2] | sort_by(-.)", "[2,1]"),
+    ]);
+}

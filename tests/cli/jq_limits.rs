@@ -127,6 +127,27 @@ fn a_long_recursion_that_ends_is_delivered() {
     }
 }
 
+#[test]
+fn a_computed_pattern_is_paid_for_once() {
+    let program = r#"([range(200) | "w\(.)"] | join("|")) as $words
+        | [range(2000) | "w7" | select(test($words))] | length"#;
+    assert_eq!(outcome(program, "128KiB", "{}")["body"]["data"], 2000);
+}
+
+#[test]
+fn a_pattern_from_a_record_cannot_take_forever_to_compile() {
+    let chain = |call: &str, groups: usize| {
+        let group = |at: usize| format!("(?<g{at}>{})", call.replace('N', &(at + 1).to_string()));
+        let pattern = (0..groups).map(group).collect::<String>() + &format!("(?<g{groups}>a)");
+        outcome(r#". as $re | "a" * 40 | test($re)"#, "1MiB", &json!(pattern).to_string())
+    };
+    for call in [r"\g<gN>\g'gN'", "(?&gN)(?&gN)", "(?+1)(?+1)"] {
+        assert_eq!(chain(call, 4)["body"]["data"], true, "{call}");
+        let line = chain(call, 40);
+        assert!(line["reason"].as_str().unwrap_or_default().contains("invalid regex"), "{line}");
+    }
+}
+
 /// A quadratic cost would overspend here, and so would one of several times the present.
 #[test]
 fn heavy_work_on_the_largest_record_is_delivered() {

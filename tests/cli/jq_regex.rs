@@ -119,6 +119,11 @@ fn counting_the_work_changes_no_pattern() {
             "[true,true,true]",
         ),
         (r#""aab" | match("(?<=a+)b").offset"#, "[2]"),
+        (
+            r#""aaab" | match("(a)\\1", "(a)\\1+?", "(?<n>a)\\k<n>{2}", "(a){2}?", "\\141{002}").length"#,
+            "[2,2,3,2,2]",
+        ),
+        (r#""aab" | match("(?<=(?:a){2})b", "(?<!\\x{0062}{001})b").offset"#, "[2,2]"),
     ]);
 }
 
@@ -167,6 +172,9 @@ fn a_runaway_pattern_makes_the_record_poison() {
         r#"test("^(a+)+$")"#,
         r#"try test("^(a|a){40}b|x") catch false"#,
         r#"test("\\w+@")"#,
+        r#"test("\\w{4000}\\B\\b")"#,
+        r#"test("(?:\\w{60}){60}\\B\\b")"#,
+        r#"test("^(a+)\\1\\B\\b")"#,
         r#"gsub("a(?=[^@]*@)"; "*") | length"#,
         r#"test("^(?:(?=[^@]*+@).)*$")"#,
         r#"gsub("a"; ""; "l")"#,

@@ -6,13 +6,13 @@
 use std::cell::Cell;
 use std::panic::resume_unwind;
 
-use jaq_json::{Error, Map, Num, Rc, Val};
+use jaq_json::{Map, Num, Rc, Val};
 
 use crate::event::MAX_DEPTH;
 
 pub const TOO_DEEP: &str = "a value nests deeper than 128 levels";
 pub const TOO_LARGE: &str = "its values grow far past duraton.maxRecordBytes (--max-record-bytes)";
-const TOO_LONG: &str = "it takes too many steps; look for a loop that does not end, or raise \
+pub const TOO_LONG: &str = "it takes too many steps; look for a loop that does not end, or raise \
     duraton.maxRecordBytes (--max-record-bytes), which sets the limit";
 const TOO_RECURSIVE: &str = "its recursion goes too deep; use reduce, until or walk";
 
@@ -71,15 +71,8 @@ impl Budget {
     }
 
     /// A step is about what jaq does for one item of a loop.
-    pub fn steps(&self, count: usize) -> Result<(), Error> {
+    pub fn steps(&self, count: usize) {
         self.ticks(count.saturating_mul(TICKS_PER_STEP));
-        Ok(())
-    }
-
-    /// Call it before making a value of this size.
-    pub fn bytes(&self, count: usize) -> Result<(), Error> {
-        self.allocate(count);
-        Ok(())
     }
 
     pub fn step(&self) {
@@ -94,7 +87,8 @@ impl Budget {
         self.ticks(text_bytes / TEXT_PER_TICK);
     }
 
-    fn allocate(&self, count: usize) {
+    /// Call it before making a value of this size.
+    pub fn bytes(&self, count: usize) {
         spend(&self.bytes, count, TOO_LARGE);
         self.ticks(count / MEMORY_PER_TICK);
     }
@@ -103,7 +97,7 @@ impl Budget {
     /// since a short part of a string can keep all of it in memory.
     pub fn text(&self, length: usize, new: usize) {
         self.fit(length);
-        self.allocate(new);
+        self.bytes(new);
     }
 
     fn fit(&self, size: usize) {
@@ -114,7 +108,7 @@ impl Budget {
 
     /// For the memory of an array or an object.
     pub fn hold(&self, count: usize) {
-        self.allocate(count);
+        self.bytes(count);
         self.held.set(self.held.get() + count);
     }
 

@@ -57,7 +57,8 @@ pub fn natives() -> Vec<Fun<Jq>> {
 fn charge<'a, T: 'a>(call: Cv<'a, Jq, T>, mode: Mode<'a, T>, steps: usize) -> Outputs<'a, T> {
     let (context, item) = call;
     mode.bounded_steps(&item);
-    box_once(context.data().budget.steps(steps).map(|()| item).map_err(Exn::from))
+    context.data().budget.steps(steps);
+    box_once(Ok(item))
 }
 
 /// In jq it keeps the path of an input that equals it.

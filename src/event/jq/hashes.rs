@@ -62,7 +62,7 @@ pub fn natives() -> Vec<Filter<RunPtr<Jq>>> {
         ("sha256", v(0), |(context, value)| {
             let budget = context.data().budget;
             bome(hashed(value, |bytes| {
-                budget.steps(bytes.len() / 64)?;
+                budget.steps(bytes.len() / 64);
                 Ok(hex(digest::digest(&digest::SHA256, bytes).as_ref()))
             }))
         }),
@@ -70,7 +70,7 @@ pub fn natives() -> Vec<Filter<RunPtr<Jq>>> {
             let name = context.pop_var();
             let run = context.data();
             bome(hashed(value, |bytes| {
-                run.budget.steps(bytes.len() / 64)?;
+                run.budget.steps(bytes.len() / 64);
                 let key = run.hash_keys.get(name.try_as_utf8_bytes()?);
                 let key = key.ok_or_else(|| Error::str("no --hash-key has that name"))?;
                 Ok(hex(hmac::sign(key, bytes).as_ref()))

@@ -41,7 +41,7 @@ pub struct Run<'a> {
     pub nulls: &'a nulls::Trace,
     pub budget: &'a Budget,
     pub state: &'a Cell<flow::State>,
-    pub patterns: &'a regex::Patterns,
+    pub patterns: &'a regex::RunPatterns<'a>,
     pub hash_keys: &'a HashKeys,
 }
 
@@ -52,7 +52,7 @@ impl<'a> HasLut<'a, Jq> for Run<'a> {
 }
 
 /// The definitions, in which a later one hides an earlier, with `main` at their end.
-pub fn definitions<'a>(mut main: Def<&'a str>) -> Vec<Def<&'a str>> {
+pub fn definitions(mut main: Def<&str>) -> Vec<Def<&str>> {
     let ours = names(ours());
     let theirs = jaq_core::defs().chain(jaq_std::defs()).chain(jaq_json::defs());
     let theirs =

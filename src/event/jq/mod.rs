@@ -107,7 +107,7 @@ impl Expression {
     ) -> Result<Output, String> {
         let Settings { max_bytes, may_quote, hash_keys } = settings;
         let run = || {
-            let (budget, patterns) = (&Budget::new(max_bytes), &*self.patterns);
+            let (budget, patterns) = (&Budget::new(max_bytes), &self.patterns.for_run());
             let (lut, state) = (&self.program.lut, &Cell::default());
             let run = Run { lut, max_bytes, nulls, budget, state, patterns, hash_keys };
             let context = Ctx::<Jq>::new(run, Vars::new([original]));

@@ -137,7 +137,7 @@ fn compare(left: Val, comparison: Cmp, right: Val, budget: &Budget) -> ValR {
     if let (Val::Obj(left), Val::Obj(right)) = (&left, &right)
         && !matches!(comparison, Cmp::Eq | Cmp::Ne)
     {
-        budget.steps(left.len() + right.len())?;
+        budget.steps(left.len() + right.len());
     }
     Ok(comparison.run(&left, &right).into())
 }
@@ -169,7 +169,7 @@ fn calculate(left: Val, math: Math, right: Val, budget: &Budget) -> ValR {
         }
         (left @ Val::Arr(_), Math::Sub, right @ Val::Arr(_)) => {
             [&left, &right].into_iter().for_each(|side| budget.read(side));
-            budget.steps(members(&left).len() + members(&right).len())?;
+            budget.steps(members(&left).len() + members(&right).len());
             budget.hold(members(&left).iter().map(item_bytes).sum());
             // Gathered anew, so that it keeps no room for the items that went.
             Ok(members(&(left - right)?).iter().cloned().collect())

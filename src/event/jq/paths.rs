@@ -84,7 +84,7 @@ fn find((mut context, value): Cv<'_, Jq>) -> ValX<'_, Vec<Vec<Val>>, Val> {
     let mut paths = Vec::new();
     for found in place.paths::<Jq>((outer, (value, Default::default()))) {
         let mut path: Vec<Val> = found?.1.iter().cloned().collect();
-        budget.steps(1 + path.len())?;
+        budget.steps(1 + path.len());
         budget.hold(path_bytes(&path));
         path.reverse();
         paths.push(path);

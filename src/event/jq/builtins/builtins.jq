@@ -19,6 +19,10 @@ def limit($count; f): unchecked_limit($count | checked_count; f);
 def skip($count; f): unchecked_skip($count | checked_count | floor; f);
 def nth($index; f): first(skip($index; f));
 
+# jaq skips the key of a single item, and so its error.
+def unchecked_sort_by(f): sort_by(f);
+def sort_by(f): if isarray and length == 1 then [.[0] | f] as $key | . else unchecked_sort_by(f) end;
+
 def toboolean:
   if . == "true" or . == "false" then . == "true"
   elif isboolean | not then error("cannot parse as boolean")

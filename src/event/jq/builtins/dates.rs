@@ -124,10 +124,10 @@ impl Time {
 
     fn format(&self, mut format: &str, budget: &Budget) -> Result<String, Error> {
         let mut text = String::new();
-        budget.bytes(format.len())?;
+        budget.bytes(format.len());
         while let Some((before, directive, after)) = Directive::next(format) {
             let piece = self.piece(&directive, budget)?;
-            budget.steps(1)?;
+            budget.steps(1);
             let more = piece.len().max(directive.width);
             budget.text(text.len() + more, more);
             text += before;

@@ -21,7 +21,7 @@ pub fn natives() -> Vec<Native> {
         ("tostream", v(0), |(context, value)| {
             let budget = context.data().budget;
             Box::new(to_stream(value).map(move |(path, leaf)| {
-                budget.steps(1 + path.len())?;
+                budget.steps(1 + path.len());
                 Ok(once(Val::Arr(path.into())).chain(leaf).collect())
             }))
         }),
@@ -80,7 +80,7 @@ fn from_stream((mut context, value): Cv<'_, Jq>) -> ValXs<'_, Val> {
 
 fn put(value: &mut Val, path: &[Val], new: Val, run: &Run) -> Result<(), Error> {
     run.budget.weigh(&new);
-    run.budget.steps(1 + path.len())?;
+    run.budget.steps(1 + path.len());
     paths::put(value, path, new, run.budget)
 }
 

@@ -16,7 +16,7 @@ const MONTHS: &str =
 
 pub fn parse(text: &Val, format: &Val, budget: &Budget) -> ValR {
     let (rest, format) = (string(text)?, string(format)?);
-    budget.steps(rest.len() / 16 + format.len())?;
+    budget.steps(rest.len() / 16 + format.len());
     let mut reader = Reader { rest, ..Reader::default() };
     let is_read = reader.read(format).is_some() && reader.rest.chars().take(1).all(is_space);
     let fields = is_read.then(|| reader.fields()).flatten();

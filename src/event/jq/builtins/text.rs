@@ -48,7 +48,7 @@ fn to_json(value: &Val, run: &Run) -> ValR {
     let text = json::to_text(value, budget::room(run.max_bytes)).map_err(|unfit| {
         if unfit == json::TOO_LARGE { budget::stop(budget::TOO_LARGE) } else { Error::str(unfit) }
     })?;
-    run.budget.bytes(text.len())?;
+    run.budget.bytes(text.len());
     Ok(Val::utf8_str(text))
 }
 
@@ -82,7 +82,7 @@ fn scalar_text(item: Val, run: &Run) -> ValR {
 fn join(items: Val, separator: &Val, run: &Run) -> ValR {
     let mut text = Vec::new();
     for (index, item) in items.values().enumerate() {
-        run.budget.steps(1)?;
+        run.budget.steps(1);
         if index > 0 && !matches!(separator, Val::Null) {
             append(&mut text, separator.try_as_bytes()?, run);
         }
@@ -97,7 +97,7 @@ fn join(items: Val, separator: &Val, run: &Run) -> ValR {
 fn implode(codes: &Val, run: &Run) -> ValR {
     let codes = array(codes)?;
     run.budget.ticks(codes.len());
-    run.budget.bytes(codes.len() * size_of::<char>())?;
+    run.budget.bytes(codes.len() * size_of::<char>());
     let character = |code: &Val| match float(code)? {
         nan if nan.is_nan() => Err(Error::typ(code.clone(), "integer")),
         code => Ok(char::from_u32(code as i32 as u32).unwrap_or(char::REPLACEMENT_CHARACTER)),
@@ -136,7 +136,7 @@ const HTML: Format = Format {
 
 impl Format {
     fn row(&self, items: &[Val], run: &Run) -> ValR {
-        run.budget.steps(items.len())?;
+        run.budget.steps(items.len());
         let mut text = Vec::new();
         let mut add = |more: &[u8]| append(&mut text, more, run);
         for (index, item) in items.iter().enumerate() {
@@ -163,7 +163,7 @@ impl Format {
 fn decoded(value: Val, decode: fn(&[u8]) -> Result<String, &'static str>, run: &Run) -> ValR {
     let text = to_string(value, run)?;
     let text = text.try_as_bytes()?;
-    run.budget.bytes(text.len())?;
+    run.budget.bytes(text.len());
     run.budget.scan(text.len());
     decode(text).map(Val::from).map_err(Error::str)
 }

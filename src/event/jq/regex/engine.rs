@@ -5,17 +5,16 @@
 
 #![allow(unsafe_code)]
 
+use std::any::Any;
 use std::ffi::{c_int, c_ulong, c_void};
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::{LazyLock, Once};
-use std::thread;
 
-use jaq_json::Error;
 use onig::{MatchParam, Regex, RegexOptions, Region, SearchOptions, Syntax};
 use onig_sys as sys;
 
-use crate::event::jq::budget::Budget;
+use crate::event::jq::budget::{Budget, TOO_LONG, stop};
 
 /// The parser takes stack for each level, and a group is two or three of them.
 const MAX_DEPTH: u32 = 256;
@@ -95,17 +94,21 @@ impl Pattern {
     }
 }
 
-/// Puts a callout after each quantifier that can go far, and at the start of each look-ahead.
+/// Puts a callout after each quantifier or back-reference that can go far, and at the start of each
+/// look-ahead.
 fn with_callouts(source: &str, extended: bool) -> String {
     fn tokens(comment: &str, space: &str) -> regex::Regex {
-        let escape = r"\\Q.*?(?:\\E|$)|\\[kg](?:<[^>]*>|'[^']*')|\\c\\?.|\\.";
+        let escape =
+            r"\\Q.*?(?:\\E|$)|\\[kg](?:<[^>]*>|'[^']*')|\\[xo]\{[0-9a-fA-F]+\}|\\c\\?.|\\.";
         let class = format!(r"\[\^?\]?(?:\[:\^?[a-z]+:\]|{escape}|[^\]])*\]");
         let note = r"\(\?#(?:\\.|[^)])*\)";
         let no_quantifier =
             format!(r"{escape}|{class}|{note}|\(\?\{{.*?\}}.?\)|\(\??[*+]{comment}");
         let further = format!(r"(?:{note}{space}{comment})*(?:[*+?]|\{{[0-9]+,?[0-9]*\}})");
-        let counted = format!(r"\(\?[=!]|(?:[*+]|\{{[0-9]+,[0-9]*\}})(?:{further})*");
-        regex::Regex::new(&format!("(?s){no_quantifier}|({counted})")).expect("a fixed pattern")
+        let repeat = r"[*+]|\{[0-9]+,[0-9]*\}|\{[0-9]{3,}\}|\)\{[0-9]+\}";
+        let reference = r"\\[1-9][0-9]*|\\k(?:<[^>]*>|'[^']*')";
+        let counted = format!(r"\(\?[=!]|(?:{repeat}|{reference})(?:{further})*");
+        regex::Regex::new(&format!("(?s)({counted})|{no_quantifier}")).expect("a fixed pattern")
     }
     static PLAIN: LazyLock<regex::Regex> = LazyLock::new(|| tokens("", ""));
     static EXTENDED: LazyLock<regex::Regex> = LazyLock::new(|| tokens(r"|#[^\n]*", r"|\s"));
@@ -134,7 +137,7 @@ struct Meter<'a> {
     attempt: usize,
     place: usize,
     /// Why a callout ended the search. The budget unwinds, which it must not do through C.
-    failure: Option<thread::Result<Error>>,
+    failure: Option<Box<dyn Any + Send>>,
 }
 
 impl<'a> Searcher<'a> {
@@ -144,14 +147,13 @@ impl<'a> Searcher<'a> {
     }
 
     /// Whether there is a match at or after `from`, which is where a character starts.
-    pub fn find(&mut self, pattern: &Pattern, text: &str, from: usize) -> Result<bool, Error> {
+    pub fn find(&mut self, pattern: &Pattern, text: &str, from: usize) -> bool {
         let rest = text.len() - from;
         let retries = RETRIES + rest * RETRIES_PER_BYTE;
         // The search for the longest match never stops before the end.
         let to_the_end = pattern.options.contains(RegexOptions::REGEX_OPTION_FIND_LONGEST);
         loop {
-            self.meter
-                .charge(WORK_PER_STEP + if to_the_end { rest * WORK_PER_CALLOUT } else { 0 })?;
+            self.meter.charge(WORK_PER_STEP + if to_the_end { rest * WORK_PER_CALLOUT } else { 0 });
             self.meter.attempt = 0;
             let mut limits = MatchParam::default();
             limits.set_match_stack_limit(self.entries);
@@ -168,21 +170,18 @@ impl<'a> Searcher<'a> {
             let found = pattern.regex.search_with_param(text, from, to, options, region, limits);
             match found {
                 Ok(start) => {
-                    self.meter.charge(start.unwrap_or(to).saturating_sub(from))?;
-                    return Ok(start.is_some());
+                    self.meter.charge(start.unwrap_or(to).saturating_sub(from));
+                    return start.is_some();
                 }
                 Err(error) if error.code() == sys::ONIGERR_MATCH_STACK_LIMIT_OVER => {
-                    self.meter.budget.bytes(self.entries as usize * ENTRY_BYTES)?;
+                    self.meter.budget.bytes(self.entries as usize * ENTRY_BYTES);
                     self.entries = self.entries.saturating_mul(2);
                 }
-                // Any other limit spends the whole budget, so that `try` cannot hide it.
-                Err(error) => {
-                    if let Some(failure) = self.meter.failure.take() {
-                        return Err(failure.unwrap_or_else(|cause| resume_unwind(cause)));
-                    }
-                    self.meter.budget.steps(usize::MAX)?;
-                    return Err(Error::str(error));
-                }
+                // Any other limit ends the run too, so that `try` cannot hide it.
+                Err(_) => match self.meter.failure.take() {
+                    Some(cause) => resume_unwind(cause),
+                    None => stop(TOO_LONG),
+                },
             }
         }
     }
@@ -194,10 +193,10 @@ impl<'a> Searcher<'a> {
 }
 
 impl Meter<'_> {
-    fn charge(&mut self, work: usize) -> Result<(), Error> {
+    fn charge(&mut self, work: usize) {
         let work = self.work + work;
         self.work = work % WORK_PER_STEP;
-        self.budget.steps(work / WORK_PER_STEP)
+        self.budget.steps(work / WORK_PER_STEP);
     }
 }
 
@@ -212,7 +211,7 @@ unsafe extern "C" fn called_out(arguments: *mut sys::OnigCalloutArgs, data: *mut
     };
     let before = if attempt == meter.attempt { meter.place } else { attempt };
     (meter.attempt, meter.place) = (attempt, place);
-    let charge = || meter.charge(WORK_PER_CALLOUT + place.abs_diff(before)).err();
-    meter.failure = catch_unwind(AssertUnwindSafe(charge)).transpose();
+    let charge = || meter.charge(WORK_PER_CALLOUT + place.abs_diff(before));
+    meter.failure = catch_unwind(AssertUnwindSafe(charge)).err();
     if meter.failure.is_some() { sys::ONIG_ABORT } else { 0 }
 }

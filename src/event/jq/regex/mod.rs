@@ -9,14 +9,14 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use jaq_core::native::{Filter, bome, v};
-use jaq_core::{Bind, Ctx, Cv, Exn, RunPtr, ValX, ValXs};
-use jaq_json::{Error, Map, Val, ValR};
+use jaq_core::{Bind, Ctx, Cv, RunPtr, ValX, ValXs};
+use jaq_json::{Error, Map, Val};
 use jaq_std::ValT as _;
 
 use super::budget::Budget;
 use super::library::Jq;
 use engine::{Flags, Pattern, Searcher};
-pub use patterns::Patterns;
+pub use patterns::{Patterns, RunPatterns};
 
 pub const DEFINITIONS: &str = include_str!("regex.jq");
 
@@ -28,7 +28,7 @@ const FIELD_BYTES: usize = 96;
 pub fn natives() -> Vec<Filter<RunPtr<Jq>>> {
     vec![
         ("regex_test", v(2), |(mut context, text)| {
-            bome(Matches::new(&mut context, &text).and_then(|mut it| it.advance()).map(Val::Bool))
+            bome(Matches::new(&mut context, &text).map(|mut it| it.advance().into()))
         }),
         ("regex_match", v(2), |call| outputs(call, |it| it.next_as(Matches::described))),
         ("regex_capture", v(2), |call| outputs(call, |it| it.next_as(|it| it.named_groups()))),
@@ -49,20 +49,15 @@ pub fn natives() -> Vec<Filter<RunPtr<Jq>>> {
     ]
 }
 
-/// Gives what `next` makes, up to its first `None` or error.
+/// Gives what `next` makes, up to its first `None`.
 fn outputs<'a>(
     (mut context, text): Cv<'a, Jq>,
-    next: fn(&mut Matches<'a>) -> Result<Option<Val>, Error>,
+    next: fn(&mut Matches<'a>) -> Option<Val>,
 ) -> ValXs<'a, Val> {
-    let mut matches = match Matches::new(&mut context, &text) {
-        Ok(matches) => Some(matches),
-        Err(error) => return bome(Err(error)),
-    };
-    Box::new(from_fn(move || {
-        let output = next(matches.as_mut()?).transpose();
-        matches.take_if(|_| !matches!(output, Some(Ok(_))));
-        Some(output?.map_err(Exn::from))
-    }))
+    match Matches::new(&mut context, &text) {
+        Ok(mut matches) => Box::new(from_fn(move || next(&mut matches)).map(Ok)),
+        Err(error) => bome(Err(error)),
+    }
 }
 
 /// As in jq, the nth result is made of the replacement's nth output for each match.
@@ -74,16 +69,16 @@ fn substitute<'a>((mut context, text): Cv<'a, Jq>) -> ValX<'a, Vec<Val>, Val> {
     // Without named groups the replacement always has the same input, so it runs once.
     let varies = matches.pattern.names.iter().any(Option::is_some);
     let mut news: Option<Vec<Val>> = None;
-    while matches.advance()? {
+    while matches.advance() {
         if varies || news.is_none() {
-            let outputs = replacement.run((context.clone(), matches.named_groups()?));
-            let paid = outputs.map(|new| budget.bytes(STRING_BYTES).map_err(Exn::from).and(new));
+            let outputs = replacement.run((context.clone(), matches.named_groups()));
+            let paid = outputs.inspect(|_| budget.bytes(STRING_BYTES));
             news = Some(paid.collect::<Result<_, _>>()?);
         }
         let gap = matches.gap();
         for (index, new) in news.iter().flatten().enumerate() {
             let new = if matches!(new, Val::Null) { &[] } else { new.try_as_utf8_bytes()? };
-            budget.steps(1)?;
+            budget.steps(1);
             if index == results.len() {
                 results.push(Vec::new());
             }
@@ -97,7 +92,7 @@ fn substitute<'a>((mut context, text): Cv<'a, Jq>) -> ValX<'a, Vec<Val>, Val> {
         return Ok(vec![text]);
     }
     let rest = &matches.text.as_bytes()[matches.whole.end..];
-    budget.bytes(rest.len().saturating_mul(results.len()))?;
+    budget.bytes(rest.len().saturating_mul(results.len()));
     results.iter_mut().for_each(|result| result.extend_from_slice(rest));
     Ok(results.into_iter().map(Val::utf8_str).collect())
 }
@@ -130,7 +125,7 @@ impl<'a> Matches<'a> {
         let (letters, source) = (context.pop_var(), context.pop_var());
         let (budget, text) = (context.data().budget, text_of(text)?);
         let letters = if matches!(letters, Val::Null) { "".into() } else { text_of(&letters)? };
-        budget.steps(1 + (text.len() + letters.len()) / 256)?;
+        budget.steps(1 + (text.len() + letters.len()) / 256);
         let flags = Flags::parse(&letters).map_err(Error::str)?;
         Ok(Self {
             budget,
@@ -147,10 +142,10 @@ impl<'a> Matches<'a> {
     }
 
     /// Whether there is another match.
-    fn advance(&mut self) -> Result<bool, Error> {
-        let Some(from) = self.from.take() else { return Ok(false) };
-        if !self.searcher.find(&self.pattern, &self.text, from)? {
-            return Ok(false);
+    fn advance(&mut self) -> bool {
+        let Some(from) = self.from.take() else { return false };
+        if !self.searcher.find(&self.pattern, &self.text, from) {
+            return false;
         }
         self.previous_end = self.whole.end;
         self.whole = self.searcher.group(0).unwrap_or(from..from);
@@ -160,19 +155,19 @@ impl<'a> Matches<'a> {
         if self.global && next <= self.text.len() {
             self.from = Some(self.text.ceil_char_boundary(next));
         }
-        Ok(true)
+        true
     }
 
-    fn next_as(&mut self, make: fn(&mut Self) -> ValR) -> Result<Option<Val>, Error> {
-        self.advance()?.then(|| make(self)).transpose()
+    fn next_as(&mut self, make: fn(&mut Self) -> Val) -> Option<Val> {
+        self.advance().then(|| make(self))
     }
 
-    fn next_piece(&mut self) -> Result<Option<Val>, Error> {
-        if self.advance()? {
-            return self.string(self.gap()).map(Some);
+    fn next_piece(&mut self) -> Option<Val> {
+        if self.advance() {
+            return Some(self.string(self.gap()));
         }
         let is_due = !std::mem::replace(&mut self.gave_last_piece, true);
-        is_due.then(|| self.string(self.whole.end..self.text.len())).transpose()
+        is_due.then(|| self.string(self.whole.end..self.text.len()))
     }
 
     /// What lies between the latest match and the one before it.
@@ -186,65 +181,65 @@ impl<'a> Matches<'a> {
         Some(if self.whole.is_empty() { self.whole.clone() } else { place })
     }
 
-    fn group_text(&self, index: usize) -> ValR {
-        self.group(index).map_or(Ok(Val::Null), |place| self.string(place))
+    fn group_text(&self, index: usize) -> Val {
+        self.group(index).map_or(Val::Null, |place| self.string(place))
     }
 
-    fn string(&self, place: Range<usize>) -> ValR {
-        self.budget.bytes(STRING_BYTES + place.len())?;
-        Ok(Val::utf8_str(self.text.as_bytes()[place].to_vec()))
+    fn string(&self, place: Range<usize>) -> Val {
+        self.budget.bytes(STRING_BYTES + place.len());
+        Val::utf8_str(self.text.as_bytes()[place].to_vec())
     }
 
-    fn named_groups(&self) -> ValR {
+    fn named_groups(&self) -> Val {
         let mut fields = Map::default();
         for (index, name) in self.pattern.names.iter().enumerate() {
             if let Some(name) = name {
-                self.budget.bytes(FIELD_BYTES + name.len())?;
-                fields.insert(Val::utf8_str(name.clone()), self.group_text(index)?);
+                self.budget.bytes(FIELD_BYTES + name.len());
+                fields.insert(Val::utf8_str(name.clone()), self.group_text(index));
             }
         }
-        Ok(Val::obj(fields))
+        Val::obj(fields)
     }
 
-    fn scanned(&self) -> ValR {
+    fn scanned(&self) -> Val {
         match self.pattern.names.len() {
             0 => self.string(self.whole.clone()),
             groups => {
-                self.budget.bytes(groups * STRING_BYTES)?;
+                self.budget.bytes(groups * STRING_BYTES);
                 (0..groups).map(|index| self.group_text(index)).collect()
             }
         }
     }
 
     /// What `match` gives, with the fields in jq's order.
-    fn described(&mut self) -> ValR {
+    fn described(&mut self) -> Val {
         let object = |fields: [(&'static str, Val); 4]| {
             Val::obj(fields.into_iter().map(|(name, it)| (Val::utf8_str(name), it)).collect())
         };
         let groups = self.pattern.names.len();
-        self.budget.bytes((groups + 1) * 4 * FIELD_BYTES)?;
-        let [offset, length, string] = self.located(Some(self.whole.clone()))?;
+        self.budget.bytes((groups + 1) * 4 * FIELD_BYTES);
+        let [offset, length, string] = self.located(Some(self.whole.clone()));
         let captures = (0..groups).map(|index| {
             let place = self.group(index);
-            let [offset, mut second, mut third] = self.located(place.clone())?;
+            let [offset, mut second, mut third] = self.located(place.clone());
             if place.is_none_or(|place| place.is_empty()) {
                 std::mem::swap(&mut second, &mut third);
             }
             let name = self.pattern.names[index].clone().map_or(Val::Null, Val::utf8_str);
-            Ok(object([offset, second, third, ("name", name)]))
+            object([offset, second, third, ("name", name)])
         });
-        Ok(object([offset, length, string, ("captures", captures.collect::<ValR>()?)]))
+        object([offset, length, string, ("captures", captures.collect())])
     }
 
-    fn located(&mut self, place: Option<Range<usize>>) -> Result<[(&'static str, Val); 3], Error> {
+    fn located(&mut self, place: Option<Range<usize>>) -> [(&'static str, Val); 3] {
         let (offset, length, string) = match place {
             None => (Val::from(-1isize), 0, Val::Null),
             Some(place) => {
                 let start = self.characters_before(place.start);
-                (start.into(), self.characters_before(place.end) - start, self.string(place)?)
+                (start.into(), self.characters_before(place.end) - start, self.string(place))
             }
         };
-        Ok([("offset", offset), ("length", length.into()), ("string", string)])
+        [("offset", offset), ("length", length.into()), ("string", string)]
     }
 
     /// Counts from the place that was last asked for, so that all matches together take one pass.

@@ -1,6 +1,7 @@
 //! Keeps an expression's patterns compiled, and refuses a literal one that can't be.
 
-use std::sync::{Arc, PoisonError, RwLock};
+use std::cell::RefCell;
+use std::sync::{Arc, LazyLock, PoisonError, RwLock};
 
 use jaq_core::load::lex::StrPart;
 use jaq_core::load::parse::{BinaryOp, Term};
@@ -25,6 +26,9 @@ const FUNCTIONS: [(&str, usize); 8] = [
 const MAX_COMPUTED_BYTES: usize = 16 << 10;
 const MAX_KEPT_BYTES: usize = 512;
 const MAX_KEPT: usize = 32;
+
+/// Each call of a group, as in `\g<name>`, can double the time to compile, which nothing interrupts.
+const MAX_COMPUTED_CALLS: usize = 8;
 
 /// What compiling costs, for each byte of the pattern. `\p{L}` alone is a table of 5 KB.
 const STEPS_PER_BYTE: usize = 8;
@@ -87,31 +91,61 @@ impl Patterns {
         Ok(())
     }
 
-    pub fn get(&self, source: &str, flags: Flags, budget: &Budget) -> Result<Arc<Pattern>, Error> {
-        if let Some(pattern) = find(&self.literal, source, flags) {
-            return Ok(pattern);
-        }
-        if source.len() > MAX_COMPUTED_BYTES {
-            return Err(Error::str("invalid regex: a computed pattern is over 16 KiB"));
-        }
-        // Charged even if it is kept, so that a verdict never depends on earlier records.
-        budget.steps(source.len() * STEPS_PER_BYTE)?;
-        let compile = || Pattern::compile(source, flags).map(Arc::new).map_err(Error::str);
-        if source.len() > MAX_KEPT_BYTES {
-            budget.bytes(source.len() * BYTES_PER_BYTE)?;
-            return compile();
-        }
+    pub fn for_run(&self) -> RunPatterns<'_> {
+        RunPatterns { shared: self, paid: RefCell::default() }
+    }
+
+    fn computed(&self, source: &str, flags: Flags) -> Result<Arc<Pattern>, String> {
+        static CALL: LazyLock<regex::Regex> = LazyLock::new(|| {
+            regex::Regex::new(r"\\g|\(\?(?:[R&]|P>|[+-]?[0-9])").expect("a fixed pattern")
+        });
         let kept =
             find(&self.computed.read().unwrap_or_else(PoisonError::into_inner), source, flags);
         if let Some(pattern) = kept {
             return Ok(pattern);
         }
-        let pattern = compile()?;
-        let mut computed = self.computed.write().unwrap_or_else(PoisonError::into_inner);
-        computed.truncate(MAX_KEPT - 1);
-        computed.insert(0, pattern.clone());
+        if CALL.find_iter(source).count() > MAX_COMPUTED_CALLS {
+            return Err("invalid regex: a computed pattern calls groups more than 8 times".into());
+        }
+        let pattern = Arc::new(Pattern::compile(source, flags)?);
+        if source.len() <= MAX_KEPT_BYTES {
+            keep(&mut self.computed.write().unwrap_or_else(PoisonError::into_inner), &pattern);
+        }
         Ok(pattern)
     }
+}
+
+/// A run pays for a computed pattern when it first uses it, even if that is compiled already, so
+/// that a verdict never depends on earlier records.
+pub struct RunPatterns<'a> {
+    shared: &'a Patterns,
+    paid: RefCell<Vec<Arc<Pattern>>>,
+}
+
+impl RunPatterns<'_> {
+    pub fn get(&self, source: &str, flags: Flags, budget: &Budget) -> Result<Arc<Pattern>, Error> {
+        budget.scan(source.len() / 16);
+        let mut paid = self.paid.borrow_mut();
+        let known = find(&self.shared.literal, source, flags);
+        if let Some(pattern) = known.or_else(|| find(&paid, source, flags)) {
+            return Ok(pattern);
+        }
+        if source.len() > MAX_COMPUTED_BYTES {
+            return Err(Error::str("invalid regex: a computed pattern is over 16 KiB"));
+        }
+        budget.steps(source.len() * STEPS_PER_BYTE);
+        if source.len() > MAX_KEPT_BYTES {
+            budget.bytes(source.len() * BYTES_PER_BYTE);
+        }
+        let pattern = self.shared.computed(source, flags).map_err(Error::str)?;
+        keep(&mut paid, &pattern);
+        Ok(pattern)
+    }
+}
+
+fn keep(latest: &mut Vec<Arc<Pattern>>, pattern: &Arc<Pattern>) {
+    latest.truncate(MAX_KEPT - 1);
+    latest.insert(0, pattern.clone());
 }
 
 fn find(patterns: &[Arc<Pattern>], source: &str, flags: Flags) -> Option<Arc<Pattern>> {
