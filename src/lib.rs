@@ -10,6 +10,7 @@ pub mod config;
 pub mod connector;
 pub mod duraton;
 pub mod event;
+mod heap;
 pub mod kafka;
 pub mod login;
 pub mod observe;

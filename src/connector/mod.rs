@@ -34,7 +34,7 @@ use log::error;
 use crate::admin;
 use crate::config::Config;
 use crate::duraton::Client;
-use crate::kafka::trim_heap;
+use crate::heap::trim_heap;
 use crate::login::{self, Login};
 use crate::rules::ending::Ending;
 pub use crate::rules::ending::Exit;

@@ -108,15 +108,13 @@ pub type Decode<'a> = &'a dyn Fn(Side, &[u8]) -> Result<String, Outcome>;
 pub struct Surroundings<'a> {
     pub headers: &'a dyn Fn() -> Vec<Header>,
     pub decode: Decode<'a>,
+    /// Called before a large tree is built, and when an expression has done much. It may wait.
+    pub before_heavy_work: &'a dyn Fn(),
 }
 
 impl Shape {
     pub fn event(&self, record: &Record, around: &Surroundings) -> Outcome {
         self.body(record, around).map_or_else(|outcome| outcome, Outcome::Deliver)
-    }
-
-    pub fn has_expressions(&self) -> bool {
-        !self.filters.is_empty() || !self.transforms.is_empty() || self.has_holes()
     }
 
     fn has_holes(&self) -> bool {

@@ -87,6 +87,7 @@ impl<'a> Scope<'a> {
             max_bytes: self.shape.max_record_bytes,
             may_quote: self.shape.quote_payloads,
             hash_keys: &self.shape.hash_keys,
+            before_heavy_work: self.around.before_heavy_work,
         };
         match expression.run(input, original, settings) {
             Ok(Output::Nothing) => Ok(None),
@@ -196,7 +197,8 @@ impl<'a> Scope<'a> {
 
     fn original(&mut self) -> Result<Val, Outcome> {
         if self.original.is_none() {
-            self.original = self.data()?.map(|data| data.tree(Side::Value)).transpose()?;
+            let around = self.around;
+            self.original = self.data()?.map(|data| data.tree(Side::Value, around)).transpose()?;
         }
         Ok(self.original.clone().unwrap_or_default())
     }
@@ -206,7 +208,7 @@ impl<'a> Scope<'a> {
         match Encoded::of(Side::Key, key, self.shape.key_format, self.around.headers) {
             None => Ok(Val::Null),
             Some(key) if key.format == ValueFormat::Text => Ok(readable(key.bytes.to_vec())),
-            Some(key) => self.read(key)?.tree(Side::Key),
+            Some(key) => self.read(key)?.tree(Side::Key, self.around),
         }
     }
 }

@@ -9,8 +9,11 @@ use serde_json::value::RawValue;
 use super::jq::json;
 use super::schema::Side;
 use super::schema::framing::is_framed;
-use super::{Decode, MAX_DEPTH, Outcome, ValueFormat};
+use super::{Decode, MAX_DEPTH, Outcome, Surroundings, ValueFormat};
 use crate::record::Header;
+
+/// The tree of a text up to this long takes a mebibyte at most.
+const LIGHT_BYTES: usize = 24 << 10;
 
 const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
 
@@ -116,7 +119,10 @@ impl<'a> Data<'a> {
         }
     }
 
-    pub(super) fn tree(&self, side: Side) -> Result<Val, Outcome> {
+    pub(super) fn tree(&self, side: Side, around: &Surroundings) -> Result<Val, Outcome> {
+        if self.len() > LIGHT_BYTES {
+            (around.before_heavy_work)();
+        }
         match self {
             Self::Text(text) => Ok(Val::utf8_str(text.to_string())),
             Self::Json(text) => json::read(text).ok_or_else(|| {

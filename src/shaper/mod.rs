@@ -17,8 +17,7 @@ use permits::Permits;
 pub struct Shaper {
     shape: Shape,
     registry: Option<Registry>,
-    /// Only where there are expressions.
-    permits: Option<Permits>,
+    permits: Permits,
 }
 
 impl Shaper {
@@ -30,23 +29,27 @@ impl Shaper {
         if let Some(registry) = registry.as_ref().filter(|_| config.on_poison != OnPoison::Log) {
             registry.poison_after(config.stall_warning);
         }
-        let permits = shape.has_expressions().then(|| Permits::new(shape.max_record_bytes));
+        let permits = Permits::new(shape.max_record_bytes);
         Ok(Self { shape, registry, permits })
     }
 
     /// May wait for the registry. Calls `headers` only if a format or an expression reads them.
     pub fn event(&self, record: &Record, headers: &dyn Fn() -> Vec<Header>) -> Outcome {
-        let acquire = || self.permits.as_ref().map(Permits::acquire);
-        let permit = Cell::new(acquire());
+        let permit = Cell::new(None);
+        let before_heavy_work =
+            || permit.set(Some(permit.take().unwrap_or_else(|| self.permits.acquire())));
         let decode = |side, bytes: &[u8]| {
             let frame = Frame::read(side, bytes, headers()).map_err(Outcome::Poison)?;
             // A wait for the registry must hold up no other partition.
-            drop(permit.take());
+            let was_heavy = permit.take().is_some();
             let decoded = self.decode(record, side, &frame);
-            permit.set(acquire());
+            was_heavy.then(before_heavy_work);
             decoded
         };
-        self.shape.event(record, &Surroundings { headers, decode: &decode })
+        self.shape.event(
+            record,
+            &Surroundings { headers, decode: &decode, before_heavy_work: &before_heavy_work },
+        )
     }
 
     fn decode(&self, record: &Record, side: Side, frame: &Frame) -> Result<String, Outcome> {

@@ -1,23 +1,33 @@
-//! Bounds how many records are evaluated at once. Each is built into a tree of many times its size,
-//! and more of them than there are cores would finish no sooner.
+//! Bounds how many heavy evaluations run at once. Each may take many times its record's size, and
+//! more of them than there are cores would finish no sooner. Light ones take no permit, so a record
+//! that uses up its budget holds none of them up.
 
 use std::path::Path;
+use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use crossbeam_channel::{Receiver, Sender, bounded};
 
 use crate::event::most_bytes;
+use crate::heap::trim_heap;
 use crate::threads::{bytes_in, number_in};
 
 /// The tree of a record that is all small numbers or objects, as a multiple of its text.
 const TREE_FACTOR: usize = 40;
+
+/// What an evaluation frees stays with its thread's arena, where the next thread can't use it. One
+/// that took this long has freed megabytes, and giving them back adds little to its time.
+const TRIM_AFTER: Duration = Duration::from_millis(50);
 
 pub struct Permits {
     take: Sender<()>,
     taken: Receiver<()>,
 }
 
-pub struct Permit<'a>(&'a Permits);
+pub struct Permit<'a> {
+    permits: &'a Permits,
+    since: Instant,
+}
 
 impl Permits {
     pub fn new(max_record_bytes: usize) -> Self {
@@ -30,13 +40,16 @@ impl Permits {
 
     pub fn acquire(&self) -> Permit<'_> {
         _ = self.take.send(());
-        Permit(self)
+        Permit { permits: self, since: Instant::now() }
     }
 }
 
 impl Drop for Permit<'_> {
     fn drop(&mut self) {
-        _ = self.0.taken.recv();
+        if self.since.elapsed() >= TRIM_AFTER {
+            trim_heap();
+        }
+        _ = self.permits.taken.recv();
     }
 }
 

@@ -31,6 +31,9 @@ const TICKS_PER_STEP: usize = 32;
 const TEXT_PER_TICK: usize = 4;
 const MEMORY_PER_TICK: usize = 64;
 
+/// Work past this is heavy: it is what a mebibyte of memory costs.
+const LIGHT_TICKS: usize = (1 << 20) / MEMORY_PER_TICK;
+
 /// Why a run was unwound.
 pub struct Overspent(pub &'static str);
 
@@ -38,8 +41,11 @@ pub fn stop(why: &'static str) -> ! {
     resume_unwind(Box::new(Overspent(why)))
 }
 
-pub struct Budget {
+pub struct Budget<'a> {
     ticks: Cell<usize>,
+    /// `before_heavy_work` is called once fewer ticks than this are left.
+    heavy_below: Cell<usize>,
+    before_heavy_work: &'a dyn Fn(),
     bytes: Cell<usize>,
     /// The part of the bytes spent that went into arrays and objects.
     held: Cell<usize>,
@@ -57,11 +63,14 @@ pub struct Size {
     pub memory: usize,
 }
 
-impl Budget {
-    pub fn new(max_record_bytes: usize) -> Self {
+impl<'a> Budget<'a> {
+    pub fn new(max_record_bytes: usize, before_heavy_work: &'a dyn Fn()) -> Self {
         let (steps, all_bytes) = (limit(max_record_bytes, 2, 20), most_bytes(max_record_bytes));
+        let ticks = steps.saturating_mul(TICKS_PER_STEP);
         Self {
-            ticks: steps.saturating_mul(TICKS_PER_STEP).into(),
+            ticks: ticks.into(),
+            heavy_below: (ticks - LIGHT_TICKS).into(),
+            before_heavy_work,
             bytes: all_bytes.into(),
             held: 0.into(),
             levels: MOST_LEVELS.into(),
@@ -81,6 +90,10 @@ impl Budget {
 
     pub fn ticks(&self, count: usize) {
         spend(&self.ticks, count, TOO_LONG);
+        if self.ticks.get() < self.heavy_below.get() {
+            self.heavy_below.set(0);
+            (self.before_heavy_work)();
+        }
     }
 
     pub fn scan(&self, text_bytes: usize) {

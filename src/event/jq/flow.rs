@@ -86,7 +86,7 @@ fn nested<'a, T: 'a>((mut context, item): Cv<'a, Jq, T>, mode: Mode<'a, T>) -> O
 
 struct Nested<'a, T: 'a> {
     outputs: Outputs<'a, T>,
-    budget: &'a Budget,
+    budget: &'a Budget<'a>,
     levels: usize,
 }
 

@@ -166,7 +166,7 @@ fn descendants<'a, T: Clone + 'a>(call: Cv<'a, Jq, T>, mode: Mode<'a, T>) -> Out
 fn members<'a, T: Clone + 'a>(
     mut item: T,
     mode: Mode<'a, T>,
-    budget: &'a Budget,
+    budget: &'a Budget<'a>,
 ) -> Result<BoxIter<'a, T>, Val> {
     let whole = take((mode.value)(&mut item));
     let count = match &whole {

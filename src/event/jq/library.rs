@@ -39,7 +39,7 @@ pub struct Run<'a> {
     pub lut: &'a Lut<Jq>,
     pub max_bytes: usize,
     pub nulls: &'a nulls::Trace,
-    pub budget: &'a Budget,
+    pub budget: &'a Budget<'a>,
     pub state: &'a Cell<flow::State>,
     pub patterns: &'a regex::RunPatterns<'a>,
     pub hash_keys: &'a HashKeys,

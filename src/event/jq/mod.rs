@@ -57,6 +57,7 @@ pub(super) struct Settings<'a> {
     /// Whether an error may quote the record.
     pub may_quote: bool,
     pub hash_keys: &'a HashKeys,
+    pub before_heavy_work: &'a dyn Fn(),
 }
 
 /// What an expression gave for one record.
@@ -105,9 +106,10 @@ impl Expression {
         settings: Settings,
         nulls: &Trace,
     ) -> Result<Output, String> {
-        let Settings { max_bytes, may_quote, hash_keys } = settings;
+        let Settings { max_bytes, may_quote, hash_keys, before_heavy_work } = settings;
         let run = || {
-            let (budget, patterns) = (&Budget::new(max_bytes), &self.patterns.for_run());
+            let (budget, patterns) =
+                (&Budget::new(max_bytes, before_heavy_work), &self.patterns.for_run());
             let (lut, state) = (&self.program.lut, &Cell::default());
             let run = Run { lut, max_bytes, nulls, budget, state, patterns, hash_keys };
             let context = Ctx::<Jq>::new(run, Vars::new([original]));

@@ -64,7 +64,10 @@ fn outcome(shape: &Shape, value: Option<&[u8]>) -> Outcome {
         vec![one, header(b"b", None), two, header(b"\xFE", Some(b"\xFF"))]
     };
     let decode = |_, _: &[u8]| Err(Outcome::Unavailable(Failure::default()));
-    shape.event(&record, &Surroundings { headers: &headers, decode: &decode })
+    shape.event(
+        &record,
+        &Surroundings { headers: &headers, decode: &decode, before_heavy_work: &|| {} },
+    )
 }
 
 /// The reason must have every one of `words`, and nothing of the record.

@@ -97,5 +97,8 @@ pub fn event(shape: &Shape, value: &[u8]) -> Outcome {
     };
     let headers = || vec![Header { name: b"source".into(), value: Some(b"web".into()) }];
     let decode = |_, _: &[u8]| unreachable!("no format is registry");
-    shape.event(&record, &Surroundings { headers: &headers, decode: &decode })
+    shape.event(
+        &record,
+        &Surroundings { headers: &headers, decode: &decode, before_heavy_work: &|| {} },
+    )
 }

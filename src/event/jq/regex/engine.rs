@@ -130,7 +130,7 @@ pub struct Searcher<'a> {
 }
 
 struct Meter<'a> {
-    budget: &'a Budget,
+    budget: &'a Budget<'a>,
     /// Work that is less than a step, and so not charged yet.
     work: usize,
     /// The addresses where the present attempt began, and where it last called out.
@@ -141,7 +141,7 @@ struct Meter<'a> {
 }
 
 impl<'a> Searcher<'a> {
-    pub fn new(budget: &'a Budget) -> Self {
+    pub fn new(budget: &'a Budget<'a>) -> Self {
         let meter = Meter { budget, work: 0, attempt: 0, place: 0, failure: None };
         Self { meter, region: Region::new(), entries: FREE_ENTRIES }
     }

@@ -105,7 +105,7 @@ fn text_of(value: &Val) -> Result<Cow<'_, str>, Error> {
 
 /// Goes through the matches of one pattern in one text. Places are in bytes.
 struct Matches<'a> {
-    budget: &'a Budget,
+    budget: &'a Budget<'a>,
     searcher: Searcher<'a>,
     pattern: Arc<Pattern>,
     global: bool,
