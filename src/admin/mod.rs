@@ -1,6 +1,6 @@
 //! The listener that serves metrics, health, status and pausing, and the client that calls it.
 //!
-//! Each connection has a thread and carries one request. `docs/listener.md` has the routes.
+//! Each connection has a thread and carries one request. `docs/monitoring.md` has the routes.
 
 mod access;
 mod client;

@@ -1,11 +1,11 @@
-//! The access rules in `docs/security.md`: each mode runs on exactly those, and misses every one.
+//! The access rules in `docs/connecting.md`: each mode runs on exactly those, and misses every one.
 
 use crate::support::{
     Acl, Answer, Launch, Listener, Scene, Topic, kafka_tool, numbers, offsets_in, sent_by,
     side_by_side, strict, unique, wait_until,
 };
 
-const MANUAL: &str = include_str!("../../docs/security.md");
+const MANUAL: &str = include_str!("../../docs/connecting.md");
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Mode {

@@ -28,7 +28,7 @@ fn the_series_pass_promtool_and_are_those_of_the_docs() {
 
     let served = text.lines().filter_map(|line| line.strip_prefix("# TYPE ")?.split(' ').next());
     let (advice, reference) =
-        include_str!("../../docs/metrics.md").split_once("## For each partition").unwrap();
+        include_str!("../../docs/monitoring.md").split_once("### For each partition").unwrap();
     let names = |page: &'static str| {
         BTreeSet::from_iter(page.split('`').filter(|word| word.starts_with("duraton_kafka_")))
     };

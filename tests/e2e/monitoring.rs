@@ -91,7 +91,7 @@ fn every_alert_is_documented_and_passes_its_unit_tests() {
     assert!(output.status.success(), "{output:?}");
 
     let name = Regex::new(r"DuratonKafka\w+").unwrap();
-    let [rules, tests, page] = ["alerts.yml", "alerts.test.yml", "../metrics.md"].map(|file| {
+    let [rules, tests, page] = ["alerts.yml", "alerts.test.yml", "../monitoring.md"].map(|file| {
         let text = fs::read_to_string(format!("{DIRECTORY}/{file}")).unwrap();
         let mut names = Vec::from_iter(name.find_iter(&text).map(|it| it.as_str().to_owned()));
         names.sort();
