@@ -58,7 +58,7 @@ fn command(works: &[Work]) -> Command {
             arg!(--brokers <ADDR> "Uses a running broker, and leaves the filled topics on it"),
             arg!(--results <FILE> "Merges results into this file, not docs/performance.json")
                 .value_parser(path()),
-            arg!(--"write-docs" "Redraws the table and the chart in docs/ from the results"),
+            arg!(--"write-docs" "Redraws the tables and the chart in docs/ from the results"),
             arg!([FLAG]... "More flags for the connector").last(true),
         ])
 }
@@ -152,7 +152,7 @@ fn bench() -> Result<()> {
         if saved.works.is_empty() {
             return Err(format!("{} holds no results: run a whole work", file.display()).into());
         }
-        report::write_table(&docs.join("performance.md"), &works, &saved)?;
+        report::write_tables(&docs.join("performance.md"), &works, &saved)?;
         std::fs::write(docs.join("performance.svg"), chart::draw(&works, &saved))?;
     }
     Ok(())

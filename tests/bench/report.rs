@@ -6,10 +6,34 @@ use std::path::Path;
 
 use crate::Result;
 use crate::results::{Measured, Metric, Results, figure, spread};
-use crate::works::{Bound, Target, Work};
+use crate::works::{Bound, CAMEL, OURS, PARALLEL, Target, Work};
 
-const BEGIN: &str = "<!-- results: begin -->";
-const END: &str = "<!-- results: end -->";
+/// For each opening figure: its words, the work, the metric, our run and the peer's.
+const SUMMARY: [(&str, &str, Metric, &str, Option<&str>); 5] = [
+    ("Records delivered in order, from 8 partitions", "ordered", Metric::Rate, OURS, Some(CAMEL)),
+    ("Peak memory at that rate", "ordered", Metric::Memory, OURS, Some(CAMEL)),
+    (
+        "Records from one partition in key order, with 10 ms answers and 64 in flight",
+        "concurrency",
+        Metric::Rate,
+        OURS,
+        Some(PARALLEL),
+    ),
+    (
+        "p99 latency from produce to request, at 1,000 records a second",
+        "latency",
+        Metric::P99,
+        OURS,
+        Some(CAMEL),
+    ),
+    (
+        "Peak memory while 200 partitions are stalled, uncompressed",
+        "stalled",
+        Metric::Memory,
+        "uncompressed",
+        None,
+    ),
+];
 
 /// What is bounded, the bound, the figure and the verdict. Nothing, if a run was left out.
 fn judge(target: &Target, measured: &Measured) -> Option<[String; 4]> {
@@ -80,24 +104,37 @@ fn markdown(rows: &[Vec<String>]) -> String {
     lines.concat()
 }
 
-pub fn write_table(page: &Path, works: &[Work], results: &Results) -> Result<()> {
-    let mut targets = vec![["Work", "Figure", "Target", "Measured", ""].map(String::from).into()];
-    let mut details = String::new();
-    for work in works {
-        let Some(measured) = results.works.get(work.name) else { continue };
-        let mut title = work.title.to_owned();
-        for verdict in work.targets.iter().filter_map(|target| judge(target, measured)) {
-            targets.push([std::mem::take(&mut title)].into_iter().chain(verdict).collect());
-        }
-        let table = markdown(&figures(work, measured));
-        details += &format!("\n### {} (`{}`)\n\n{table}", work.title, work.name);
+/// The figures that the page opens with, each beside a peer's where one was measured.
+fn summary(results: &Results) -> Vec<Vec<String>> {
+    let mut rows = vec![["Figure", OURS, "For comparison"].map(String::from).into()];
+    for (words, work, metric, run, peer) in SUMMARY {
+        let median = |run: &str| {
+            let spread = spread(results.works.get(work)?, run, metric)?;
+            Some(metric.show(spread.median))
+        };
+        let Some(ours) = median(run) else { continue };
+        let theirs = peer.and_then(|peer| Some(format!("{peer}: {}", median(peer)?)));
+        rows.push(vec![words.to_owned(), ours, theirs.unwrap_or_default()]);
     }
-    let text = fs::read_to_string(page)?;
-    let (Some((before, _)), Some((_, after))) = (text.split_once(BEGIN), text.split_once(END))
+    rows
+}
+
+/// Replaces what lies between the page's two comments of this name.
+fn fill(page: &str, name: &str, content: &str) -> Result<String> {
+    let [begin, end] = ["begin", "end"].map(|edge| format!("<!-- {name}: {edge} -->"));
+    let (Some((before, _)), Some((_, after))) = (page.split_once(&begin), page.split_once(&end))
     else {
-        return Err(format!("{} lacks {BEGIN} or {END}", page.display()).into());
+        return Err(format!("the page lacks {begin} or {end}").into());
     };
-    let chart = "![Bars that compare the programs' medians in the tables below](performance.svg)";
-    let targets = markdown(&targets);
-    Ok(fs::write(page, format!("{before}{BEGIN}\n{chart}\n\n{targets}{details}{END}{after}"))?)
+    Ok(format!("{before}{begin}\n{content}{end}{after}"))
+}
+
+pub fn write_tables(page: &Path, works: &[Work], results: &Results) -> Result<()> {
+    let section = |work: &Work| {
+        let table = markdown(&figures(work, results.works.get(work.name)?));
+        Some(format!("### {} (`{}`)\n\n{table}", work.title, work.name))
+    };
+    let sections: Vec<_> = works.iter().filter_map(section).collect();
+    let text = fill(&fs::read_to_string(page)?, "summary", &markdown(&summary(results)))?;
+    Ok(fs::write(page, fill(&text, "results", &sections.join("\n"))?)?)
 }

@@ -101,9 +101,9 @@ impl Program {
     }
 }
 
-const OURS: &str = "duraton-kafka";
-const CAMEL: &str = "Camel";
-const PARALLEL: &str = "Parallel Consumer";
+pub const OURS: &str = "duraton-kafka";
+pub const CAMEL: &str = "Camel";
+pub const PARALLEL: &str = "Parallel Consumer";
 
 fn ratio(run: &'static str, metric: Metric, bound: Bound, against: &'static str) -> Target {
     Target { run, metric, against: Some(against), bound }
