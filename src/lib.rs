@@ -7,8 +7,8 @@
 pub mod admin;
 pub mod cli;
 pub mod config;
-pub mod connector;
 pub mod duraton;
+pub mod engine;
 pub mod event;
 mod heap;
 pub mod kafka;
@@ -16,5 +16,6 @@ pub mod login;
 pub mod observe;
 pub mod record;
 pub mod rules;
+pub mod runtime;
 pub mod shaper;
 mod threads;

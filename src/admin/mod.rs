@@ -20,7 +20,7 @@ use rustls::StreamOwned;
 
 use crate::config::settings::{ADMIN_CERT_FILE, ADMIN_TOKEN_FILE, LISTEN};
 use crate::config::{Address, Admin};
-use crate::connector::Monitor;
+use crate::engine::Monitor;
 use crate::observe::metrics;
 use crate::threads::spawn;
 use access::Access;

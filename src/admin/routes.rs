@@ -7,7 +7,7 @@ use percent_encoding::percent_decode_str;
 
 use super::access::Access;
 use super::wire::{Request, Response};
-use crate::connector::Monitor;
+use crate::engine::Monitor;
 use crate::observe::metrics;
 use crate::record::Selector;
 

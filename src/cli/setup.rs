@@ -10,7 +10,7 @@ use log::{Level, warn};
 
 use super::log_format;
 use crate::config::{Config, Resolution, Typed, resolve};
-use crate::connector::no_client;
+use crate::engine::no_client;
 use crate::kafka::{self, Access, Consumer, KafkaError};
 use crate::threads::spawn;
 use crate::{login, observe};

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use super::setup::{self, PATIENCE, persist};
 use crate::config::{Config, Source};
-use crate::connector::{History, Stored, Survey, starting_positions};
-use crate::kafka::{Consumer, KafkaError, Place, divergences};
+use crate::engine::{History, Stored, Survey, starting_positions};
+use crate::kafka::{Consumer, KafkaError, Metadata, Place, divergences};
 use crate::record::{Partition, Position, Selector};
 use crate::rules::checkpoint::Resume;
 use crate::rules::identity::Replacement;
@@ -48,7 +48,7 @@ pub(super) fn resumptions(
     if config.source.group().is_none() {
         return Ok(BTreeMap::new());
     }
-    let Stored { ids, commits } = Stored::read(client, partitions)?;
+    let Stored { ids, commits } = Stored::read(&**client, partitions)?;
     let mut history = History::default();
     history.note(&ids);
     let resumes = history.resume(partitions, &commits);
@@ -173,7 +173,7 @@ impl Clients {
             }
             None => {}
         }
-        let survey = ask("list the topics", || Survey::take(&config, client))?;
+        let survey = ask("list the topics", || Survey::take(&config.engine(), &**client))?;
         let all = ask("read the offsets", || self.measure(&config, &survey, selector))?;
         Ok(Standings { all, missing: survey.missing })
     }
@@ -209,7 +209,7 @@ impl Clients {
         selector: &Selector,
     ) -> Result<Vec<Standing>, KafkaError> {
         let (client, partitions) = (&self.committed, &survey.partitions);
-        let starts = starting_positions(config, client, survey)?;
+        let starts = starting_positions(&config.engine(), &**client, survey)?;
         let mut resumptions = resumptions(config, client, partitions, selector)?;
         let oldest = client.locate(partitions, Place::Oldest)?;
         let written = self.uncommitted.locate(partitions, Place::End)?.into_values();

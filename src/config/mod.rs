@@ -31,6 +31,9 @@ mod typed;
 mod values;
 mod yaml;
 
+pub use crate::engine::{
+    MAX_PARTITIONS, NO_GROUP, OnPoison, Pattern, Source, Speed, Start, Subscription,
+};
 pub use admin::{Address, Admin, Remote};
 pub use authentication::header_text;
 pub use certificates::{Identity, Pair, PemFile, TlsFiles, crypto_provider};

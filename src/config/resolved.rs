@@ -1,19 +1,16 @@
 //! What the settings resolve to. A [`Config`] has passed every start-up check.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use regex::Regex;
 use ureq::http::HeaderName;
 
 use super::{Admin, Live, Secret, TlsFiles};
+use crate::engine::{OnPoison, Settings, Source, Speed, Start};
 use crate::event::Shape;
 use crate::rules::backoff::Backoff;
 use crate::rules::verdict::StatusRules;
-
-/// The most partitions that one process is built to hold.
-pub const MAX_PARTITIONS: usize = 4_000;
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -44,17 +41,30 @@ pub struct Config {
     pub log_payloads: bool,
 }
 
-/// How many requests go at once, and how often.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Speed {
-    /// Requests in flight for one partition, from 1 to 1,024.
-    pub concurrency: usize,
-    /// Whether records that share a key stay in order above a concurrency of 1.
-    pub by_key: bool,
-    /// Requests in flight for the process, beyond each partition's first. At least 1.
-    pub max_in_flight: usize,
-    /// The least time between two requests of the process.
-    pub request_gap: Option<Duration>,
+impl Config {
+    pub fn engine(&self) -> Settings {
+        Settings {
+            source: self.source.clone(),
+            on_poison: self.on_poison.clone(),
+            from: self.from,
+            needs_commits: self.needs_commits,
+            topic_refresh: self.topic_refresh,
+            exit_at_end: self.exit_at_end,
+            poison_exactly_once: self.poison_exactly_once,
+            hold_after: self.hold_after,
+            max_consecutive_poison: self.max_consecutive_poison,
+            backoff: self.backoff,
+            stall_warning: self.stall_warning,
+            commit_interval: self.commit_interval,
+            commit_records: self.commit_records,
+            shutdown_timeout: self.shutdown_timeout,
+            speed: self.speed,
+            log_payloads: self.log_payloads,
+            has_dedupe_template: self.shape.dedupe_id.is_some(),
+            brokers: self.cluster.brokers.clone(),
+            url: self.destination.url.address.clone(),
+        }
+    }
 }
 
 /// How to reach Kafka.
@@ -87,68 +97,6 @@ pub struct OAuth {
     pub audience: Option<String>,
     /// More fields for the body of the token request.
     pub params: Vec<(String, Secret)>,
-}
-
-/// Which partitions are read.
-#[derive(Clone, Debug)]
-pub enum Source {
-    Group {
-        group: String,
-        topics: Subscription,
-    },
-    /// Topic to partitions, where an empty set means all of them. No group, and no commits.
-    Assign(BTreeMap<String, BTreeSet<i32>>),
-}
-
-/// librdkafka assigns nothing without a group id. This one stands for none, and is never joined.
-pub const NO_GROUP: &str = "duraton-kafka-assign";
-
-impl Source {
-    /// `None` under `--assign`, and for a command that needs no group and was given none.
-    pub fn group(&self) -> Option<&str> {
-        match self {
-            Self::Group { group, .. } if group != NO_GROUP => Some(group),
-            _ => None,
-        }
-    }
-}
-
-#[derive(Clone, Debug)]
-pub struct Subscription {
-    pub listed: BTreeSet<String>,
-    pub pattern: Option<Pattern>,
-    /// Names that the pattern does not take.
-    pub excluded: BTreeSet<String>,
-}
-
-#[derive(Clone, Debug)]
-pub struct Pattern {
-    /// As the user typed it.
-    pub text: String,
-    /// Anchored at both ends.
-    pub whole_name: Regex,
-}
-
-impl Subscription {
-    /// Whether the pattern takes this topic.
-    pub fn matches(&self, topic: &str) -> bool {
-        self.pattern.as_ref().is_some_and(|pattern| {
-            !topic.starts_with("__")
-                && !self.excluded.contains(topic)
-                && pattern.whole_name.is_match(topic)
-        })
-    }
-}
-
-/// Where reading begins when nothing is committed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Start {
-    Earliest,
-    Latest,
-    /// Epoch milliseconds, not negative.
-    Time(i64),
-    /// Only with [`Source::Assign`].
-    Offset(i64),
 }
 
 /// How to reach Duraton, and how to read its answers.
@@ -195,11 +143,4 @@ pub struct Url {
     pub query: Option<Secret>,
     /// `user:password`, percent-decoded, for Basic authentication.
     pub login: Option<Secret>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum OnPoison {
-    Log,
-    Produce { topic: String },
-    Halt,
 }

@@ -121,7 +121,7 @@ impl Access {
 
     pub(super) fn note(&self, error: &KafkaError) {
         self.login_refused
-            .fetch_or(error.code == RDKafkaErrorCode::Authentication, Ordering::Relaxed);
+            .fetch_or(error.code() == RDKafkaErrorCode::Authentication, Ordering::Relaxed);
     }
 
     /// Whether a broker has refused a login since this was last asked.

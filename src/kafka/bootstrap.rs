@@ -54,8 +54,10 @@ impl Bootstrap {
     /// is dropped at the next answer. "All down" would not do alone, since it is not repeated.
     pub fn heed(&self, error: &KafkaError) {
         let client = self.client.load(Ordering::Acquire);
-        if matches!(error.code, Code::AllBrokersDown | Code::BrokerTransportFailure | Code::Resolve)
-            && let Some(addresses) = &self.addresses
+        if matches!(
+            error.code(),
+            Code::AllBrokersDown | Code::BrokerTransportFailure | Code::Resolve
+        ) && let Some(addresses) = &self.addresses
             && !client.is_null()
         {
             // SAFETY: a client is live during its callbacks, and it copies the list.

@@ -28,8 +28,8 @@ pub fn error(error: &KafkaError) {
     // The first only sums up errors that each had their own line, and the others are reported
     // with more context by whoever meets them.
     let told_elsewhere =
-        matches!(error.code, Code::AllBrokersDown | Code::Fatal | Code::UnknownTopicOrPartition);
-    if !told_elsewhere && is_due(&format!("{:?}", error.code)) {
+        matches!(error.code(), Code::AllBrokersDown | Code::Fatal | Code::UnknownTopicOrPartition);
+    if !told_elsewhere && is_due(&format!("{:?}", error.code())) {
         warn!("Kafka: {}", error.explained());
     } else {
         debug!(target: "librdkafka", "{error}");

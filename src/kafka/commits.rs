@@ -3,18 +3,14 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use percent_encoding::{CONTROLS, utf8_percent_encode};
 use rdkafka::consumer::Consumer as _;
 use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::{Offset, TopicPartitionList, bindings as sys};
 
 use super::consumer::list;
-use super::{Consumer, KafkaError, Positions, QUERY_TIMEOUT, TopicFacts, native};
+use super::{Checkpoints, Consumer, KafkaError, QUERY_TIMEOUT, native};
 use crate::record::{Partition, Position};
 use crate::rules::checkpoint::Checkpoint;
-use crate::rules::identity::ClusterIds;
-
-pub type Checkpoints = BTreeMap<Partition, Checkpoint>;
 
 /// A commit that is on its way.
 pub struct Commit<'a> {
@@ -45,18 +41,14 @@ impl Consumer {
                     }
                     // Some brokers answer so for a partition with no commit. Any other error fails
                     // the whole: taking it for "no commit" would move a start position.
-                    Err(error) if error.code != Code::UnknownTopicOrPartition => return Err(error),
+                    Err(error) if error.code() != Code::UnknownTopicOrPartition => {
+                        return Err(error);
+                    }
                     _ => {}
                 }
             }
         }
         Ok(found)
-    }
-
-    /// The offsets of [`Consumer::checkpoints`].
-    pub fn committed(&self, partitions: &[Partition]) -> Result<Positions, KafkaError> {
-        let commits = self.checkpoints(partitions)?.into_iter();
-        Ok(commits.map(|(partition, commit)| (partition, commit.position)).collect())
     }
 
     /// Hands a commit to librdkafka, which does not check that the partitions are ours. No other
@@ -75,29 +67,6 @@ impl Consumer {
             sys::rd_kafka_commit_queue(self.ptr(), list.ptr(), queue.ptr(), None, none)
         })?;
         Ok(Commit { queue, _consumer: self })
-    }
-
-    /// What the cluster tells of these topics. Nothing depends on it but the proof that a log was
-    /// replaced, so a broker that won't tell holds nothing up.
-    pub fn facts<'a>(
-        &self,
-        topics: impl IntoIterator<Item = &'a str>,
-    ) -> BTreeMap<String, TopicFacts> {
-        let topics = self.describe_topics(topics);
-        let topics = topics.inspect_err(|error| log::debug!("cannot read topic ids: {error}"));
-        topics.into_iter().flatten().filter_map(|(name, facts)| Some((name, facts.ok()?))).collect()
-    }
-
-    pub fn ids<'a>(&self, topics: impl IntoIterator<Item = &'a str>) -> ClusterIds {
-        self.ids_among(&self.facts(topics))
-    }
-
-    pub fn ids_among(&self, facts: &BTreeMap<String, TopicFacts>) -> ClusterIds {
-        let topics = facts.iter().filter_map(|(name, it)| Some((name.clone(), it.id?))).collect();
-        // Read after the topics, so that no topic of a new cluster is taken for a new topic of the old one.
-        let cluster = self.cluster_id(Duration::ZERO).filter(|id| !id.is_empty());
-        let cluster = cluster.map(|id| utf8_percent_encode(&id, CONTROLS).to_string());
-        ClusterIds { cluster, topics }
     }
 }
 

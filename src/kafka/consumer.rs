@@ -13,35 +13,13 @@ use rdkafka::{ClientContext, Offset, TopicPartitionList, bindings as sys};
 
 use super::access::{Access, Enrolment, Role};
 use super::bootstrap::{self, Bootstrap};
+use super::cleanup_policy::CleanupPolicy;
 use super::generation::Generation;
 use super::native::{self, Queue};
-use super::{KafkaError, chatter, settings};
+use super::{GroupEvent, KafkaError, chatter, settings};
 use crate::config::Config;
 use crate::record::{Partition, Position};
 use crate::threads::lock;
-
-/// What the group, or the client itself, has to tell the coordinator.
-#[derive(Debug)]
-pub enum GroupEvent {
-    /// The group waits until this is answered with [`Consumer::assign`].
-    Assigned(Vec<Partition>),
-    /// The group waits until this is answered with [`Consumer::unassign`].
-    Revoked(Vec<Partition>),
-    /// As `Revoked`, but others may own the partitions already.
-    Lost(Vec<Partition>),
-    /// The group has gone on to a later generation in the middle of a rebalance.
-    Overtaken,
-    /// The group may not be joined.
-    Denied,
-    /// No broker is connected.
-    CutOff,
-    /// No broker has given metadata for so long that only a new client may get any.
-    Stranded,
-    /// A record reached the main queue, where no partition's thread will see it.
-    Stray,
-    /// The client is of no more use.
-    Fatal(KafkaError),
-}
 
 pub struct Consumer {
     // These two come first, so that they are dropped before the client that they belong to.
@@ -49,6 +27,7 @@ pub struct Consumer {
     enrolment: Enrolment,
     pub(super) client: BaseConsumer<Context>,
     pub(super) broker_assigns: bool,
+    pub(super) cleanup_policy: CleanupPolicy,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -138,7 +117,13 @@ impl Consumer {
             client.context().bootstrap.serve(raw);
             (Queue::own(sys::rd_kafka_queue_get_consumer(raw))?, access.enrol(raw, Role::Consumer))
         };
-        Ok(Self { main_queue, enrolment, client, broker_assigns: !settings::is_classic(&user) })
+        Ok(Self {
+            main_queue,
+            enrolment,
+            client,
+            broker_assigns: !settings::is_classic(&user),
+            cleanup_policy: CleanupPolicy::default(),
+        })
     }
 
     /// The latest failure to connect or log in, as of the last [`Consumer::poll`].
@@ -319,7 +304,7 @@ impl ClientContext for Context {
             self.tell(GroupEvent::CutOff);
         }
         let error = KafkaError::new(code, reason);
-        let code = error.code;
+        let code = error.code();
         self.access.note(&error);
         self.bootstrap.heed(&error);
         if !self.quiet {

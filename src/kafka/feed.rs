@@ -15,20 +15,11 @@ use rdkafka::{TopicPartitionList, bindings as sys};
 use super::commits::set_leader_epochs;
 use super::consumer::{list, start_offset};
 use super::native::{self, Headers, Queue};
-use super::{Consumer, KafkaError};
+use super::{Consumer, Fetched, KafkaError};
 use crate::record::{Offset, Partition, Position, Record};
 
 /// A seek is local work for librdkafka's main thread; this only bounds a wait that should not happen.
 const SEEK_TIMEOUT: Duration = Duration::from_millis(500);
-
-pub enum Fetched {
-    /// With the epoch of the leader that wrote it.
-    Record(Record, Headers, Option<i32>),
-    /// The partition holds nothing more below this position.
-    CaughtUp(Position),
-    /// What follows in the queue may have skipped records: see [`Feed::restart`].
-    Failed(KafkaError),
-}
 
 /// Every handle to a partition is the same queue underneath, so an old feed must be dropped before
 /// a new one is made: it would take the new one's records.

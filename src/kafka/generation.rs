@@ -8,7 +8,8 @@ use std::sync::Mutex;
 
 use rdkafka::consumer::{BaseConsumer, Consumer as _, RebalanceProtocol};
 
-use super::consumer::{Context, GroupEvent};
+use super::GroupEvent;
+use super::consumer::Context;
 use super::membership::Membership;
 use crate::record::Partition;
 use crate::threads::lock;

@@ -1,7 +1,6 @@
 //! What the cluster says of itself: its brokers, its topics' configuration, and what this user may
 //! do. Nothing here changes the cluster.
 
-use std::collections::BTreeMap;
 use std::ffi::{CString, c_char};
 use std::time::Duration;
 
@@ -9,14 +8,8 @@ use rdkafka::bindings::{self as sys, rd_kafka_AclOperation_t as Operation};
 use rdkafka::consumer::Consumer as _;
 use rdkafka::error::RDKafkaErrorCode as Code;
 
-use super::{Consumer, KafkaError, native};
+use super::{ByTopic, Consumer, KafkaError, Rights, TopicConfig, TopicFacts, native};
 use crate::rules::identity::TopicId;
-
-/// An answer for each topic that was asked about.
-pub type ByTopic<T> = BTreeMap<String, Result<T, KafkaError>>;
-
-/// A topic's configuration by name, defaults included.
-pub type TopicConfig = BTreeMap<String, String>;
 
 /// A broker, at the address that it advertises.
 #[derive(Clone, Debug)]
@@ -26,23 +19,6 @@ pub struct Node {
     pub port: u16,
 }
 
-/// What this user may do with a topic or a group.
-#[derive(Clone, Copy, Debug)]
-pub struct Rights {
-    pub read: bool,
-    pub write: bool,
-}
-
-#[derive(Clone, Debug)]
-pub struct TopicFacts {
-    pub partitions: i32,
-    pub leaderless: Vec<i32>,
-    /// `None` from a broker that gives no ids.
-    pub id: Option<TopicId>,
-    /// `None` from a broker that doesn't tell.
-    pub rights: Option<Rights>,
-}
-
 impl KafkaError {
     /// For a topic that an answer leaves out.
     pub fn unanswered() -> Self {
@@ -50,13 +26,13 @@ impl KafkaError {
     }
 
     pub fn is_missing(&self) -> bool {
-        self.code == Code::UnknownTopicOrPartition
+        self.code() == Code::UnknownTopicOrPartition
     }
 
     /// An ACL stands in the way.
     pub fn is_denied(&self) -> bool {
         matches!(
-            self.code,
+            self.code(),
             Code::TopicAuthorizationFailed
                 | Code::GroupAuthorizationFailed
                 | Code::ClusterAuthorizationFailed
@@ -65,13 +41,13 @@ impl KafkaError {
 
     /// A broker was reached, and did not take the credentials.
     pub fn is_login(&self) -> bool {
-        matches!(self.code, Code::Authentication | Code::SaslAuthenticationFailed)
+        matches!(self.code(), Code::Authentication | Code::SaslAuthenticationFailed)
     }
 
     /// Whoever should answer is not there yet, so the same question may fare better in a moment.
     pub fn is_passing(&self) -> bool {
         matches!(
-            self.code,
+            self.code(),
             Code::OperationTimedOut
                 | Code::RequestTimedOut
                 | Code::TimedOutQueue

@@ -10,7 +10,8 @@ use rdkafka::bindings as sys;
 use rdkafka::consumer::Consumer as _;
 use rdkafka::error::RDKafkaErrorCode as Code;
 
-use super::inspect::{Rights, ask_for_rights, no_error, rights};
+use super::Rights;
+use super::inspect::{ask_for_rights, no_error, rights};
 use super::{Consumer, KafkaError, native};
 use crate::record::Partition;
 
@@ -135,7 +136,7 @@ impl Consumer {
                 return Err(KafkaError::unanswered());
             };
             match no_error(sys::rd_kafka_ConsumerGroupDescription_error(group)) {
-                Err(error) if error.code == Code::GroupIdNotFound => return Ok(Group::default()),
+                Err(error) if error.code() == Code::GroupIdNotFound => return Ok(Group::default()),
                 other => other?,
             }
             let read = |index| {

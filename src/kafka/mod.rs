@@ -5,6 +5,7 @@
 mod access;
 mod bootstrap;
 mod chatter;
+mod cleanup_policy;
 mod commits;
 mod consumer;
 mod divergence;
@@ -20,6 +21,7 @@ mod outlet;
 mod pending;
 mod pinned;
 mod poison;
+mod ports;
 mod producer;
 pub mod properties;
 pub mod provenance;
@@ -28,16 +30,20 @@ mod scan;
 mod settings;
 mod transaction;
 
+pub use crate::engine::ports::{
+    ByTopic, Checkpoints, GroupEvent, KafkaError, Metadata, Place, Positions, QUERY_TIMEOUT,
+    Rights, TopicConfig, TopicFacts,
+};
 pub use access::{Access, Bearer};
-pub use commits::Checkpoints;
-pub use consumer::{Consumer, GroupEvent};
+pub use consumer::Consumer;
 pub use divergence::divergences;
-pub use error::KafkaError;
-pub use feed::{Feed, Fetched};
-pub use inspect::{ByTopic, Node, Rights, TopicConfig, TopicFacts};
+pub use inspect::Node;
 pub use native::Headers;
-pub use outlet::Ack;
-pub use poison::PlainProducer;
-pub use query::{Place, Positions, QUERY_TIMEOUT};
+pub use ports::Clients;
 pub use scan::{Scan, Stretch};
 pub use transaction::{Transactor, id_prefix};
+
+use crate::engine::ports::{Ack, Listing};
+use feed::Feed;
+
+type Fetched = crate::engine::ports::Fetched<Headers>;

@@ -15,14 +15,13 @@ use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::{ClientConfig, bindings as sys};
 
 use super::native::{self, Queue, Reply};
-use super::{KafkaError, chatter};
+use super::{Ack, KafkaError, chatter};
 use crate::threads::spawn;
 
 /// How long the end of a client waits for the reports on the messages that it gives up.
 const LAST_REPORTS: Duration = Duration::from_millis(500);
 
 /// The broker's answer to one message.
-pub type Ack = Result<(), KafkaError>;
 
 pub(super) struct Outlet {
     shared: Arc<Shared>,

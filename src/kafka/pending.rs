@@ -23,7 +23,7 @@ impl Consumer {
         for (partition, offset) in self.list_commits(group, partitions, false)? {
             match offset {
                 Ok(at) if at >= 0 => _ = positions.insert(partition, Position(at)),
-                Err(error) if error.code != Code::UnknownTopicOrPartition => return Err(error),
+                Err(error) if error.code() != Code::UnknownTopicOrPartition => return Err(error),
                 _ => {}
             }
         }
@@ -36,7 +36,7 @@ impl Consumer {
         group: &str,
         partitions: &[Partition],
     ) -> Result<BTreeSet<Partition>, KafkaError> {
-        let is_open = |error: KafkaError| error.code == Code::UnstableOffsetCommit;
+        let is_open = |error: KafkaError| error.code() == Code::UnstableOffsetCommit;
         let entries = self.list_commits(group, partitions, true)?.into_iter();
         Ok(entries
             .filter_map(|(partition, offset)| offset.is_err_and(is_open).then_some(partition))

@@ -1,6 +1,5 @@
 //! Questions to the cluster. Each blocks for a bounded time, so none is asked by the coordinator.
 
-use std::collections::BTreeMap;
 use std::ffi::CString;
 use std::time::Duration;
 
@@ -10,28 +9,8 @@ use rdkafka::{Offset, TopicPartitionList, bindings as sys};
 
 use super::consumer::list;
 use super::native::{self, Reply};
-use super::{ByTopic, Consumer, KafkaError};
+use super::{ByTopic, Consumer, KafkaError, Listing, Place, Positions, QUERY_TIMEOUT};
 use crate::record::{Partition, Position};
-
-pub const QUERY_TIMEOUT: Duration = Duration::from_secs(5);
-
-/// A place in a log.
-#[derive(Clone, Copy, Debug)]
-pub enum Place {
-    Oldest,
-    /// The last stable offset.
-    End,
-    /// The first record at or after this time, in epoch milliseconds.
-    Time(i64),
-}
-
-pub type Positions = BTreeMap<Partition, Position>;
-
-pub struct Listing {
-    pub topics: ByTopic<i32>,
-    /// Each one's address, by its id.
-    pub brokers: BTreeMap<i32, String>,
-}
 
 impl Consumer {
     /// Opens a connection. librdkafka drops its bootstrap broker after the first answer, and waits
@@ -64,12 +43,7 @@ impl Consumer {
         Ok(Listing { topics: topics.collect(), brokers: brokers.collect() })
     }
 
-    /// A partition with no record as late as a [`Place::Time`] is left out.
-    pub fn locate(&self, partitions: &[Partition], place: Place) -> Result<Positions, KafkaError> {
-        self.locate_within(partitions, place, QUERY_TIMEOUT)
-    }
-
-    /// As [`Consumer::locate`]. The request waits behind any fetch on its connection, and at the
+    /// The request waits behind any fetch on its connection, and at the
     /// timeout librdkafka closes that connection.
     pub fn locate_within(
         &self,

@@ -5,9 +5,7 @@ use std::io;
 use log::Level;
 use log::kv::{ToValue, Value};
 
-use super::logger::write_unfiltered;
 use super::span;
-use crate::config::Config;
 use crate::event::Dropped;
 use crate::record::{Partition, Position, Record};
 use crate::rules::ledger::Jump;
@@ -146,30 +144,30 @@ pub fn dropped(record: &Record, why: &Dropped) {
     }
 }
 
-pub fn refusal(level: Level, config: &Config, record: &Record, why: &Refusal, message: &str) {
-    refusal_entry(level, config, record, why, message, |entry| log::logger().log(entry));
+pub fn refusal(level: Level, log_payloads: bool, record: &Record, why: &Refusal, message: &str) {
+    refusal_entry(level, log_payloads, record, why, message, |entry| log::logger().log(entry));
 }
 
-/// No filter hides it, and it returns once stderr has taken it.
 pub fn poison_line(
-    config: &Config,
+    log_payloads: bool,
     record: &Record,
     why: &Refusal,
     message: &str,
+    write: fn(&log::Record) -> io::Result<()>,
 ) -> io::Result<()> {
-    refusal_entry(Level::Warn, config, record, why, message, write_unfiltered)
+    refusal_entry(Level::Warn, log_payloads, record, why, message, write)
 }
 
 fn refusal_entry<T>(
     level: Level,
-    config: &Config,
+    log_payloads: bool,
     record: &Record,
     why: &Refusal,
     message: &str,
     write: impl FnOnce(&log::Record) -> T,
 ) -> T {
     let mark = record.mark.map(|mark| mark.to_string());
-    let shown = record.value.as_deref().filter(|_| config.log_payloads);
+    let shown = record.value.as_deref().filter(|_| log_payloads);
     let payload =
         shown.map(|value| String::from_utf8_lossy(&value[..value.len().min(PAYLOAD_SHOWN)]));
     let fields = [

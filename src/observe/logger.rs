@@ -89,7 +89,7 @@ pub fn report(format: Format, level: Level, message: &str) {
 }
 
 /// Writes a line that stands for a record, whatever the filter. env_logger would swallow the error.
-pub(super) fn write_unfiltered(record: &Record) -> io::Result<()> {
+pub fn write_unfiltered(record: &Record) -> io::Result<()> {
     // A full disk may have taken only the start of the line before.
     let fresh_line = if is_log_failing() { "\n" } else { "" };
     let line = [fresh_line, wipe_footer(), &render(format(), Timestamp::now(), record)].concat();

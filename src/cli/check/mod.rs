@@ -23,8 +23,9 @@ use super::prose::{counted, some_of};
 use super::setup::{self, Chatter};
 use super::{BAD_USAGE, FATAL, Subcommand, log_format};
 use crate::config::{Config, Logging, Typed};
-use crate::connector::{no_client, trial_producer};
 use crate::duraton::{Client, TokenClient};
+use crate::engine::{no_client, trial_producer};
+use crate::kafka::Clients;
 use crate::kafka::Consumer;
 use crate::threads::spawn;
 use crate::{login, observe};
@@ -103,7 +104,8 @@ fn rehearse(mut config: Config) -> Result<(), String> {
     // The clients are forgotten, since nothing here may wait for a destructor.
     let consumer = Consumer::new(&config, login.access(), 1, bounded(1).0);
     mem::forget(consumer.map_err(|error| no_client("consumer", &error))?);
-    mem::forget(trial_producer(&config, login.access())?);
+    let clients = Clients { config: config.clone(), access: login.access().clone() };
+    mem::forget(trial_producer(&config.engine(), &clients)?);
     Ok(())
 }
 

@@ -52,7 +52,7 @@ impl Outcome {
 impl From<&KafkaError> for Outcome {
     fn from(error: &KafkaError) -> Self {
         Self::fail(error.to_string())
-            .remedy(error.remedy().unwrap_or("run again with -v, and look in the broker's log"))
+            .remedy(error.remedy.unwrap_or("run again with -v, and look in the broker's log"))
     }
 }
 

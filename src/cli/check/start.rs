@@ -3,7 +3,7 @@
 use super::sheet::{Outcome, Sheet};
 use super::{counted, some_of};
 use crate::config::Config;
-use crate::connector::{StartPlan, Survey};
+use crate::engine::{StartPlan, Survey};
 use crate::kafka::{Consumer, KafkaError};
 
 const START: &str = "start";
@@ -18,19 +18,20 @@ pub(super) fn probe(config: &Config, client: &Consumer, sheet: &Sheet) {
 }
 
 fn start(config: &Config, client: &Consumer) -> Result<Outcome, KafkaError> {
-    let survey = Survey::take(config, client)?;
-    let plan = StartPlan::find(config, client, &survey)?;
+    let survey = Survey::take(&config.engine(), client)?;
+    let plan = StartPlan::find(&config.engine(), client, &survey)?;
     let members = match config.source.group().map(|group| client.members(group)).transpose()? {
         None => String::new(),
         Some(none) if none.is_empty() => "; the group has no members".into(),
         Some(all) => format!("; the group has {}: {}", counted(all.len(), "member"), some_of(&all)),
     };
-    if let Some(problem) = plan.lacks_commits(config, &survey) {
+    if let Some(problem) = plan.lacks_commits(&config.engine(), &survey) {
         return Ok(Outcome::fail(format!("{problem}{members}")).remedy(StartPlan::REMEDY));
     }
-    let start = plan.describe(config, client).unwrap_or_else(|| match survey.partitions.len() {
-        0 => "there is no partition to read yet".into(),
-        count => format!("goes on from the commits of {}", counted(count, "partition")),
-    });
+    let start =
+        plan.describe(&config.engine(), client).unwrap_or_else(|| match survey.partitions.len() {
+            0 => "there is no partition to read yet".into(),
+            count => format!("goes on from the commits of {}", counted(count, "partition")),
+        });
     Ok(Outcome::ok(format!("{start}{members}")))
 }

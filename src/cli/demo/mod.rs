@@ -11,7 +11,6 @@ use crossbeam_channel::bounded;
 use log::Level;
 
 use super::{FATAL, config_from_arguments};
-use crate::connector;
 use crate::kafka::KafkaError;
 use crate::kafka::mock::MockKafka;
 use crate::observe::{self, Format};
@@ -61,7 +60,7 @@ fn run() -> u8 {
 }
 
 fn play() -> Result<(), Cut> {
-    let signals = connector::signals();
+    let signals = super::run::signals();
     let kafka = MockKafka::start(&[TOPIC, POISON_TOPIC], GROUP)?;
     let duraton = StandIn::start()?;
     let arguments = [
@@ -76,7 +75,7 @@ fn play() -> Result<(), Cut> {
     let (stop, stopped) = bounded(1);
     let connector = thread::Builder::new()
         .name("coordinator".into())
-        .spawn(move || connector::run_until(config, stopped).code())?;
+        .spawn(move || super::run::run_until(config, stopped).code())?;
     let mut story = Story::new(&kafka, &duraton, signals);
     let told = story.tell(&arguments);
     _ = stop.try_send(());

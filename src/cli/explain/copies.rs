@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use crate::cli::setup::{PATIENCE, persist};
 use crate::cli::standing::Clients;
 use crate::kafka::provenance::{self, Provenance};
-use crate::kafka::{KafkaError, Place, Scan, Stretch};
+use crate::kafka::{KafkaError, Metadata, Place, Scan, Stretch};
 use crate::record::{Mark, Offset, Partition};
 
 /// The time allowed grows with the limit, so that raising the limit is the one remedy.

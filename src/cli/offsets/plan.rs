@@ -10,6 +10,7 @@ use crate::cli::BAD_USAGE;
 use crate::cli::prose::counted;
 use crate::cli::standing::{Standing, Standings, ask, leaves_out};
 use crate::config::{Source, Start};
+use crate::kafka::Metadata;
 use crate::kafka::Place;
 use crate::record::Position;
 

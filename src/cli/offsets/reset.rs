@@ -9,6 +9,7 @@ use super::{Job, Stop};
 use crate::cli::print;
 use crate::cli::prose::{counted, paragraph, print_json, some_of, table};
 use crate::cli::standing::ask;
+use crate::kafka::Metadata;
 use crate::kafka::QUERY_TIMEOUT;
 use crate::record::Partition;
 

@@ -9,8 +9,8 @@ use super::Specimen;
 use crate::cli::setup::{PATIENCE, persist};
 use crate::cli::standing::{resumptions, unvalidated};
 use crate::config::{Config, Source};
-use crate::connector::{Survey, starting_positions};
-use crate::kafka::{Consumer, KafkaError, Place, Scan, Stretch};
+use crate::engine::{Survey, starting_positions};
+use crate::kafka::{Consumer, KafkaError, Metadata, Place, Scan, Stretch};
 use crate::record::{Partition, Position, Selector};
 
 pub(super) struct Sample {
@@ -34,7 +34,8 @@ pub(super) fn take(
     count: usize,
     from_is_given: bool,
 ) -> Result<Sample, String> {
-    let survey = persist(|| client.connect().and_then(|()| Survey::take(config, client)));
+    let survey =
+        persist(|| client.connect().and_then(|()| Survey::take(&config.engine(), &**client)));
     let survey = survey.map_err(|error| {
         let cause = client.last_error().unwrap_or(error).explained();
         format!("cannot reach Kafka at {}: {cause}", config.cluster.brokers.join(","))
@@ -51,7 +52,9 @@ pub(super) fn take(
     let unread = |error: KafkaError| format!("cannot read {}", error.explained());
 
     // The ends are read last, so that no start lies past one merely because it is newer.
-    let starts = reader.as_ref().map(|_| persist(|| starting_positions(config, client, &survey)));
+    let starts = reader
+        .as_ref()
+        .map(|_| persist(|| starting_positions(&config.engine(), &**client, &survey)));
     let starts = starts.transpose().map_err(unplaced)?;
     let resumptions =
         persist(|| resumptions(config, client, &survey.partitions, &Selector::default()))

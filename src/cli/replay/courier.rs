@@ -59,7 +59,13 @@ impl Courier {
                     break Fate::Accepted;
                 }
                 Verdict::Poison(why) => {
-                    journal::refusal(Level::Warn, &self.pass.config, record, &why, "refused again");
+                    journal::refusal(
+                        Level::Warn,
+                        self.pass.config.log_payloads,
+                        record,
+                        &why,
+                        "refused again",
+                    );
                     break Fate::Refused(why);
                 }
                 Verdict::Retry(failure) => self.back_off(record, failure)?,

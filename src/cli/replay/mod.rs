@@ -21,9 +21,10 @@ use log::{error, info, warn};
 use super::command::{json, switch};
 use super::setup::{self, Chatter};
 use super::{BAD_USAGE, FATAL, Subcommand};
+use crate::cli::run::signals;
 use crate::config::{Needs, Typed};
-use crate::connector::{Exit, Stop, signals};
 use crate::duraton::Client;
+use crate::engine::{Exit, Watchdog};
 use crate::observe;
 use crate::shaper::Shaper;
 use crate::threads::spawn;
@@ -73,7 +74,7 @@ fn run(matches: &ArgMatches, typed: &Typed) -> Result<u8, u8> {
         error!("{problem}");
         BAD_USAGE
     };
-    let stop = Stop::watch(signals(), config.shutdown_timeout).map_err(unfit)?;
+    let watchdog = Watchdog::start(signals(), config.shutdown_timeout).map_err(unfit)?;
     let (halt, halted) = bounded(0);
     let pass = Arc::new(Pass::new(config, choice, halted).map_err(unfit)?);
     let config = &pass.config;
@@ -85,12 +86,12 @@ fn run(matches: &ArgMatches, typed: &Typed) -> Result<u8, u8> {
     let abort = courier.as_ref().map(Courier::abort_handle);
 
     let work = in_background("replay", &pass, |pass| pass.run(courier));
-    let ending = watch(&pass, &work, &stop.asked);
+    let ending = watch(&pass, &work, &watchdog.stop);
     drop(halt);
     let (mut patience, mut last_look) = (pass::PATIENCE, None);
     if ending == Ending::Interrupted {
         // Should the watchdog end the process, no summary has been printed.
-        stop.ending(Exit::Fatal);
+        watchdog.ending(Exit::Fatal);
         info!("stopping; a request in flight may finish");
         patience = config.shutdown_timeout + LAST_LOOK_GRACE;
     }

@@ -15,7 +15,7 @@ use crate::cli::preview::logs;
 use crate::cli::setup::{self, persist};
 use crate::config::{Config, OnPoison};
 use crate::kafka::provenance::Provenance;
-use crate::kafka::{Consumer, KafkaError, Place, Scan, Stretch};
+use crate::kafka::{Consumer, KafkaError, Metadata, Place, Scan, Stretch};
 use crate::record::{Offset, Partition, Position, Record};
 use crate::rules::partition::Trouble;
 use crate::threads::lock;

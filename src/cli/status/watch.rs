@@ -18,7 +18,7 @@ use super::trend::Trends;
 use crate::admin::Client;
 use crate::cli::emit;
 use crate::cli::palette::{BAD, FAINT, Palette};
-use crate::connector::signals;
+use crate::cli::run::signals;
 use crate::observe::Status;
 use crate::observe::{self, Format};
 use crate::threads::spawn;

@@ -21,7 +21,7 @@ fn each_message_that_a_client_gives_up_is_reported_as_failed() {
     assert!(acks.iter().all(Receiver::is_empty));
     drop(outlet);
     for ack in acks {
-        assert_eq!(ack.try_recv().unwrap().unwrap_err().code, Code::PurgeQueue);
+        assert_eq!(ack.try_recv().unwrap().unwrap_err().code(), Code::PurgeQueue);
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use duraton_kafka::admin::listen;
 use duraton_kafka::config::settings::{ADMIN_TOKEN, LISTEN};
-use duraton_kafka::connector::Monitor;
+use duraton_kafka::engine::Monitor;
 use httparse::{EMPTY_HEADER, Request, Response};
 
 use super::setup::{SECRET, config};

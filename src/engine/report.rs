@@ -6,9 +6,10 @@ use std::time::Duration;
 use log::{Level, info, warn};
 
 use super::Exit;
+use super::partition::Shared;
 use super::startup::PATIENCE;
-use crate::config::{Config, OnPoison, Source};
-use crate::kafka::KafkaError;
+use crate::engine::ports::KafkaError;
+use crate::engine::settings::{OnPoison, Settings, Source};
 pub use crate::observe::journal::{dropped, note, settled, stall};
 use crate::observe::journal::{line, poison_line, refusal};
 use crate::observe::span;
@@ -22,8 +23,8 @@ use crate::threads;
 /// Its threads get the usual `ulimit -s`.
 const LIBRDKAFKA_STACK: usize = 8 << 20;
 
-pub fn start(config: &Config) {
-    let reading = match &config.source {
+pub fn start(settings: &Settings) {
+    let reading = match &settings.source {
         Source::Group { group, topics } => {
             let pattern =
                 topics.pattern.iter().map(|pattern| format!("topics that match {}", pattern.text));
@@ -46,9 +47,9 @@ pub fn start(config: &Config) {
             format!("{} with no group and no commits", names.join(" "))
         }
     };
-    let poison = match &config.on_poison {
+    let poison = match &settings.on_poison {
         OnPoison::Log => "is logged and committed".into(),
-        OnPoison::Produce { topic } if config.poison_exactly_once => {
+        OnPoison::Produce { topic } if settings.poison_exactly_once => {
             format!("is copied to {topic} exactly once")
         }
         OnPoison::Produce { topic } => format!("is copied to {topic}"),
@@ -57,8 +58,8 @@ pub fn start(config: &Config) {
     info!(
         "duraton-kafka {} reads {reading} from {} and posts to {}; a refused record {poison}",
         env!("CARGO_PKG_VERSION"),
-        config.cluster.brokers.join(","),
-        config.destination.url.address,
+        settings.brokers.join(","),
+        settings.url,
     );
 }
 
@@ -110,10 +111,10 @@ pub fn replaced(topic: &str, how: Replacement) {
     warn!(topic; "the topic {what}; its default dedupe ids now carry a mark, so that Duraton tells them from the old ones");
 }
 
-pub fn deduped(config: &Config, record: &Record, run: u64) {
-    let template = match config.shape.dedupe_id {
-        Some(_) => "--dedupe-id gives different records one id; ",
-        None => "",
+pub fn deduped(settings: &Settings, record: &Record, run: u64) {
+    let template = match settings.has_dedupe_template {
+        true => "--dedupe-id gives different records one id; ",
+        false => "",
     };
     let message = format!(
         "Duraton answered deduped to {run} records in a row that no crash or handover explains, so it \
@@ -131,65 +132,68 @@ pub fn held_at_end() -> String {
 }
 
 /// Returns once the line is written, whatever the log's filter.
-pub fn poison(config: &Config, record: &Record, why: &Refusal) -> Result<(), Failure> {
-    let message = match &config.on_poison {
+pub fn poison(shared: &Shared, record: &Record, why: &Refusal) -> Result<(), Failure> {
+    let Shared { settings, ports, .. } = shared;
+    let message = match &settings.on_poison {
         OnPoison::Produce { topic } => format!("poison record, copied to {topic}"),
         OnPoison::Log | OnPoison::Halt => "poison record, skipped".into(),
     };
-    poison_line(config, record, why, &message).map_err(|error| Failure {
-        cause: format!("cannot write to stderr: {error}"),
-        remedy: Some("free the log's disk, or restart whatever reads it".into()),
-        ..Failure::default()
+    poison_line(settings.log_payloads, record, why, &message, ports.poison_log).map_err(|error| {
+        Failure {
+            cause: format!("cannot write to stderr: {error}"),
+            remedy: Some("free the log's disk, or restart whatever reads it".into()),
+            ..Failure::default()
+        }
     })
 }
 
 /// The halt of `--max-consecutive-poison`. A reset past the run is never advised: it may be an outage.
-pub fn brake(config: &Config, record: &Record, why: &Refusal, position: Option<Position>) {
+pub fn brake(settings: &Settings, record: &Record, why: &Refusal, position: Option<Position>) {
     let message = format!(
         "halting on a poison record (refusal {} in a row, which is --max-consecutive-poison), and nothing \
          from offset {} on is committed; fix the cause and start again, or if the records really are bad, \
          start with a higher limit",
-        config.max_consecutive_poison.unwrap_or_default(),
+        settings.max_consecutive_poison.unwrap_or_default(),
         position.unwrap_or(record.offset.at()),
     );
-    refusal(Level::Error, config, record, why, &message);
+    refusal(Level::Error, settings.log_payloads, record, why, &message);
 }
 
 /// The way past the record is given only if it `is_oldest`: the reset would skip any unsettled one below.
-pub fn halt(config: &Config, record: &Record, why: &Refusal, is_oldest: bool) {
+pub fn halt(settings: &Settings, record: &Record, why: &Refusal, is_oldest: bool) {
     let advice = match is_oldest {
         true => format!(
             "mend the cause, or step past it with {}",
-            step_past(config, &record.partition, record.offset)
+            step_past(settings, &record.partition, record.offset)
         ),
         false => "earlier records are unsettled, and a line below says how to go on".into(),
     };
     let message = format!("halting on a poison record, which stays uncommitted; {advice}");
-    refusal(Level::Error, config, record, why, &message);
+    refusal(Level::Error, settings.log_payloads, record, why, &message);
 }
 
 /// For a halt at `offset` that came while earlier records were unsettled, once the partition has drained.
 pub fn halt_drained(
-    config: &Config,
+    settings: &Settings,
     partition: &Partition,
     offset: Offset,
     position: Option<Position>,
 ) {
     let message = match position == Some(offset.at()) {
-        true => format!("halted here, with all before it settled; mend the cause, or step past it with {}", step_past(config, partition, offset)),
+        true => format!("halted here, with all before it settled; mend the cause, or step past it with {}", step_past(settings, partition, offset)),
         false => "halted here, with earlier records unsettled, which a reset past it would skip; start again to settle them first".into(),
     };
     line(Level::Error, partition, Some(offset.at()), &[], &message);
 }
 
-fn step_past(config: &Config, partition: &Partition, offset: Offset) -> String {
+fn step_past(settings: &Settings, partition: &Partition, offset: Offset) -> String {
     let next = offset.after();
-    match &config.source {
+    match &settings.source {
         Source::Group { group, .. } => {
             let plain = group.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
             let group =
                 if plain { group.clone() } else { format!("'{}'", group.replace('\'', r"'\''")) };
-            let brokers = config.cluster.brokers.join(",");
+            let brokers = settings.brokers.join(",");
             format!(
                 "`duraton-kafka offsets reset {partition} --to {next} --execute -b {brokers} -G {group}`"
             )

@@ -10,7 +10,7 @@ mod subscription;
 use std::sync::Arc;
 use std::time::Instant;
 
-use crossbeam_channel::{Receiver, Sender, bounded, select};
+use crossbeam_channel::{Receiver, Sender, bounded};
 use log::{error, info, warn};
 
 use super::committer::Committer;
@@ -20,10 +20,10 @@ use super::limits::Limits;
 use super::lookup::Found;
 use super::partition::Shared;
 use super::topics::{self, Survey};
-use super::{Exit, Run, connectivity, discard, gauge, pulse, report, spawn};
-use crate::kafka::Consumer;
+use super::{Exit, Run, discard, gauge, report, spawn};
 use crate::rules::course::Course;
 use crate::rules::ending::Ending;
+use crate::runtime::{self, Random, select};
 use finish::Ends;
 pub use rejoining::Predecessor;
 
@@ -72,12 +72,12 @@ impl<'a> Coordinator<'a> {
                 Err(problem) if failures == 1 => warn!("{problem} (the connector keeps trying)"),
                 Err(_) => {}
             }
-            if run.give_up_at.is_some_and(|at| at <= Instant::now()) {
+            if run.give_up_at.is_some_and(|at| at <= runtime::now()) {
                 error!("{}", report::gave_up());
                 return Ending::Exit(Exit::Fatal);
             }
-            let wait = run.config.backoff.wait(failures, None, &mut rand::rng());
-            if run.stop.asked.recv_timeout(wait).is_ok() {
+            let wait = run.settings.backoff.wait(failures, None, &mut Random);
+            if runtime::recv_timeout(&run.watchdog.stop, wait).is_ok() {
                 break;
             }
         }
@@ -85,31 +85,28 @@ impl<'a> Coordinator<'a> {
     }
 
     fn new(run: &'a mut Run, wake: Sender<()>, events: Sender<Event>) -> Result<Self, String> {
-        let (config, credentials) = (run.config.clone(), run.login.access().generation());
-        let poison = Copier::new(&config, run.login.access())?;
-        let consumer =
-            Consumer::new(&config, run.login.access(), run.survey.partitions.len(), wake)
-                .map_err(|error| report::no_client("consumer", &error))?;
-        let (consumer, (survey, asks)) = (Arc::new(consumer), bounded(1));
-        let committer = Committer::start(&config, consumer.clone())?;
-        let watcher =
-            (config.clone(), consumer.clone(), run.survey.missing.is_empty(), events.clone());
-        spawn("topics", move || {
-            topics::watch(&watcher.0, &watcher.1, watcher.2, &asks, &watcher.3)
-        })?;
-        let (watching, unwanted) = bounded(0);
-        let (monitor, client) = (run.monitor.clone(), consumer.clone());
-        pulse::watch(consumer.clone(), unwanted.clone())?;
-        let (prober, resurvey, until) = (consumer.clone(), survey.clone(), unwanted.clone());
-        spawn("connectivity", move || connectivity::watch(&prober, &resurvey, &until))?;
-        let until = unwanted.clone();
-        spawn("gauge", move || gauge::watch(&monitor, &client, &until))?;
+        let (settings, credentials) = (run.settings.clone(), run.ports.cluster.credentials());
+        let (ports, monitor) = (run.ports.clone(), run.monitor.clone());
+        let poison = Copier::new(&settings, &ports.cluster)?;
+        let consumer = ports.cluster.consumer(run.survey.partitions.len(), wake);
+        let consumer = consumer.map_err(|error| report::no_client("consumer", &error))?;
+        let committer = Committer::start(&settings, consumer.clone())?;
+        let ((survey, asks), (watching, unwanted)) = (bounded(1), bounded(0));
+        run.watchdog.ping(consumer.clone(), unwanted.clone())?;
+        let parts = || (monitor.clone(), consumer.clone(), unwanted.clone());
+        let ((board, client, _), tell) = (parts(), events.clone());
+        let complete = run.survey.missing.is_empty();
+        spawn("topics", move || topics::watch(&board, &*client, complete, &asks, &tell))?;
+        let ((board, client, until), resurvey) = (parts(), survey.clone());
+        spawn("connectivity", move || board.connectivity.watch(&*client, &resurvey, &until))?;
+        let (board, client, until) = parts();
+        spawn("gauge", move || gauge::watch(&board, &*client, &until))?;
+        let limits = Limits::new(&settings.speed);
         let shared = Arc::new(Shared {
-            monitor: run.monitor.clone(),
-            limits: Limits::new(&config.speed),
-            http: run.http.clone(),
-            shaper: run.shaper.clone(),
-            config,
+            settings,
+            ports,
+            monitor,
+            limits,
             consumer,
             poison,
             committer,
@@ -117,7 +114,7 @@ impl<'a> Coordinator<'a> {
             survey,
         });
         let coordinator = Self {
-            course: Course::new(run.config.shutdown_timeout),
+            course: Course::new(run.settings.shutdown_timeout),
             run,
             crew: Crew::new(shared.clone()),
             shared,
@@ -128,7 +125,7 @@ impl<'a> Coordinator<'a> {
             turned_away: false,
             leaving: false,
             ends: Ends::default(),
-            check_others_at: Some(Instant::now()),
+            check_others_at: Some(runtime::now()),
         };
         coordinator.watch_owners(unwanted)?;
         Ok(coordinator)
@@ -137,23 +134,23 @@ impl<'a> Coordinator<'a> {
     fn turn(mut self, woken: &Receiver<()>, events: &Receiver<Event>) -> Ending {
         let mut event = Event::Surveyed(self.run.survey.clone());
         loop {
-            if let Err(problem) = self.handle(event).and_then(|()| self.advance(Instant::now())) {
+            if let Err(problem) = self.handle(event).and_then(|()| self.advance(runtime::now())) {
                 self.end(Ending::Exit(Exit::Fatal));
                 error!("{problem}");
             }
-            if self.steer(|course, hands| course.wind_up(hands, Instant::now()))
+            if self.steer(|course, hands| course.wind_up(hands, runtime::now()))
                 // A thread that halts at the last moment still decides the exit code.
                 && events.is_empty()
-                && let Some(ending) = self.steer(|course, hands| course.close(hands, Instant::now()))
+                && let Some(ending) = self.steer(|course, hands| course.close(hands, runtime::now()))
             {
                 discard((self.crew, self.shared));
                 return rejoining::after(self.run, ending, self.turned_away, self.leaving);
             }
             event = select! {
-                recv(self.run.stop.asked) -> _ => Event::Signal,
-                recv(events) -> event => event.unwrap_or(Event::Tick),
-                recv(woken) -> _ => Event::Tick,
-                default(self.course.tick()) => Event::Tick,
+                recv(self.run.watchdog.stop) -> _ => Event::Signal,
+                recv(*events) -> event => event.unwrap_or(Event::Tick),
+                recv(*woken) -> _ => Event::Tick,
+                until(Some(runtime::now() + self.course.tick())) => Event::Tick,
             };
         }
     }
@@ -179,16 +176,16 @@ impl<'a> Coordinator<'a> {
         self.serve_group(now)?;
         self.run.monitor.set_steady(self.course.is_steady());
         self.crew.tend(now);
-        if !self.course.is_ending() && self.credentials != self.run.login.access().generation() {
+        if !self.course.is_ending() && self.credentials != self.run.ports.cluster.credentials() {
             self.end(Ending::Renew);
         }
-        if self.run.config.exit_at_end && !self.course.is_ending() {
+        if self.run.settings.exit_at_end && !self.course.is_ending() {
             self.watch_for_end(now)?;
         }
         Ok(())
     }
 
     fn end(&mut self, ending: Ending) {
-        self.steer(|course, hands| course.end(hands, ending, Instant::now()));
+        self.steer(|course, hands| course.end(hands, ending, runtime::now()));
     }
 }

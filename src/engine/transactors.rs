@@ -2,17 +2,18 @@
 //! producer only while it writes copies.
 
 use std::collections::{BTreeSet, VecDeque};
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
-use crossbeam_channel::{RecvTimeoutError, Sender, bounded};
+use crossbeam_channel::{Receiver, Sender, bounded};
 use log::{debug, warn};
 
 use super::discard;
-use crate::config::Config;
-use crate::kafka::{Access, Consumer, KafkaError, Transactor};
+use crate::engine::ports::{Cluster, Consumer, KafkaError, Transactor};
+use crate::engine::settings::Settings;
 use crate::record::Partition;
-use crate::threads::{lock, spawn};
+use crate::runtime::{self};
+use crate::runtime::{lock, spawn};
 
 /// A producer costs threads and connections, so there are at most this many, each kept for so long.
 const MOST: usize = 64;
@@ -30,10 +31,10 @@ pub struct Transactors {
 }
 
 struct Pool {
-    config: Arc<Config>,
-    access: Arc<Access>,
+    settings: Arc<Settings>,
+    cluster: Arc<dyn Cluster>,
     state: Mutex<State>,
-    returned: Condvar,
+    returned: (Sender<()>, Receiver<()>),
 }
 
 #[derive(Default)]
@@ -41,7 +42,7 @@ struct State {
     /// One user an id, or this process would fence itself.
     leased: BTreeSet<Partition>,
     /// Oldest first.
-    idle: VecDeque<(Partition, Arc<Transactor>, Instant)>,
+    idle: VecDeque<(Partition, Arc<dyn Transactor>, Instant)>,
     to_fence: BTreeSet<Partition>,
     /// They go first, if they are still to be fenced.
     urgent: BTreeSet<Partition>,
@@ -55,19 +56,20 @@ pub struct Lease<'a> {
     pool: &'a Pool,
     partition: Partition,
     /// Its last transaction committed.
-    pub kept: Option<Arc<Transactor>>,
+    pub kept: Option<Arc<dyn Transactor>>,
 }
 
 impl Transactors {
-    pub fn new(config: &Arc<Config>, access: &Arc<Access>) -> Result<Self, String> {
-        let (config, access) = (config.clone(), access.clone());
+    pub fn new(settings: &Arc<Settings>, cluster: &Arc<dyn Cluster>) -> Result<Self, String> {
+        let (settings, cluster) = (settings.clone(), cluster.clone());
         let pool =
-            Arc::new(Pool { config, access, state: Mutex::default(), returned: Condvar::new() });
+            Arc::new(Pool { settings, cluster, state: Mutex::default(), returned: bounded(1) });
         let ((reaping, wanted), reaped) = (bounded(0), pool.clone());
         spawn("transactors", move || {
-            while wanted.recv_timeout(IDLE / 10) == Err(RecvTimeoutError::Timeout) {
+            while runtime::stays_open(&wanted, IDLE / 10) {
                 let idle = &mut lock(&reaped.state).idle;
-                while let Some(old) = idle.pop_front_if(|(.., since)| since.elapsed() > IDLE) {
+                while let Some(old) = idle.pop_front_if(|(.., since)| runtime::since(*since) > IDLE)
+                {
                     discard(old);
                 }
             }
@@ -78,9 +80,9 @@ impl Transactors {
 
     /// Ends, in the background, any transaction that these partitions' last owners left open. Until
     /// then the group withholds the commit that such a transaction would move.
-    pub fn assigned(&self, partitions: &[Partition], consumer: &Consumer) {
+    pub fn assigned(&self, partitions: &[Partition], consumer: &dyn Consumer) {
         // Thousands of ids take minutes, and one withheld commit holds up the whole assignment.
-        let group = self.pool.config.source.group().filter(|_| partitions.len() > FENCERS);
+        let group = self.pool.settings.source.group().filter(|_| partitions.len() > FENCERS);
         let withheld = group.and_then(|group| consumer.withheld(group, partitions).ok());
         let mut state = lock(&self.pool.state);
         state.urgent = withheld.unwrap_or_default();
@@ -116,15 +118,17 @@ impl Transactors {
 }
 
 impl State {
-    fn take_idle(&mut self, partition: &Partition) -> Option<Arc<Transactor>> {
+    fn take_idle(&mut self, partition: &Partition) -> Option<Arc<dyn Transactor>> {
         let at = self.idle.iter().position(|(idle, ..)| idle == partition)?;
         self.idle.remove(at).map(|(_, transactor, _)| transactor)
     }
 }
 
 impl Pool {
-    fn wait<'a>(&self, state: MutexGuard<'a, State>) -> MutexGuard<'a, State> {
-        self.returned.wait_timeout(state, LOOK_AGAIN).unwrap_or_else(PoisonError::into_inner).0
+    fn wait<'a>(&'a self, state: MutexGuard<'a, State>) -> MutexGuard<'a, State> {
+        drop(state);
+        _ = runtime::recv_timeout(&self.returned.1, LOOK_AGAIN);
+        lock(&self.state)
     }
 
     fn lease(&self, state: &mut State, partition: Partition) -> Lease<'_> {
@@ -179,9 +183,8 @@ impl Pool {
 
 impl Lease<'_> {
     /// A new producer, with every earlier one of this id shut out.
-    pub fn fence(&self) -> Result<Transactor, KafkaError> {
-        let name = self.partition.to_string();
-        let transactor = Transactor::new(&self.pool.config, &self.pool.access, &name)?;
+    pub fn fence(&self) -> Result<Arc<dyn Transactor>, KafkaError> {
+        let transactor = self.pool.cluster.transactor(&self.partition)?;
         match transactor.fence() {
             Ok(()) => Ok(transactor),
             Err(error) => {
@@ -197,7 +200,7 @@ impl Drop for Lease<'_> {
         let mut state = lock(&self.pool.state);
         state.leased.remove(&self.partition);
         let kept = self.kept.take();
-        state.idle.extend(kept.map(|kept| (self.partition.clone(), kept, Instant::now())));
-        self.pool.returned.notify_all();
+        state.idle.extend(kept.map(|kept| (self.partition.clone(), kept, runtime::now())));
+        _ = self.pool.returned.0.try_send(());
     }
 }

@@ -8,13 +8,13 @@ use crossbeam_channel::{Sender, bounded};
 use log::{info, warn};
 
 use super::Coordinator;
-use crate::config::MAX_PARTITIONS;
-use crate::connector::crew::Crew;
-use crate::connector::lookup::{self, Found};
-use crate::connector::partition::Shared;
-use crate::connector::slot::Slot;
-use crate::connector::{Run, report, spawn};
-use crate::kafka::{Checkpoints, GroupEvent};
+use crate::engine::crew::Crew;
+use crate::engine::lookup::{self, Found};
+use crate::engine::partition::Shared;
+use crate::engine::ports::{Checkpoints, ErrorKind, GroupEvent};
+use crate::engine::settings::MAX_PARTITIONS;
+use crate::engine::slot::Slot;
+use crate::engine::{Run, report, spawn};
 use crate::observe::metrics::{self, Rebalance};
 use crate::record::Partition;
 use crate::rules::course::{Change, Course, Host, News, Notice};
@@ -42,7 +42,9 @@ impl Coordinator<'_> {
                 GroupEvent::Lost(partitions) => News::Rebalance(Change::Lost, partitions),
                 GroupEvent::Overtaken => News::Overtaken,
                 GroupEvent::Stray => News::Stray,
-                GroupEvent::Fatal(error) if error.is_instance_held() && self.may_hold_own_id() => {
+                GroupEvent::Fatal(error)
+                    if error.kind == ErrorKind::InstanceHeld && self.may_hold_own_id() =>
+                {
                     self.wait_for_own_id();
                     return None;
                 }
@@ -168,10 +170,7 @@ impl Host for Hands<'_> {
     }
 
     fn leave(&mut self, deadline: Instant) {
-        if self.leaving {
-            self.shared.consumer.give_up_place(deadline);
-        }
-        self.shared.consumer.close(deadline);
+        self.shared.consumer.close(deadline, self.leaving);
     }
 
     fn tell(&mut self, notice: Notice) {
@@ -196,7 +195,7 @@ impl Host for Hands<'_> {
             ),
             Notice::Ending(ending) => {
                 if let Ending::Exit(exit) = ending {
-                    self.run.stop.ending(exit);
+                    self.run.watchdog.ending(exit);
                 }
                 self.run.monitor.set_ready(false);
             }

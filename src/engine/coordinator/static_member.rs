@@ -6,23 +6,24 @@
 //! leaves the group, and a new client joins it.
 
 use std::collections::BTreeSet;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use crossbeam_channel::{Receiver, RecvTimeoutError};
+use crossbeam_channel::Receiver;
 use log::{debug, info, warn};
 
 use super::{Coordinator, Ending, Event, Predecessor};
-use crate::config::Source;
-use crate::connector::partition::Shared;
-use crate::connector::spawn;
+use crate::engine::partition::Shared;
+use crate::engine::settings::Source;
+use crate::engine::spawn;
 use crate::record::Partition;
+use crate::runtime::{self};
 
 const LOOK_AGAIN: Duration = Duration::from_secs(1);
 
 impl Coordinator<'_> {
     /// Must come before the assignment is served, so that none of it is read.
     pub(super) fn refuse_unchosen(&mut self, assigned: &[Partition]) {
-        let Source::Group { topics, .. } = &self.run.config.source else { return };
+        let Source::Group { topics, .. } = &self.run.settings.source else { return };
         let is_chosen =
             |name: &str| topics.listed.iter().any(|listed| listed == name) || topics.matches(name);
         if let Some(stale) = assigned.iter().find(|partition| !is_chosen(&partition.topic)) {
@@ -50,11 +51,11 @@ impl Coordinator<'_> {
 
 /// `tried` says that a rebalance was just forced, so that another would not help.
 fn watch(shared: &Shared, mut tried: bool, wanted: &Receiver<()>) {
-    let Some(group) = shared.config.source.group() else { return };
+    let Some(group) = shared.settings.source.group() else { return };
     // Between the rounds of a cooperative rebalance a partition has no owner while its last one drains.
-    let handover = shared.config.shutdown_timeout + 2 * LOOK_AGAIN;
+    let handover = shared.settings.shutdown_timeout + 2 * LOOK_AGAIN;
     let (mut wait, mut unowned_since) = (LOOK_AGAIN, None);
-    while wanted.recv_timeout(wait) == Err(RecvTimeoutError::Timeout) {
+    while runtime::stays_open(&wanted, wait) {
         wait = LOOK_AGAIN;
         let chosen = shared.monitor.chosen();
         let owned = match shared.consumer.owned_in(group) {
@@ -65,23 +66,23 @@ fn watch(shared: &Shared, mut tried: bool, wanted: &Receiver<()>) {
             }
             Err(error) => {
                 debug!("cannot read the group's assignments: {error}");
-                wait = shared.config.topic_refresh.min(10 * LOOK_AGAIN);
+                wait = shared.settings.topic_refresh.min(10 * LOOK_AGAIN);
                 continue;
             }
         };
         let Some(why) = unowned(&chosen, &owned) else {
-            (wait, unowned_since, tried) = (shared.config.topic_refresh, None, false);
+            (wait, unowned_since, tried) = (shared.settings.topic_refresh, None, false);
             continue;
         };
-        if unowned_since.get_or_insert_with(Instant::now).elapsed() < handover {
+        if runtime::since(*unowned_since.get_or_insert_with(runtime::now)) < handover {
             continue;
         }
         if !tried {
-            _ = shared.events.send(Event::Unowned(why));
+            runtime::send(&shared.events, Event::Unowned(why));
             return;
         }
         warn!("{why}, even after a rebalance; check that every member may describe its topic");
-        wait = shared.config.topic_refresh.max(60 * LOOK_AGAIN);
+        wait = shared.settings.topic_refresh.max(60 * LOOK_AGAIN);
     }
 }
 

@@ -1,17 +1,17 @@
 //! The first contact with the cluster. It comes before the consumer is made, because the consumer's
 //! fetch sizes depend on how many partitions there are.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, at, bounded, never, select};
+use crossbeam_channel::{Receiver, Sender, bounded};
 use log::{error, info, warn};
 
 use super::starts::{self, Seeds, StartPlan};
 use super::topics::Survey;
-use super::{Exit, Run, report, spawn};
-use crate::config::{Config, MAX_PARTITIONS, Source, Speed};
-use crate::kafka::{Consumer, KafkaError};
+use super::{Exit, Monitor, Run, report, spawn};
+use crate::engine::ports::{Consumer, KafkaError};
+use crate::engine::settings::{MAX_PARTITIONS, Settings, Source, Speed};
+use crate::runtime::{self, Random, select};
 
 /// How long a start with `exitAtEnd` may take to reach its topics.
 pub const PATIENCE: Duration = Duration::from_secs(30);
@@ -30,7 +30,7 @@ pub fn reach_cluster(run: &mut Run) -> Result<(), Exit> {
     run.history.note(&run.survey.ids);
 
     let count = run.survey.partitions.len();
-    if count > MAX_PARTITIONS && matches!(run.config.source, Source::Assign(_)) {
+    if count > MAX_PARTITIONS && matches!(run.settings.source, Source::Assign(_)) {
         return Err(fail(
             run,
             Exit::BadConfig,
@@ -40,13 +40,13 @@ pub fn reach_cluster(run: &mut Run) -> Result<(), Exit> {
             ),
         ));
     }
-    raise_file_limit(count.min(MAX_PARTITIONS), &run.config.speed);
+    raise_file_limit(count.min(MAX_PARTITIONS), &run.settings.speed);
     Ok(())
 }
 
 fn fail(run: &Run, exit: Exit, problem: String) -> Exit {
     // First, so that the process ends even if the line can't be written.
-    run.stop.ending(exit);
+    run.watchdog.ending(exit);
     error!("{problem}");
     exit
 }
@@ -56,39 +56,41 @@ fn try_with_current_credentials(
     run: &Run,
     announce: bool,
 ) -> Result<Option<(Survey, Seeds)>, Exit> {
-    let (access, (wake, woken)) = (run.login.access(), bounded(1));
-    let credentials = access.generation();
-    let client = Consumer::outsider(&run.config, access, wake)
+    let (cluster, (wake, woken)) = (&run.ports.cluster, bounded(1));
+    let credentials = cluster.credentials();
+    let client = cluster
+        .outsider(wake)
         .map_err(|error| fail(run, Exit::BadConfig, report::no_client("consumer", &error)))?;
     if announce {
-        report::start(&run.config);
+        report::start(&run.settings);
     }
-    let (client, (tell, told), (_wanted, unwanted)) = (Arc::new(client), bounded(1), bounded(0));
-    let (config, asker) = (run.config.clone(), client.clone());
-    spawn("startup", move || ask(&config, &asker, &tell, &unwanted))
+    let ((tell, told), (_wanted, unwanted)) = (bounded(1), bounded(0));
+    let (monitor, asker) = (run.monitor.clone(), client.clone());
+    spawn("startup", move || ask(&monitor, &*asker, &tell, &unwanted))
         .map_err(|problem| fail(run, Exit::Fatal, problem))?;
 
-    let give_up = run.give_up_at.map_or_else(never, at);
     let result = loop {
         run.monitor.turned();
         // Only for the client's log lines and errors.
         client.poll();
-        select! {
-            recv(woken) -> _ => {}
-            recv(told) -> answer => break match answer {
-                Ok(Ok(found)) => Ok(Some(found)),
-                Ok(Err(problem)) => Err(fail(run, Exit::Fatal, problem)),
-                Err(_) => Err(Exit::Fatal),
-            },
-            recv(give_up) -> _ => break Err(fail(run, Exit::Fatal, report::gave_up())),
-            recv(run.stop.asked) -> _ => {
+        let answer = select! {
+            recv(run.watchdog.stop) -> _ => Some(Err(Exit::Clean)),
+            recv(told) -> answer => Some(answer.ok_or(Exit::Fatal)),
+            recv(woken) -> _ => None,
+            until(Some(runtime::now() + Duration::from_millis(100))) => None,
+        };
+        match answer {
+            Some(Ok(found)) => break found.map(Some).map_err(|why| fail(run, Exit::Fatal, why)),
+            Some(Err(Exit::Clean)) => {
                 info!("stopping on a signal");
                 break Err(Exit::Clean);
             }
-            default(Duration::from_millis(100)) => {}
-        }
-        if access.generation() != credentials {
-            break Ok(None);
+            Some(Err(exit)) => break Err(exit),
+            None if run.give_up_at.is_some_and(|at| at <= runtime::now()) => {
+                break Err(fail(run, Exit::Fatal, report::gave_up()));
+            }
+            None if cluster.credentials() != credentials => break Ok(None),
+            None => {}
         }
     };
     client.discard();
@@ -98,19 +100,20 @@ fn try_with_current_credentials(
 /// The error says why the start must end.
 type Answer = Result<(Survey, Seeds), String>;
 
-fn ask(config: &Config, client: &Consumer, tell: &Sender<Answer>, wanted: &Receiver<()>) {
+fn ask(monitor: &Monitor, client: &dyn Consumer, tell: &Sender<Answer>, wanted: &Receiver<()>) {
+    let settings = &*monitor.settings;
     _ = client.connect();
     let (mut reported, mut last_problem) = (Survey::default(), String::new());
     for failures in 1.. {
-        let problem = match Survey::take(config, client) {
+        let problem = match monitor.survey(client) {
             Err(error) => format!(
                 "cannot reach Kafka at {}: {}",
-                config.cluster.brokers.join(","),
+                settings.brokers.join(","),
                 client.last_error().unwrap_or(error).explained()
             ),
             Ok(survey) => {
                 survey.report_since(&reported);
-                match settle(config, client, &survey) {
+                match settle(settings, client, &survey) {
                     Ok(answer) => {
                         _ = tell.send(answer);
                         return;
@@ -128,20 +131,24 @@ fn ask(config: &Config, client: &Consumer, tell: &Sender<Answer>, wanted: &Recei
             warn!("{problem} (the connector keeps trying)");
             last_problem = gist;
         }
-        let wait = config.backoff.wait(failures, None, &mut rand::rng());
-        if wanted.recv_timeout(wait) == Err(RecvTimeoutError::Disconnected) {
+        let wait = settings.backoff.wait(failures, None, &mut Random);
+        if !runtime::stays_open(&wanted, wait) {
             return;
         }
     }
 }
 
-fn settle(config: &Config, client: &Consumer, survey: &Survey) -> Result<Answer, KafkaError> {
-    let plan = StartPlan::find(config, client, survey)?;
-    if let Some(problem) = plan.lacks_commits(config, survey) {
+fn settle(
+    settings: &Settings,
+    client: &dyn Consumer,
+    survey: &Survey,
+) -> Result<Answer, KafkaError> {
+    let plan = StartPlan::find(settings, client, survey)?;
+    if let Some(problem) = plan.lacks_commits(settings, survey) {
         return Ok(Err(format!("{problem}; {}", StartPlan::REMEDY)));
     }
-    let line = plan.describe(config, client);
-    let seeds = starts::seed(config, client, &plan)?;
+    let line = plan.describe(settings, client);
+    let seeds = starts::seed(settings, client, &plan)?;
     line.inspect(|line| info!("{line}"));
     Ok(Ok((survey.clone(), seeds)))
 }

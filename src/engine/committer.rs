@@ -4,17 +4,18 @@
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, at, bounded, never, select};
+use crossbeam_channel::{Receiver, Sender, bounded};
 use log::{debug, info, warn};
 
 use super::slot::Slot;
 use super::{lock, spawn};
-use crate::config::Config;
-use crate::kafka::{Consumer, KafkaError};
+use crate::engine::ports::{Consumer, KafkaError};
+use crate::engine::settings::Settings;
 use crate::observe::metrics;
 use crate::record::Partition;
-use crate::rules::commits::{Cadence, Commit, CommitError, Reply, Roll, Round};
+use crate::rules::commits::{Cadence, Commit, Reply, Roll, Round};
 use crate::rules::doubt::{Doubt, REST_BEFORE_SECOND};
+use crate::runtime::{self, Random, select};
 
 /// A broker lets a commit expire `offsets.retention.minutes` after it was made, which may be 1.
 const RENEW_EVERY: Duration = Duration::from_secs(20);
@@ -37,16 +38,16 @@ pub struct Committer {
 }
 
 impl Committer {
-    pub fn start(config: &Config, consumer: Arc<Consumer>) -> Result<Self, String> {
+    pub fn start(settings: &Settings, consumer: Arc<dyn Consumer>) -> Result<Self, String> {
         let ((wake, woken), (hurry, hurried)) = (bounded(1), bounded(1));
         let books = Arc::new(Books::default());
-        let cadence = Cadence::new(config.commit_interval, config.backoff);
+        let cadence = Cadence::new(settings.commit_interval, settings.backoff);
         let thread = Thread {
             consumer,
             books: books.clone(),
             cadence,
             doubt: Doubt::default(),
-            renew_at: Instant::now() + RENEW_EVERY,
+            renew_at: runtime::now() + RENEW_EVERY,
             warned: false,
         };
         spawn("committer", move || thread.run(&woken, &hurried))?;
@@ -87,7 +88,7 @@ impl Committer {
 }
 
 struct Thread {
-    consumer: Arc<Consumer>,
+    consumer: Arc<dyn Consumer>,
     books: Arc<Books>,
     cadence: Cadence,
     doubt: Doubt,
@@ -98,20 +99,20 @@ struct Thread {
 impl Thread {
     fn run(mut self, woken: &Receiver<()>, hurried: &Receiver<()>) {
         loop {
+            let due = self.doubt.next_repeat().map_or(self.renew_at, |at| at.min(self.renew_at));
             let open = select! {
-                recv(woken) -> message => message.is_ok(),
-                recv(hurried) -> message => message.is_ok(),
-                recv(self.doubt.next_repeat().map_or_else(never, at)) -> _ => true,
-                recv(at(self.renew_at)) -> _ => true,
+                recv(*hurried) -> message => message.is_some(),
+                recv(*woken) -> message => message.is_some(),
+                until(Some(due)) => true,
             };
             if !open {
                 return;
             }
             while let Some(round) = self.commit() {
                 self.report(&round);
-                let pause = self.cadence.pause_after(&round, &mut rand::rng());
-                std::thread::sleep(pause.rest);
-                if hurried.recv_timeout(pause.linger) == Err(RecvTimeoutError::Disconnected) {
+                let pause = self.cadence.pause_after(&round, &mut Random);
+                runtime::sleep(pause.rest);
+                if !runtime::stays_open(&hurried, pause.linger) {
                     return;
                 }
             }
@@ -121,23 +122,23 @@ impl Thread {
     /// `None` when there is nothing to commit.
     fn commit(&mut self) -> Option<Round<KafkaError>> {
         let _turn = lock(&self.books.turn);
-        let began = Instant::now();
+        let began = runtime::now();
         lock(&self.books.slots).doubt(&self.doubt.take_due(began));
         if self.renew_at <= began {
             self.renew_at = began + RENEW_EVERY;
             lock(&self.books.slots).renew();
         }
         let (mut due, mut reply) = self.send()?;
-        if reply.is_ok() && self.doubt.needs_second(began.elapsed()) {
+        if reply.is_ok() && self.doubt.needs_second(runtime::since(began)) {
             debug!("a commit was taken after a stall, and is made once more");
-            std::thread::sleep(REST_BEFORE_SECOND);
+            runtime::sleep(REST_BEFORE_SECOND);
             (due, reply) = self.send().unwrap_or((due, reply));
         }
         let positions = due.positions();
-        let round = due.answered(reply, Instant::now(), |partition, position| {
+        let round = due.answered(reply, runtime::now(), |partition, position| {
             debug!("committed {partition} at {position}");
         });
-        self.doubt.note(positions, &round, began.elapsed(), Instant::now());
+        self.doubt.note(positions, &round, runtime::since(began), runtime::now());
         Some(round)
     }
 
@@ -148,7 +149,7 @@ impl Thread {
         let commit = self.consumer.start_commit(&due.checkpoints());
         drop(slots);
         // No timeout: a commit that we gave up on would still be pending, and could land after a newer one.
-        Some((due, commit.and_then(|commit| commit.wait(None))))
+        Some((due, commit.and_then(|commit| commit(None))))
     }
 
     fn report(&mut self, round: &Round<KafkaError>) {
@@ -168,15 +169,5 @@ impl Thread {
         if !std::mem::replace(&mut self.warned, true) {
             warn!("a commit failed and will be retried: {}", error.explained());
         }
-    }
-}
-
-impl CommitError for KafkaError {
-    fn is_membership(&self) -> bool {
-        KafkaError::is_membership(self)
-    }
-
-    fn is_lasting(&self) -> bool {
-        KafkaError::is_lasting(self)
     }
 }

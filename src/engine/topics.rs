@@ -4,15 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
+use crossbeam_channel::{Receiver, Sender};
 use log::{debug, warn};
 
-use super::connectivity;
 use super::coordinator::Event;
-use crate::config::{Config, Source};
-use crate::kafka::{Consumer, KafkaError};
+use super::monitor::Monitor;
+use crate::engine::ports::{KafkaError, Metadata};
+use crate::engine::settings::{Settings, Source};
 use crate::record::Partition;
 use crate::rules::identity::ClusterIds;
+use crate::runtime::{self, Random};
 
 /// Up to this many topics are asked for by name: on a large cluster the whole list is costly.
 const FEW: usize = 8;
@@ -31,18 +32,20 @@ pub struct Survey {
     pub brokers: BTreeMap<i32, String>,
     /// A sentence for each thing that was asked for and can't be read.
     pub missing: BTreeSet<String>,
+    /// The listed topics that are absent, incomplete or unreadable.
+    pub missing_topics: Vec<String>,
 }
 
 impl Survey {
-    pub fn take(config: &Config, client: &Consumer) -> Result<Self, KafkaError> {
-        let (named, subscription): (Vec<&String>, _) = match &config.source {
+    pub fn take(settings: &Settings, client: &dyn Metadata) -> Result<Self, KafkaError> {
+        let (named, subscription): (Vec<&String>, _) = match &settings.source {
             Source::Group { topics, .. } => (topics.listed.iter().collect(), Some(topics)),
             Source::Assign(topics) => (topics.keys().collect(), None),
         };
         let pattern = subscription.and_then(|topics| topics.pattern.as_ref());
         let mut survey = Self::default();
         let mut topics = |only| {
-            let listing = connectivity::noted(client.listing(only))?;
+            let listing = client.listing(only)?;
             survey.brokers.extend(listing.brokers);
             Ok::<_, KafkaError>(listing.topics)
         };
@@ -61,7 +64,7 @@ impl Survey {
 
         for (name, count) in all {
             match count {
-                Ok(count) => survey.add(&config.source, name, count),
+                Ok(count) => survey.add(&settings.source, name, count),
                 Err(error) if error.is_about_a_topic() => {
                     survey
                         .missing
@@ -76,13 +79,13 @@ impl Survey {
                 pattern.text
             ));
         }
-        let facts = client.facts(survey.topics.keys().map(String::as_str));
+        let facts = client.facts(&Vec::from_iter(survey.topics.keys().map(String::as_str)));
         survey.ids = client.ids_among(&facts);
         let is_missing = |name: &&String| {
-            !survey.has_all_of(&config.source, name)
+            !survey.has_all_of(&settings.source, name)
                 || facts.get(*name).and_then(|it| it.rights).is_some_and(|may| !may.read)
         };
-        connectivity::set_missing_topics(named.into_iter().filter(is_missing).cloned().collect());
+        survey.missing_topics = named.into_iter().filter(is_missing).cloned().collect();
         Ok(survey)
     }
 
@@ -121,28 +124,28 @@ impl Survey {
 
 /// Surveys every `topicRefresh`, sooner while something is missing or when asked. Ends when `asks` closes.
 pub fn watch(
-    config: &Config,
-    client: &Consumer,
+    monitor: &Monitor,
+    client: &dyn Metadata,
     mut complete: bool,
     asks: &Receiver<()>,
     events: &Sender<Event>,
 ) {
     _ = client.connect();
-    let mut misses = 0;
+    let (settings, mut misses) = (&*monitor.settings, 0);
     loop {
         misses = if complete { 0 } else { misses + 1 };
         let wait = match misses {
-            0 => config.topic_refresh,
-            _ => config.backoff.wait(misses, None, &mut rand::rng()).min(config.topic_refresh),
+            0 => settings.topic_refresh,
+            _ => settings.backoff.wait(misses, None, &mut Random).min(settings.topic_refresh),
         };
-        std::thread::sleep(REST.min(wait));
-        if asks.recv_timeout(wait.saturating_sub(REST)) == Err(RecvTimeoutError::Disconnected) {
+        runtime::sleep(REST.min(wait));
+        if !runtime::stays_open(&asks, wait.saturating_sub(REST)) {
             return;
         }
-        match Survey::take(config, client) {
+        match monitor.survey(client) {
             Ok(survey) => {
                 complete = survey.missing.is_empty();
-                _ = events.send(Event::Surveyed(survey));
+                runtime::send(&events, Event::Surveyed(survey));
             }
             Err(error) => {
                 complete = false;

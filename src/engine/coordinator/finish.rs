@@ -9,12 +9,13 @@ use std::time::{Duration, Instant};
 use log::info;
 
 use super::{Coordinator, Ending, Event};
-use crate::config::Source;
-use crate::connector::slot::Machine;
-use crate::connector::{Exit, lock, report, spawn};
-use crate::kafka::{Consumer, KafkaError, Place, Positions};
+use crate::engine::ports::{Consumer, KafkaError, Place, Positions};
+use crate::engine::settings::Source;
+use crate::engine::slot::Machine;
+use crate::engine::{Exit, lock, report, spawn};
 use crate::record::Partition;
 use crate::rules::partition::Completion;
+use crate::runtime::{self};
 
 /// The wait between two looks at the other members' partitions.
 const LOOK_AGAIN: Duration = Duration::from_millis(300);
@@ -46,17 +47,16 @@ impl Coordinator<'_> {
         }
         let all = self.run.survey.partitions.iter();
         let others: Vec<_> = all.filter(|partition| !self.crew.holds(partition)).cloned().collect();
-        match &self.run.config.source {
+        match &self.run.settings.source {
             Source::Group { group, .. } if !others.is_empty() => {
                 if self.check_others_at.take_if(|at| *at <= now).is_some() {
                     let (shared, ends, group) =
                         (self.shared.clone(), self.ends.clone(), group.clone());
                     let (changes, had_a_share) = (self.course.changes(), self.crew.any(|_| true));
                     spawn("finish", move || {
-                        let done = ends.seen_to(&shared.consumer, &group, &others, had_a_share);
-                        _ = shared
-                            .events
-                            .send(Event::OthersChecked { changes, done: done.unwrap_or(false) });
+                        let done = ends.seen_to(&*shared.consumer, &group, &others, had_a_share);
+                        let done = done.unwrap_or(false);
+                        runtime::send(&shared.events, Event::OthersChecked { changes, done });
                     })?;
                 }
             }
@@ -71,7 +71,7 @@ impl Coordinator<'_> {
     }
 
     pub(super) fn others_checked(&mut self, changes: u64, done: bool) {
-        self.check_others_at = Some(Instant::now() + LOOK_AGAIN);
+        self.check_others_at = Some(runtime::now() + LOOK_AGAIN);
         if done && changes == self.course.changes() && self.own_completion() == Completion::Finished
         {
             self.finish();
@@ -88,7 +88,7 @@ impl Ends {
     /// with no partitions waits for the commits: the one that holds them all may be dead.
     fn seen_to(
         &self,
-        client: &Consumer,
+        client: &dyn Consumer,
         group: &str,
         others: &[Partition],
         had_a_share: bool,

@@ -15,24 +15,22 @@ use super::monitor::Monitor;
 use super::senders::Senders;
 use super::slot::{InHand, Slot};
 use super::{attempt, report};
-use crate::config::Config;
-use crate::duraton::Client;
-use crate::kafka::{Consumer, Feed, Fetched, Headers};
+use crate::engine::ports::{Consumer, Fetched, Headers, Ports};
+use crate::engine::settings::Settings;
 use crate::observe::metrics;
 use crate::record::Record;
 use crate::rules::partition::{Arrival, Poison, Step};
 use crate::rules::verdict::Failure;
-use crate::shaper::Shaper;
+use crate::runtime::{self, Random};
 
 /// How long an idle partition trusts its queue to ring.
 const LOOK_AGAIN: Duration = Duration::from_secs(2);
 
 /// What every partition's thread needs.
 pub struct Shared {
-    pub config: Arc<Config>,
-    pub consumer: Arc<Consumer>,
-    pub http: Client,
-    pub shaper: Arc<Shaper>,
+    pub settings: Arc<Settings>,
+    pub consumer: Arc<dyn Consumer>,
+    pub ports: Ports,
     pub poison: Option<Copier>,
     pub committer: Committer,
     pub limits: Limits,
@@ -51,13 +49,13 @@ pub struct Worker {
 impl Worker {
     pub fn run(self) {
         let Self { shared, slot, .. } = &self;
-        let mut http = shared.http.sender();
-        let senders = (shared.config.speed.concurrency > 1)
+        let mut http = shared.ports.delivery.connection();
+        let senders = (shared.settings.speed.concurrency > 1)
             .then(|| Senders::new(shared.clone(), slot.clone()));
         let claim = |using, wants_more| shared.limits.claim(slot, using, wants_more);
         slot.abortable(http.abort_handle(), || {
             loop {
-                match slot.with(|machine| machine.step(Instant::now(), claim)) {
+                match slot.with(|machine| machine.step(runtime::now(), claim)) {
                     Step::FindEnd => self.find_end(),
                     Step::Fetch(until) => self.fetch(until),
                     Step::Refetch(_) => self.refetch(),
@@ -66,7 +64,7 @@ impl Worker {
                             Some(senders) => senders.start(job).err(),
                             None => Some(job),
                         };
-                        own.into_iter().for_each(|job| attempt::run(shared, slot, &mut http, job));
+                        own.into_iter().for_each(|job| attempt::run(shared, slot, &mut *http, job));
                     }
                     Step::Log(poison) => self.log(&poison),
                     Step::AwaitCommit(until) => {
@@ -83,16 +81,13 @@ impl Worker {
     }
 
     fn wait(&self, until: Option<Instant>) {
-        match until {
-            Some(until) => _ = self.woken.recv_deadline(until),
-            None => _ = self.woken.recv(),
-        }
+        _ = runtime::recv(&self.woken, until);
     }
 
     fn find_end(&self) {
         match self.shared.consumer.bounds(&self.slot.partition) {
             Ok((oldest, end)) => {
-                self.slot.with(|machine| machine.found_end(oldest, end, Instant::now()))
+                self.slot.with(|machine| machine.found_end(oldest, end, runtime::now()))
             }
             Err(error) => self.fail(error),
         }
@@ -107,7 +102,7 @@ impl Worker {
         });
         let topic = &*slot.partition.topic;
         if suspect
-            .is_some_and(|log| log.replacement(&shared.consumer.ids([topic]).log(topic)).is_some())
+            .is_some_and(|log| log.replacement(&shared.consumer.ids(&[topic]).log(topic)).is_some())
         {
             // The survey finds the same, and the coordinator ends this tenure.
             let cause = "the topic is no longer the one that was being read".into();
@@ -122,10 +117,10 @@ impl Worker {
     fn log(&self, poison: &Poison<Arc<InHand>>) {
         let written = match poison.is_logged {
             true => Ok(()),
-            false => report::poison(&self.shared.config, &poison.record.record, &poison.why),
+            false => report::poison(&self.shared, &poison.record.record, &poison.why),
         };
-        let rng = &mut rand::rng();
-        if self.slot.with(|machine| machine.logged(poison.offset, written, Instant::now(), rng)) {
+        let rng = &mut Random;
+        if self.slot.with(|machine| machine.logged(poison.offset, written, runtime::now(), rng)) {
             self.slot.meter.settled(metrics::Outcome::Poison);
         }
         self.shared.committer.wake();
@@ -135,25 +130,22 @@ impl Worker {
         let oldest = || self.slot.feed(|feed| feed.oldest()).flatten();
         match self.slot.feed(|feed| feed.poll()).flatten() {
             None => {
-                let look_again = Instant::now() + LOOK_AGAIN;
-                if self
-                    .woken
-                    .recv_deadline(until.map_or(look_again, |until| until.min(look_again)))
-                    .is_err()
-                {
-                    self.slot.feed(Feed::nudge);
+                let look_again = runtime::now() + LOOK_AGAIN;
+                let until = until.map_or(look_again, |until| until.min(look_again));
+                if runtime::recv(&self.woken, Some(until)).is_err() {
+                    self.slot.feed(|feed| feed.nudge());
                 }
                 return;
             }
             Some(Fetched::Failed(error)) => self.fail(error),
             Some(Fetched::CaughtUp(position)) => {
-                self.slot.with(|machine| machine.caught_up(position, oldest, Instant::now()));
+                self.slot.with(|machine| machine.caught_up(position, oldest, runtime::now()));
             }
             Some(Fetched::Record(mut record, headers, epoch)) => {
                 self.slot.last_timestamp.store(record.timestamp, Ordering::Relaxed);
                 self.slot.with(|machine| {
                     record.mark = machine.mark_at(record.offset);
-                    machine.fetched(self.arrival(record, headers, epoch), oldest, Instant::now());
+                    machine.fetched(self.arrival(record, headers, epoch), oldest, runtime::now());
                 });
             }
         }
@@ -163,10 +155,10 @@ impl Worker {
     fn arrival(
         &self,
         record: Record,
-        headers: Headers,
+        headers: Box<dyn Headers>,
         epoch: Option<i32>,
     ) -> Arrival<Arc<InHand>> {
-        let speed = &self.shared.config.speed;
+        let speed = &self.shared.settings.speed;
         // Two keys that share a hash are only kept in more order than they need.
         let key = record.key.as_ref().filter(|_| speed.by_key && speed.concurrency > 1);
         let lane = key.map(|key| BuildHasherDefault::<DefaultHasher>::default().hash_one(key));
@@ -182,7 +174,6 @@ impl Worker {
     }
 
     fn fail(&self, error: impl Into<Failure>) {
-        self.slot
-            .with(|machine| machine.fetch_failed(error.into(), Instant::now(), &mut rand::rng()));
+        self.slot.with(|machine| machine.fetch_failed(error.into(), runtime::now(), &mut Random));
     }
 }

@@ -1,8 +1,7 @@
 //! The partitions that this process holds, and their threads.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
-use std::thread::JoinHandle;
+use std::sync::{Arc, Weak};
 use std::time::Instant;
 
 use crossbeam_channel::bounded;
@@ -10,8 +9,8 @@ use crossbeam_channel::bounded;
 use super::partition::{Shared, Worker};
 use super::slot::{Machine, Slot};
 use super::{Run, lock, report, spawn};
-use crate::config::{Config, OnPoison, Source};
-use crate::kafka::{Checkpoints, Feed};
+use crate::engine::ports::Checkpoints;
+use crate::engine::settings::{OnPoison, Settings, Source};
 use crate::record::Partition;
 use crate::rules::checkpoint::Resume;
 use crate::rules::dedupes::DedupeWatch;
@@ -28,7 +27,8 @@ pub struct Crew {
 
 struct Member {
     slot: Arc<Slot>,
-    thread: JoinHandle<()>,
+    /// Its thread holds the other end until it returns.
+    thread: Weak<()>,
 }
 
 impl Crew {
@@ -50,20 +50,22 @@ impl Crew {
         starts: &[(Partition, Resume)],
         commits: &Checkpoints,
     ) -> Result<(), String> {
-        let Shared { config, consumer, committer, .. } = &*self.shared;
+        let Shared { settings, consumer, committer, .. } = &*self.shared;
         let mut workers = Vec::new();
         for (partition, start) in starts {
             let (wake, woken) = bounded(1);
-            let feed = Feed::split(consumer, partition, wake.clone())
+            let feed = consumer
+                .clone()
+                .queue(partition, wake.clone())
                 .map_err(|error| format!("cannot open the queue of {partition}: {error}"))?;
             let committed = commits.get(partition).map(|commit| commit.position);
-            let mut machine = Machine::new(policy(config), Ledger::resume(start, committed));
-            if config.on_poison == OnPoison::Log {
+            let mut machine = Machine::new(policy(settings), Ledger::resume(start, committed));
+            if settings.on_poison == OnPoison::Log {
                 let runs = self.refusals.entry(partition.topic.clone());
-                let runs = runs.or_insert_with(|| Arc::new(RefusalRuns::new(config.hold_after)));
+                let runs = runs.or_insert_with(|| Arc::new(RefusalRuns::new(settings.hold_after)));
                 machine = machine.holding(runs.clone());
             }
-            let dedupes = dedupe_watch(config, start);
+            let dedupes = dedupe_watch(settings, start);
             let slot = Arc::new(Slot::new(partition.clone(), machine, dedupes, feed, wake));
             self.shared.monitor.add(&slot);
             workers.push(Worker { shared: self.shared.clone(), slot, woken });
@@ -75,7 +77,12 @@ impl Crew {
         committer.follow(workers.iter().map(|worker| &worker.slot));
         for worker in workers {
             let slot = worker.slot.clone();
-            let thread = spawn(&slot.partition.to_string(), move || worker.run())?;
+            let running = Arc::new(());
+            let thread = Arc::downgrade(&running);
+            spawn(&slot.partition.to_string(), move || {
+                worker.run();
+                drop(running);
+            })?;
             self.members.insert(slot.partition.clone(), Member { slot, thread });
         }
         Ok(())
@@ -86,7 +93,7 @@ impl Crew {
     }
 
     pub fn has_thread(&self, partition: &Partition) -> bool {
-        self.members.get(partition).is_some_and(|member| !member.thread.is_finished())
+        self.members.get(partition).is_some_and(|member| member.thread.strong_count() > 0)
     }
 
     /// Takes a fenced partition's queue away, and adds its figures to the run's.
@@ -97,7 +104,7 @@ impl Crew {
         slot.drop_feed();
         let (totals, position) = slot.with(|machine| (machine.totals(), machine.position()));
         if let Some(offset) = lock(&slot.untold_halts).iter().min() {
-            report::halt_drained(&run.config, partition, *offset, position);
+            report::halt_drained(&run.settings, partition, *offset, position);
         }
         run.totals += totals;
         run.history.left(partition, position.map(|at| slot.with(|machine| machine.checkpoint(at))));
@@ -134,7 +141,7 @@ impl Crew {
             let stall = slot.with(|machine| {
                 // Under the machine's lock, or the pause could land after the thread's next restart.
                 if machine.take_shed(now) {
-                    slot.feed(Feed::shed);
+                    slot.feed(|feed| feed.shed());
                 }
                 if machine.is_behind_its_run() {
                     slot.wake();
@@ -148,27 +155,27 @@ impl Crew {
     }
 }
 
-fn dedupe_watch(config: &Config, start: &Resume) -> DedupeWatch {
-    let window = policy(config).window_records() as u64 - 1;
+fn dedupe_watch(settings: &Settings, start: &Resume) -> DedupeWatch {
+    let window = policy(settings).window_records() as u64 - 1;
     // A template may be meant to drop some repeats, while the default id never repeats.
-    let least = if config.shape.dedupe_id.is_some() { 10 } else { 3 };
-    DedupeWatch::new(start, config.commit_records, window, least)
+    let least = if settings.has_dedupe_template { 10 } else { 3 };
+    DedupeWatch::new(start, settings.commit_records, window, least)
 }
 
-fn policy(config: &Config) -> Policy {
+fn policy(settings: &Settings) -> Policy {
     Policy {
-        backoff: config.backoff,
-        stall_warning: config.stall_warning,
-        commit_records: matches!(config.source, Source::Group { .. })
-            .then_some(config.commit_records),
-        concurrency: config.speed.concurrency,
-        paced: config.speed.request_gap.is_some(),
-        halt_at_refusal: if config.on_poison == OnPoison::Halt {
+        backoff: settings.backoff,
+        stall_warning: settings.stall_warning,
+        commit_records: matches!(settings.source, Source::Group { .. })
+            .then_some(settings.commit_records),
+        concurrency: settings.speed.concurrency,
+        paced: settings.speed.request_gap.is_some(),
+        halt_at_refusal: if settings.on_poison == OnPoison::Halt {
             Some(1)
         } else {
-            config.max_consecutive_poison
+            settings.max_consecutive_poison
         },
-        exit_at_end: config.exit_at_end,
-        exactly_once: config.poison_exactly_once,
+        exit_at_end: settings.exit_at_end,
+        exactly_once: settings.poison_exactly_once,
     }
 }

@@ -8,8 +8,7 @@ use crossbeam_channel::{Receiver, Sender, bounded};
 
 use super::gauge::Gauge;
 use super::{lock, report};
-use crate::duraton::Abort;
-use crate::kafka::{Feed, Headers};
+use crate::engine::ports::{Abort, Headers, PartitionQueue};
 use crate::observe::metrics::{self, TopicMeter};
 use crate::record::{Offset, Partition, Record};
 use crate::rules::crew::Held;
@@ -23,7 +22,7 @@ pub type Job = crate::rules::partition::Job<Arc<InHand>>;
 /// A record that is not settled yet.
 pub struct InHand {
     pub record: Record,
-    pub headers: Headers,
+    pub headers: Box<dyn Headers>,
 }
 
 pub struct Slot {
@@ -45,7 +44,7 @@ pub struct Slot {
     machine: Mutex<Machine>,
     /// The coordinator takes it away, so a thread that was left behind in DNS or a connect can't
     /// come back and take records from the partition's next thread.
-    feed: Mutex<Option<Feed>>,
+    feed: Mutex<Option<Box<dyn PartitionQueue>>>,
     /// `None` after the fence.
     requests: Mutex<Option<Requests>>,
     wake: Sender<()>,
@@ -57,7 +56,7 @@ struct Requests {
     _unfenced: Sender<()>,
 }
 
-fn next_id() -> u64 {
+pub fn next_id() -> u64 {
     static NEXT: AtomicU64 = AtomicU64::new(0);
     NEXT.fetch_add(1, Ordering::Relaxed)
 }
@@ -67,7 +66,7 @@ impl Slot {
         partition: Partition,
         machine: Machine,
         dedupes: DedupeWatch,
-        feed: Feed,
+        feed: Box<dyn PartitionQueue>,
         wake: Sender<()>,
     ) -> Self {
         let ((unfenced, fenced), (jolt, jolted)) = (bounded(0), bounded(1));
@@ -108,8 +107,8 @@ impl Slot {
     }
 
     /// `None` once the feed has been taken away.
-    pub fn feed<T>(&self, read: impl FnOnce(&mut Feed) -> T) -> Option<T> {
-        lock(&self.feed).as_mut().map(read)
+    pub fn feed<T>(&self, read: impl FnOnce(&mut dyn PartitionQueue) -> T) -> Option<T> {
+        lock(&self.feed).as_mut().map(|feed| read(&mut **feed))
     }
 
     pub fn drop_feed(&self) {
@@ -130,9 +129,10 @@ impl Slot {
 
     /// Ends whatever is in flight, and lets nothing more start or settle.
     pub fn fence(&self) {
+        // Held throughout, so that every sender whose answer is ignored has been aborted.
+        let mut requests = lock(&self.requests);
         self.with(Machine::fence);
-        let requests = lock(&self.requests).take();
-        requests.iter().flat_map(|requests| requests.aborts.values()).for_each(Abort::abort);
+        requests.take().iter().flat_map(|requests| requests.aborts.values()).for_each(|it| it());
         self.interrupt();
     }
 

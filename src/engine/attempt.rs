@@ -1,21 +1,20 @@
 //! One attempt to settle one record: make its event, send it, and apply the poison policy.
 
-use std::time::Instant;
-
 use super::coordinator::Event;
 use super::copier::{Copier, NotCopied};
 use super::partition::Shared;
+use super::ports::Connection;
 use super::slot::{InHand, Job, Slot};
 use super::{lock, report};
-use crate::config::OnPoison;
-use crate::duraton::Sender;
+use crate::engine::settings::OnPoison;
 use crate::event::Outcome;
 use crate::observe::metrics;
 use crate::rules::dedupes::Unexplained;
 use crate::rules::partition::{Refused, Ticket};
 use crate::rules::verdict::{AcceptResult, Refusal, Verdict};
+use crate::runtime::{self, Random};
 
-pub fn run(shared: &Shared, slot: &Slot, http: &mut Sender, job: Job) {
+pub fn run(shared: &Shared, slot: &Slot, http: &mut dyn Connection, job: Job) {
     let attempt =
         Attempt { shared, slot, ticket: job.ticket, hand: &job.record, is_repeat: job.is_repeat };
     match job.refusal.map(|why| Refused { why, halts: false }).or_else(|| attempt.deliver(http)) {
@@ -37,9 +36,9 @@ struct Attempt<'a> {
 impl Attempt<'_> {
     /// The body is made afresh each time, so that a waiting record is held only once. Making it is
     /// pure, so the bytes are the same.
-    fn deliver(&self, http: &mut Sender) -> Option<Refused> {
+    fn deliver(&self, http: &mut dyn Connection) -> Option<Refused> {
         let record = &self.hand.record;
-        let verdict = match self.shared.shaper.event(record, &|| self.hand.headers.to_vec()) {
+        let verdict = match self.shared.ports.delivery.event(record, &*self.hand.headers) {
             Outcome::Deliver(body) => {
                 self.shared.limits.await_turn(self.slot, self.ticket);
                 self.begin().then(|| self.send(http, &body))?
@@ -47,7 +46,7 @@ impl Attempt<'_> {
             Outcome::Poison(reason) => Verdict::Poison(Refusal { status: None, reason }),
             Outcome::Unavailable(failure) => self.begin().then_some(Verdict::Retry(failure))?,
             Outcome::Skip(why) => {
-                if self.slot.with(|machine| machine.skipped(self.ticket, Instant::now())) {
+                if self.slot.with(|machine| machine.skipped(self.ticket, runtime::now())) {
                     report::dropped(record, &why);
                     self.slot.meter.settled(metrics::Outcome::Filtered);
                 }
@@ -57,8 +56,7 @@ impl Attempt<'_> {
         if verdict == Verdict::Accepted {
             self.accepted(http.last_result());
         }
-        self.slot
-            .with(|machine| machine.judged(self.ticket, verdict, Instant::now(), &mut rand::rng()))
+        self.slot.with(|machine| machine.judged(self.ticket, verdict, runtime::now(), &mut Random))
     }
 
     fn accepted(&self, result: AcceptResult) {
@@ -72,24 +70,24 @@ impl Attempt<'_> {
             return;
         }
         let deduped = result == AcceptResult::Deduped;
-        let found = lock(&self.slot.dedupes).answered(record.offset, deduped, Instant::now);
+        let found = lock(&self.slot.dedupes).answered(record.offset, deduped, runtime::now);
         if let Some(Unexplained { more, warn }) = found {
             meter.unexplained_dedupes(more);
-            warn.into_iter().for_each(|run| report::deduped(&self.shared.config, record, run));
+            warn.into_iter().for_each(|run| report::deduped(&self.shared.settings, record, run));
         }
     }
 
-    fn send(&self, http: &mut Sender, body: &[u8]) -> Verdict {
-        let began = Instant::now();
+    fn send(&self, http: &mut dyn Connection, body: &[u8]) -> Verdict {
+        let began = runtime::now();
         let verdict = http.send(body);
-        self.slot.meter.answered(http.last_status(), began.elapsed());
+        self.slot.meter.answered(http.last_status(), runtime::since(began));
         verdict
     }
 
     fn begin(&self) -> bool {
-        let begun = self.slot.with(|machine| machine.begin(self.ticket, Instant::now()));
+        let begun = self.slot.with(|machine| machine.begin(self.ticket, runtime::now()));
         // The next record may now wait for its turn.
-        if self.shared.config.speed.request_gap.is_some() {
+        if self.shared.settings.speed.request_gap.is_some() {
             self.slot.wake();
         }
         begun
@@ -98,25 +96,25 @@ impl Attempt<'_> {
     fn halt(&self, why: &Refusal) {
         let record = &self.hand.record;
         let position = self.slot.with(|machine| machine.position());
-        let config = &self.shared.config;
-        if config.on_poison != OnPoison::Halt {
-            report::brake(config, record, why, position);
+        let settings = &self.shared.settings;
+        if settings.on_poison != OnPoison::Halt {
+            report::brake(settings, record, why, position);
         } else if position == Some(record.offset.at()) {
-            report::halt(config, record, why, true);
+            report::halt(settings, record, why, true);
         } else {
-            report::halt(config, record, why, false);
+            report::halt(settings, record, why, false);
             lock(&self.slot.untold_halts).push(record.offset);
         }
-        _ = self.shared.events.send(Event::Halted);
-        self.slot.with(|machine| machine.halted(self.ticket, Instant::now()));
+        runtime::send(&self.shared.events, Event::Halted);
+        self.slot.with(|machine| machine.halted(self.ticket, runtime::now()));
     }
 
     fn set_aside(&self, why: &Refusal) {
         if self.shared.poison.as_ref().is_some_and(|copier| self.copy(copier, why)) {
             // The copy is the record now, so a log that fails holds nothing up.
-            _ = report::poison(&self.shared.config, &self.hand.record, why);
+            _ = report::poison(self.shared, &self.hand.record, why);
             self.slot.meter.settled(metrics::Outcome::Poison);
-            self.slot.with(|machine| machine.set_aside(self.ticket, Instant::now()));
+            self.slot.with(|machine| machine.set_aside(self.ticket, runtime::now()));
         }
     }
 
@@ -125,11 +123,11 @@ impl Attempt<'_> {
         if !self.begin() {
             return false;
         }
-        match copier.copy(&self.shared.consumer, self.slot, self.hand, why) {
+        match copier.copy(&*self.shared.consumer, self.slot, self.hand, why) {
             Ok(()) => return true,
             Err(NotCopied::Fenced) => {}
             Err(NotCopied::Failed(error)) => self.slot.with(|machine| {
-                machine.failed(self.ticket, error.into(), Instant::now(), &mut rand::rng());
+                machine.failed(self.ticket, error, runtime::now(), &mut Random);
             }),
         }
         false

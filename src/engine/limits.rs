@@ -2,13 +2,13 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
-use std::time::Instant;
 
 use super::lock;
 use super::slot::Slot;
-use crate::config::Speed;
+use crate::engine::settings::Speed;
 use crate::rules::partition::Ticket;
 use crate::rules::sharing::{Pace, Seats};
+use crate::runtime::{self};
 
 /// The partitions that were refused a seat, so that the next in line can be woken.
 type Waiting = HashMap<u64, Arc<Slot>>;
@@ -23,7 +23,7 @@ impl Limits {
         Self {
             seats: (speed.concurrency > 1)
                 .then(|| Mutex::new((Seats::new(speed.max_in_flight), HashMap::new()))),
-            pace: speed.request_gap.map(|gap| Mutex::new(Pace::new(gap, Instant::now()))),
+            pace: speed.request_gap.map(|gap| Mutex::new(Pace::new(gap, runtime::now()))),
         }
     }
 
@@ -49,8 +49,8 @@ impl Limits {
         let Some(pace) = &self.pace else { return };
         let mut turn = None;
         while slot.with(|machine| machine.may_start(ticket)) {
-            let at = *turn.get_or_insert_with(|| lock(pace).reserve(Instant::now()));
-            if slot.jolted.recv_deadline(at).is_err() {
+            let at = *turn.get_or_insert_with(|| lock(pace).reserve(runtime::now()));
+            if runtime::recv(&slot.jolted, Some(at)).is_err() {
                 return;
             }
         }

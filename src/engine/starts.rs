@@ -7,8 +7,8 @@ use jiff::Timestamp;
 use log::warn;
 
 use super::topics::Survey;
-use crate::config::{Config, Source, Start, Subscription};
-use crate::kafka::{Consumer, KafkaError, Place, Positions, QUERY_TIMEOUT};
+use crate::engine::ports::{Consumer, KafkaError, Metadata, Place, Positions, QUERY_TIMEOUT};
+use crate::engine::settings::{Settings, Source, Start, Subscription};
 use crate::record::{Partition, Position};
 use crate::rules::checkpoint::Checkpoint;
 
@@ -31,34 +31,38 @@ impl StartPlan {
         have expired, choose a start with offsets reset, or with another --from";
 
     /// It changes nothing.
-    pub fn find(config: &Config, client: &Consumer, survey: &Survey) -> Result<Self, KafkaError> {
-        let (first, later) = match &config.source {
-            Source::Group { topics, .. } if config.source.group().is_some() => {
-                uncommitted(config, topics, client, survey)?
+    pub fn find(
+        settings: &Settings,
+        client: &dyn Metadata,
+        survey: &Survey,
+    ) -> Result<Self, KafkaError> {
+        let (first, later) = match &settings.source {
+            Source::Group { topics, .. } if settings.source.group().is_some() => {
+                uncommitted(settings, topics, client, survey)?
             }
             _ => (survey.partitions.clone(), Vec::new()),
         };
-        Ok(Self { seeds: resolve(config.from, client, &first)?, later })
+        Ok(Self { seeds: resolve(settings.from, client, &first)?, later })
     }
 
     /// Why `--from committed` forbids this start. A topic that can't be read shows no commit either.
-    pub fn lacks_commits(&self, config: &Config, survey: &Survey) -> Option<String> {
-        let Source::Group { group, topics } = &config.source else { return None };
+    pub fn lacks_commits(&self, settings: &Settings, survey: &Survey) -> Option<String> {
+        let Source::Group { group, topics } = &settings.source else { return None };
         let mut lacking = topics_of(self.seeds.keys());
         let unseen = topics.listed.iter().filter(|topic| !survey.topics.contains_key(*topic));
         lacking.extend(unseen.map(|topic| topic.as_str().into()));
-        (config.needs_commits && !lacking.is_empty()).then(|| {
+        (settings.needs_commits && !lacking.is_empty()).then(|| {
             let topics = named(&lacking);
             format!("--from is committed, but the group {group} has no commit on {topics}")
         })
     }
 
     /// Where it begins, and what that sends and skips. `None` if every partition has a commit.
-    pub fn describe(&self, config: &Config, client: &Consumer) -> Option<String> {
+    pub fn describe(&self, settings: &Settings, client: &dyn Metadata) -> Option<String> {
         let all: Vec<_> = self.seeds.keys().chain(&self.later).cloned().collect();
         let plural = if all.len() == 1 { "" } else { "s" };
         let which = format!("{} partition{plural} of {}", all.len(), named(&topics_of(&all)));
-        let from = match config.from {
+        let from = match settings.from {
             Start::Earliest => "the oldest record (--from earliest)".to_owned(),
             Start::Latest => "the end (--from latest)".to_owned(),
             Start::Offset(offset) => format!("offset {offset} (--from)"),
@@ -80,7 +84,7 @@ impl StartPlan {
     }
 
     /// The offsets after the starts, and those before them.
-    fn count(&self, client: &Consumer, all: &[Partition]) -> Result<(i64, i64), KafkaError> {
+    fn count(&self, client: &dyn Metadata, all: &[Partition]) -> Result<(i64, i64), KafkaError> {
         let oldest = client.locate(all, Place::Oldest)?;
         let ends = client.locate(all, Place::End)?.into_values();
         Ok(oldest.iter().zip(ends).fold((0, 0), |(sends, skips), ((partition, oldest), end)| {
@@ -108,9 +112,13 @@ fn named(topics: &BTreeSet<Arc<str>>) -> String {
 }
 
 /// Commits the plan where the group allows it. Returns what is left uncommitted.
-pub fn seed(config: &Config, outsider: &Consumer, plan: &StartPlan) -> Result<Seeds, KafkaError> {
+pub fn seed(
+    settings: &Settings,
+    outsider: &dyn Consumer,
+    plan: &StartPlan,
+) -> Result<Seeds, KafkaError> {
     let seeds = plan.seeds.clone();
-    if config.source.group().is_none() {
+    if settings.source.group().is_none() {
         return Ok(seeds);
     }
     match commit(outsider, &seeds) {
@@ -125,12 +133,12 @@ pub fn seed(config: &Config, outsider: &Consumer, plan: &StartPlan) -> Result<Se
 /// Where a start would begin to read now. It changes nothing. A partition that is left out begins at
 /// its oldest record.
 pub fn starting_positions(
-    config: &Config,
-    client: &Consumer,
+    settings: &Settings,
+    client: &dyn Metadata,
     survey: &Survey,
 ) -> Result<Positions, KafkaError> {
-    let mut positions = StartPlan::find(config, client, survey)?.seeds;
-    if config.source.group().is_some() {
+    let mut positions = StartPlan::find(settings, client, survey)?.seeds;
+    if settings.source.group().is_some() {
         positions.append(&mut client.committed(&survey.partitions)?);
     }
     Ok(positions)
@@ -138,22 +146,22 @@ pub fn starting_positions(
 
 /// The partitions with no commit: those that `from` applies to, and the others.
 fn uncommitted(
-    config: &Config,
+    settings: &Settings,
     subscription: &Subscription,
-    client: &Consumer,
+    client: &dyn Metadata,
     survey: &Survey,
 ) -> Result<(Vec<Partition>, Vec<Partition>), KafkaError> {
     // A transaction that a crash left open is ended only by the assignment that follows this. It is
     // never a partition's first commit.
-    let committed = |partitions: &[Partition]| match config.source.group() {
-        Some(group) if config.poison_exactly_once => client.committed_so_far(group, partitions),
+    let committed = |partitions: &[Partition]| match settings.source.group() {
+        Some(group) if settings.poison_exactly_once => client.committed_so_far(group, partitions),
         _ => client.committed(partitions),
     };
     let commits = committed(&survey.partitions)?;
     let begun = topics_of(commits.keys());
     let listed = |partition: &Partition| subscription.listed.contains(&*partition.topic);
     let group_is_new = begun.is_empty() && !survey.partitions.iter().all(listed) && {
-        let topics = client.topics(None)?.into_iter();
+        let topics = client.listing(None)?.topics.into_iter();
         let everything: Vec<_> = topics
             .flat_map(|(name, count)| {
                 (0..count.unwrap_or(0)).map(move |index| Partition::new(name.as_str(), index))
@@ -169,7 +177,7 @@ fn uncommitted(
 
 fn resolve(
     from: Start,
-    client: &Consumer,
+    client: &dyn Metadata,
     partitions: &[Partition],
 ) -> Result<Positions, KafkaError> {
     if from == Start::Earliest {
@@ -196,14 +204,14 @@ fn resolve(
     Ok(positions)
 }
 
-fn commit(client: &Consumer, seeds: &Seeds) -> Result<(), KafkaError> {
+fn commit(client: &dyn Consumer, seeds: &Seeds) -> Result<(), KafkaError> {
     if seeds.is_empty() {
         return Ok(());
     }
     let bare =
         |(partition, at): (&Partition, &Position)| (partition.clone(), Checkpoint::bare(*at));
     let positions: Vec<_> = seeds.iter().map(bare).collect();
-    let refused = client.start_commit(&positions)?.wait(Some(QUERY_TIMEOUT))?;
+    let refused = client.start_commit(&positions)?(Some(QUERY_TIMEOUT))?;
     refused.into_values().next().map_or(Ok(()), Err)
 }
 

@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 use log::{info, warn};
 
 use super::{Coordinator, Ending};
-use crate::connector::{Exit, Run};
+use crate::engine::{Exit, Run};
+use crate::runtime::{self};
 
 /// Twice the longest session that a broker allows by default under `group.protocol=consumer`.
 const HELD_AT_MOST: Duration = Duration::from_secs(120);
@@ -49,13 +50,13 @@ impl Coordinator<'_> {
             && match self.run.predecessor {
                 Predecessor::None => false,
                 Predecessor::GivenUp | Predecessor::Left => true,
-                Predecessor::Holding(since) => since.elapsed() < HELD_AT_MOST,
+                Predecessor::Holding(since) => runtime::since(since) < HELD_AT_MOST,
             }
     }
 
     pub(super) fn wait_for_own_id(&mut self) {
         if let Predecessor::GivenUp | Predecessor::Left = self.run.predecessor {
-            self.run.predecessor = Predecessor::Holding(Instant::now());
+            self.run.predecessor = Predecessor::Holding(runtime::now());
         }
         if !std::mem::replace(&mut self.turned_away, true) {
             self.end(Ending::Renew);
@@ -70,7 +71,9 @@ impl Coordinator<'_> {
 pub fn after(run: &mut Run, ending: Ending, turned_away: bool, left: bool) -> Ending {
     if !turned_away {
         run.predecessor = if left { Predecessor::Left } else { Predecessor::GivenUp };
-    } else if ending == Ending::Renew && run.stop.asked.recv_timeout(BETWEEN_JOINS).is_ok() {
+    } else if ending == Ending::Renew
+        && runtime::recv_timeout(&run.watchdog.stop, BETWEEN_JOINS).is_ok()
+    {
         info!("stopping on a signal");
         return Ending::Exit(Exit::Clean);
     }

@@ -2,14 +2,15 @@
 
 use std::time::Duration;
 
-use crossbeam_channel::{Receiver, RecvTimeoutError};
+use crossbeam_channel::Receiver;
 use log::{debug, warn};
 
 use super::coordinator::Event;
 use super::history::Stored;
 use super::partition::Shared;
-use crate::kafka::KafkaError;
+use crate::engine::ports::KafkaError;
 use crate::record::Partition;
+use crate::runtime::{self};
 
 /// What the coordinator needs to answer an assignment.
 pub struct Found {
@@ -22,12 +23,12 @@ pub struct Found {
 /// Finds the commits of newly assigned partitions, and keeps trying until `wanted` closes.
 pub fn look_up(shared: &Shared, partitions: Vec<Partition>, wanted: &Receiver<()>) {
     debug!(partitions = partitions.len(); "looking up the commits of an assignment");
-    shared.poison.iter().for_each(|copier| copier.assigned(&partitions, &shared.consumer));
+    shared.poison.iter().for_each(|copier| copier.assigned(&partitions, &*shared.consumer));
     shared.committer.wait_out();
     for failures in 1.. {
         match find(shared, &partitions) {
             Ok(found) => {
-                _ = shared.events.send(Event::Found(found));
+                runtime::send(&shared.events, Event::Found(found));
                 return;
             }
             Err(error) if failures == 1 => {
@@ -36,16 +37,16 @@ pub fn look_up(shared: &Shared, partitions: Vec<Partition>, wanted: &Receiver<()
             Err(_) => {}
         }
         // Not the backoff: librdkafka holds every partition still until the assignment is answered.
-        if wanted.recv_timeout(Duration::from_millis(500)) == Err(RecvTimeoutError::Disconnected) {
+        if !runtime::stays_open(&wanted, Duration::from_millis(500)) {
             return;
         }
     }
 }
 
 fn find(shared: &Shared, partitions: &[Partition]) -> Result<Found, KafkaError> {
-    let stored = Stored::read(&shared.consumer, partitions)?;
+    let stored = Stored::read(&*shared.consumer, partitions)?;
     // Last, so that it speaks for all the time before.
-    let group = shared.config.source.group().unwrap_or_default();
+    let group = shared.settings.source.group().unwrap_or_default();
     let overtaken = shared.consumer.is_overtaken(group, partitions)?;
     Ok(Found { partitions: partitions.to_vec(), stored, overtaken })
 }

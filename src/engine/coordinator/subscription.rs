@@ -3,10 +3,10 @@
 use log::debug;
 
 use super::{Coordinator, Ending};
-use crate::config::Source;
-use crate::connector::topics::Survey;
-use crate::connector::{Run, report};
-use crate::kafka::Checkpoints;
+use crate::engine::ports::Checkpoints;
+use crate::engine::settings::Source;
+use crate::engine::topics::Survey;
+use crate::engine::{Run, report};
 use crate::record::Position;
 use crate::rules::identity::ClusterIds;
 
@@ -17,7 +17,7 @@ impl Coordinator<'_> {
         if survey.partitions.is_empty() {
             self.run.monitor.set_ready(false);
         }
-        if self.run.config.source.group().is_some() {
+        if self.run.settings.source.group().is_some() {
             self.compare_addresses(&survey.brokers);
         }
         self.run.survey = survey;
@@ -25,8 +25,8 @@ impl Coordinator<'_> {
         if self.course.is_ending() {
             return Ok(());
         }
-        let Run { config, survey, .. } = &*self.run;
-        if let Source::Assign(_) = config.source {
+        let Run { settings, survey, .. } = &*self.run;
+        if let Source::Assign(_) = settings.source {
             let new = survey.partitions.iter().filter(|partition| !self.crew.holds(partition));
             let new = Vec::from_iter(new.cloned());
             if !new.is_empty() {

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use log::debug;
 
-use crate::kafka::{Consumer, KafkaError};
+use super::{Consumer, KafkaError};
 use crate::threads::lock;
 
 /// What the brokers last said of the poison topic's `cleanup.policy`, for all partitions.

@@ -8,20 +8,24 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use log::{info, warn};
 
+use super::connectivity::Connectivity;
+use super::ports::{KafkaError, Metadata};
 use super::slot::Slot;
-use super::{connectivity, gauge, lock};
-use crate::config::Config;
+use super::{Survey, gauge, lock};
+use crate::engine::settings::Settings;
 use crate::observe::{PartitionStatus, State, Status};
 use crate::record::{Partition, Selector};
 use crate::rules::partition::Task;
 use crate::rules::pauses::Pauses;
 use crate::rules::progress::Cause;
+use crate::runtime::{self};
 
 /// How long the coordinator may go without turning, besides a wait to leave the group.
 const MISSED_TURNS: Duration = Duration::from_secs(10);
 
 pub struct Monitor {
-    pub(super) config: Arc<Config>,
+    pub(super) settings: Arc<Settings>,
+    pub(super) connectivity: Connectivity,
     turned: Mutex<Instant>,
     ready: AtomicBool,
     /// No rebalance or stop is under way, either of which holds fetches up.
@@ -36,21 +40,30 @@ struct Board {
     pauses: Pauses,
     /// All that the settings select, held here or not.
     chosen: Vec<Partition>,
+    missing_topics: Vec<String>,
 }
 
 impl Monitor {
-    pub fn new(config: Arc<Config>) -> Arc<Self> {
+    pub fn new(settings: Settings) -> Arc<Self> {
         Arc::new(Self {
-            config,
-            turned: Mutex::new(Instant::now()),
+            settings: Arc::new(settings),
+            connectivity: Connectivity::default(),
+            turned: Mutex::new(runtime::now()),
             ready: AtomicBool::new(false),
             steady: AtomicBool::new(false),
             board: Mutex::default(),
         })
     }
 
+    /// Takes a survey, and notes what it shows of the cluster.
+    pub(super) fn survey(&self, client: &dyn Metadata) -> Result<Survey, KafkaError> {
+        let survey = self.connectivity.noted(Survey::take(&self.settings, client))?;
+        lock(&self.board).missing_topics.clone_from(&survey.missing_topics);
+        Ok(survey)
+    }
+
     pub(super) fn turned(&self) {
-        *lock(&self.turned) = Instant::now();
+        *lock(&self.turned) = runtime::now();
     }
 
     pub(super) fn set_ready(&self, ready: bool) {
@@ -98,7 +111,7 @@ impl Monitor {
     /// Whether the coordinator is turning. A stall is healthy: a restart would not help it. A log
     /// that can't take a poison record's line is not, since it can't tell of that either.
     pub fn is_healthy(&self) -> bool {
-        lock(&self.turned).elapsed() < MISSED_TURNS + self.config.shutdown_timeout
+        runtime::since(*lock(&self.turned)) < MISSED_TURNS + self.settings.shutdown_timeout
             && !crate::observe::is_log_failing()
     }
 
@@ -116,16 +129,16 @@ impl Monitor {
     pub fn pause(&self, selector: &Selector) -> Result<Status, String> {
         self.order(selector, true)?;
         warn!("paused {selector}, until a resume or a restart");
-        let deadline = Instant::now() + self.config.shutdown_timeout;
+        let deadline = runtime::now() + self.settings.shutdown_timeout;
         loop {
             let status = self.status_of(selector);
             let busy = |partition: &PartitionStatus| {
                 partition.state == State::Paused && partition.in_flight > 0
             };
-            if !status.partitions.iter().any(busy) || Instant::now() >= deadline {
+            if !status.partitions.iter().any(busy) || runtime::now() >= deadline {
                 return Ok(status);
             }
-            std::thread::sleep(Duration::from_millis(10));
+            runtime::sleep(Duration::from_millis(10));
         }
     }
 
@@ -147,7 +160,7 @@ impl Monitor {
         board.pauses.set(selector, paused);
         for slot in board.held.values().filter(|slot| selector.matches(&slot.partition)) {
             slot.with(
-                |machine| if paused { machine.pause() } else { machine.resume(Instant::now()) },
+                |machine| if paused { machine.pause() } else { machine.resume(runtime::now()) },
             );
             slot.interrupt();
         }
@@ -157,13 +170,13 @@ impl Monitor {
     fn status_of(&self, selector: &Selector) -> Status {
         Status {
             partitions: self.held(selector).iter().map(|slot| self.describe(slot)).collect(),
-            connected: Some(connectivity::is_connected()),
-            missing_topics: Some(connectivity::missing_topics()),
+            connected: Some(self.connectivity.is_connected()),
+            missing_topics: Some(lock(&self.board).missing_topics.clone()),
         }
     }
 
     fn describe(&self, slot: &Slot) -> PartitionStatus {
-        let now = Instant::now();
+        let now = runtime::now();
         let (view, gauge) = (slot.with(|machine| machine.view(now)), *lock(&slot.gauge));
         let (stall, last) =
             (view.hold_up.as_ref(), view.hold_up.as_ref().and_then(|stall| stall.last.as_ref()));
@@ -179,7 +192,7 @@ impl Monitor {
             partition: slot.partition.index,
             state: match stall {
                 _ if view.paused => State::Paused,
-                Some(stall) if stall.lasted >= self.config.stall_warning => State::Stalled,
+                Some(stall) if stall.lasted >= self.settings.stall_warning => State::Stalled,
                 Some(_) => State::Retrying,
                 None if view.oldest.is_some() || gauge.rate > 0.0 || lag > Some(0) => {
                     State::Flowing
@@ -203,7 +216,7 @@ impl Monitor {
             retention_seconds: gauge.outlook.time_left.map(|left| left.as_secs() as f64),
             retention_risk: gauge.outlook.is_risky(),
         };
-        let unfed = gauge.progress.stall(self.config.stall_warning, now);
+        let unfed = gauge.progress.stall(self.settings.stall_warning, now);
         if let Some((cause, lasted)) = unfed.filter(|_| stall.is_none() && !view.paused) {
             let (waiting_for, behind) = match cause {
                 Cause::Fetch { .. } => (word(Task::Fetch), 0),
@@ -213,7 +226,7 @@ impl Monitor {
             status.waiting_for = Some(waiting_for.into());
             status.behind_transaction = behind;
             status.stall_seconds = lasted.as_millis() as f64 / 1e3;
-            status.last_error = Some(gauge::explain(&self.config, &slot.partition, cause));
+            status.last_error = Some(gauge::explain(&self.settings, &slot.partition, cause));
         }
         status
     }

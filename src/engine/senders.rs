@@ -2,14 +2,14 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
-use std::thread::{self, ThreadId};
 use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender, bounded};
 
 use super::partition::Shared;
-use super::slot::{Job, Slot};
+use super::slot::{Job, Slot, next_id};
 use super::{attempt, lock, spawn};
+use crate::runtime::{self};
 
 /// As long as its connection is kept, which is all that an idle thread is good for.
 const IDLE: Duration = Duration::from_secs(4);
@@ -19,7 +19,7 @@ const MOST_PARKED: usize = 512;
 
 /// The idle threads' inboxes, latest last: a quiet partition keeps one thread warm, and the rest end.
 /// `None` once the partition's thread has ended.
-type Idle = Mutex<Option<Vec<(ThreadId, Sender<Errand>, Parked)>>>;
+type Idle = Mutex<Option<Vec<(u64, Sender<Errand>, Parked)>>>;
 
 /// Counts as one of the process's idle senders.
 struct Parked;
@@ -81,29 +81,27 @@ impl Drop for Senders {
 }
 
 fn work(shared: &Shared, slot: &Slot, idle: &Idle, jobs: &Receiver<Errand>) {
-    let mut http = shared.http.sender();
+    let (own, mut http) = (next_id(), shared.ports.delivery.connection());
     slot.abortable(http.abort_handle(), || {
-        while let Some(Errand { job, inbox }) = next(idle, jobs) {
-            attempt::run(shared, slot, &mut http, job);
+        while let Some(Errand { job, inbox }) = next(own, idle, jobs) {
+            attempt::run(shared, slot, &mut *http, job);
             // Before the wake, so that the partition's thread finds this one and starts no other.
             // Bursts that move between partitions must not leave every partition's threads behind.
             if let Some(idle) = &mut *lock(idle)
                 && let Some(place) =
-                    Parked::take(shared.config.speed.max_in_flight.max(MOST_PARKED))
+                    Parked::take(shared.settings.speed.max_in_flight.max(MOST_PARKED))
             {
-                idle.push((thread::current().id(), inbox, place));
+                idle.push((own, inbox, place));
             }
             slot.wake();
         }
     });
 }
 
-fn next(idle: &Idle, jobs: &Receiver<Errand>) -> Option<Errand> {
-    jobs.recv_timeout(IDLE).ok().or_else(|| {
+fn next(own: u64, idle: &Idle, jobs: &Receiver<Errand>) -> Option<Errand> {
+    runtime::recv_timeout(&jobs, IDLE).ok().or_else(|| {
         // That closes the inbox, unless this thread has just been picked and a job is on its way.
-        lock(idle)
-            .iter_mut()
-            .for_each(|idle| idle.retain(|(id, ..)| *id != thread::current().id()));
-        jobs.recv().ok()
+        lock(idle).iter_mut().for_each(|idle| idle.retain(|(id, ..)| *id != own));
+        runtime::recv(jobs, None).ok()
     })
 }

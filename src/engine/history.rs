@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::kafka::{Checkpoints, Consumer, KafkaError};
+use crate::engine::ports::{Checkpoints, KafkaError, Metadata};
 use crate::record::Partition;
 use crate::rules::checkpoint::{Checkpoint, Resume};
 use crate::rules::identity::{ClusterIds, Replacement, TopicId};
@@ -26,21 +26,22 @@ pub struct Stored {
 }
 
 impl Stored {
-    pub fn read(client: &Consumer, partitions: &[Partition]) -> Result<Self, KafkaError> {
+    pub fn read(client: &dyn Metadata, partitions: &[Partition]) -> Result<Self, KafkaError> {
         let mut commits = client.checkpoints(partitions)?;
         let uncommitted = partitions.iter().filter(|partition| !commits.contains_key(partition));
-        let others = client.facts(topics_of(uncommitted)).into_iter().flat_map(|(name, facts)| {
+        let others = client.facts(&topics_of(uncommitted)).into_iter().flat_map(|(name, facts)| {
             (0..facts.partitions).map(move |index| Partition::new(name.as_str(), index))
         });
         let asked = BTreeSet::from_iter(partitions);
         let others = Vec::from_iter(others.filter(|other| !asked.contains(other)));
         commits.append(&mut client.checkpoints(&others)?);
-        Ok(Self { commits, ids: client.ids(topics_of(partitions)) })
+        Ok(Self { commits, ids: client.ids(&topics_of(partitions)) })
     }
 }
 
-fn topics_of<'a>(partitions: impl IntoIterator<Item = &'a Partition>) -> BTreeSet<&'a str> {
-    partitions.into_iter().map(|partition| &*partition.topic).collect()
+fn topics_of<'a>(partitions: impl IntoIterator<Item = &'a Partition>) -> Vec<&'a str> {
+    let topics = partitions.into_iter().map(|partition| &*partition.topic);
+    BTreeSet::from_iter(topics).into_iter().collect()
 }
 
 impl History {
@@ -96,7 +97,7 @@ impl History {
             let left = self.left_at.get(partition);
             let Some(mut at) = commits.get(partition).or(left).cloned() else {
                 // The old topic may have had a partition of this number, and used its ids.
-                return match marked.contains(&*partition.topic) {
+                return match marked.binary_search(&&*partition.topic).is_ok() {
                     true => {
                         let now = self.ids.log(&partition.topic);
                         Resume::new(None, &now, Some(Replacement::NewTopic))

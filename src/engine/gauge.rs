@@ -6,21 +6,23 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use crossbeam_channel::{Receiver, RecvTimeoutError};
+use crossbeam_channel::Receiver;
 use jiff::Timestamp;
 use log::{Level, debug};
 
+use super::connectivity::Connectivity;
 use super::monitor::Monitor;
 use super::slot::{InHand, Slot};
-use super::{connectivity, lock, report};
-use crate::config::Config;
-use crate::kafka::{Consumer, KafkaError, Place, Positions, QUERY_TIMEOUT};
+use super::{lock, report};
+use crate::engine::ports::{Consumer, KafkaError, Place, Positions, QUERY_TIMEOUT};
+use crate::engine::settings::Settings;
 use crate::observe::journal::line;
 use crate::observe::{metrics, span};
 use crate::record::{Partition, Position, Selector};
 use crate::rules::partition::{Completion, View};
 use crate::rules::progress::{Cause, Progress, Watermarks};
 use crate::rules::retention::{Outlook, Retention};
+use crate::runtime::{self};
 
 const EVERY: Duration = Duration::from_secs(1);
 /// Soon enough to see that an operator has raised the retention.
@@ -56,7 +58,7 @@ struct Sample {
 }
 
 impl Sample {
-    fn take(slot: Arc<Slot>, client: &Consumer, steady: bool, now: Instant) -> Self {
+    fn take(slot: Arc<Slot>, client: &dyn Consumer, steady: bool, now: Instant) -> Self {
         let (view, finished) =
             slot.with(|it| (it.view(now), it.completion() != Completion::Working));
         let mut gauge = *lock(&slot.gauge);
@@ -81,16 +83,19 @@ impl Sample {
 
 /// With nobody listening, it asks only about partitions that are held up or seem so, and now and then
 /// about all idle ones at once: a fetch that gets no answer gives no sign. Ends when `wanted` closes.
-pub fn watch(monitor: &Monitor, client: &Consumer, wanted: &Receiver<()>) {
-    let (config, mut locator) = (&*monitor.config, Locator { client, timeout: QUERY_TIMEOUT });
-    let (mut retentions, mut wait, mut swept) = (BTreeMap::new(), EVERY / 10, Instant::now());
-    while wanted.recv_timeout(wait) == Err(RecvTimeoutError::Timeout) {
-        let (now, steady) = (Instant::now(), monitor.is_steady());
+pub fn watch(monitor: &Monitor, client: &dyn Consumer, wanted: &Receiver<()>) {
+    let (settings, mut locator) = (
+        &*monitor.settings,
+        Locator { client, connectivity: &monitor.connectivity, timeout: QUERY_TIMEOUT },
+    );
+    let (mut retentions, mut wait, mut swept) = (BTreeMap::new(), EVERY / 10, runtime::now());
+    while runtime::stays_open(&wanted, wait) {
+        let (now, steady) = (runtime::now(), monitor.is_steady());
         let slots = monitor.held(&Selector::default()).into_iter();
         let mut samples: Vec<_> =
             slots.map(|slot| Sample::take(slot, client, steady, now)).collect();
         wait = if samples.is_empty() { EVERY / 10 } else { EVERY };
-        let sweep = now >= swept + config.stall_warning.min(SWEEP_EVERY);
+        let sweep = now >= swept + settings.stall_warning.min(SWEEP_EVERY);
         if sweep {
             swept = now;
         }
@@ -108,7 +113,7 @@ pub fn watch(monitor: &Monitor, client: &Consumer, wanted: &Receiver<()>) {
         let topics = held_up.map(|it| &*it.slot.partition.topic).collect();
         read_retentions(client, topics, &mut retentions);
 
-        let answered = Instant::now();
+        let answered = runtime::now();
         for sample in samples {
             let is_held_up = sample.is_held_up();
             let Sample { slot, view, mut gauge, is_unfed, high } = sample;
@@ -119,7 +124,7 @@ pub fn watch(monitor: &Monitor, client: &Consumer, wanted: &Receiver<()>) {
             if let Some(at) = at.filter(|_| is_unfed) {
                 gauge.progress.compare(at, Watermarks { stable, high }, answered);
             }
-            gauge.report_stall(config, &slot.partition, at, answered);
+            gauge.report_stall(settings, &slot.partition, at, answered);
             let retention = retentions.get(&*slot.partition.topic).filter(|_| is_held_up);
             gauge.outlook = retention.map_or_else(Outlook::default, |(retention, _)| {
                 outlook(retention, &slot, &view, gauge.end)
@@ -136,7 +141,7 @@ pub fn watch(monitor: &Monitor, client: &Consumer, wanted: &Receiver<()>) {
 }
 
 /// Why no record arrives, and what to do.
-pub fn explain(config: &Config, partition: &Partition, cause: Cause) -> String {
+pub fn explain(settings: &Settings, partition: &Partition, cause: Cause) -> String {
     match cause {
         Cause::Fetch { end } => format!(
             "fetches bring no records, though the log goes on to offset {end}; check the \
@@ -147,7 +152,7 @@ pub fn explain(config: &Config, partition: &Partition, cause: Cause) -> String {
             "a transaction that began at offset {first} is still open, and holds back all up to \
              offset {high}; find its producer with `kafka-transactions.sh --bootstrap-server {} \
              describe-producers --topic {} --partition {}`",
-            config.cluster.brokers.first().map_or("", String::as_str),
+            settings.brokers.first().map_or("", String::as_str),
             partition.topic,
             partition.index
         ),
@@ -157,12 +162,12 @@ pub fn explain(config: &Config, partition: &Partition, cause: Cause) -> String {
 impl Gauge {
     fn report_stall(
         &mut self,
-        config: &Config,
+        settings: &Settings,
         partition: &Partition,
         at: Option<Position>,
         now: Instant,
     ) {
-        let Some((cause, lasted)) = self.progress.stall(config.stall_warning, now) else {
+        let Some((cause, lasted)) = self.progress.stall(settings.stall_warning, now) else {
             if let Some((since, _)) = self.stalled.take() {
                 let message = format!("no longer waiting for records, after {}", span(now - since));
                 line(Level::Info, partition, at, &[], &message);
@@ -171,7 +176,7 @@ impl Gauge {
         };
         if self.stalled.is_none_or(|(_, told)| now >= told + WARN_OF_STALL_EVERY) {
             self.stalled = Some((now - lasted, now));
-            let why = explain(config, partition, cause);
+            let why = explain(settings, partition, cause);
             line(Level::Warn, partition, at, &[], &format!("stalled for {}: {why}", span(lasted)));
         }
     }
@@ -190,7 +195,8 @@ impl Gauge {
 /// Asks where logs begin and end. A request that times out takes the fetch ahead of it down too, so
 /// the timeout follows how long answers take. With a fixed one, a slower fetch would never finish.
 struct Locator<'a> {
-    client: &'a Consumer,
+    client: &'a dyn Consumer,
+    connectivity: &'a Connectivity,
     timeout: Duration,
 }
 
@@ -200,7 +206,7 @@ impl Locator<'_> {
         let mut partitions: Vec<_> = samples.map(|it| it.slot.partition.clone()).collect();
         let found = self.ask(&partitions, place).or_else(|error| {
             let names: BTreeSet<_> = partitions.iter().map(|partition| &*partition.topic).collect();
-            let (topics, before) = (self.client.describe_topics(names)?, partitions.len());
+            let (topics, before) = (self.client.describe_topics(&Vec::from_iter(names))?, partitions.len());
             partitions.retain(|partition| {
                 matches!(topics.get(&*partition.topic), Some(Ok(topic)) if !topic.leaderless.contains(&partition.index))
             });
@@ -217,27 +223,25 @@ impl Locator<'_> {
         if partitions.is_empty() {
             return Ok(Positions::new());
         }
-        let began = Instant::now();
+        let began = runtime::now();
         let found = self.client.locate_within(partitions, place, self.timeout);
-        self.timeout = (2 * began.elapsed()).clamp(QUERY_TIMEOUT, LONGEST_TIMEOUT);
-        connectivity::noted(found)
+        self.timeout = (2 * runtime::since(began)).clamp(QUERY_TIMEOUT, LONGEST_TIMEOUT);
+        self.connectivity.noted(found)
     }
 }
 
 /// Reading a topic's settings takes a right that the connector does not need otherwise. Without it
 /// there is no limit to warn of.
 fn read_retentions(
-    client: &Consumer,
+    client: &dyn Consumer,
     topics: BTreeSet<&str>,
     known: &mut BTreeMap<String, (Retention, Instant)>,
 ) {
-    known.retain(|_, (_, read)| read.elapsed() < REREAD_SETTINGS);
+    known.retain(|_, (_, read)| runtime::since(*read) < REREAD_SETTINGS);
     let new: Vec<_> = topics.into_iter().filter(|topic| !known.contains_key(*topic)).collect();
-    for (topic, config) in client.topic_configs(new).unwrap_or_default() {
-        known.insert(
-            topic,
-            (config.map(|config| Retention::of_topic(&config)).unwrap_or_default(), Instant::now()),
-        );
+    for (topic, config) in client.topic_configs(&new).unwrap_or_default() {
+        let retention = config.map(|config| Retention::of_topic(&config)).unwrap_or_default();
+        known.insert(topic, (retention, runtime::now()));
     }
 }
 

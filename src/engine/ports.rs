@@ -1,0 +1,358 @@
+//! What the engine needs from Kafka and from Duraton. `kafka` and the `run` command give the real
+//! ones, and the simulation its models. Time and threads come from `runtime`.
+
+use std::any::Any;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+use std::{fmt, io};
+
+use crossbeam_channel::{Receiver, Sender};
+
+use crate::event::Outcome;
+use crate::record::{Header, Partition, Position, Record};
+use crate::rules::checkpoint::Checkpoint;
+use crate::rules::commits::CommitError;
+use crate::rules::identity::{ClusterIds, TopicId};
+use crate::rules::verdict::{AcceptResult, Failure, Refusal, Verdict};
+
+#[derive(Clone)]
+pub struct Ports {
+    pub cluster: Arc<dyn Cluster>,
+    pub delivery: Arc<dyn Delivery>,
+    /// Returns once a poison record's line is written, whatever the log's filter.
+    pub poison_log: fn(&log::Record) -> io::Result<()>,
+}
+
+pub type Answer<T> = Result<T, KafkaError>;
+
+/// Makes Kafka clients. `wake` gets a message whenever [`Consumer::poll`] has work.
+pub trait Cluster: Send + Sync {
+    /// Changes when the credentials do, and clients that were made before must be replaced.
+    fn credentials(&self) -> u64;
+    /// A client that joins no group. It commits as an outsider, which only an empty group allows.
+    fn outsider(&self, wake: Sender<()>) -> Answer<Arc<dyn Consumer>>;
+    fn consumer(&self, partitions: usize, wake: Sender<()>) -> Answer<Arc<dyn Consumer>>;
+    fn producer(&self) -> Answer<Box<dyn Producer>>;
+    fn transactor(&self, partition: &Partition) -> Answer<Arc<dyn Transactor>>;
+}
+
+/// Questions to the cluster. Each blocks for a bounded time, so the coordinator asks none.
+pub trait Metadata: Send + Sync {
+    fn connect(&self) -> Answer<()>;
+    /// The latest failure to connect or log in.
+    fn last_error(&self) -> Option<KafkaError>;
+    /// One topic, or all that this user may see.
+    fn listing(&self, only: Option<&str>) -> Answer<Listing>;
+    fn describe_topics(&self, topics: &[&str]) -> Answer<ByTopic<TopicFacts>>;
+    fn topic_configs(&self, topics: &[&str]) -> Answer<ByTopic<TopicConfig>>;
+    /// False where it can't be known.
+    fn is_compacted(&self, topic: &str) -> Answer<bool>;
+    /// In ASCII, as the last answer gave it.
+    fn cluster_id(&self) -> Option<String>;
+    /// A partition with no record as late as a [`Place::Time`] is left out.
+    fn locate_within(
+        &self,
+        partitions: &[Partition],
+        place: Place,
+        timeout: Duration,
+    ) -> Answer<Positions>;
+    /// The group's commits. It waits for the end of any open transaction that would move one.
+    fn checkpoints(&self, partitions: &[Partition]) -> Answer<Checkpoints>;
+    /// The commits that no open transaction is part of.
+    fn committed_so_far(&self, group: &str, partitions: &[Partition]) -> Answer<Positions>;
+
+    fn locate(&self, partitions: &[Partition], place: Place) -> Answer<Positions> {
+        self.locate_within(partitions, place, QUERY_TIMEOUT)
+    }
+
+    fn committed(&self, partitions: &[Partition]) -> Answer<Positions> {
+        let commits = self.checkpoints(partitions)?.into_iter();
+        Ok(commits.map(|(partition, commit)| (partition, commit.position)).collect())
+    }
+
+    /// What the cluster tells of these topics. Nothing depends on it but the proof that a log was
+    /// replaced, so a broker that won't tell holds nothing up.
+    fn facts(&self, topics: &[&str]) -> BTreeMap<String, TopicFacts> {
+        let topics = self.describe_topics(topics);
+        let topics = topics.inspect_err(|error| log::debug!("cannot read topic ids: {error}"));
+        topics.into_iter().flatten().filter_map(|(name, facts)| Some((name, facts.ok()?))).collect()
+    }
+
+    fn ids_among(&self, facts: &BTreeMap<String, TopicFacts>) -> ClusterIds {
+        let topics = facts.iter().filter_map(|(name, it)| Some((name.clone(), it.id?))).collect();
+        // Read after the topics, so that no topic of a new cluster is taken for a new topic of the old one.
+        ClusterIds { cluster: self.cluster_id(), topics }
+    }
+
+    fn ids(&self, topics: &[&str]) -> ClusterIds {
+        self.ids_among(&self.facts(topics))
+    }
+}
+
+/// The membership of a group, and its commits.
+pub trait Consumer: Metadata {
+    /// Never blocks. Calling it is also what keeps the membership.
+    fn poll(&self) -> Vec<GroupEvent>;
+    /// With no topics, leaves the group.
+    fn subscribe(&self, topics: &[&str]) -> Answer<()>;
+    /// Must come before the partition is assigned. `wake` gets a message when the queue stops being
+    /// empty.
+    fn queue(
+        self: Arc<Self>,
+        partition: &Partition,
+        wake: Sender<()>,
+    ) -> Answer<Box<dyn PartitionQueue>>;
+    /// Starts fetching each partition at its position, or at its beginning.
+    fn assign(&self, starts: &[(Partition, Option<Position>)]) -> Answer<()>;
+    fn unassign(&self, partitions: &[Partition]) -> Answer<()>;
+    /// Nothing checks that the partitions are ours. No other commit may be started until this one is
+    /// answered, or the older could land last.
+    fn start_commit(&self, commits: &[(Partition, Checkpoint)]) -> Answer<PendingCommit<'_>>;
+    /// The member's id and generation, for [`Transactor::pass`].
+    fn membership(&self) -> Answer<Box<dyn Any + Send>>;
+    /// Leaves the group. A static member keeps its place unless it `gives_up_place`.
+    fn close(&self, deadline: Instant, gives_up_place: bool);
+    /// Lets go of a client that never joined, without waiting for it.
+    fn discard(self: Arc<Self>);
+    /// Returns once the client's own thread has answered. No broker is asked.
+    fn ping(&self);
+
+    /// One partition's oldest position and its last stable offset.
+    fn bounds(&self, partition: &Partition) -> Answer<(Position, Position)>;
+    /// As of the latest answer to a fetch. No broker is asked.
+    fn high_watermark(&self, partition: &Partition) -> Option<Position>;
+    /// The partitions whose commit an open transaction would move.
+    fn withheld(&self, group: &str, partitions: &[Partition]) -> Answer<BTreeSet<Partition>>;
+    /// Whether some of a new assignment may be another member's by now.
+    fn is_overtaken(&self, group: &str, assigned: &[Partition]) -> Answer<bool>;
+    /// What any member owns. `None` during a rebalance.
+    fn owned_in(&self, group: &str) -> Answer<Option<BTreeSet<Partition>>>;
+    /// What the other members own. `None` during a rebalance.
+    fn held_by_others(&self, group: &str) -> Answer<Option<BTreeSet<Partition>>>;
+    /// Whether a restart is handed the old assignment, as a static member of a classic group is.
+    fn keeps_old_assignment(&self) -> bool;
+}
+
+/// Waits for the answer, for at most the time given, and returns the partitions that were refused.
+pub type PendingCommit<'a> =
+    Box<dyn FnOnce(Option<Duration>) -> Answer<BTreeMap<Partition, KafkaError>> + 'a>;
+
+/// One partition's fetched records. The old one must be dropped before a new one is made.
+pub trait PartitionQueue: Send {
+    /// Never blocks.
+    fn poll(&mut self) -> Option<Fetched<Box<dyn Headers>>>;
+    /// Where the log started at the last fetch.
+    fn oldest(&self) -> Option<Position>;
+    /// Stops fetching and frees what is queued. Only [`Self::restart`] may follow.
+    fn shed(&mut self) -> Answer<()>;
+    /// Drops what is queued, and fetches from `start` or the beginning. With the leader `epoch` of
+    /// the record before `start`, it goes further back if the log diverges below it.
+    fn restart(&mut self, start: Option<Position>, epoch: Option<i32>) -> Answer<()>;
+    /// Nothing has come for a while.
+    fn nudge(&mut self);
+}
+
+/// A record's headers in the client's own form, which a copy keeps to the byte.
+pub trait Headers: Any + Send + Sync {
+    fn to_vec(&self) -> Vec<Header>;
+    fn bytes(&self) -> usize;
+}
+
+/// A refused record, on its way to the poison topic.
+pub struct PoisonCopy<'a> {
+    pub topic: &'a str,
+    pub record: &'a Record,
+    pub headers: &'a dyn Headers,
+    pub why: &'a Refusal,
+}
+
+pub type Ack = Answer<()>;
+
+pub trait Producer: Send + Sync {
+    /// Queues the copy. It is written only once the receiver says so.
+    fn copy(&self, copy: &PoisonCopy) -> Answer<Receiver<Ack>>;
+}
+
+/// The producer of one transactional id. After a failure it is of no more use, and only the next
+/// one's [`Transactor::fence`] tells what became of the transaction.
+pub trait Transactor: Send + Sync {
+    /// Shuts out the id's earlier producers, and ends a transaction that one of them left open.
+    fn fence(&self) -> Answer<()>;
+    /// Opens a transaction, and queues the copy in it.
+    fn begin(&self, copy: &PoisonCopy) -> Answer<Receiver<Ack>>;
+    /// Adds the commit that passes the record. The group refuses it if `member` is out of date.
+    fn pass(
+        self: Arc<Self>,
+        commit: (Partition, Checkpoint),
+        member: Box<dyn Any + Send>,
+    ) -> Receiver<Ack>;
+    fn commit(&self) -> Answer<()>;
+    /// Spares the poison topic's readers the wait for a timeout, where that can be done.
+    fn abort(&self);
+}
+
+pub trait Delivery: Send + Sync {
+    /// May wait for the schema registry.
+    fn event(&self, record: &Record, headers: &dyn Headers) -> Outcome;
+    fn connection(&self) -> Box<dyn Connection>;
+}
+
+/// Makes one request to Duraton at a time.
+pub trait Connection {
+    fn send(&mut self, body: &[u8]) -> Verdict;
+    fn last_status(&self) -> Option<u16>;
+    fn last_result(&self) -> AcceptResult;
+    fn abort_handle(&self) -> Abort;
+}
+
+/// Ends a connection's request from another thread.
+pub type Abort = Box<dyn Fn() + Send>;
+
+/// What the group, or the client itself, has to tell the coordinator.
+#[derive(Debug)]
+pub enum GroupEvent {
+    /// The group waits until this is answered with [`Consumer::assign`].
+    Assigned(Vec<Partition>),
+    /// The group waits until this is answered with [`Consumer::unassign`].
+    Revoked(Vec<Partition>),
+    /// As `Revoked`, but others may own the partitions already.
+    Lost(Vec<Partition>),
+    /// The group has gone on to a later generation in the middle of a rebalance.
+    Overtaken,
+    /// The group may not be joined.
+    Denied,
+    /// No broker is connected.
+    CutOff,
+    /// No broker has given metadata for so long that only a new client may get any.
+    Stranded,
+    /// A record reached the main queue, where no partition's thread will see it.
+    Stray,
+    /// The client is of no more use.
+    Fatal(KafkaError),
+}
+
+pub enum Fetched<H> {
+    /// With the epoch of the leader that wrote it.
+    Record(Record, H, Option<i32>),
+    /// The partition holds nothing more below this position.
+    CaughtUp(Position),
+    /// What follows in the queue may have skipped records: see [`PartitionQueue::restart`].
+    Failed(KafkaError),
+}
+
+pub type Checkpoints = BTreeMap<Partition, Checkpoint>;
+
+pub const QUERY_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// A place in a log.
+#[derive(Clone, Copy, Debug)]
+pub enum Place {
+    Oldest,
+    /// The last stable offset.
+    End,
+    /// The first record at or after this time, in epoch milliseconds.
+    Time(i64),
+}
+
+pub type Positions = BTreeMap<Partition, Position>;
+
+pub struct Listing {
+    pub topics: ByTopic<i32>,
+    /// Each one's address, by its id.
+    pub brokers: BTreeMap<i32, String>,
+}
+
+/// An answer for each topic that was asked about.
+pub type ByTopic<T> = BTreeMap<String, Result<T, KafkaError>>;
+
+/// A topic's configuration by name, defaults included.
+pub type TopicConfig = BTreeMap<String, String>;
+
+/// What this user may do with a topic or a group.
+#[derive(Clone, Copy, Debug)]
+pub struct Rights {
+    pub read: bool,
+    pub write: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct TopicFacts {
+    pub partitions: i32,
+    pub leaderless: Vec<i32>,
+    /// `None` from a broker that gives no ids.
+    pub id: Option<TopicId>,
+    /// `None` from a broker that doesn't tell.
+    pub rights: Option<Rights>,
+}
+
+#[derive(Clone, Debug)]
+pub struct KafkaError {
+    pub kind: ErrorKind,
+    /// The client's own number for it.
+    pub code: i32,
+    pub cause: String,
+    /// What the operator should check.
+    pub remedy: Option<&'static str>,
+}
+
+/// As much of an error as the engine acts on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ErrorKind {
+    /// The group is changing, or has members of which this client is not one.
+    Membership,
+    /// The group still counts an earlier member as the holder of this `group.instance.id`.
+    InstanceHeld,
+    /// The cluster answered, and the topic is missing, forbidden or misnamed.
+    Topic,
+    /// Anything else that only a person can fix.
+    Lasting,
+    Other,
+}
+
+impl KafkaError {
+    pub fn is_membership(&self) -> bool {
+        self.kind == ErrorKind::Membership
+    }
+
+    pub fn is_about_a_topic(&self) -> bool {
+        self.kind == ErrorKind::Topic
+    }
+
+    /// Only a person can fix it.
+    pub fn is_lasting(&self) -> bool {
+        matches!(self.kind, ErrorKind::Topic | ErrorKind::Lasting)
+    }
+
+    /// The same error, with what it is about in front.
+    pub fn about(&self, subject: &str) -> Self {
+        Self { cause: format!("{subject}: {self}"), ..*self }
+    }
+
+    /// The error as one sentence: what happened, then what to check.
+    pub fn explained(&self) -> String {
+        Failure::from(self.clone()).to_string()
+    }
+}
+
+impl CommitError for KafkaError {
+    fn is_membership(&self) -> bool {
+        self.is_membership()
+    }
+
+    fn is_lasting(&self) -> bool {
+        self.is_lasting()
+    }
+}
+
+impl fmt::Display for KafkaError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.cause)
+    }
+}
+
+impl From<KafkaError> for Failure {
+    fn from(error: KafkaError) -> Self {
+        Self { cause: error.cause, remedy: error.remedy.map(Into::into), ..Self::default() }
+    }
+}
