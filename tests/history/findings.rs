@@ -134,9 +134,9 @@ impl Findings {
     }
 
     /// The earliest violation comes first, since the rest often follow from it.
-    pub fn conclude(self) -> Result<Summary, Vec<Violation>> {
+    pub fn conclude(self) -> (Summary, Vec<Violation>) {
         let mut violations: Vec<_> = self.violations.into_values().flatten().collect();
         violations.sort_by_key(|violation| violation.at.unwrap_or(Duration::MAX));
-        if violations.is_empty() { Ok(self.summary) } else { Err(violations) }
+        (self.summary, violations)
     }
 }

@@ -120,7 +120,7 @@ pub enum Event {
     LetGo { member: Member, partition: Partition },
     /// The member began a request, a copy or a commit for the partition. Simulation only.
     Acted { member: Member, partition: Partition },
-    /// A member says that a commit failed, so its request may yet land. Only the chaos run tells this.
+    /// A member says that a commit failed, so its request may yet land.
     CommitFailed,
     /// A planned fault was seen to take effect.
     Fault(&'static str),
@@ -133,6 +133,11 @@ pub type History = Vec<(Duration, Event)>;
 
 /// Holds a history to every [`Rule`]. It need not be in order of time.
 pub fn check(plan: &Plan, history: &History) -> Result<Summary, Vec<Violation>> {
+    let (summary, violations) = findings(plan, history);
+    if violations.is_empty() { Ok(summary) } else { Err(violations) }
+}
+
+pub fn findings(plan: &Plan, history: &History) -> (Summary, Vec<Violation>) {
     let mut findings = Findings::default();
     let mut events: Vec<_> =
         history.iter().filter(|(_, event)| !matches!(event, Event::Produced { .. })).collect();

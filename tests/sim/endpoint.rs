@@ -1,20 +1,23 @@
 //! The model of Duraton, and of a request's way there and back.
 
-use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
-use std::rc::Rc;
 use std::time::{Duration, Instant, SystemTime};
 
+use crossbeam_channel::{Sender, bounded};
+use duraton_kafka::engine::ports::{self, Abort, Headers};
+use duraton_kafka::event::Outcome;
+use duraton_kafka::record::Record;
 use duraton_kafka::rules::answer;
-use duraton_kafka::rules::verdict::{Failure, StatusRules, Verdict};
+use duraton_kafka::rules::verdict::{AcceptResult, Failure, StatusRules, Verdict};
+use duraton_kafka::runtime::{self, now};
+use rand::Rng;
 
-use crate::clock::{JITTER, Parked};
 use crate::faults::Fault;
-use crate::history::{Answer, Event, Place};
-use crate::log::Record;
-use crate::partition::Slot;
+use crate::history::{Answer, Digest, Event, Member, Place};
+use crate::log::{identify, named};
+use crate::scheduler::{self, ThreadId};
 use crate::settings::OnPoison;
-use crate::world::World;
+use crate::world::{World, world};
 
 const ACCEPTED: u16 = 202;
 const REFUSED: u16 = 422;
@@ -23,62 +26,151 @@ const REFUSED: u16 = 422;
 pub struct Endpoint {
     requests: u64,
     down_until: Option<Instant>,
+    refuses_all_until: Option<Instant>,
     stuck_until: BTreeMap<Place, Instant>,
     /// Bad records that it now accepts, since an operator saw to them after a halt.
-    pub mended: BTreeSet<Place>,
+    pub fixed: BTreeSet<Place>,
+    connections: Vec<ConnectionState>,
 }
 
-#[derive(Clone, Copy)]
-enum Reply {
-    TimedOut,
-    Broken,
-    Status(u16),
+/// The status, and the place of the answer in the history. `None` for a broken connection.
+type Reply = Option<(u16, usize)>;
+
+#[derive(Default)]
+struct ConnectionState {
+    aborted: bool,
+    reply: Option<Sender<Reply>>,
+    /// The last answer's place in the history, who read it, and how often that had waited by then.
+    read: Option<(usize, ThreadId, Option<u64>)>,
 }
 
-impl Reply {
-    fn verdict(self) -> Verdict {
-        match self {
-            Self::TimedOut => Verdict::Retry(Failure { timed_out: true, ..Failure::default() }),
-            Self::Broken => Verdict::Retry(Failure::default()),
-            Self::Status(status) => {
-                let retry_after = (status == 429).then_some("1");
-                let answer = answer::Answer { status, retry_after, ..Default::default() };
-                StatusRules::default().judge(&answer, SystemTime::UNIX_EPOCH, |_| String::new())
-            }
-        }
+pub struct Duraton(pub Member);
+
+impl ports::Delivery for Duraton {
+    fn event(&self, record: &Record, _: &dyn Headers) -> Outcome {
+        let (Place { partition, offset }, data) = identify(record);
+        let mark = record.mark.map_or(0, |mark| u64::from(mark.0) + 1);
+        Outcome::Deliver(
+            [partition.into(), offset as u64, mark, data].map(u64::to_le_bytes).concat(),
+        )
+    }
+
+    fn connection(&self) -> Box<dyn ports::Connection> {
+        world(|world| {
+            world.endpoint.connections.push(ConnectionState::default());
+            Box::new(Connection { member: self.0, number: world.endpoint.connections.len() - 1 })
+        })
     }
 }
 
+struct Connection {
+    member: Member,
+    number: usize,
+}
+
 struct Request {
-    slot: Rc<Slot>,
-    record: Record,
-    times_out_at: Instant,
-    sender: Parked,
-    reply: Rc<Cell<Reply>>,
+    by: Member,
+    place: Place,
+    mark: Option<Digest>,
+    data: Digest,
+    reply: Sender<Reply>,
+}
+
+impl ports::Connection for Connection {
+    fn send(&mut self, body: &[u8]) -> Verdict {
+        let [partition, offset, mark, data] =
+            [0, 1, 2, 3].map(|at| u64::from_le_bytes(body.as_chunks().0[at]));
+        let (place, (reply, replied)) =
+            (Place { partition: partition as u32, offset: offset as i64 }, bounded(1));
+        let request = Request { by: self.member, place, mark: mark.checked_sub(1), data, reply };
+        let timeout = world(|world| world.post(self.number, request));
+        let (status, at) = match runtime::recv_timeout(&replied, timeout) {
+            Ok(Some(answer)) => answer,
+            reply => {
+                return Verdict::Retry(Failure { timed_out: reply.is_err(), ..Failure::default() });
+            }
+        };
+        world(|world| {
+            let (thread, connection) =
+                (scheduler::running().unwrap(), &mut world.endpoint.connections[self.number]);
+            connection.read = Some((at, thread, scheduler::waits(thread)));
+            let heard = !connection.aborted;
+            world.set_heard(at, heard);
+            if status == REFUSED && world.settings.on_poison == OnPoison::Halt {
+                world.process(self.member).refusals.push((place, at));
+                world.may_be_stopping(self.member);
+            }
+        });
+        let answer = answer::Answer {
+            status,
+            retry_after: (status == 429).then_some("1"),
+            ..Default::default()
+        };
+        StatusRules::default().judge(&answer, SystemTime::UNIX_EPOCH, |_| String::new())
+    }
+
+    fn last_status(&self) -> Option<u16> {
+        None
+    }
+
+    fn last_result(&self) -> AcceptResult {
+        AcceptResult::Started
+    }
+
+    fn abort_handle(&self) -> Abort {
+        let number = self.number;
+        Box::new(move || world(|world| world.abort(number)))
+    }
 }
 
 impl World {
-    /// A fence aborts no request here, as it aborts none that is stuck in DNS: its verdict comes late.
-    pub fn post(
-        &mut self,
-        slot: &Rc<Slot>,
-        record: Record,
-        then: impl FnOnce(&mut Self, Verdict) + 'static,
-    ) {
-        let reply = Rc::new(Cell::new(Reply::TimedOut));
-        let (read, times_out_at) = (reply.clone(), self.now() + self.settings.request_timeout);
-        let sender = self.park(Some(slot.member), move |world| then(world, read.get().verdict()));
-        self.clock.run_at(sender, times_out_at);
-        let (request, delay) =
-            (Request { slot: slot.clone(), record, times_out_at, sender, reply }, self.hop());
+    /// Some requests go on regardless, as one does that is stuck in DNS: their verdicts come late.
+    fn abort(&mut self, connection: usize) {
+        let connection = &mut self.endpoint.connections[connection];
+        connection.aborted = true;
+        if let Some(reply) = connection.reply.take().filter(|_| self.rng.random()) {
+            _ = reply.try_send(None);
+        }
+        // A thread that has not waited since may not have acted on the answer yet.
+        if let Some((at, ..)) =
+            connection.read.filter(|(_, by, waits)| scheduler::waits(*by) == *waits)
+        {
+            self.set_heard(at, false);
+        }
+    }
+
+    fn set_heard(&mut self, at: usize, to: bool) {
+        if let Event::Answered { heard, .. } = &mut self.history[at].1 {
+            *heard = to;
+        }
+    }
+
+    /// Returns how long the sender waits.
+    fn post(&mut self, connection: usize, request: Request) -> Duration {
+        let (member, partition) = (request.by, request.place.partition);
+        self.note(Event::Acted { member, partition });
+        let paused = &self.process(member).paused;
+        assert!(
+            !paused.as_ref().is_some_and(|it| it.matches(&named(partition))),
+            "a paused partition sends"
+        );
+        self.endpoint.connections[connection].reply = Some(request.reply.clone());
+        let delay = self.hop();
         self.after(delay, |world| world.receive(request));
+        self.settings.request_timeout
     }
 
     fn receive(&mut self, request: Request) {
         self.endpoint.requests += 1;
-        let (number, Record { place, data, .. }) = (self.endpoint.requests, request.record);
-        let by = request.slot.member;
-        self.note(Event::Requested { number, by, place, mark: None, data, body: data });
+        let (number, Request { by, place, mark, data, .. }) = (self.endpoint.requests, &request);
+        self.note(Event::Requested {
+            number,
+            by: *by,
+            place: *place,
+            mark: *mark,
+            data: *data,
+            body: *data,
+        });
         let delay = match self.one_of(&[Fault::Hang, Fault::SlowAnswer]) {
             Some(Fault::Hang) => {
                 return self.note(Event::Answered {
@@ -90,56 +182,56 @@ impl World {
             Some(_) => self.lasting(150..=2_000),
             None => Duration::from_millis(1) + self.millis(0..=self.settings.latency),
         };
-        self.after(delay, move |world| world.answer(number, &request));
+        self.after(delay, move |world| world.answer(number, request));
     }
 
-    fn status_for(&mut self, record: Record) -> u16 {
-        use Fault::{Outage, RateLimited, ServerError, Stuck, WrongKey};
-        let now = self.now();
+    fn status_for(&mut self, place: Place, is_bad: bool) -> u16 {
+        use Fault::{Outage, RateLimited, RefusalStorm, ServerError, Stuck, WrongKey};
+        let now = now();
         if self.endpoint.down_until > Some(now)
-            || self.endpoint.stuck_until.get(&record.place) > Some(&now)
+            || self.endpoint.stuck_until.get(&place) > Some(&now)
         {
             return 503;
         }
-        match self.one_of(&[ServerError, RateLimited, WrongKey, Stuck, Outage]) {
+        if self.endpoint.refuses_all_until > Some(now) {
+            return REFUSED;
+        }
+        match self.one_of(&[ServerError, RateLimited, WrongKey, Stuck, Outage, RefusalStorm]) {
             Some(RateLimited) => 429,
             Some(WrongKey) => 401,
             Some(Stuck) => {
                 let until = now + self.lasting(300..=3_000);
-                self.endpoint.stuck_until.insert(record.place, until);
+                self.endpoint.stuck_until.insert(place, until);
                 500
             }
             Some(Outage) => {
                 self.endpoint.down_until = Some(now + self.lasting(100..=1_500));
                 503
             }
+            Some(RefusalStorm) => {
+                self.endpoint.refuses_all_until = Some(now + self.lasting(500..=4_000));
+                REFUSED
+            }
             Some(_) => 500,
-            None if !record.bad || self.endpoint.mended.contains(&record.place) => ACCEPTED,
-            None if self.settings.on_poison == OnPoison::Halt && !self.stormy => ACCEPTED,
-            None => REFUSED,
+            None if is_bad => REFUSED,
+            None => ACCEPTED,
         }
     }
 
-    fn answer(&mut self, number: u64, request: &Request) {
-        let Request { slot, record, times_out_at, sender, reply } = request;
-        let (status, lost) = (self.status_for(*record), self.strikes(Fault::AnswerLost));
+    fn answer(&mut self, number: u64, Request { by, place, data, reply, .. }: Request) {
+        let halts = self.settings.on_poison == OnPoison::Halt;
+        let is_bad =
+            data % 2 == 1 && !self.endpoint.fixed.contains(&place) && (self.stormy || !halts);
+        let status = self.status_for(place, is_bad);
         let answer = match status {
             ACCEPTED => Answer::Accepted,
+            REFUSED if !is_bad => Answer::WronglyRefused,
             // Under `halt` a refusal settles nothing, and the next start is to send the record again.
-            REFUSED if self.settings.on_poison != OnPoison::Halt => Answer::Refused,
+            REFUSED if !halts => Answer::Refused,
             _ => Answer::Unjudged,
         };
-        let process = self.process(slot.member);
-        let read_by = self.now().max(process.thaws_at.get() + JITTER);
-        // The fence may come a little after the deadline, and an answer that beats it counts.
-        let in_time = slot.deadline.get().is_none_or(|deadline| read_by < deadline)
-            || (read_by == self.now() && !slot.with(|machine| machine.is_over()));
-        let heard = !lost && process.alive.get() && read_by < *times_out_at && in_time;
-        self.note(Event::Answered { number, answer, heard });
-        // A sender that thaws too late times out, so that it knows no more than is written down.
-        if heard || read_by == self.now() {
-            reply.set(if lost { Reply::Broken } else { Reply::Status(status) });
-            self.step(*sender);
-        }
+        let at = (!self.strikes(Fault::AnswerLost)).then_some(self.history.len());
+        self.note(Event::Answered { number, answer, heard: false });
+        self.later(by, Duration::ZERO, move |_| _ = reply.try_send(at.map(|at| (status, at))));
     }
 }

@@ -3,6 +3,7 @@
 use rand::{Rng, RngCore};
 
 use crate::history::Event;
+use crate::settings::Settings;
 use crate::world::World;
 
 pub struct Kind {
@@ -30,6 +31,8 @@ faults! {
     Eviction 10 "eviction",
     Reshuffle 24 "rebalance",
     Pause 10 "pause and resume",
+    Growth 6 "partition added",
+    Retention 200 "unread records deleted",
     FatalError 2 "fatal client error",
     StrayRecord 2 "record on the main queue",
     // At a request.
@@ -41,6 +44,8 @@ faults! {
     AnswerLost 300 "answer lost",
     Stuck 60 "one record keeps failing",
     Outage 40 "endpoint outage",
+    RefusalStorm 200 "storm of refusals",
+    LogFails 1000 "poison line not written",
     // At a fetch.
     FetchFails 200 "fetch fails",
     FetchedTwice 100 "record fetched twice",
@@ -51,6 +56,8 @@ faults! {
     CommitBarred 100 "partition's commits forbidden",
     CommitSlow 500 "commit delayed",
     CommitAnswerLost 500 "commit's answer lost",
+    CommitLandsLate 600 "commit lands after its timeout",
+    QuestionFails 200 "question to the cluster fails",
     LookupFails 400 "look-up fails",
     LookupSlow 400 "look-up delayed",
     LookupHangs 10 "look-up hangs",
@@ -63,21 +70,21 @@ faults! {
     TransactionAnswerLost 600 "transaction step's answer lost",
     TransactionLandsLate 400 "transaction step lands after its timeout",
     // These are not drawn. They follow from the others, and are counted to show that they do.
-    RevokeInMidRequest 0 "revoke in mid-request",
-    LossInMidRequest 0 "loss in mid-request",
     FrozenPastSession 0 "frozen past the session",
     CommitFenced 0 "commit of an old generation",
-    LastCommitUnconfirmed 0 "last commit not confirmed",
-    LookupOverdue 0 "assignment given up",
+    OffsetRewound 0 "offset moved back by a late commit",
+    ReachedEnd 0 "exit at the end",
     Halt 0 "halt",
     Watchdog 0 "ended by the watchdog",
     TransactionAbandoned 0 "open transaction fenced",
     TransactionOfOldGeneration 0 "transaction of an old generation",
-    AlreadyCopied 0 "copy found already committed",
 }
 
 /// How many kinds, from the top, can strike at any step.
 const OF_A_STEP: usize = Fault::StrayRecord as usize + 1;
+
+/// For those, so many steps count as one occasion.
+const STEPS_PER_OCCASION: u32 = 3;
 
 /// Each kind's share of `u32::MAX`.
 pub struct Odds {
@@ -87,9 +94,18 @@ pub struct Odds {
 
 impl Odds {
     /// A `long` run gets no more faults for its length, but for the one that fills a window.
-    pub fn draw(rng: &mut impl Rng, long: bool) -> Self {
+    pub fn draw(rng: &mut impl Rng, settings: &Settings) -> Self {
         let share = |kind: &Kind| {
-            let thinned = if long && kind.fault != Fault::Stuck { 10 } else { 1 };
+            let thinned =
+                match kind.fault {
+                    // Only the rules for held runs allow for these.
+                    Fault::RefusalStorm | Fault::LogFails if settings.hold_after.is_none() => {
+                        return 0;
+                    }
+                    Fault::Stuck => 1,
+                    _ if settings.long => 10,
+                    _ => 1,
+                } * if (kind.fault as usize) < OF_A_STEP { STEPS_PER_OCCASION } else { 1 };
             u32::MAX / 10_000 / thinned * kind.odds * [0, 0, 1, 1, 3][rng.random_range(0..5)]
         };
         let each: Vec<_> = FAULTS.iter().map(share).collect();

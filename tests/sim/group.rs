@@ -1,19 +1,26 @@
-//! The broker's side of the group: generations, assignments and commits, under the classic protocol.
+//! The broker's side of the group: generations, assignments and commits, under either protocol.
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use duraton_kafka::engine::ports::{Answer, ErrorKind, KafkaError};
+use duraton_kafka::record::Partition as Named;
+use duraton_kafka::rules::checkpoint::Checkpoint;
+use duraton_kafka::runtime::now;
 use rand::Rng;
 
 use crate::faults::Fault;
 use crate::history::{Event, Member, Partition};
+use crate::log::index;
 use crate::membership::FromGroup;
-use crate::network::KafkaError;
+use crate::network::error;
+use crate::settings::Protocol;
 use crate::world::World;
 
-/// A process joins under a new id after the group has dropped it.
+/// A client joins under a new id after the group has dropped it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct MemberId {
     pub member: Member,
+    pub client: usize,
     pub attempt: u32,
 }
 
@@ -22,34 +29,53 @@ pub struct MemberId {
 pub struct Credentials {
     pub id: MemberId,
     pub generation: u32,
+    /// Counts the commits of all clients.
+    number: u64,
+}
+
+#[derive(Default)]
+struct Standing {
+    /// Its member epoch, under `group.protocol=consumer`.
+    generation: u32,
+    owned: BTreeSet<Partition>,
+    /// It has told what it owns since its last assignment.
+    has_joined: bool,
 }
 
 #[derive(Default)]
 pub struct Group {
     generation: u32,
-    /// With what it still owns, once it has joined the rebalance that is under way.
-    members: BTreeMap<MemberId, Option<BTreeSet<Partition>>>,
+    members: BTreeMap<MemberId, Standing>,
     gone: BTreeSet<MemberId>,
     rebalancing: bool,
     /// Turns the assignment, so that partitions move between the same members.
     shift: usize,
+    commits: u64,
+    /// The number of each client's latest commit or transaction.
+    latest: BTreeMap<usize, u64>,
 }
 
 impl Group {
-    pub fn has(&self, id: MemberId) -> bool {
-        self.members.contains_key(&id)
-    }
-
     /// The generation is all that is checked, and never who owns a partition.
     pub fn accepts(&self, sender: Credentials) -> bool {
-        self.has(sender.id) && sender.generation == self.generation
+        self.members.get(&sender.id).is_some_and(|it| it.generation == sender.generation)
     }
 }
 
+type Refusals = Answer<BTreeMap<Named, KafkaError>>;
+
 impl World {
+    pub fn credentials(&mut self, client: usize) -> Credentials {
+        self.group.commits += 1;
+        self.group.latest.insert(client, self.group.commits);
+        let generation = self.clients[client].membership.generation;
+        Credentials { id: self.member_id(client), generation, number: self.group.commits }
+    }
+
     pub fn join(&mut self, id: MemberId, owned: BTreeSet<Partition>) {
         if !self.group.gone.contains(&id) {
-            self.group.members.insert(id, Some(owned));
+            let standing = self.group.members.entry(id).or_default();
+            (standing.owned, standing.has_joined) = (owned, true);
             self.rebalance();
         }
     }
@@ -62,15 +88,15 @@ impl World {
     }
 
     /// Drops a member that is still running, which finds out a while later.
-    pub fn evict(&mut self, id: MemberId) -> bool {
-        let evicted = self.group.has(id);
-        if evicted {
-            self.note(Event::CutOff { member: id.member, partition: None });
-            self.leave(id);
-            let delay = self.lasting(0..=600);
-            self.tell_member(id, delay, FromGroup::Evicted);
-        }
-        evicted
+    pub fn evict(&mut self, id: MemberId) -> Option<()> {
+        self.group.members.get(&id)?;
+        self.note(Event::CutOff { member: id.member, partition: None });
+        let rewound = (0..).zip(&self.logs).filter(|(_, log)| log.is_rewound);
+        self.rewound_for_good.extend(rewound.map(|(partition, _)| partition));
+        self.leave(id);
+        let delay = self.lasting(0..=600);
+        self.tell_member(id, delay, FromGroup::Evicted);
+        Some(())
     }
 
     pub fn reshuffle(&mut self) {
@@ -78,73 +104,130 @@ impl World {
         self.rebalance();
     }
 
-    fn rebalance(&mut self) {
-        let ids: Vec<_> = self.group.members.keys().copied().collect();
-        if self.group.members.values().all(Option::is_some) {
-            self.group.rebalancing = false;
-            self.assign(&ids);
-        } else if !std::mem::replace(&mut self.group.rebalancing, true) {
-            for id in ids {
-                let heartbeat = self.millis(0..=120);
-                self.tell_member(id, heartbeat, FromGroup::Rebalancing(self.group.generation));
+    /// `None` during a rebalance.
+    pub fn owned(&self, but: Option<usize>) -> Option<BTreeSet<Partition>> {
+        let others = self.group.members.iter().filter(|(id, _)| Some(id.client) != but);
+        (!self.group.rebalancing).then(|| others.flat_map(|(_, it)| it.owned.clone()).collect())
+    }
+
+    pub fn rebalance(&mut self) {
+        let is_classic = self.settings.protocol != Protocol::Consumer;
+        let ids = Vec::from_iter(self.group.members.keys().copied());
+        if is_classic && !self.group.members.values().all(|it| it.has_joined) {
+            if !std::mem::replace(&mut self.group.rebalancing, true) {
+                for id in ids {
+                    let heartbeat = self.millis(0..=120);
+                    self.tell_member(id, heartbeat, FromGroup::Rebalancing(self.group.generation));
+                }
+            }
+            return;
+        }
+        (self.group.rebalancing, self.group.generation) = (false, self.group.generation + 1);
+        for (id, share) in ids.iter().zip(self.shares()) {
+            let standing = self.group.members.get_mut(id).expect("it is a member");
+            if is_classic
+                || standing.has_joined && (standing.owned != share || standing.generation == 0)
+            {
+                // A member's epoch rises only once it has given up what it must.
+                if is_classic || standing.owned.is_subset(&share) {
+                    standing.generation = self.group.generation;
+                }
+                standing.has_joined = false;
+                standing.owned.extend(&share);
+                let (message, delay) = (FromGroup::Synced(standing.generation, share), self.hop());
+                self.tell_member(*id, delay, message);
             }
         }
     }
 
     /// A partition that another member still owns goes to nobody until the next round.
-    fn assign(&mut self, ids: &[MemberId]) {
-        self.group.generation += 1;
-        let owned: Vec<_> = self.group.members.values_mut().filter_map(Option::take).collect();
-        for (place, id) in ids.iter().enumerate() {
+    fn shares(&self) -> Vec<BTreeSet<Partition>> {
+        let Group { members, shift, .. } = &self.group;
+        let share = |(place, standing): (usize, &Standing)| {
             let is_its = |partition: &Partition| {
-                (*partition as usize + self.group.shift) % ids.len() == place
-                    && (owned[place].contains(partition)
-                        || !owned.iter().any(|other| other.contains(partition)))
+                (*partition as usize + shift) % members.len() == place
+                    && (standing.owned.contains(partition)
+                        || !members.values().any(|other| other.owned.contains(partition)))
             };
-            let share = (0..self.settings.partitions).filter(is_its).collect();
-            let delay = self.hop();
-            self.tell_member(*id, delay, FromGroup::Synced(self.group.generation, share));
-        }
+            (0..self.logs.len() as Partition).filter(is_its).collect()
+        };
+        members.values().enumerate().map(share).collect()
     }
 
-    /// Returns the partitions that it refuses.
-    pub fn commit(
-        &mut self,
-        sender: Credentials,
-        positions: &[(Partition, i64)],
-    ) -> Result<Vec<(Partition, KafkaError)>, KafkaError> {
+    pub fn commit_as_outsider(&mut self, by: Member, commits: &[(Named, Checkpoint)]) -> Refusals {
+        if !self.group.members.is_empty() {
+            return Err(error(ErrorKind::Membership));
+        }
+        commits.iter().for_each(|(it, commit)| self.store_commit(index(it), commit, by));
+        Ok(BTreeMap::new())
+    }
+
+    pub fn commit(&mut self, sender: Credentials, commits: &[(Named, Checkpoint)]) -> Refusals {
         if !self.group.accepts(sender) {
             self.fired(Fault::CommitFenced);
-            return Err(KafkaError::Membership);
+            return Err(error(ErrorKind::Membership));
         }
         if self.strikes(Fault::CommitMeetsRebalance) {
-            return Err(KafkaError::Membership);
+            return Err(error(ErrorKind::Membership));
         }
-        let unlucky = positions[self.rng.random_range(0..positions.len())].0;
+        let unlucky = index(&commits[self.rng.random_range(0..commits.len())].0);
         if self.strikes(Fault::CommitBarred) {
-            self.logs[unlucky as usize].barred_until = Some(self.now() + self.lasting(200..=2_000));
+            self.log(unlucky).barred_until = Some(now() + self.lasting(200..=2_000));
         }
-        let partly = positions.len() > 1 && self.strikes(Fault::CommitPartlyRefused);
-        let mut refused = Vec::new();
-        for &(partition, position) in positions {
-            if self.logs[partition as usize].barred_until > Some(self.now()) {
-                refused.push((partition, KafkaError::Lasting));
+        let partly = commits.len() > 1 && self.strikes(Fault::CommitPartlyRefused);
+        let mut refused = BTreeMap::new();
+        for (named, commit) in commits {
+            let partition = index(named);
+            if self.log(partition).barred_until > Some(now()) {
+                refused.insert(named.clone(), error(ErrorKind::Lasting));
             } else if partly && partition == unlucky {
-                refused.push((partition, KafkaError::Passing));
+                refused.insert(named.clone(), error(ErrorKind::Other));
             } else {
-                self.transactional_ids[partition as usize].overtake();
-                self.store_commit(partition, position, sender.id.member);
+                self.land(sender, partition, commit);
             }
         }
         // librdkafka calls a commit a success if any one partition was taken.
-        if refused.len() == positions.len() { Err(refused[0].1) } else { Ok(refused) }
+        match refused.values().next().filter(|_| refused.len() == commits.len()) {
+            Some(error) => Err(error.clone()),
+            None => Ok(refused),
+        }
+    }
+
+    /// A late commit that moves the offset back can be made good only by an owner that is staying.
+    fn land(&mut self, sender: Credentials, partition: Partition, commit: &Checkpoint) {
+        let is_late = self.group.latest[&sender.id.client] > sender.number;
+        let log = self.log(partition);
+        let overtakes = log.transactions.overtake();
+        let rewinds = is_late && (log.is_rewound || log.committed() > Some(commit.position.0));
+        if rewinds {
+            self.note(Event::CommitFailed);
+            self.fired(Fault::OffsetRewound);
+        }
+        self.store_commit(partition, commit, sender.id.member);
+        self.log(partition).is_rewound = rewinds;
+        let client = &self.clients[sender.id.client];
+        let stays = client.readers.get(&partition).is_some_and(|reader| !reader.is_leaving);
+        if rewinds && (!stays || self.settings.exit_at_end) || is_late && overtakes {
+            self.rewound_for_good.insert(partition);
+        }
+    }
+
+    /// The process may begin a stop at any moment, whose last commit nothing follows.
+    pub fn may_be_stopping(&mut self, member: Member) {
+        let clients = self.clients.iter_mut().filter(|client| client.member == member);
+        clients.flat_map(|it| it.readers.values_mut()).for_each(|reader| reader.is_leaving = true);
     }
 
     /// The commit is withheld while an open transaction may move it.
-    pub fn stable_commit(&self, partition: Partition) -> Result<Option<i64>, KafkaError> {
-        if self.transactional_ids[partition as usize].holds_an_offset() {
-            return Err(KafkaError::Passing);
+    pub fn stable_commit(&mut self, partition: Partition) -> Answer<Option<Checkpoint>> {
+        if self.log(partition).transactions.holds_an_offset() {
+            return Err(error(ErrorKind::Other));
         }
-        Ok(self.logs[partition as usize].committed)
+        // A transaction's outcome is read from the commit, which a late one can belie.
+        let is_read = self.clients.iter().any(|client| client.readers.contains_key(&partition));
+        if is_read && self.log(partition).is_rewound {
+            self.rewound_for_good.insert(partition);
+        }
+        Ok(self.log(partition).commit.clone())
     }
 }

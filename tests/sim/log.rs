@@ -1,33 +1,60 @@
-//! The source partitions: what is produced to them, and the queue through which a member reads one.
+//! The source partitions: what is produced to them, and the queue through which a client reads one.
 
 use std::time::{Duration, Instant};
 
+use crossbeam_channel::Sender;
+use duraton_kafka::engine::ports::{Answer, ErrorKind, Fetched, Headers, PartitionQueue};
+use duraton_kafka::record::{self, Header, Offset, Position};
+use duraton_kafka::rules::checkpoint::Checkpoint;
 use rand::Rng;
 
 use crate::faults::Fault;
 use crate::history::{Digest, Event, Member, Partition, Place};
-use crate::network::KafkaError;
-use crate::world::World;
+use crate::network::error;
+use crate::scheduler;
+use crate::transactions::TransactionalId;
+use crate::world::{World, world};
 
-#[derive(Clone, Copy, Debug)]
-pub struct Record {
-    pub place: Place,
-    /// How many records a reader sees before it.
-    number: usize,
-    pub key: Option<Digest>,
-    pub data: Digest,
-    /// The endpoint refuses it.
-    pub bad: bool,
+pub const TOPIC: &str = "orders";
+
+const MOST_PARTITIONS: usize = 6;
+
+pub fn named(partition: Partition) -> record::Partition {
+    record::Partition::new(TOPIC, partition as i32)
+}
+
+pub fn index(partition: &record::Partition) -> Partition {
+    partition.index as Partition
+}
+
+/// A record's place, and its value as a number. The endpoint refuses odd ones.
+pub fn identify(record: &record::Record) -> (Place, Digest) {
+    let value = record.value.as_deref().unwrap().try_into().unwrap();
+    (
+        Place { partition: index(&record.partition), offset: record.offset.0 },
+        Digest::from_le_bytes(value),
+    )
+}
+
+#[derive(Clone, Copy)]
+struct Record {
+    key: Option<Digest>,
+    data: Digest,
 }
 
 #[derive(Default)]
 pub struct Log {
     /// By offset. `None` is what a reader never sees: a marker, an aborted or a compacted record.
     entries: Vec<Option<Record>>,
-    records: usize,
-    pub committed: Option<i64>,
+    pub start: i64,
+    /// No reader has been given a record from here on.
+    unread: i64,
+    pub commit: Option<Checkpoint>,
+    /// A late commit has moved the offset back, and no other has followed.
+    pub is_rewound: bool,
     /// Until then its commits are refused for a lasting reason.
     pub barred_until: Option<Instant>,
+    pub transactions: TransactionalId,
 }
 
 impl Log {
@@ -35,99 +62,229 @@ impl Log {
         self.entries.len() as i64
     }
 
-    /// How many records lie from the one at `offset` up to `last`.
-    pub fn span(&self, offset: i64, last: Record) -> Option<usize> {
-        let first = (*self.entries.get(offset as usize)?)?;
-        (last.number + 1).checked_sub(first.number)
+    pub fn committed(&self) -> Option<i64> {
+        self.commit.as_ref().map(|commit| commit.position.0)
     }
-}
-
-pub enum Fetched {
-    Record(Record),
-    CaughtUp(i64),
-    Failed(KafkaError),
 }
 
 /// Like librdkafka's queue, it moves past whatever it drops or can't read.
-#[derive(Default)]
-pub struct Feed {
-    next: i64,
+pub struct Reader {
+    wake: Sender<()>,
+    /// `None` before the assignment, and while it is shed.
+    next: Option<i64>,
     /// The offset that was handed over last, since the last seek.
     last: Option<i64>,
     told_end: Option<i64>,
-    shed: bool,
+    /// Its owner may have made its last commit.
+    pub is_leaving: bool,
 }
 
-impl Feed {
-    pub fn from(start: Option<i64>) -> Self {
-        Self { next: start.unwrap_or(0), ..Self::default() }
+pub struct Queue {
+    client: usize,
+    partition: Partition,
+}
+
+impl Queue {
+    pub fn open(client: usize, partition: Partition, wake: Sender<()>) -> Self {
+        let reader = Reader { wake, next: None, last: None, told_end: None, is_leaving: false };
+        let old = world(|world| world.clients[client].readers.insert(partition, reader));
+        assert!(old.is_none(), "two queues take one partition's records");
+        Self { client, partition }
+    }
+}
+
+impl PartitionQueue for Queue {
+    fn poll(&mut self) -> Option<Fetched<Box<dyn Headers>>> {
+        world(|world| world.fetch(self.client, self.partition))
     }
 
-    pub fn shed(&mut self) {
-        self.shed = true;
+    fn oldest(&self) -> Option<Position> {
+        world(|world| Some(Position(world.log(self.partition).start)))
     }
 
-    pub fn poll(&mut self, world: &mut World, partition: Partition) -> Option<Fetched> {
-        let end = world.logs[partition as usize].end();
-        if self.shed || (self.next >= end && self.told_end == Some(end)) {
-            return None;
+    fn shed(&mut self) -> Answer<()> {
+        world(|world| world.reader(self.client, self.partition).next = None);
+        Ok(())
+    }
+
+    fn restart(&mut self, start: Option<Position>, _: Option<i32>) -> Answer<()> {
+        world(|world| world.reader(self.client, self.partition).seek(start));
+        Ok(())
+    }
+
+    fn nudge(&mut self) {}
+}
+
+impl Drop for Queue {
+    fn drop(&mut self) {
+        if scheduler::running().is_some() {
+            world(|world| {
+                let is_cut_off = world.hinders_commits(self.client);
+                world.stop_reading(self.client, self.partition, is_cut_off);
+            });
         }
-        if world.strikes(Fault::FetchFails) {
-            self.next = end.min(self.next + world.rng.random_range(0..=3));
-            return Some(Fetched::Failed(KafkaError::Passing));
-        }
-        self.next = self.last.filter(|_| world.strikes(Fault::FetchedTwice)).unwrap_or(self.next);
-        while self.next < end {
-            self.next += 1;
-            if let Some(record) = world.logs[partition as usize].entries[self.next as usize - 1] {
-                self.last = Some(record.place.offset);
-                return Some(Fetched::Record(record));
-            }
-        }
-        self.told_end = Some(end);
-        Some(Fetched::CaughtUp(end))
+    }
+}
+
+struct NoHeaders;
+
+impl Headers for NoHeaders {
+    fn to_vec(&self) -> Vec<Header> {
+        Vec::new()
+    }
+
+    fn bytes(&self) -> usize {
+        0
+    }
+}
+
+impl Reader {
+    fn seek(&mut self, start: Option<Position>) {
+        (self.next, self.last, self.told_end) = (Some(start.map_or(0, |at| at.0)), None, None);
     }
 }
 
 impl World {
+    pub fn log(&mut self, partition: Partition) -> &mut Log {
+        &mut self.logs[partition as usize]
+    }
+
+    fn reader(&mut self, client: usize, partition: Partition) -> &mut Reader {
+        self.clients[client].readers.get_mut(&partition).expect("its queue is open")
+    }
+
+    /// An assignment that is answered only to end a rebalance has no queue.
+    pub fn start_reading(&mut self, client: usize, partition: Partition, start: Option<Position>) {
+        let client = &mut self.clients[client];
+        if let Some(reader) = client.readers.get_mut(&partition) {
+            reader.seek(start);
+            let member = client.member;
+            self.note(Event::Took { member, partition });
+        }
+    }
+
+    pub fn stop_reading(&mut self, client: usize, partition: Partition, is_cut_off: bool) {
+        let member = self.clients[client].member;
+        self.clients[client].readers.remove(&partition);
+        if is_cut_off {
+            self.note(Event::CutOff { member, partition: Some(partition) });
+            if self.log(partition).is_rewound {
+                self.rewound_for_good.insert(partition);
+            }
+        }
+        self.note(Event::LetGo { member, partition });
+    }
+
+    fn fetch(&mut self, client: usize, partition: Partition) -> Option<Fetched<Box<dyn Headers>>> {
+        let (start, end) = (self.log(partition).start, self.log(partition).end());
+        let Reader { next, last, told_end, .. } = *self.reader(client, partition);
+        let mut next = next.filter(|next| *next < end || told_end != Some(end))?.max(start);
+        if self.strikes(Fault::FetchFails) {
+            self.reader(client, partition).next =
+                Some(end.min(next + self.rng.random_range(0..=3)));
+            return Some(Fetched::Failed(error(ErrorKind::Other)));
+        }
+        next =
+            last.filter(|last| *last >= start && self.strikes(Fault::FetchedTwice)).unwrap_or(next);
+        let log = self.log(partition);
+        let found = (next..end).find_map(|offset| Some((offset, log.entries[offset as usize]?)));
+        let next = found.map_or(end, |(offset, _)| offset + 1);
+        log.unread = log.unread.max(next);
+        let reader = self.reader(client, partition);
+        reader.next = Some(next);
+        let Some((offset, Record { key, data })) = found else {
+            reader.told_end = Some(end);
+            return Some(Fetched::CaughtUp(Position(end)));
+        };
+        reader.last = Some(offset);
+        let [key, value] = [key, Some(data)].map(|it| Some(it?.to_le_bytes().into()));
+        let (partition, offset) = (named(partition), Offset(offset));
+        let record = record::Record { partition, offset, mark: None, timestamp: -1, key, value };
+        Some(Fetched::Record(record, Box::new(NoHeaders), Some(0)))
+    }
+
     pub fn plan_producing(&mut self) {
         let (mut left, most) = (self.settings.records, self.settings.records / 3);
         while left > 0 {
             let count = self.rng.random_range(1..=most.min(left));
-            let partition = self.rng.random_range(0..self.settings.partitions);
             let at = self.rng.random_range(Duration::ZERO..self.settings.storm * 3 / 4);
-            self.after(at, move |world| world.produce(partition, count));
+            self.after(at, move |world| {
+                let partition = world.rng.random_range(0..world.logs.len()) as Partition;
+                world.produce(partition, count, world.settings.refused);
+            });
             left -= count;
         }
     }
 
-    fn produce(&mut self, partition: Partition, count: u32) {
+    /// A held run ends only at an accept, so good records keep coming.
+    pub fn produce_last(&mut self) {
+        if self.settings.hold_after.is_some() {
+            (0..self.logs.len()).for_each(|partition| self.produce(partition as Partition, 4, 0.0));
+        }
+    }
+
+    fn produce(&mut self, partition: Partition, count: u32, refused: f64) {
         for _ in 0..count {
-            self.append(partition, false);
+            self.append(partition, refused, false);
             match self.rng.random_range(0..12) {
-                0 => self.append(partition, true),
-                1 => self.logs[partition as usize].entries.extend([None; 2]),
+                0 => self.append(partition, refused, true),
+                1 => self.log(partition).entries.extend([None; 2]),
                 _ => {}
             }
         }
-        let readers = self.processes.iter().filter_map(|process| process.tenure(partition));
-        readers.for_each(|slot| slot.woken.ring());
+        let readers = self
+            .clients
+            .iter()
+            .filter_map(|it| Some((it.member, it.readers.get(&partition)?.wake.clone())));
+        for (member, wake) in Vec::from_iter(readers) {
+            self.later(member, Duration::ZERO, move |_| _ = wake.try_send(()));
+        }
     }
 
-    fn append(&mut self, partition: Partition, aborted: bool) {
+    fn append(&mut self, partition: Partition, refused: f64, aborted: bool) {
         let Self { rng, logs, settings, .. } = self;
         let log = &mut logs[partition as usize];
         let place = Place { partition, offset: log.end() };
         let key = rng.random_bool(0.9).then(|| rng.random_range(0..settings.keys));
-        let (data, bad) = (rng.random::<u32>().into(), rng.random_bool(settings.refused));
-        let number = log.records;
-        log.records += usize::from(!aborted);
-        log.entries.push((!aborted).then_some(Record { place, number, key, data, bad }));
+        let data = Digest::from(rng.random::<u32>()) * 2 + Digest::from(rng.random_bool(refused));
+        log.entries.push((!aborted).then_some(Record { key, data }));
         self.note(Event::Produced { place, key, data, whole: data, aborted });
     }
 
-    pub fn store_commit(&mut self, partition: Partition, position: i64, by: Member) {
-        self.logs[partition as usize].committed = Some(position);
-        self.note(Event::Committed { partition, position, by: Some(by) });
+    pub fn grow(&mut self) -> Option<()> {
+        (self.logs.len() < MOST_PARTITIONS).then(|| self.logs.push(Log::default()))?;
+        self.produce(self.logs.len() as Partition - 1, 5, self.settings.refused);
+        self.rebalance();
+        Some(())
+    }
+
+    /// Retention takes records that nobody has read, which then count as never produced.
+    pub fn expire(&mut self) -> Option<()> {
+        let partition = self.rng.random_range(0..self.logs.len()) as Partition;
+        let log = &mut self.logs[partition as usize];
+        let from = log.unread.max(log.start);
+        (log.committed() >= Some(log.unread) && from < log.end()).then_some(())?;
+        log.start = self.rng.random_range(from + 1..=log.end());
+        let gone = from..log.start;
+        for (_, event) in &mut self.history {
+            if let Event::Produced { place, aborted, .. } = event {
+                *aborted |= place.partition == partition && gone.contains(&place.offset);
+            }
+        }
+        Some(())
+    }
+
+    pub fn store_commit(&mut self, partition: Partition, commit: &Checkpoint, by: Member) {
+        let log = self.log(partition);
+        log.commit = Some(Checkpoint::read(commit.position, commit.metadata().as_bytes()));
+        log.is_rewound = false;
+        self.note(Event::Committed { partition, position: commit.position.0, by: Some(by) });
+    }
+
+    pub fn commit_all(&mut self, by: Member) {
+        for partition in 0..self.logs.len() as Partition {
+            let end = Checkpoint::bare(Position(self.log(partition).end()));
+            self.store_commit(partition, &end, by);
+        }
     }
 }

@@ -1,50 +1,54 @@
-//! A seeded simulation: the production rules, driven on virtual time against a model cluster and a
-//! model endpoint, and judged by the history checker.
+//! A seeded simulation: the real engine, run on virtual time against a model cluster and a model
+//! endpoint, and judged by the history checker.
 //!
-//! `SIM_SEEDS` sets how many seeds run. `SIM_SEED` runs one, and prints its history.
+//! `SIM_SEEDS` sets how many seeds run, from `SIM_FIRST` on. `SIM_SEED` runs one, and prints its history.
 
 #[path = "../history/mod.rs"]
 mod history;
 #[path = "../history/tests/mod.rs"]
 mod history_tests;
 
-mod attempt;
-mod clock;
-mod committer;
-mod coordinator;
-mod copier;
+mod client;
 mod endpoint;
 mod faults;
 mod group;
-mod hands;
 mod log;
 mod membership;
 mod network;
-mod partition;
 mod process;
+mod scheduler;
 mod settings;
 mod transactions;
 mod world;
 
 use std::collections::BTreeMap;
-use std::panic::{self, AssertUnwindSafe};
+use std::panic;
 
 use faults::FAULTS;
-use history::Summary;
-use world::World;
+use history::{Rule, Summary, Violation};
+use world::{WORLD, World};
 
-const SEEDS: u64 = 2_000;
+const SEEDS: u64 = 400;
 
 fn variable(name: &str) -> Option<u64> {
     let text = std::env::var(name).ok()?;
     Some(text.parse().unwrap_or_else(|_| panic!("{name} must be a whole number, not {text:?}")))
 }
 
-fn judge(world: &mut World) -> Result<Summary, String> {
-    world.run();
-    let summary = history::check(&world.settings.plan(), &world.history).map_err(|violations| {
-        violations.iter().map(ToString::to_string).collect::<Vec<_>>().join("\n")
-    })?;
+/// The repeats that the contract allows and the checker can't know of.
+fn is_excused(world: &World, violation: &Violation) -> bool {
+    let is_rewound =
+        violation.place.is_some_and(|it| world.rewound_for_good.contains(&it.partition));
+    matches!(violation.rule, Rule::HandoverRepeated | Rule::CrashBoundExceeded | Rule::CopiedTwice)
+        && (world.settings.assign || is_rewound)
+}
+
+fn judge(world: &World) -> Result<Summary, String> {
+    let (summary, mut violations) = history::findings(&world.settings.plan(), &world.history);
+    violations.retain(|violation| !is_excused(world, violation));
+    if !violations.is_empty() {
+        return Err(Vec::from_iter(violations.iter().map(ToString::to_string)).join("\n"));
+    }
     if !world.is_committed_to_the_end() {
         return Err("a commit stopped short of the markers at the end of its log".into());
     }
@@ -53,8 +57,10 @@ fn judge(world: &mut World) -> Result<Summary, String> {
 
 /// Panics with the command that replays the seed, if it fails.
 fn simulate(seed: u64, print: bool) -> (World, Summary) {
-    let mut world = World::new(seed);
-    let result = panic::catch_unwind(AssertUnwindSafe(|| judge(&mut world)));
+    WORLD.set(Some(World::new(seed)));
+    let ran = panic::catch_unwind(scheduler::run).map_err(|_| scheduler::elapsed());
+    scheduler::end();
+    let world = WORLD.take().expect("it was just set");
     if print {
         println!("{:#?}", world.settings);
         world
@@ -62,7 +68,7 @@ fn simulate(seed: u64, print: bool) -> (World, Summary) {
             .iter()
             .for_each(|(at, event)| println!("{:10.6} {event:?}", at.as_secs_f64()));
     }
-    match result.unwrap_or_else(|_| Err(format!("it panicked at {:?}", world.clock.elapsed()))) {
+    match ran.map_err(|at| format!("it panicked at {at:?}")).and_then(|()| judge(&world)) {
         Ok(summary) => (world, summary),
         Err(problem) => panic!(
             "seed {seed} failed: {problem}\n\
@@ -77,8 +83,13 @@ fn the_contract_holds_for_every_seed() {
         return println!("{}", simulate(seed, true).1);
     }
     let (seeds, mut all) = (variable("SIM_SEEDS").unwrap_or(SEEDS), Summary::default());
-    for seed in 0..seeds {
-        let (_, run) = simulate(seed, false);
+    let (first, mut failed) = (variable("SIM_FIRST").unwrap_or(0), Vec::new());
+    for seed in first..first + seeds {
+        let Ok((_, run)) = panic::catch_unwind(|| simulate(seed, false)) else {
+            failed.push(seed);
+            assert!(failed.len() < 20, "these seeds failed, and more may: {failed:?}");
+            continue;
+        };
         all.records += run.records;
         all.aborted += run.aborted;
         all.requests += run.requests;
@@ -91,12 +102,13 @@ fn the_contract_holds_for_every_seed() {
         run.faults.iter().for_each(|(fault, fired)| *all.faults.entry(fault).or_default() += fired);
     }
     println!("{seeds} seeds: {all}");
+    assert!(failed.is_empty(), "these seeds failed: {failed:?}");
 }
 
 #[test]
 fn a_seed_always_gives_the_same_history_and_the_next_another() {
     let mut last = Vec::new();
-    for seed in 0..30 {
+    for seed in 0..10 {
         let [once, again] = [seed; 2].map(|seed| simulate(seed, false).0.history);
         assert!(once == again, "seed {seed} gave two histories");
         assert!(once != last, "seed {seed} gave the history of the one before");

@@ -4,13 +4,20 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use duraton_kafka::rules::course::{Change, News};
+use duraton_kafka::engine::ports::GroupEvent;
 
-use crate::group::{Credentials, MemberId};
-use crate::history::{Member, Partition};
-use crate::partition::named;
-use crate::process::Process;
+use crate::group::MemberId;
+use crate::history::Partition;
+use crate::log::named;
+use crate::settings::Protocol;
 use crate::world::World;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Change {
+    Assigned,
+    Revoked,
+    Lost,
+}
 
 pub enum FromGroup {
     /// This generation is over.
@@ -23,7 +30,7 @@ pub enum FromGroup {
 pub struct Membership {
     attempt: u32,
     /// Zero until it has joined.
-    generation: u32,
+    pub generation: u32,
     /// The latest generation that it knows to be over.
     over: u32,
     joining: bool,
@@ -32,15 +39,12 @@ pub struct Membership {
     to_revoke: BTreeSet<Partition>,
     to_assign: Option<BTreeSet<Partition>>,
     asked: Option<(Change, BTreeSet<Partition>)>,
-    pub news: Vec<News>,
+    pub events: Vec<GroupEvent>,
+    pub closed: bool,
 }
 
 impl Membership {
-    pub fn credentials(&self, member: Member) -> Credentials {
-        Credentials { id: MemberId { member, attempt: self.attempt }, generation: self.generation }
-    }
-
-    fn hear(&mut self, message: FromGroup) {
+    fn hear(&mut self, message: FromGroup, protocol: Protocol) {
         match message {
             FromGroup::Rebalancing(generation) => self.over = self.over.max(generation),
             FromGroup::Evicted => self.lost = true,
@@ -48,7 +52,8 @@ impl Membership {
                 (self.generation, self.joining) = (generation, false);
                 self.to_revoke = &self.owned - &share;
                 self.to_assign = Some(&share - &self.owned);
-                if !self.to_revoke.is_empty() {
+                // Under the consumer protocol, a heartbeat acknowledges each assignment.
+                if !self.to_revoke.is_empty() || protocol == Protocol::Consumer {
                     self.over = self.over.max(generation);
                 }
             }
@@ -57,8 +62,8 @@ impl Membership {
 
     fn next_change(&mut self, eager: bool) -> Option<(Change, BTreeSet<Partition>)> {
         if self.lost && self.owned.is_empty() {
-            let news = std::mem::take(&mut self.news);
-            *self = Self { attempt: self.attempt + 1, news, ..Self::default() };
+            let events = std::mem::take(&mut self.events);
+            *self = Self { attempt: self.attempt + 1, events, ..Self::default() };
         }
         if self.lost {
             Some((Change::Lost, self.owned.clone()))
@@ -78,46 +83,61 @@ impl Membership {
 }
 
 impl World {
+    pub fn member_id(&self, client: usize) -> MemberId {
+        let it = &self.clients[client];
+        MemberId { member: it.member, client, attempt: it.membership.attempt }
+    }
+
     pub fn tell_member(&mut self, id: MemberId, delay: Duration, message: FromGroup) {
         self.later(id.member, delay, move |world| {
-            let process = world.process(id.member);
-            if process.credentials().id == id {
-                process.membership.borrow_mut().hear(message);
-                world.keep_membership(&process);
+            if world.member_id(id.client) == id {
+                world.clients[id.client].membership.hear(message, world.settings.protocol);
+                world.keep_membership(id.client);
             }
         });
     }
 
-    pub fn keep_membership(&mut self, process: &Process) {
-        let client = &mut *process.membership.borrow_mut();
-        if client.asked.is_some() {
+    pub fn tell_coordinator(&mut self, client: usize, event: GroupEvent) {
+        self.clients[client].membership.events.push(event);
+        let (member, wake) = (self.clients[client].member, self.clients[client].wake.clone());
+        self.later(member, Duration::ZERO, move |_| _ = wake.try_send(()));
+    }
+
+    pub fn keep_membership(&mut self, client: usize) {
+        let membership = &mut self.clients[client].membership;
+        if membership.asked.is_some() || membership.closed {
             return;
         }
-        client.asked = client.next_change(self.settings.eager);
-        if let Some((change, partitions)) = &client.asked {
-            client
-                .news
-                .push(News::Rebalance(*change, partitions.iter().map(|p| named(*p)).collect()));
-            process.woken.ring();
-        } else if client.must_join() {
-            client.joining = true;
-            let (id, owned) = (client.credentials(process.member).id, client.owned.clone());
-            let delay = self.hop();
+        membership.asked = membership.next_change(self.settings.protocol == Protocol::Eager);
+        if let Some((change, partitions)) = membership.asked.clone() {
+            let readers = self.clients[client].readers.iter_mut();
+            readers.for_each(|(it, reader)| reader.is_leaving |= partitions.contains(it));
+            let event = match change {
+                Change::Assigned => GroupEvent::Assigned,
+                Change::Revoked => GroupEvent::Revoked,
+                Change::Lost => GroupEvent::Lost,
+            };
+            self.tell_coordinator(client, event(partitions.into_iter().map(named).collect()));
+        } else if membership.must_join() {
+            membership.joining = true;
+            let owned = membership.owned.clone();
+            let (id, delay) = (self.member_id(client), self.hop());
             self.after(delay, move |world| world.join(id, owned));
         }
     }
 
     /// The coordinator's `assign` or `unassign`.
-    pub fn answer_group(&mut self, process: &Process, assigns: bool, answered: &[Partition]) {
-        let mut client = process.membership.borrow_mut();
+    pub fn answer_group(&mut self, client: usize, assigns: bool, answered: BTreeSet<Partition>) {
+        if self.settings.assign {
+            return;
+        }
+        let membership = &mut self.clients[client].membership;
         let (change, asked) =
-            client.asked.take().expect("the group is answered, and asked nothing");
-        assert!(
-            assigns == (change == Change::Assigned) && asked.iter().eq(answered),
-            "{change:?} {asked:?} got the wrong answer"
-        );
-        client.owned = if assigns { &client.owned | &asked } else { &client.owned - &asked };
-        drop(client);
-        self.keep_membership(process);
+            membership.asked.take().expect("the group is answered, and asked nothing");
+        let is_right = assigns == (change == Change::Assigned) && asked == answered;
+        assert!(is_right, "{change:?} {asked:?} got the wrong answer");
+        membership.owned =
+            if assigns { &membership.owned | &asked } else { &membership.owned - &asked };
+        self.keep_membership(client);
     }
 }

@@ -1,35 +1,16 @@
 //! A call from a process to the cluster, and the ways in which it can go astray.
 
+use crossbeam_channel::{Receiver, bounded};
+use duraton_kafka::engine::ports::{Answer, ErrorKind, KafkaError};
+use duraton_kafka::runtime;
 use std::time::Duration;
-
-use duraton_kafka::rules::commits::CommitError;
-use duraton_kafka::rules::verdict::Failure;
 
 use crate::faults::Fault;
 use crate::history::Member;
-use crate::world::World;
+use crate::world::{World, world};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum KafkaError {
-    Passing,
-    Membership,
-    Lasting,
-}
-
-impl CommitError for KafkaError {
-    fn is_membership(&self) -> bool {
-        *self == Self::Membership
-    }
-
-    fn is_lasting(&self) -> bool {
-        *self == Self::Lasting
-    }
-}
-
-impl From<KafkaError> for Failure {
-    fn from(error: KafkaError) -> Self {
-        Self { cause: format!("{error:?}"), ..Self::default() }
-    }
+pub fn error(kind: ErrorKind) -> KafkaError {
+    KafkaError { kind, code: 0, cause: format!("{kind:?}"), remedy: None }
 }
 
 #[derive(Clone, Copy)]
@@ -45,28 +26,41 @@ pub enum Mishap {
 
 pub type Mishaps = &'static [(Fault, Mishap)];
 
+/// Blocks the calling thread for the answer.
+pub fn call<T: 'static>(
+    member: Member,
+    mishaps: Mishaps,
+    serve: impl FnOnce(&mut World) -> Answer<T> + 'static,
+) -> Answer<T> {
+    answer(&world(|world| world.request(member, mishaps, serve)))
+}
+
+pub fn answer<T>(request: &Receiver<Answer<T>>) -> Answer<T> {
+    runtime::recv(request, None).expect("every request is answered")
+}
+
 impl World {
     pub fn hop(&mut self) -> Duration {
         self.millis(0..=4)
     }
 
     /// `serve` runs on the broker even if the caller dies meanwhile.
-    pub fn call<T: 'static>(
+    pub fn request<T: 'static>(
         &mut self,
         member: Member,
         mishaps: Mishaps,
-        serve: impl FnOnce(&mut Self) -> Result<T, KafkaError> + 'static,
-        then: impl FnOnce(&mut Self, Result<T, KafkaError>) + 'static,
-    ) {
+        serve: impl FnOnce(&mut Self) -> Answer<T> + 'static,
+    ) -> Receiver<Answer<T>> {
         let mishap = mishaps.iter().find(|(fault, _)| self.strikes(*fault)).map(|found| found.1);
-        let (mut there, mut back) = (self.hop(), self.hop());
+        let (mut there, mut back, (tell, told)) = (self.hop(), self.hop(), bounded(1));
         match mishap {
             Some(Mishap::Fails | Mishap::LandsLate) => {
                 if let Some(Mishap::LandsLate) = mishap {
-                    there = self.lasting(10..=1_000);
+                    there = self.lasting(10..=4_000);
                     self.after(there, |world| _ = serve(world));
                 }
-                return self.later(member, back, |world| then(world, Err(KafkaError::Passing)));
+                self.later(member, back, move |_| _ = tell.send(Err(error(ErrorKind::Other))));
+                return told;
             }
             Some(Mishap::Slow) if there < back => there = self.lasting(50..=2_000),
             Some(Mishap::Slow) => back = self.lasting(50..=2_000),
@@ -76,8 +70,9 @@ impl World {
         self.after(there, move |world| {
             let reply = serve(world);
             let lost = matches!(mishap, Some(Mishap::AnswerLost));
-            let reply = if lost { Err(KafkaError::Passing) } else { reply };
-            world.later(member, back, |world| then(world, reply));
+            let reply = if lost { Err(error(ErrorKind::Other)) } else { reply };
+            world.later(member, back, move |_| _ = tell.send(reply));
         });
+        told
     }
 }

@@ -1,217 +1,223 @@
-//! One life of a connector: how it starts, what can befall it, and how it ends.
+//! One life of a connector: the real engine on the model's ports, and what can befall it.
 
-use std::cell::{Cell, RefCell};
-use std::collections::{BTreeMap, VecDeque};
-use std::rc::Rc;
+use std::io;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use duraton_kafka::record::{self, Selector};
-use duraton_kafka::rules::course::{Course, News};
-use duraton_kafka::rules::ending::{Ending, Exit};
-use duraton_kafka::rules::pauses::Pauses;
-use duraton_kafka::rules::release::EXIT_GRACE;
-use duraton_kafka::rules::sharing::{Pace, Seats};
+use crossbeam_channel::{Sender, bounded};
+use duraton_kafka::engine::ports::{ErrorKind, GroupEvent, Ports};
+use duraton_kafka::engine::{self, Exit, Monitor, Watchdog};
+use duraton_kafka::record::Selector;
+use duraton_kafka::runtime::{self, now};
+use log::kv::Key;
 use rand::Rng;
 
-use crate::clock::{Bell, JITTER};
-use crate::committer::Committer;
-use crate::coordinator::{Lookup, Message};
+use crate::client::Cluster;
+use crate::endpoint::Duraton;
 use crate::faults::Fault;
-use crate::group::Credentials;
-use crate::history::{Event, Member, Partition, Place};
-use crate::membership::Membership;
-use crate::partition::{Handle, Slot, named};
-use crate::world::World;
-
-/// Longer than the committer's rest and a few turns of the coordinator.
-const DAWDLING: Duration = Duration::from_millis(150);
-
-/// The bells of the partitions that were refused a seat.
-type Waiting = BTreeMap<u64, Rc<Bell>>;
+use crate::history::{Event, Member, Place};
+use crate::network::error;
+use crate::scheduler;
+use crate::world::{World, world};
 
 pub struct Process {
-    pub member: Member,
-    pub alive: Cell<bool>,
-    pub thaws_at: Cell<Instant>,
-    pub membership: RefCell<Membership>,
-    pub committer: Committer,
-    pub seats: Option<RefCell<(Seats, Waiting)>>,
-    pub pace: Option<RefCell<Pace>>,
-    pauses: RefCell<Pauses>,
-
-    pub course: RefCell<Course<Lookup>>,
-    pub inbox: RefCell<VecDeque<Message>>,
-    /// The coordinator's.
-    pub woken: Rc<Bell>,
-    /// What the rules hold.
-    pub crew: RefCell<BTreeMap<record::Partition, Handle>>,
-    /// What the group has given it, and it has neither given back nor learned to be lost.
-    pub tenures: RefCell<BTreeMap<Partition, Rc<Slot>>>,
-    pub stopping: Cell<bool>,
-    pub attempts: Cell<usize>,
-    /// When a release last began, or an attempt or a commit last ended.
-    pub busy_at: Cell<Instant>,
-    pub halted_at: RefCell<Vec<Place>>,
+    alive: bool,
+    pub thaws_at: Instant,
+    monitor: Arc<Monitor>,
+    signals: Sender<()>,
+    signalled: bool,
+    started_in_calm: bool,
+    pub credentials: u64,
+    /// Its latest consumer.
+    pub client: Option<usize>,
+    pausing: bool,
+    pub paused: Option<Selector>,
+    /// The refusals under `halt`, each with the place of its answer in the history.
+    pub refusals: Vec<(Place, usize)>,
 }
 
 impl Process {
-    pub fn send(&self, message: Message) {
-        self.inbox.borrow_mut().push_back(message);
-        self.woken.ring();
-    }
-
-    pub fn tenure(&self, partition: Partition) -> Option<Rc<Slot>> {
-        self.tenures.borrow().get(&partition).cloned()
-    }
-
-    pub fn credentials(&self) -> Credentials {
-        self.membership.borrow().credentials(self.member)
-    }
-
-    pub fn is_paused(&self, partition: Partition) -> bool {
-        self.pauses.borrow().holds(&named(partition))
-    }
-
-    /// Whether a release goes on with nothing to wait for.
-    pub fn dawdles(&self, now: Instant) -> bool {
-        self.attempts.get() == 0
-            && self.committer.under_way.get().is_none()
-            && self.tenures.borrow().values().any(|slot| slot.deadline.get().is_some())
-            && now > self.busy_at.get().max(self.thaws_at.get()) + DAWDLING
-    }
-
-    fn pause(&self, selector: &Selector, paused: bool, now: Instant) {
-        self.pauses.borrow_mut().set(selector, paused);
-        for (_, Handle(slot)) in self.crew.borrow().iter().filter(|held| selector.matches(held.0)) {
-            slot.with(|machine| if paused { machine.pause() } else { machine.resume(now) });
-            slot.interrupt();
-        }
-    }
-
-    fn tell(&self, news: News) {
-        self.membership.borrow_mut().news.push(news);
-        self.woken.ring();
+    /// `None` once it is gone.
+    pub fn runs_from(&self) -> Option<Instant> {
+        self.alive.then_some(self.thaws_at)
     }
 }
 
 impl World {
-    pub fn process(&self, member: Member) -> Rc<Process> {
-        self.processes[member as usize].clone()
+    pub fn process(&mut self, member: Member) -> &mut Process {
+        &mut self.processes[member as usize]
     }
 
     pub fn start_process(&mut self) {
         if self.closing {
             return;
         }
-        let Self { settings, clock, .. } = &*self;
-        let process = Rc::new(Process {
-            member: self.processes.len() as Member,
-            alive: Cell::new(true),
-            thaws_at: Cell::new(clock.now()),
-            membership: RefCell::default(),
-            committer: Committer::new(settings, clock),
-            seats: (settings.concurrency > 1)
-                .then(|| RefCell::new((Seats::new(settings.max_in_flight), Waiting::new()))),
-            pace: settings.request_gap.map(|gap| RefCell::new(Pace::new(gap, clock.now()))),
-            pauses: RefCell::default(),
-            course: RefCell::new(Course::new(settings.shutdown_timeout)),
-            inbox: RefCell::default(),
-            woken: Bell::new(clock),
-            crew: RefCell::default(),
-            tenures: RefCell::default(),
-            stopping: Cell::new(false),
-            attempts: Cell::new(0),
-            busy_at: Cell::new(clock.now()),
-            halted_at: RefCell::default(),
+        let (member, (signals, signalled)) = (self.processes.len() as Member, bounded(1));
+        let (monitor, timeout) =
+            (Monitor::new(self.settings.engine()), self.settings.shutdown_timeout);
+        self.processes.push(Process {
+            alive: true,
+            thaws_at: now() - Duration::from_secs(10),
+            monitor: monitor.clone(),
+            signals,
+            signalled: false,
+            started_in_calm: self.is_calm,
+            credentials: 0,
+            client: None,
+            pausing: false,
+            paused: None,
+            refusals: Vec::new(),
         });
-        self.processes.push(process.clone());
-        self.keep_membership(&process);
-        self.run_committer(process.clone());
-        self.turn(process);
+        scheduler::spawn(member, move || {
+            let (cluster, delivery) = (Arc::new(Cluster(member)), Arc::new(Duraton(member)));
+            let watchdog = Watchdog::start(signalled, timeout).unwrap();
+            let exit = engine::run(monitor, Ports { cluster, delivery, poison_log }, watchdog);
+            world(|world| world.exited(member, exit));
+        });
     }
 
-    /// Returns whether the fault took effect.
-    pub fn afflict(&mut self, process: &Rc<Process>, fault: Fault) -> bool {
+    pub fn after_a_step(&mut self, member: Member) {
+        if let Some(fault) = self.fault_of_a_step()
+            && self.process(member).alive
+            && self.afflict(member, fault).is_some()
+        {
+            self.fired(fault);
+        }
+    }
+
+    /// `None` if the fault took no effect.
+    fn afflict(&mut self, member: Member, fault: Fault) -> Option<()> {
+        let client = self.process(member).client;
         match fault {
-            _ if !process.alive.get() => return false,
-            Fault::Crash => self.kill(process),
-            Fault::Signal => process.send(Message::Signal),
-            Fault::Renewal => process.send(Message::NewCredentials),
-            Fault::Freeze => return self.freeze(process),
-            Fault::Eviction => return self.evict(process.credentials().id),
+            Fault::Crash => self.kill(member),
+            Fault::Signal => self.signal(member),
+            Fault::Renewal => {
+                self.process(member).credentials += 1;
+                self.may_be_stopping(member);
+            }
+            Fault::Freeze => self.freeze(member),
+            Fault::Eviction => self.evict(self.member_id(client?))?,
             Fault::Reshuffle => self.reshuffle(),
-            Fault::Pause => self.pause(process.clone()),
-            Fault::FatalError => process.tell(News::Fatal("fenced".into())),
-            Fault::StrayRecord => process.tell(News::Stray),
+            Fault::Growth => self.grow()?,
+            Fault::Retention => self.expire()?,
+            Fault::Pause => self.pause(member)?,
+            Fault::FatalError => {
+                self.break_client(client?, GroupEvent::Fatal(error(ErrorKind::Other)))
+            }
+            Fault::StrayRecord => self.break_client(client?, GroupEvent::Stray),
             _ => unreachable!("{fault:?} does not strike at a step"),
         }
-        true
+        Some(())
     }
 
-    fn kill(&mut self, process: &Process) {
-        self.note(Event::CutOff { member: process.member, partition: None });
-        process.alive.set(false);
-        let id = process.credentials().id;
-        self.after(self.settings.session, move |world| world.leave(id));
-        self.restart();
+    pub fn signal(&mut self, member: Member) {
+        self.may_be_stopping(member);
+        self.process(member).signalled = true;
+        self.later(member, Duration::ZERO, move |it| _ = it.process(member).signals.try_send(()));
     }
 
-    fn restart(&mut self) {
+    fn kill(&mut self, member: Member) {
+        if let Some(client) = self.process(member).client {
+            let held = Vec::from_iter(self.clients[client].readers.keys().copied());
+            held.into_iter().for_each(|partition| self.stop_reading(client, partition, true));
+        }
+        self.end_process(member);
+    }
+
+    fn end_process(&mut self, member: Member) {
+        self.process(member).alive = false;
+        // A client that has left is not in the group any more.
+        if let Some(id) = self.process(member).client.map(|client| self.member_id(client)) {
+            self.after(self.settings.session, move |world| world.leave(id));
+        }
         let delay = self.millis(0..=1_000);
         self.after(delay, Self::start_process);
     }
 
-    fn freeze(&mut self, process: &Process) -> bool {
-        // What piled up in the last freeze comes first, or an answer written down as heard is not.
-        if self.now() <= process.thaws_at.get() + JITTER {
-            return false;
-        }
-        let (length, id) = (self.lasting(20..=2_500), process.credentials().id);
-        process.thaws_at.set(self.now() + length);
-        if length > self.settings.session {
+    fn freeze(&mut self, member: Member) {
+        let length = self.lasting(20..=2_500);
+        self.process(member).thaws_at = now() + length;
+        if let Some(client) = self.process(member).client.filter(|_| length > self.settings.session)
+        {
+            let id = self.member_id(client);
             self.after(self.settings.session, move |world| {
-                if world.evict(id) {
-                    world.fired(Fault::FrozenPastSession);
-                }
+                world.evict(id).inspect(|()| world.fired(Fault::FrozenPastSession));
             });
         }
-        true
     }
 
-    fn pause(&mut self, process: Rc<Process>) {
+    fn pause(&mut self, member: Member) -> Option<()> {
+        (!std::mem::replace(&mut self.process(member).pausing, true)).then_some(())?;
         let one = self.rng.random_range(0..self.settings.partitions) as i32;
         let selector =
             Selector { topic: None, partition: self.rng.random_bool(0.5).then_some(one) };
-        process.pause(&selector, true, self.now());
-        let length = self.lasting(10..=1_500);
-        self.later(process.member, length, move |world| {
-            process.pause(&selector, false, world.now());
+        let (length, monitor) = (self.lasting(10..=1_500), self.process(member).monitor.clone());
+        scheduler::spawn(member, move || {
+            let paused = monitor.pause(&selector).is_ok().then(|| selector.clone());
+            world(|world| world.process(member).paused = paused);
+            runtime::sleep(length);
+            world(|world| world.process(member).paused = None);
+            _ = monitor.resume(&selector);
+            world(|world| world.process(member).pausing = false);
         });
+        Some(())
     }
 
-    /// Only a freeze may make a stop overrun.
-    pub fn start_watchdog(&mut self, process: Rc<Process>) {
-        let began = self.now();
-        self.later(process.member, self.settings.shutdown_timeout + EXIT_GRACE, move |world| {
-            assert!(process.thaws_at.get() > began, "a stop overran");
-            world.fired(Fault::Watchdog);
-            world.kill(&process);
-        });
+    /// Whether a freeze may have eaten the time that a stop or a revoke had.
+    pub fn was_frozen(&mut self, member: Member) -> bool {
+        now()
+            < self.process(member).thaws_at
+                + self.settings.shutdown_timeout
+                + Duration::from_secs(1)
     }
 
-    /// The coordinator has closed its client. The next client is a new member, as a new process is.
-    pub fn exit(&mut self, process: &Process, ending: Ending) {
-        process.alive.set(false);
-        let halted_at = process.halted_at.take();
-        match ending {
-            Ending::Exit(Exit::Fatal) => {}
-            Ending::Exit(Exit::Halted) => self.endpoint.mended.extend(halted_at),
-            _ => assert!(halted_at.is_empty(), "a halt ended in {ending:?}"),
-        }
-        if ending == Ending::Renew {
-            self.after(Duration::ZERO, Self::start_process);
-        } else {
-            self.restart();
-        }
+    pub fn ended_by_watchdog(&mut self, member: Member) {
+        assert!(self.was_frozen(member), "a stop overran");
+        self.fired(Fault::Watchdog);
+        self.kill(member);
     }
+
+    fn exited(&mut self, member: Member, exit: Exit) {
+        let refusals = std::mem::take(&mut self.process(member).refusals);
+        let is_heard =
+            |at: usize| matches!(self.history[at].1, Event::Answered { heard: true, .. });
+        assert!(
+            exit != Exit::Clean || !refusals.iter().any(|it| is_heard(it.1)),
+            "a halt ended cleanly"
+        );
+        if exit == Exit::Halted {
+            self.fired(Fault::Halt);
+            self.endpoint.fixed.extend(refusals.iter().map(|(place, _)| *place));
+        }
+        let Process { signalled, started_in_calm, .. } = *self.process(member);
+        if exit == Exit::Clean && !signalled {
+            assert!(self.settings.exit_at_end, "it ended by itself");
+            self.fired(Fault::ReachedEnd);
+            if started_in_calm && self.settings.members == 1 {
+                self.reached_end(member);
+            }
+        }
+        self.end_process(member);
+    }
+
+    /// With no group, the claim to have reached the end is judged as a commit would be.
+    fn reached_end(&mut self, member: Member) {
+        if self.settings.assign {
+            self.commit_all(member);
+        }
+        assert!(self.is_committed_to_the_end(), "--exit-at-end ended before the end");
+    }
+}
+
+fn poison_log(line: &log::Record) -> io::Result<()> {
+    let field = |name| line.key_values().get(Key::from_str(name)).unwrap().to_i64().unwrap();
+    let place = Place { partition: field("partition") as u32, offset: field("offset") };
+    let (by, _) = scheduler::running().expect("a thread logs");
+    world(|world| {
+        if world.strikes(Fault::LogFails) {
+            return Err(io::ErrorKind::StorageFull.into());
+        }
+        world.note(Event::Discarded { by, place });
+        Ok(())
+    })
 }

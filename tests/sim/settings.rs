@@ -3,11 +3,12 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use duraton_kafka::engine::{self, Source, Speed, Start, Subscription};
 use duraton_kafka::rules::backoff::Backoff;
-use duraton_kafka::rules::partition::Policy;
 use rand::Rng;
 
 use crate::history::{Plan, Poison};
+use crate::log::TOPIC;
 
 /// From the end of the faults until all is committed. An abandoned transaction can take 15 s of it.
 pub const DEADLINE: Duration = Duration::from_secs(30);
@@ -18,6 +19,13 @@ pub enum OnPoison {
     Produce,
     ProduceExactlyOnce,
     Halt,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Protocol {
+    Eager,
+    Cooperative,
+    Consumer,
 }
 
 #[derive(Debug)]
@@ -35,7 +43,11 @@ pub struct Settings {
     /// A few runs are long enough to fill a partition's window.
     pub long: bool,
 
-    pub eager: bool,
+    pub protocol: Protocol,
+    /// `--assign`, and so no group.
+    pub assign: bool,
+    pub exit_at_end: bool,
+    pub hold_after: Option<u64>,
     pub session: Duration,
     pub concurrency: usize,
     pub max_in_flight: usize,
@@ -59,19 +71,26 @@ fn any<T: Copy>(rng: &mut impl Rng, choices: &[T]) -> T {
 impl Settings {
     pub fn draw(rng: &mut impl Rng) -> Self {
         use OnPoison::{Halt, Log, Produce, ProduceExactlyOnce};
-        let on_poison =
-            any(rng, &[Log, Log, Produce, Produce, ProduceExactlyOnce, ProduceExactlyOnce, Halt]);
+        let on_poison = any(
+            rng,
+            &[Log, Log, Log, Produce, Produce, ProduceExactlyOnce, ProduceExactlyOnce, Halt],
+        );
         let backoff = Backoff::new(millis(rng, 10..=150), millis(rng, 150..=2_500));
+        let assign = on_poison != ProduceExactlyOnce && rng.random_ratio(1, 12);
         let usual = Self {
             partitions: rng.random_range(1..=4),
-            members: rng.random_range(1..=3),
+            members: if assign { 1 } else { rng.random_range(1..=3) },
             records: rng.random_range(30..=90),
             keys: any(rng, &[1, 3, 12, 1_000]),
             refused: any(rng, &[0.03, 0.1, 0.3]) / if on_poison == Halt { 3.0 } else { 1.0 },
             storm: millis(rng, 2_000..=5_000),
             latency: any(rng, &[5, 40, 150]),
             long: false,
-            eager: rng.random(),
+            protocol: any(rng, &[Protocol::Eager, Protocol::Cooperative, Protocol::Consumer]),
+            assign,
+            exit_at_end: assign || rng.random_ratio(1, 8),
+            hold_after: any(rng, &[None, Some(3), Some(10)])
+                .filter(|_| on_poison == Log && !assign),
             session: millis(rng, 400..=1_500),
             concurrency: any(rng, &[1, 1, 1, 2, 4, 16]),
             max_in_flight: any(rng, &[1, 4, 256]),
@@ -99,16 +118,37 @@ impl Settings {
         }
     }
 
-    pub fn policy(&self) -> Policy {
-        Policy {
+    pub fn engine(&self) -> engine::Settings {
+        let topics =
+            Subscription { listed: [TOPIC.into()].into(), pattern: None, excluded: [].into() };
+        let Self { concurrency, max_in_flight, request_gap, .. } = *self;
+        engine::Settings {
+            source: match self.assign {
+                true => Source::Assign([(TOPIC.into(), [].into())].into()),
+                false => Source::Group { group: "group".into(), topics },
+            },
+            from: Start::Earliest,
+            needs_commits: false,
+            topic_refresh: Duration::from_secs(2),
+            exit_at_end: self.exit_at_end,
+            on_poison: match self.on_poison {
+                OnPoison::Log => engine::OnPoison::Log,
+                OnPoison::Halt => engine::OnPoison::Halt,
+                _ => engine::OnPoison::Produce { topic: "poison".into() },
+            },
+            poison_exactly_once: self.on_poison == OnPoison::ProduceExactlyOnce,
+            hold_after: self.hold_after,
+            max_consecutive_poison: None,
             backoff: self.backoff,
             stall_warning: Duration::from_secs(1),
-            commit_records: Some(self.commit_records),
-            concurrency: self.concurrency,
-            paced: self.request_gap.is_some(),
-            halt_at_refusal: (self.on_poison == OnPoison::Halt).then_some(1),
-            exit_at_end: false,
-            exactly_once: self.on_poison == OnPoison::ProduceExactlyOnce,
+            commit_interval: self.commit_interval,
+            commit_records: self.commit_records,
+            shutdown_timeout: self.shutdown_timeout,
+            speed: Speed { concurrency, by_key: true, max_in_flight, request_gap },
+            has_dedupe_template: false,
+            log_payloads: false,
+            brokers: Vec::new(),
+            url: String::new(),
         }
     }
 
@@ -117,12 +157,14 @@ impl Settings {
             concurrency: self.concurrency,
             commit_records: self.commit_records,
             poison: match self.on_poison {
+                _ if let Some(after) = self.hold_after => Poison::Held { after: after as usize },
                 OnPoison::Log | OnPoison::Halt => Poison::Logged,
                 OnPoison::Produce => Poison::Copied,
                 OnPoison::ProduceExactlyOnce => Poison::CopiedExactlyOnce,
             },
             deadline: DEADLINE,
-            least_records: self.records.into(),
+            // Retention may take the others.
+            least_records: 1,
             // One seed promises no fault. That each fires is asked of the seeds together.
             faults: Vec::new(),
         }

@@ -1,119 +1,111 @@
-//! One run: a storm of faults, then calm until all is committed, then a clean stop.
-//!
-//! A thread is a chain of steps, each of which parks the next. A step is atomic, and between any two
-//! other threads may run and the process may crash.
+//! One run: a spell of faults, then calm until all is committed, then a clean stop.
 
+use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
-use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+use duraton_kafka::runtime::now;
 use rand::rngs::SmallRng;
 use rand::{Rng, SeedableRng};
 
-use crate::clock::{Clock, Parked};
-use crate::coordinator::Message;
+use crate::client::Client;
 use crate::endpoint::Endpoint;
 use crate::faults::Odds;
 use crate::group::Group;
-use crate::history::{Event, History, Member};
+use crate::history::{Event, History, Member, Partition};
 use crate::log::Log;
 use crate::process::Process;
+use crate::scheduler;
 use crate::settings::{self, DEADLINE, Settings};
-use crate::transactions::TransactionalId;
 
-/// Many times what the longest sound run takes.
-const MOST_STEPS: usize = 1_000_000;
+thread_local! {
+    pub static WORLD: RefCell<Option<World>> = const { RefCell::new(None) };
+}
 
-struct Work {
-    /// It waits while this process is frozen, and is dropped once it is gone.
-    of: Option<Member>,
-    run: Box<dyn FnOnce(&mut World)>,
+/// `act` must not wait.
+pub fn world<T>(act: impl FnOnce(&mut World) -> T) -> T {
+    WORLD.with_borrow_mut(|world| act(world.as_mut().expect("a run is under way")))
 }
 
 pub struct World {
     pub settings: Settings,
-    pub clock: Rc<Clock>,
     pub rng: SmallRng,
     pub history: History,
-    parked: Vec<Option<Work>>,
 
     pub odds: Odds,
     pub stormy: bool,
     /// When the last fault so far will have ended.
     quiet_at: Instant,
+    pub is_calm: bool,
     /// No process is started any more.
     pub closing: bool,
 
     pub logs: Vec<Log>,
+    /// Partitions whose commit a late one moved back when no owner could make it again.
+    pub rewound_for_good: BTreeSet<Partition>,
     pub group: Group,
-    pub transactional_ids: Vec<TransactionalId>,
     pub endpoint: Endpoint,
     /// By member, the dead ones too.
-    pub processes: Vec<Rc<Process>>,
+    pub processes: Vec<Process>,
+    pub clients: Vec<Client>,
 }
 
 impl World {
     pub fn new(seed: u64) -> Self {
         let mut rng = SmallRng::seed_from_u64(seed);
-        let (settings, clock) = (Settings::draw(&mut rng), Rc::new(Clock::new(rng.random())));
-        Self {
+        let settings = Settings::draw(&mut rng);
+        scheduler::begin(rng.random());
+        let mut world = Self {
             history: History::new(),
-            parked: Vec::new(),
-            odds: Odds::draw(&mut rng, settings.long),
+            odds: Odds::draw(&mut rng, &settings),
             stormy: true,
-            quiet_at: clock.now() + settings.storm,
+            quiet_at: now() + settings.storm,
+            is_calm: false,
             closing: false,
             logs: (0..settings.partitions).map(|_| Log::default()).collect(),
+            rewound_for_good: BTreeSet::new(),
             group: Group::default(),
-            transactional_ids: (0..settings.partitions).map(|_| Default::default()).collect(),
             endpoint: Endpoint::default(),
             processes: Vec::new(),
+            clients: Vec::new(),
             settings,
-            clock,
             rng,
+        };
+        world.plan_producing();
+        for _ in 0..world.settings.members {
+            let delay = world.millis(0..=600);
+            world.after(delay, Self::start_process);
         }
-    }
-
-    pub fn run(&mut self) {
-        self.plan_producing();
-        for _ in 0..self.settings.members {
-            let delay = self.millis(0..=600);
-            self.after(delay, Self::start_process);
-        }
-        self.after(self.settings.storm, Self::end_storm);
-        while let Some(work) = self.clock.advance() {
-            self.step(work);
-            assert!(self.parked.len() < MOST_STEPS, "a thread spins");
-        }
+        world.after(world.settings.storm, Self::end_storm);
+        world
     }
 
     fn end_storm(&mut self) {
         self.stormy = false;
-        self.after(self.quiet_at - self.now(), |world| {
+        self.after(self.quiet_at - now(), |world| {
+            world.produce_last();
+            world.is_calm = true;
             world.note(Event::Calm);
-            world.close_by(world.now() + DEADLINE);
+            world.close_by(now() + DEADLINE);
         });
     }
 
     fn close_by(&mut self, deadline: Instant) {
-        if self.is_committed_to_the_end() || self.now() > deadline {
+        if self.is_committed_to_the_end() || now() > deadline {
             self.closing = true;
-            self.processes.iter().for_each(|process| process.send(Message::Signal));
+            (0..self.processes.len()).for_each(|member| self.signal(member as Member));
         } else {
             self.after(Duration::from_millis(100), move |world| world.close_by(deadline));
         }
     }
 
     pub fn is_committed_to_the_end(&self) -> bool {
-        self.logs.iter().all(|log| log.committed == Some(log.end()))
-    }
-
-    pub fn now(&self) -> Instant {
-        self.clock.now()
+        self.logs.iter().all(|log| log.committed() == Some(log.end()))
     }
 
     pub fn note(&mut self, event: Event) {
-        self.history.push((self.clock.elapsed(), event));
+        self.history.push((scheduler::elapsed(), event));
     }
 
     pub fn millis(&mut self, range: RangeInclusive<u64>) -> Duration {
@@ -123,48 +115,17 @@ impl World {
     /// Draws how long a fault lasts. The calm waits for its end.
     pub fn lasting(&mut self, millis: RangeInclusive<u64>) -> Duration {
         let length = self.millis(millis);
-        self.quiet_at = self.quiet_at.max(self.now() + length);
+        self.quiet_at = self.quiet_at.max(now() + length);
         length
     }
 
-    pub fn park(&mut self, of: Option<Member>, run: impl FnOnce(&mut Self) + 'static) -> Parked {
-        self.parked.push(Some(Work { of, run: Box::new(run) }));
-        (self.parked.len() - 1) as Parked
-    }
-
     /// Something that happens outside every process.
-    pub fn after(&mut self, delay: Duration, run: impl FnOnce(&mut Self) + 'static) {
-        let work = self.park(None, run);
-        self.clock.run_at(work, self.now() + delay);
+    pub fn after(&mut self, delay: Duration, event: impl FnOnce(&mut Self) + 'static) {
+        scheduler::at(now() + delay, None, event);
     }
 
-    /// A step of one of the member's threads.
-    pub fn later(&mut self, of: Member, delay: Duration, run: impl FnOnce(&mut Self) + 'static) {
-        let work = self.park(Some(of), run);
-        self.clock.run_near(work, self.now() + delay);
-    }
-
-    pub fn soon(&mut self, of: Member, run: impl FnOnce(&mut Self) + 'static) {
-        self.later(of, Duration::ZERO, run);
-    }
-
-    /// Runs parked work now, if it has not run and its process can.
-    pub fn step(&mut self, parked: Parked) {
-        let Some(work) = self.parked[parked as usize].take() else { return };
-        let Some(member) = work.of else { return (work.run)(self) };
-        let process = self.process(member);
-        if !process.alive.get() {
-            return;
-        }
-        if self.now() < process.thaws_at.get() {
-            self.parked[parked as usize] = Some(work);
-            return self.clock.run_near(parked, process.thaws_at.get());
-        }
-        (work.run)(self);
-        if let Some(fault) = self.fault_of_a_step()
-            && self.afflict(&process, fault)
-        {
-            self.fired(fault);
-        }
+    /// Something that reaches a process. Only such an event may send to one of its channels.
+    pub fn later(&mut self, of: Member, delay: Duration, event: impl FnOnce(&mut Self) + 'static) {
+        scheduler::at(now() + delay, Some(of), event);
     }
 }
