@@ -5,6 +5,8 @@
 #![deny(unsafe_code)]
 
 pub mod admin;
+pub mod answer;
+pub mod backoff;
 pub mod cli;
 pub mod config;
 pub mod duraton;
@@ -15,7 +17,7 @@ pub mod kafka;
 pub mod login;
 pub mod observe;
 pub mod record;
-pub mod rules;
 pub mod runtime;
 pub mod shaper;
 mod threads;
+pub mod verdict;

@@ -11,14 +11,14 @@ use super::setup::{self, Chatter};
 use super::{BAD_USAGE, Subcommand};
 use crate::config::Config;
 use crate::duraton::{Client, Sender};
-use crate::engine::ports::{Abort, Connection, Delivery, Headers, Ports};
+use crate::engine::ports::{Abort, Connection, Delivery, Headers, PoisonLog, Ports};
 use crate::engine::{self, Exit, Monitor, Watchdog};
 use crate::event::Outcome;
 use crate::heap::trim_heap;
 use crate::kafka::Clients;
 use crate::record::Record;
-use crate::rules::verdict::{AcceptResult, Verdict};
 use crate::shaper::Shaper;
+use crate::verdict::{AcceptResult, Verdict};
 use crate::{admin, login, observe, runtime};
 
 pub(super) const SUBCOMMAND: Subcommand = Subcommand {
@@ -26,7 +26,7 @@ pub(super) const SUBCOMMAND: Subcommand = Subcommand {
     define: |command| command.about("Run the connector (the default)"),
     takes_settings: true,
     run: |_, typed| match setup::begin(typed, Chatter::Logged, |_| Vec::new()).config {
-        Some(config) => run_until(config, signals()).code(),
+        Some(config) => run_until(config, signals(), observe::write_unfiltered).code(),
         None => BAD_USAGE,
     },
 };
@@ -49,15 +49,15 @@ pub(super) fn signals() -> Receiver<()> {
     told
 }
 
-pub(super) fn run_until(config: Config, stop: Receiver<()>) -> Exit {
-    start(Arc::new(config), stop).unwrap_or_else(|problem| {
+pub(super) fn run_until(config: Config, stop: Receiver<()>, poison_log: PoisonLog) -> Exit {
+    start(Arc::new(config), stop, poison_log).unwrap_or_else(|problem| {
         error!("{problem}");
         Exit::BadConfig
     })
 }
 
 /// After an error nothing has been consumed.
-fn start(config: Arc<Config>, stop: Receiver<()>) -> Result<Exit, String> {
+fn start(config: Arc<Config>, stop: Receiver<()>, poison_log: PoisonLog) -> Result<Exit, String> {
     let watchdog = Watchdog::start(stop, config.shutdown_timeout)?;
     let http = Client::new(&config.destination, config.log_payloads)?;
     let delivery = Arc::new(Duraton { http, shaper: Shaper::new(&config)? });
@@ -73,7 +73,7 @@ fn start(config: Arc<Config>, stop: Receiver<()>) -> Result<Exit, String> {
             trim_heap();
         }
     })?;
-    let ports = Ports { cluster, delivery, poison_log: observe::write_unfiltered };
+    let ports = Ports { cluster, delivery, poison_log };
     Ok(engine::run(monitor, ports, watchdog))
 }
 

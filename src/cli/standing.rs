@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use super::setup::{self, PATIENCE, persist};
 use crate::config::{Config, Source};
+use crate::engine::checkpoint::Resume;
+use crate::engine::identity::Replacement;
 use crate::engine::{History, Stored, Survey, starting_positions};
 use crate::kafka::{Consumer, KafkaError, Metadata, Place, divergences};
 use crate::record::{Partition, Position, Selector};
-use crate::rules::checkpoint::Resume;
-use crate::rules::identity::Replacement;
 
 /// One partition's log, and the group's place in it.
 #[derive(Clone, Debug)]

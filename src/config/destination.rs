@@ -11,7 +11,7 @@ use super::reader::Reader;
 use super::settings::*;
 use super::values::{self, Parsed};
 use super::{Destination, Secret, Url, authentication};
-use crate::rules::verdict::StatusRules;
+use crate::verdict::StatusRules;
 
 static OAUTH: OAuthSettings = OAuthSettings {
     token_url: &OAUTH_TOKEN_URL,

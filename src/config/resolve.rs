@@ -7,7 +7,7 @@ use super::properties::{PropertyCheck, cluster};
 use super::reader::Reader;
 use super::settings::*;
 use super::{Config, Needs, OnPoison, Start, Typed, destination, file, source, speed, values};
-use crate::rules::backoff::Backoff;
+use crate::backoff::Backoff;
 
 pub struct Resolution {
     /// `None` when there are refusals.

@@ -7,10 +7,10 @@ use std::time::Duration;
 use ureq::http::HeaderName;
 
 use super::{Admin, Live, Secret, TlsFiles};
+use crate::backoff::Backoff;
 use crate::engine::{OnPoison, Settings, Source, Speed, Start};
 use crate::event::Shape;
-use crate::rules::backoff::Backoff;
-use crate::rules::verdict::StatusRules;
+use crate::verdict::StatusRules;
 
 #[derive(Clone, Debug)]
 pub struct Config {

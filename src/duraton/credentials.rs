@@ -13,8 +13,8 @@ use ureq::http::{HeaderName, HeaderValue, header};
 
 use super::watched::{REREAD_EVERY, Watched};
 use crate::config::{Destination, Secret};
-use crate::rules::verdict::{Failure, Refusal, Verdict};
 use crate::threads::lock;
+use crate::verdict::{Failure, Refusal, Verdict};
 
 const VALUES_REMEMBERED: usize = 64;
 /// How long a sender keeps to the old values before it gives the new ones another try.

@@ -8,7 +8,7 @@ use ureq::Error;
 use super::proxy::TunnelRefused;
 use super::resolver::LookupFailed;
 use super::route::{Peer, Route};
-use crate::rules::verdict::Failure;
+use crate::verdict::Failure;
 
 pub(super) fn aborted() -> Failure {
     Failure { cause: "the request was aborted".into(), ..Failure::default() }

@@ -27,8 +27,8 @@ use std::time::{Duration, Instant};
 use ureq::http::{Request, header};
 
 use crate::config::{Destination, Url};
-use crate::rules::verdict::{AcceptResult, Failure, StatusRules};
 use crate::threads::lock;
+use crate::verdict::{AcceptResult, Failure, StatusRules};
 use credentials::{Credentials, Held};
 pub use excerpt::Excerpts;
 use network::Network;

@@ -12,8 +12,8 @@ use super::fault;
 use super::token::{Token, TokenClient};
 use super::watched::REREAD_EVERY;
 use crate::config::Secret;
-use crate::rules::verdict::{Failure, Verdict};
 use crate::threads::{lock, spawn};
+use crate::verdict::{Failure, Verdict};
 
 /// The least time between two fetches. It doubles while they fail or their tokens are denied.
 const FIRST_PAUSE: Duration = Duration::from_millis(250);

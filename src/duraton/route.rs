@@ -21,9 +21,9 @@ use super::resolver::CachingResolver;
 use super::socket::Socket;
 use super::tls::Tls;
 use super::{USER_AGENT, credentials, fault};
+use crate::answer::Answer;
 use crate::config::Secret;
-use crate::rules::answer::Answer;
-use crate::rules::verdict::Failure;
+use crate::verdict::Failure;
 
 pub(super) const MAX_ANSWER_BYTES: u64 = 64 * 1024;
 /// Each way, for each connection. One TLS record.

@@ -13,8 +13,8 @@ use super::renewal::{Board, HeldToken, Renewal};
 use super::route::{MAX_ANSWER_BYTES, Reply};
 use super::watched::REREAD_EVERY;
 use super::{Shared, fault};
-use crate::rules::answer::Answer;
-use crate::rules::verdict::{AcceptResult, Failure, Verdict};
+use crate::answer::Answer;
+use crate::verdict::{AcceptResult, Failure, Verdict};
 
 /// From this size a request asks before it uploads, so that a refusal is not lost to a broken pipe.
 /// Asking costs a round trip, and a whole wait where the server ignores the question.

@@ -15,8 +15,8 @@ use super::network::Network;
 use super::route::{Peer, Reply, Route, host_and_port};
 use super::watched::Watched;
 use crate::config::{self, OAuth, PemFile, Secret, TlsFiles};
-use crate::rules::verdict::Failure;
 use crate::threads::lock;
+use crate::verdict::Failure;
 
 /// For a server that does not say. A token that ends sooner is replaced once it is refused.
 const DEFAULT_LIFETIME: Duration = Duration::from_secs(300);

@@ -1,20 +1,21 @@
 //! The one thread that commits. Concurrent or asynchronous commits can land out of order and rewind
 //! an offset, so there is never more than one on its way.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender, bounded};
 use log::{debug, info, warn};
 
-use super::slot::Slot;
+use super::handle::{PartitionHandle, PartitionState};
+use super::ledger::Snapshot;
+use super::ports::{Consumer, KafkaError};
+use super::recommit::{Cadence, REST_BEFORE_SECOND, Recommit, Round};
+use super::settings::Settings;
 use super::{lock, spawn};
-use crate::engine::ports::{Consumer, KafkaError};
-use crate::engine::settings::Settings;
 use crate::observe::metrics;
 use crate::record::Partition;
-use crate::rules::commits::{Cadence, Commit, Reply, Roll, Round};
-use crate::rules::doubt::{Doubt, REST_BEFORE_SECOND};
 use crate::runtime::{self, Random, select};
 
 /// A broker lets a commit expire `offsets.retention.minutes` after it was made, which may be 1.
@@ -22,9 +23,10 @@ const RENEW_EVERY: Duration = Duration::from_secs(20);
 
 #[derive(Default)]
 struct Books {
-    /// Held from reading the positions until the commit is handed over, so that none starts for a
+    /// The partitions that may be committed. The broker checks no ownership, so this is the only
+    /// check. Held from reading the positions until the commit is handed over, so that none starts for a
     /// partition after [`Committer::forget`].
-    slots: Mutex<Roll<Arc<Slot>>>,
+    handles: Mutex<BTreeMap<Partition, Arc<PartitionHandle>>>,
     /// Held while a commit is on its way.
     turn: Mutex<()>,
 }
@@ -46,7 +48,7 @@ impl Committer {
             consumer,
             books: books.clone(),
             cadence,
-            doubt: Doubt::default(),
+            recommit: Recommit::default(),
             renew_at: runtime::now() + RENEW_EVERY,
             warned: false,
         };
@@ -55,13 +57,14 @@ impl Committer {
     }
 
     /// All at once, so that starting positions are committed together.
-    pub fn follow<'a>(&self, slots: impl Iterator<Item = &'a Arc<Slot>>) {
-        lock(&self.books.slots).follow(slots.map(|slot| (slot.partition.clone(), slot.clone())));
+    pub fn follow<'a>(&self, handles: impl Iterator<Item = &'a Arc<PartitionHandle>>) {
+        lock(&self.books.handles)
+            .extend(handles.map(|handle| (handle.partition.clone(), handle.clone())));
         self.hurry();
     }
 
     pub fn forget(&self, partition: &Partition) {
-        lock(&self.books.slots).forget(partition);
+        lock(&self.books.handles).remove(partition);
     }
 
     /// A position may have moved: commit at once if idle, else when the interval is up.
@@ -91,7 +94,7 @@ struct Thread {
     consumer: Arc<dyn Consumer>,
     books: Arc<Books>,
     cadence: Cadence,
-    doubt: Doubt,
+    recommit: Recommit,
     renew_at: Instant,
     warned: bool,
 }
@@ -99,7 +102,7 @@ struct Thread {
 impl Thread {
     fn run(mut self, woken: &Receiver<()>, hurried: &Receiver<()>) {
         loop {
-            let due = self.doubt.next_repeat().map_or(self.renew_at, |at| at.min(self.renew_at));
+            let due = self.recommit.next_repeat().map_or(self.renew_at, |at| at.min(self.renew_at));
             let open = select! {
                 recv(*hurried) -> message => message.is_some(),
                 recv(*woken) -> message => message.is_some(),
@@ -109,10 +112,9 @@ impl Thread {
                 return;
             }
             while let Some(round) = self.commit() {
-                self.report(&round);
                 let pause = self.cadence.pause_after(&round, &mut Random);
                 runtime::sleep(pause.rest);
-                if !runtime::stays_open(&hurried, pause.linger) {
+                if !runtime::stays_open(hurried, pause.linger) {
                     return;
                 }
             }
@@ -120,54 +122,90 @@ impl Thread {
     }
 
     /// `None` when there is nothing to commit.
-    fn commit(&mut self) -> Option<Round<KafkaError>> {
-        let _turn = lock(&self.books.turn);
-        let began = runtime::now();
-        lock(&self.books.slots).doubt(&self.doubt.take_due(began));
-        if self.renew_at <= began {
-            self.renew_at = began + RENEW_EVERY;
-            lock(&self.books.slots).renew();
-        }
+    fn commit(&mut self) -> Option<Round> {
+        let books = self.books.clone();
+        let (_turn, began) = (lock(&books.turn), runtime::now());
+        self.add_repeats(began);
         let (mut due, mut reply) = self.send()?;
-        if reply.is_ok() && self.doubt.needs_second(runtime::since(began)) {
+        let has_stalled = self.recommit.needs_second(runtime::since(began));
+        if has_stalled || reply.as_ref().is_err_and(|error| !error.is_membership()) {
+            due.iter().for_each(|(handle, _)| handle.with(PartitionState::expect_late_commit));
+        }
+        if reply.is_ok() && has_stalled {
             debug!("a commit was taken after a stall, and is made once more");
             runtime::sleep(REST_BEFORE_SECOND);
             (due, reply) = self.send().unwrap_or((due, reply));
         }
-        let positions = due.positions();
-        let round = due.answered(reply, runtime::now(), |partition, position| {
-            debug!("committed {partition} at {position}");
-        });
-        self.doubt.note(positions, &round, runtime::since(began), runtime::now());
+        for (handle, snapshot) in &due {
+            let refusal =
+                reply.as_ref().map_or_else(Some, |refused| refused.get(&handle.partition));
+            handle.set_barred(refusal.is_some_and(KafkaError::is_lasting));
+            if refusal.is_none() {
+                debug!("committed {} at {}", handle.partition, snapshot.checkpoint.position);
+                if handle.with(|state| state.confirm(snapshot, runtime::now())) {
+                    handle.wake();
+                }
+            }
+        }
+        let round = self.report(reply);
+        let sent = due.iter().map(|(handle, _)| handle.partition.clone()).collect();
+        self.recommit.note(sent, &round, runtime::since(began), runtime::now());
         Some(round)
     }
 
+    /// Makes positions due that have not moved.
+    fn add_repeats(&mut self, now: Instant) {
+        let handles = lock(&self.books.handles);
+        for handle in self.recommit.take_due(now).iter().filter_map(|it| handles.get(it)) {
+            handle.with(PartitionState::doubt_commit);
+        }
+        if self.renew_at <= now {
+            self.renew_at = now + RENEW_EVERY;
+            handles.values().for_each(|handle| handle.with(PartitionState::renew_commit));
+        }
+    }
+
     /// Sends what is due, and confirms nothing.
-    fn send(&self) -> Option<(Commit<Arc<Slot>>, Reply<KafkaError>)> {
-        let slots = lock(&self.books.slots);
-        let due = slots.due()?;
-        let commit = self.consumer.start_commit(&due.checkpoints());
-        drop(slots);
+    fn send(&self) -> Option<(Vec<Due>, Reply)> {
+        let handles = lock(&self.books.handles);
+        let due = |handle: &Arc<PartitionHandle>| {
+            Some((handle.clone(), handle.with(|state| state.due())?))
+        };
+        let due =
+            Some(Vec::from_iter(handles.values().filter_map(due))).filter(|it| !it.is_empty())?;
+        let commits =
+            due.iter().map(|(handle, it)| (handle.partition.clone(), it.checkpoint.clone()));
+        let commit = self.consumer.start_commit(&Vec::from_iter(commits));
+        drop(handles);
         // No timeout: a commit that we gave up on would still be pending, and could land after a newer one.
         Some((due, commit.and_then(|commit| commit(None))))
     }
 
-    fn report(&mut self, round: &Round<KafkaError>) {
-        match round {
-            Round::Confirmed => {
+    fn report(&mut self, reply: Reply) -> Round {
+        let (round, error) = match reply.map(|refused| refused.into_values().next()) {
+            Ok(None) => {
                 if std::mem::take(&mut self.warned) {
                     info!("commits are confirmed again");
                 }
+                return Round::Confirmed;
             }
-            Round::MetRebalance(error) => debug!("a commit met a rebalance: {error}"),
-            Round::Partly(error) | Round::Failed(error) => self.note_failure(error),
-        }
-    }
-
-    fn note_failure(&mut self, error: &KafkaError) {
+            Err(error) if error.is_membership() => {
+                debug!("a commit met a rebalance: {error}");
+                return Round::MetRebalance;
+            }
+            Ok(Some(error)) => (Round::Partly, error),
+            Err(error) => (Round::Failed, error),
+        };
         metrics::commit_failed();
         if !std::mem::replace(&mut self.warned, true) {
             warn!("a commit failed and will be retried: {}", error.explained());
         }
+        round
     }
 }
+
+/// It keeps the tenure that it was made for, so a late answer confirms nothing of a later one.
+type Due = (Arc<PartitionHandle>, Snapshot);
+
+/// The partitions that the broker refused, or why the whole commit failed.
+type Reply = Result<BTreeMap<Partition, KafkaError>, KafkaError>;

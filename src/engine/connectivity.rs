@@ -7,7 +7,7 @@ use crossbeam_channel::{Receiver, Sender};
 use log::{info, warn};
 
 use super::lock;
-use crate::engine::ports::{Consumer, KafkaError};
+use super::ports::{Consumer, KafkaError};
 use crate::observe::span;
 use crate::runtime::{self};
 
@@ -46,7 +46,7 @@ impl Connectivity {
     /// closes.
     pub fn watch(&self, client: &dyn Consumer, survey: &Sender<()>, wanted: &Receiver<()>) {
         let mut warned = false;
-        while runtime::stays_open(&wanted, ASK_AFTER) {
+        while runtime::stays_open(wanted, ASK_AFTER) {
             let is_due =
                 lock(&self.0).answered.is_none_or(|at| runtime::since(at) >= ASK_AFTER / 2);
             if is_due && let Err(error) = self.noted(client.connect()) {

@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::engine::ports::{Checkpoints, KafkaError, Metadata};
+use super::checkpoint::{Checkpoint, Resume};
+use super::identity::{ClusterIds, Replacement, TopicId};
+use super::ports::{Checkpoints, KafkaError, Metadata};
 use crate::record::Partition;
-use crate::rules::checkpoint::{Checkpoint, Resume};
-use crate::rules::identity::{ClusterIds, Replacement, TopicId};
 
 #[derive(Default)]
 pub struct History {

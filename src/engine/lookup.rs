@@ -5,25 +5,18 @@ use std::time::Duration;
 use crossbeam_channel::Receiver;
 use log::{debug, warn};
 
-use super::coordinator::Event;
 use super::history::Stored;
-use super::partition::Shared;
-use crate::engine::ports::KafkaError;
+use super::ports::KafkaError;
+use super::shared::Event;
+use super::shared::Found;
+use super::shared::Shared;
 use crate::record::Partition;
 use crate::runtime::{self};
-
-/// What the coordinator needs to answer an assignment.
-pub struct Found {
-    pub partitions: Vec<Partition>,
-    pub stored: Stored,
-    /// Some of the partitions may be another member's by now.
-    pub overtaken: bool,
-}
 
 /// Finds the commits of newly assigned partitions, and keeps trying until `wanted` closes.
 pub fn look_up(shared: &Shared, partitions: Vec<Partition>, wanted: &Receiver<()>) {
     debug!(partitions = partitions.len(); "looking up the commits of an assignment");
-    shared.poison.iter().for_each(|copier| copier.assigned(&partitions, &*shared.consumer));
+    shared.poison.iter().for_each(|writer| writer.assigned(&partitions, &*shared.consumer));
     shared.committer.wait_out();
     for failures in 1.. {
         match find(shared, &partitions) {
@@ -37,7 +30,7 @@ pub fn look_up(shared: &Shared, partitions: Vec<Partition>, wanted: &Receiver<()
             Err(_) => {}
         }
         // Not the backoff: librdkafka holds every partition still until the assignment is answered.
-        if !runtime::stays_open(&wanted, Duration::from_millis(500)) {
+        if !runtime::stays_open(wanted, Duration::from_millis(500)) {
             return;
         }
     }

@@ -3,45 +3,56 @@
 //! It reaches the world only through `ports` and `runtime`, so the simulation runs this very code.
 //! `docs/architecture.md` shows how the threads talk.
 
-mod attempt;
+pub mod checkpoint;
 mod committer;
 mod connectivity;
 mod coordinator;
-mod copier;
-mod crew;
-mod gauge;
+mod dedupes;
+mod handle;
 mod history;
-mod limits;
+pub mod identity;
+mod lag_monitor;
+mod ledger;
+pub mod limits;
 mod lookup;
 mod monitor;
 mod partition;
+mod poison;
 pub mod ports;
+mod progress;
+mod recommit;
+pub mod record_log;
+mod refusals;
 mod report;
+pub mod retention;
 mod senders;
 mod settings;
-mod slot;
+mod shared;
 mod starts;
 mod startup;
+pub mod state;
+mod stopping;
 mod topics;
 mod transactors;
 mod watchdog;
+mod workers;
 
 use std::sync::Arc;
 use std::time::Instant;
 
-use crate::rules::ending::Ending;
-pub use crate::rules::ending::Exit;
-use crate::rules::partition::Totals;
 use crate::runtime::{self, lock, spawn};
 use coordinator::{Coordinator, Predecessor};
-pub use copier::trial_producer;
 pub use history::{History, Stored};
 pub use monitor::Monitor;
+pub use poison::trial_producer;
 use ports::Ports;
 pub use report::no_client;
 pub use settings::*;
 use starts::Seeds;
 pub use starts::{StartPlan, starting_positions};
+use state::Totals;
+use stopping::Ending;
+pub use stopping::Exit;
 pub use topics::Survey;
 pub use watchdog::Watchdog;
 
@@ -64,7 +75,7 @@ struct Run {
 pub fn run(monitor: Arc<Monitor>, ports: Ports, watchdog: Watchdog) -> Exit {
     let (settings, started) = (monitor.settings.clone(), runtime::now());
     let mut run = Run {
-        give_up_at: settings.exit_at_end.then(|| started + startup::PATIENCE),
+        give_up_at: settings.exit_at_end.then(|| started + startup::START_TIMEOUT),
         settings,
         ports,
         monitor,

@@ -9,15 +9,14 @@ use jiff::Timestamp;
 use log::{info, warn};
 
 use super::connectivity::Connectivity;
+use super::handle::PartitionHandle;
 use super::ports::{KafkaError, Metadata};
-use super::slot::Slot;
-use super::{Survey, gauge, lock};
-use crate::engine::settings::Settings;
+use super::progress::Cause;
+use super::settings::Settings;
+use super::state::Task;
+use super::{Survey, lag_monitor, lock};
 use crate::observe::{PartitionStatus, State, Status};
 use crate::record::{Partition, Selector};
-use crate::rules::partition::Task;
-use crate::rules::pauses::Pauses;
-use crate::rules::progress::Cause;
 use crate::runtime::{self};
 
 /// How long the coordinator may go without turning, besides a wait to leave the group.
@@ -36,7 +35,7 @@ pub struct Monitor {
 /// Under one lock, so that a partition that arrives during a pause can't miss it.
 #[derive(Default)]
 struct Board {
-    held: BTreeMap<Partition, Arc<Slot>>,
+    held: BTreeMap<Partition, Arc<PartitionHandle>>,
     pauses: Pauses,
     /// All that the settings select, held here or not.
     chosen: Vec<Partition>,
@@ -87,23 +86,23 @@ impl Monitor {
     }
 
     /// Must come before the partition's thread starts.
-    pub(super) fn add(&self, slot: &Arc<Slot>) {
+    pub(super) fn add(&self, handle: &Arc<PartitionHandle>) {
         let mut board = lock(&self.board);
-        if board.pauses.holds(&slot.partition) {
-            slot.with(|machine| machine.pause());
+        if board.pauses.holds(&handle.partition) {
+            handle.with(|state| state.pause());
         }
-        board.held.insert(slot.partition.clone(), slot.clone());
+        board.held.insert(handle.partition.clone(), handle.clone());
     }
 
     pub(super) fn remove(&self, partition: &Partition) {
         lock(&self.board).held.remove(partition);
     }
 
-    pub(super) fn held(&self, selector: &Selector) -> Vec<Arc<Slot>> {
+    pub(super) fn held(&self, selector: &Selector) -> Vec<Arc<PartitionHandle>> {
         lock(&self.board)
             .held
             .values()
-            .filter(|slot| selector.matches(&slot.partition))
+            .filter(|handle| selector.matches(&handle.partition))
             .cloned()
             .collect()
     }
@@ -158,43 +157,41 @@ impl Monitor {
             ));
         }
         board.pauses.set(selector, paused);
-        for slot in board.held.values().filter(|slot| selector.matches(&slot.partition)) {
-            slot.with(
-                |machine| if paused { machine.pause() } else { machine.resume(runtime::now()) },
-            );
-            slot.interrupt();
+        for handle in board.held.values().filter(|handle| selector.matches(&handle.partition)) {
+            handle.with(|state| if paused { state.pause() } else { state.resume(runtime::now()) });
+            handle.interrupt();
         }
         Ok(())
     }
 
     fn status_of(&self, selector: &Selector) -> Status {
         Status {
-            partitions: self.held(selector).iter().map(|slot| self.describe(slot)).collect(),
+            partitions: self.held(selector).iter().map(|handle| self.describe(handle)).collect(),
             connected: Some(self.connectivity.is_connected()),
             missing_topics: Some(lock(&self.board).missing_topics.clone()),
         }
     }
 
-    fn describe(&self, slot: &Slot) -> PartitionStatus {
+    fn describe(&self, handle: &PartitionHandle) -> PartitionStatus {
         let now = runtime::now();
-        let (view, gauge) = (slot.with(|machine| machine.view(now)), *lock(&slot.gauge));
+        let (view, measured) = (handle.with(|state| state.view(now)), *lock(&handle.lag));
         let (stall, last) =
             (view.hold_up.as_ref(), view.hold_up.as_ref().and_then(|stall| stall.last.as_ref()));
         let running = stall.filter(|_| !view.paused);
         // The end is up to a second old, and reading may have passed it.
-        let end = gauge.end.and(gauge.end.max(view.next_to_read));
+        let end = measured.end.and(measured.end.max(view.next_to_read));
         let lag = end.zip(view.position).map(|(end, position)| end.0 - position.0);
         let next_retry = running
             .and_then(|stall| stall.retry_at)
             .and_then(|at| Timestamp::now().checked_add(at.saturating_duration_since(now)).ok());
         let mut status = PartitionStatus {
-            topic: slot.partition.topic.to_string(),
-            partition: slot.partition.index,
+            topic: handle.partition.topic.to_string(),
+            partition: handle.partition.index,
             state: match stall {
                 _ if view.paused => State::Paused,
                 Some(stall) if stall.lasted >= self.settings.stall_warning => State::Stalled,
                 Some(_) => State::Retrying,
-                None if view.oldest.is_some() || gauge.rate > 0.0 || lag > Some(0) => {
+                None if view.oldest.is_some() || measured.rate > 0.0 || lag > Some(0) => {
                     State::Flowing
                 }
                 None => State::Idle,
@@ -204,7 +201,7 @@ impl Monitor {
             end: end.map(|at| at.0),
             lag,
             behind_transaction: 0,
-            rate: gauge.rate,
+            rate: measured.rate,
             in_flight: view.in_flight,
             held: view.held,
             waiting_for: stall.map(|stall| word(stall.task).into()),
@@ -213,10 +210,10 @@ impl Monitor {
             last_status: last.and_then(|failure| failure.status),
             last_error: last.map(ToString::to_string),
             next_retry: next_retry.map(|at| format!("{at:.3}")),
-            retention_seconds: gauge.outlook.time_left.map(|left| left.as_secs() as f64),
-            retention_risk: gauge.outlook.is_risky(),
+            retention_seconds: measured.outlook.time_left.map(|left| left.as_secs() as f64),
+            retention_risk: measured.outlook.is_risky(),
         };
-        let unfed = gauge.progress.stall(self.settings.stall_warning, now);
+        let unfed = measured.progress.stall(self.settings.stall_warning, now);
         if let Some((cause, lasted)) = unfed.filter(|_| stall.is_none() && !view.paused) {
             let (waiting_for, behind) = match cause {
                 Cause::Fetch { .. } => (word(Task::Fetch), 0),
@@ -226,7 +223,8 @@ impl Monitor {
             status.waiting_for = Some(waiting_for.into());
             status.behind_transaction = behind;
             status.stall_seconds = lasted.as_millis() as f64 / 1e3;
-            status.last_error = Some(gauge::explain(&self.settings, &slot.partition, cause));
+            status.last_error =
+                Some(lag_monitor::explain(&self.settings, &handle.partition, cause));
         }
         status
     }
@@ -239,5 +237,46 @@ fn word(task: Task) -> &'static str {
         Task::Copy => "copy",
         Task::Commit => "commit",
         Task::Log => "log",
+    }
+}
+
+/// The orders that still count, oldest first, each with whether it pauses.
+#[derive(Debug, Default)]
+pub struct Pauses(Vec<(Selector, bool)>);
+
+impl Pauses {
+    pub fn set(&mut self, selector: &Selector, paused: bool) {
+        self.0.retain(|(older, _)| !selector.covers(older));
+        self.0.push((selector.clone(), paused));
+    }
+
+    pub fn holds(&self, partition: &Partition) -> bool {
+        self.0
+            .iter()
+            .rfind(|(selector, _)| selector.matches(partition))
+            .is_some_and(|order| order.1)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_latest_order_that_names_a_partition_decides() {
+        let mut pauses = Pauses::default();
+        for (selector, paused, expected) in [
+            ("a:1", true, [false, true, false]),
+            ("", true, [true, true, true]),
+            ("a", false, [false, false, true]),
+            ("a:0", true, [true, false, true]),
+            ("", false, [false, false, false]),
+        ] {
+            pauses.set(&selector.parse().unwrap_or_default(), paused);
+            let held = [("a", 0), ("a", 1), ("b", 0)]
+                .map(|(topic, index)| pauses.holds(&Partition::new(topic, index)));
+            assert_eq!(held, expected, "{selector} {paused}");
+        }
+        assert_eq!(pauses.0.len(), 1);
     }
 }

@@ -1,61 +1,46 @@
-//! A partition's thread: fetch, deliver, commit.
+//! A partition's thread, and a record's way from its queue to its commit: fetch, deliver, commit.
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use crossbeam_channel::{Receiver, Sender};
+use crossbeam_channel::Receiver;
 
-use super::committer::Committer;
-use super::coordinator::Event;
-use super::copier::Copier;
-use super::limits::Limits;
-use super::monitor::Monitor;
+use super::dedupes::Unexplained;
+use super::handle::{Job, PartitionHandle, Unsettled};
+use super::poison::{NotCopied, PoisonWriter};
+use super::ports::{Connection, Fetched, Headers};
 use super::senders::Senders;
-use super::slot::{InHand, Slot};
-use super::{attempt, report};
-use crate::engine::ports::{Consumer, Fetched, Headers, Ports};
-use crate::engine::settings::Settings;
+use super::settings::OnPoison;
+use super::shared::{Event, Shared};
+use super::state::{Arrival, Poison, Refused, Step, Ticket};
+use super::{lock, report};
+use crate::event::Outcome;
 use crate::observe::metrics;
 use crate::record::Record;
-use crate::rules::partition::{Arrival, Poison, Step};
-use crate::rules::verdict::Failure;
 use crate::runtime::{self, Random};
+use crate::verdict::{AcceptResult, Failure, Refusal, Verdict};
 
 /// How long an idle partition trusts its queue to ring.
 const LOOK_AGAIN: Duration = Duration::from_secs(2);
 
-/// What every partition's thread needs.
-pub struct Shared {
-    pub settings: Arc<Settings>,
-    pub consumer: Arc<dyn Consumer>,
-    pub ports: Ports,
-    pub poison: Option<Copier>,
-    pub committer: Committer,
-    pub limits: Limits,
-    pub monitor: Arc<Monitor>,
-    pub events: Sender<Event>,
-    /// Asks for the topics to be looked at now.
-    pub survey: Sender<()>,
-}
-
 pub struct Worker {
     pub shared: Arc<Shared>,
-    pub slot: Arc<Slot>,
+    pub handle: Arc<PartitionHandle>,
     pub woken: Receiver<()>,
 }
 
 impl Worker {
     pub fn run(self) {
-        let Self { shared, slot, .. } = &self;
+        let Self { shared, handle, .. } = &self;
         let mut http = shared.ports.delivery.connection();
         let senders = (shared.settings.speed.concurrency > 1)
-            .then(|| Senders::new(shared.clone(), slot.clone()));
-        let claim = |using, wants_more| shared.limits.claim(slot, using, wants_more);
-        slot.abortable(http.abort_handle(), || {
+            .then(|| Senders::new(shared.clone(), handle.clone(), attempt));
+        let claim = |using, wants_more| shared.limits.claim(handle, using, wants_more);
+        handle.abortable(http.abort_handle(), || {
             loop {
-                match slot.with(|machine| machine.step(runtime::now(), claim)) {
+                match handle.with(|state| state.step(runtime::now(), claim)) {
                     Step::FindEnd => self.find_end(),
                     Step::Fetch(until) => self.fetch(until),
                     Step::Refetch(_) => self.refetch(),
@@ -64,7 +49,7 @@ impl Worker {
                             Some(senders) => senders.start(job).err(),
                             None => Some(job),
                         };
-                        own.into_iter().for_each(|job| attempt::run(shared, slot, &mut *http, job));
+                        own.into_iter().for_each(|job| attempt(shared, handle, &mut *http, job));
                     }
                     Step::Log(poison) => self.log(&poison),
                     Step::AwaitCommit(until) => {
@@ -85,22 +70,22 @@ impl Worker {
     }
 
     fn find_end(&self) {
-        match self.shared.consumer.bounds(&self.slot.partition) {
+        match self.shared.consumer.bounds(&self.handle.partition) {
             Ok((oldest, end)) => {
-                self.slot.with(|machine| machine.found_end(oldest, end, runtime::now()))
+                self.handle.with(|state| state.found_end(oldest, end, runtime::now()))
             }
             Err(error) => self.fail(error),
         }
     }
 
     fn refetch(&self) {
-        let Self { shared, slot, .. } = self;
+        let Self { shared, handle, .. } = self;
         // The topic may have been made anew while nothing was being fetched.
         _ = shared.survey.try_send(());
-        let ((start, epoch), suspect) = slot.with(|machine| {
-            (machine.fetch_start(), machine.has_stepped_back().then(|| machine.log().clone()))
+        let ((start, epoch), suspect) = handle.with(|state| {
+            (state.fetch_start(), state.has_stepped_back().then(|| state.log().clone()))
         });
-        let topic = &*slot.partition.topic;
+        let topic = &*handle.partition.topic;
         if suspect
             .is_some_and(|log| log.replacement(&shared.consumer.ids(&[topic]).log(topic)).is_some())
         {
@@ -108,44 +93,44 @@ impl Worker {
             let cause = "the topic is no longer the one that was being read".into();
             return self.fail(Failure { cause, ..Failure::default() });
         }
-        if let Some(Err(error)) = slot.feed(|feed| feed.restart(start, epoch)) {
+        if let Some(Err(error)) = handle.queue(|queue| queue.restart(start, epoch)) {
             self.fail(error);
         }
     }
 
     /// Under `commit-and-log` the line is all that is left of a record, so it comes before the commit.
-    fn log(&self, poison: &Poison<Arc<InHand>>) {
+    fn log(&self, poison: &Poison<Arc<Unsettled>>) {
         let written = match poison.is_logged {
             true => Ok(()),
             false => report::poison(&self.shared, &poison.record.record, &poison.why),
         };
         let rng = &mut Random;
-        if self.slot.with(|machine| machine.logged(poison.offset, written, runtime::now(), rng)) {
-            self.slot.meter.settled(metrics::Outcome::Poison);
+        if self.handle.with(|state| state.logged(poison.offset, written, runtime::now(), rng)) {
+            self.handle.meter.settled(metrics::Outcome::Poison);
         }
         self.shared.committer.wake();
     }
 
     fn fetch(&self, until: Option<Instant>) {
-        let oldest = || self.slot.feed(|feed| feed.oldest()).flatten();
-        match self.slot.feed(|feed| feed.poll()).flatten() {
+        let oldest = || self.handle.queue(|queue| queue.oldest()).flatten();
+        match self.handle.queue(|queue| queue.poll()).flatten() {
             None => {
                 let look_again = runtime::now() + LOOK_AGAIN;
                 let until = until.map_or(look_again, |until| until.min(look_again));
                 if runtime::recv(&self.woken, Some(until)).is_err() {
-                    self.slot.feed(|feed| feed.nudge());
+                    self.handle.queue(|queue| queue.nudge());
                 }
                 return;
             }
             Some(Fetched::Failed(error)) => self.fail(error),
             Some(Fetched::CaughtUp(position)) => {
-                self.slot.with(|machine| machine.caught_up(position, oldest, runtime::now()));
+                self.handle.with(|state| state.caught_up(position, oldest, runtime::now()));
             }
             Some(Fetched::Record(mut record, headers, epoch)) => {
-                self.slot.last_timestamp.store(record.timestamp, Ordering::Relaxed);
-                self.slot.with(|machine| {
-                    record.mark = machine.mark_at(record.offset);
-                    machine.fetched(self.arrival(record, headers, epoch), oldest, runtime::now());
+                self.handle.last_timestamp.store(record.timestamp, Ordering::Relaxed);
+                self.handle.with(|state| {
+                    record.mark = state.mark_at(record.offset);
+                    state.fetched(self.arrival(record, headers, epoch), oldest, runtime::now());
                 });
             }
         }
@@ -157,7 +142,7 @@ impl Worker {
         record: Record,
         headers: Box<dyn Headers>,
         epoch: Option<i32>,
-    ) -> Arrival<Arc<InHand>> {
+    ) -> Arrival<Arc<Unsettled>> {
         let speed = &self.shared.settings.speed;
         // Two keys that share a hash are only kept in more order than they need.
         let key = record.key.as_ref().filter(|_| speed.by_key && speed.concurrency > 1);
@@ -169,11 +154,137 @@ impl Worker {
             epoch,
             lane,
             bytes,
-            record: Arc::new(InHand { record, headers }),
+            record: Arc::new(Unsettled { record, headers }),
         }
     }
 
     fn fail(&self, error: impl Into<Failure>) {
-        self.slot.with(|machine| machine.fetch_failed(error.into(), runtime::now(), &mut Random));
+        self.handle.with(|state| state.fetch_failed(error.into(), runtime::now(), &mut Random));
+    }
+}
+
+/// One attempt to settle one record: make its event, send it, and apply the poison policy.
+pub fn attempt(shared: &Shared, handle: &PartitionHandle, http: &mut dyn Connection, job: Job) {
+    let attempt = Attempt {
+        shared,
+        handle,
+        ticket: job.ticket,
+        unsettled: &job.record,
+        is_repeat: job.is_repeat,
+    };
+    match job.refusal.map(|why| Refused { why, halts: false }).or_else(|| attempt.deliver(http)) {
+        Some(Refused { why, halts: true }) => attempt.halt(&why),
+        Some(Refused { why, halts: false }) => attempt.set_aside(&why),
+        None => {}
+    }
+    shared.committer.wake();
+}
+
+struct Attempt<'a> {
+    shared: &'a Shared,
+    handle: &'a PartitionHandle,
+    ticket: Ticket,
+    unsettled: &'a Unsettled,
+    is_repeat: bool,
+}
+
+impl Attempt<'_> {
+    /// The body is made afresh each time, so that a waiting record is held only once. Making it is
+    /// pure, so the bytes are the same.
+    fn deliver(&self, http: &mut dyn Connection) -> Option<Refused> {
+        let record = &self.unsettled.record;
+        let verdict = match self.shared.ports.delivery.event(record, &*self.unsettled.headers) {
+            Outcome::Deliver(body) => {
+                self.shared.limits.await_turn(self.handle, self.ticket);
+                self.begin().then(|| self.send(http, &body))?
+            }
+            Outcome::Poison(reason) => Verdict::Poison(Refusal { status: None, reason }),
+            Outcome::Unavailable(failure) => self.begin().then_some(Verdict::Retry(failure))?,
+            Outcome::Skip(why) => {
+                if self.handle.with(|state| state.skipped(self.ticket, runtime::now())) {
+                    report::dropped(record, &why);
+                    self.handle.meter.settled(metrics::Outcome::Filtered);
+                }
+                return None;
+            }
+        };
+        if verdict == Verdict::Accepted {
+            self.accepted(http.last_result());
+        }
+        self.handle.with(|state| state.judged(self.ticket, verdict, runtime::now(), &mut Random))
+    }
+
+    fn accepted(&self, result: AcceptResult) {
+        let (record, meter) = (&self.unsettled.record, &self.handle.meter);
+        report::settled(record, "accepted");
+        meter.settled(metrics::Outcome::Accepted);
+        meter.accepted(result);
+        meter.delivered(record.timestamp);
+        // An earlier attempt may have been stored, with its answer lost.
+        if self.is_repeat {
+            return;
+        }
+        let deduped = result == AcceptResult::Deduped;
+        let found = lock(&self.handle.dedupes).answered(record.offset, deduped, runtime::now);
+        if let Some(Unexplained { more, warn }) = found {
+            meter.unexplained_dedupes(more);
+            warn.into_iter().for_each(|run| report::deduped(&self.shared.settings, record, run));
+        }
+    }
+
+    fn send(&self, http: &mut dyn Connection, body: &[u8]) -> Verdict {
+        let began = runtime::now();
+        let verdict = http.send(body);
+        self.handle.meter.answered(http.last_status(), runtime::since(began));
+        verdict
+    }
+
+    fn begin(&self) -> bool {
+        let begun = self.handle.with(|state| state.begin(self.ticket, runtime::now()));
+        // The next record may now wait for its turn.
+        if self.shared.settings.speed.request_gap.is_some() {
+            self.handle.wake();
+        }
+        begun
+    }
+
+    fn halt(&self, why: &Refusal) {
+        let record = &self.unsettled.record;
+        let position = self.handle.with(|state| state.position());
+        let settings = &self.shared.settings;
+        if settings.on_poison != OnPoison::Halt {
+            report::brake(settings, record, why, position);
+        } else if position == Some(record.offset.at()) {
+            report::halt(settings, record, why, true);
+        } else {
+            report::halt(settings, record, why, false);
+            lock(&self.handle.untold_halts).push(record.offset);
+        }
+        runtime::send(&self.shared.events, Event::Halted);
+        self.handle.with(|state| state.halted(self.ticket, runtime::now()));
+    }
+
+    fn set_aside(&self, why: &Refusal) {
+        if self.shared.poison.as_ref().is_some_and(|writer| self.copy(writer, why)) {
+            // The copy is the record now, so a log that fails holds nothing up.
+            _ = report::poison(self.shared, &self.unsettled.record, why);
+            self.handle.meter.settled(metrics::Outcome::Poison);
+            self.handle.with(|state| state.set_aside(self.ticket, runtime::now()));
+        }
+    }
+
+    /// Returns whether the broker has the copy. If not, the job is over.
+    fn copy(&self, writer: &PoisonWriter, why: &Refusal) -> bool {
+        if !self.begin() {
+            return false;
+        }
+        match writer.copy(&*self.shared.consumer, self.handle, self.unsettled, why) {
+            Ok(()) => return true,
+            Err(NotCopied::Fenced) => {}
+            Err(NotCopied::Failed(error)) => self.handle.with(|state| {
+                state.failed(self.ticket, error, runtime::now(), &mut Random);
+            }),
+        }
+        false
     }
 }

@@ -9,20 +9,21 @@ use std::{fmt, io};
 
 use crossbeam_channel::{Receiver, Sender};
 
+use super::checkpoint::Checkpoint;
+use super::identity::{ClusterIds, TopicId};
 use crate::event::Outcome;
 use crate::record::{Header, Partition, Position, Record};
-use crate::rules::checkpoint::Checkpoint;
-use crate::rules::commits::CommitError;
-use crate::rules::identity::{ClusterIds, TopicId};
-use crate::rules::verdict::{AcceptResult, Failure, Refusal, Verdict};
+use crate::verdict::{AcceptResult, Failure, Refusal, Verdict};
 
 #[derive(Clone)]
 pub struct Ports {
     pub cluster: Arc<dyn Cluster>,
     pub delivery: Arc<dyn Delivery>,
-    /// Returns once a poison record's line is written, whatever the log's filter.
-    pub poison_log: fn(&log::Record) -> io::Result<()>,
+    pub poison_log: PoisonLog,
 }
+
+/// Returns once a poison record's line is written, whatever the log's filter.
+pub type PoisonLog = fn(&log::Record) -> io::Result<()>;
 
 pub type Answer<T> = Result<T, KafkaError>;
 
@@ -167,6 +168,7 @@ pub struct PoisonCopy<'a> {
     pub why: &'a Refusal,
 }
 
+/// The broker's answer to one message.
 pub type Ack = Answer<()>;
 
 pub trait Producer: Send + Sync {
@@ -332,16 +334,6 @@ impl KafkaError {
     /// The error as one sentence: what happened, then what to check.
     pub fn explained(&self) -> String {
         Failure::from(self.clone()).to_string()
-    }
-}
-
-impl CommitError for KafkaError {
-    fn is_membership(&self) -> bool {
-        self.is_membership()
-    }
-
-    fn is_lasting(&self) -> bool {
-        self.is_lasting()
     }
 }
 

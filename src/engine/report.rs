@@ -6,19 +6,19 @@ use std::time::Duration;
 use log::{Level, info, warn};
 
 use super::Exit;
-use super::partition::Shared;
-use super::startup::PATIENCE;
-use crate::engine::ports::KafkaError;
-use crate::engine::settings::{OnPoison, Settings, Source};
-pub use crate::observe::journal::{dropped, note, settled, stall};
-use crate::observe::journal::{line, poison_line, refusal};
+use super::identity::Replacement;
+use super::ports::KafkaError;
+pub use super::record_log::{dropped, note, settled, stall};
+use super::record_log::{line, poison_line, refusal};
+use super::retention::Outlook;
+use super::settings::{OnPoison, Settings, Source};
+use super::shared::Shared;
+use super::startup::START_TIMEOUT;
+use super::state::Totals;
 use crate::observe::span;
 use crate::record::{Offset, Partition, Position, Record};
-use crate::rules::identity::Replacement;
-use crate::rules::partition::Totals;
-use crate::rules::retention::Outlook;
-use crate::rules::verdict::{Failure, Refusal};
 use crate::threads;
+use crate::verdict::{Failure, Refusal};
 
 /// Its threads get the usual `ulimit -s`.
 const LIBRDKAFKA_STACK: usize = 8 << 20;
@@ -74,7 +74,7 @@ pub fn no_client(kind: &str, error: &KafkaError) -> String {
 pub fn gave_up() -> String {
     format!(
         "giving up: with --exit-at-end the topics must be readable within {}, and the warnings above say why they are not",
-        span(PATIENCE)
+        span(START_TIMEOUT)
     )
 }
 

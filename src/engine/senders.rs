@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use crossbeam_channel::{Receiver, Sender, bounded};
 
-use super::partition::Shared;
-use super::slot::{Job, Slot, next_id};
-use super::{attempt, lock, spawn};
+use super::handle::{Job, PartitionHandle, next_id};
+use super::ports::Connection;
+use super::shared::Shared;
+use super::{lock, spawn};
 use crate::runtime::{self};
 
 /// As long as its connection is kept, which is all that an idle thread is good for.
@@ -45,15 +46,18 @@ struct Errand {
     inbox: Sender<Errand>,
 }
 
+pub type Attempt = fn(&Shared, &PartitionHandle, &mut dyn Connection, Job);
+
 pub struct Senders {
+    attempt: Attempt,
     shared: Arc<Shared>,
-    slot: Arc<Slot>,
+    handle: Arc<PartitionHandle>,
     idle: Arc<Idle>,
 }
 
 impl Senders {
-    pub fn new(shared: Arc<Shared>, slot: Arc<Slot>) -> Self {
-        Self { shared, slot, idle: Arc::new(Mutex::new(Some(Vec::new()))) }
+    pub fn new(shared: Arc<Shared>, handle: Arc<PartitionHandle>, attempt: Attempt) -> Self {
+        Self { attempt, shared, handle, idle: Arc::new(Mutex::new(Some(Vec::new()))) }
     }
 
     /// Gives the job back if the system will not start another thread.
@@ -63,10 +67,13 @@ impl Senders {
             Some((_, inbox, _)) => inbox,
             None => {
                 let (inbox, jobs) = bounded(1);
-                let (shared, slot, idle) =
-                    (self.shared.clone(), self.slot.clone(), self.idle.clone());
+                let (shared, handle, idle) =
+                    (self.shared.clone(), self.handle.clone(), self.idle.clone());
+                let attempt = self.attempt;
                 // On a failure the receiver is dropped, and the send below says so.
-                _ = spawn(&slot.partition.to_string(), move || work(&shared, &slot, &idle, &jobs));
+                _ = spawn(&handle.partition.to_string(), move || {
+                    work(attempt, &shared, &handle, &idle, &jobs)
+                });
                 inbox
             }
         };
@@ -80,11 +87,17 @@ impl Drop for Senders {
     }
 }
 
-fn work(shared: &Shared, slot: &Slot, idle: &Idle, jobs: &Receiver<Errand>) {
+fn work(
+    attempt: Attempt,
+    shared: &Shared,
+    handle: &PartitionHandle,
+    idle: &Idle,
+    jobs: &Receiver<Errand>,
+) {
     let (own, mut http) = (next_id(), shared.ports.delivery.connection());
-    slot.abortable(http.abort_handle(), || {
+    handle.abortable(http.abort_handle(), || {
         while let Some(Errand { job, inbox }) = next(own, idle, jobs) {
-            attempt::run(shared, slot, &mut *http, job);
+            attempt(shared, handle, &mut *http, job);
             // Before the wake, so that the partition's thread finds this one and starts no other.
             // Bursts that move between partitions must not leave every partition's threads behind.
             if let Some(idle) = &mut *lock(idle)
@@ -93,13 +106,13 @@ fn work(shared: &Shared, slot: &Slot, idle: &Idle, jobs: &Receiver<Errand>) {
             {
                 idle.push((own, inbox, place));
             }
-            slot.wake();
+            handle.wake();
         }
     });
 }
 
 fn next(own: u64, idle: &Idle, jobs: &Receiver<Errand>) -> Option<Errand> {
-    runtime::recv_timeout(&jobs, IDLE).ok().or_else(|| {
+    runtime::recv_timeout(jobs, IDLE).ok().or_else(|| {
         // That closes the inbox, unless this thread has just been picked and a job is on its way.
         lock(idle).iter_mut().for_each(|idle| idle.retain(|(id, ..)| *id != own));
         runtime::recv(jobs, None).ok()

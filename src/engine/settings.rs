@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use regex::Regex;
 
-use crate::rules::backoff::Backoff;
+use crate::backoff::Backoff;
 
 /// The most partitions that one process is built to hold.
 pub const MAX_PARTITIONS: usize = 4_000;

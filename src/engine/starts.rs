@@ -6,11 +6,11 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use log::warn;
 
+use super::checkpoint::Checkpoint;
+use super::ports::{Consumer, KafkaError, Metadata, Place, Positions, QUERY_TIMEOUT};
+use super::settings::{Settings, Source, Start, Subscription};
 use super::topics::Survey;
-use crate::engine::ports::{Consumer, KafkaError, Metadata, Place, Positions, QUERY_TIMEOUT};
-use crate::engine::settings::{Settings, Source, Start, Subscription};
 use crate::record::{Partition, Position};
-use crate::rules::checkpoint::Checkpoint;
 
 const MOST_NAMED: usize = 10;
 

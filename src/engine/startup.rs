@@ -6,15 +6,15 @@ use std::time::Duration;
 use crossbeam_channel::{Receiver, Sender, bounded};
 use log::{error, info, warn};
 
+use super::ports::{Consumer, KafkaError};
+use super::settings::{MAX_PARTITIONS, Settings, Source, Speed};
 use super::starts::{self, Seeds, StartPlan};
 use super::topics::Survey;
 use super::{Exit, Monitor, Run, report, spawn};
-use crate::engine::ports::{Consumer, KafkaError};
-use crate::engine::settings::{MAX_PARTITIONS, Settings, Source, Speed};
 use crate::runtime::{self, Random, select};
 
 /// How long a start with `exitAtEnd` may take to reach its topics.
-pub const PATIENCE: Duration = Duration::from_secs(30);
+pub const START_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// Files besides one connection a request: brokers, their wake-up pipes, and the standard streams.
 const SPARE_FILES: u64 = 256;
@@ -132,7 +132,7 @@ fn ask(monitor: &Monitor, client: &dyn Consumer, tell: &Sender<Answer>, wanted: 
             last_problem = gist;
         }
         let wait = settings.backoff.wait(failures, None, &mut Random);
-        if !runtime::stays_open(&wanted, wait) {
+        if !runtime::stays_open(wanted, wait) {
             return;
         }
     }

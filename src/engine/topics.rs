@@ -7,12 +7,12 @@ use std::time::Duration;
 use crossbeam_channel::{Receiver, Sender};
 use log::{debug, warn};
 
-use super::coordinator::Event;
+use super::identity::ClusterIds;
 use super::monitor::Monitor;
-use crate::engine::ports::{KafkaError, Metadata};
-use crate::engine::settings::{Settings, Source};
+use super::ports::{KafkaError, Metadata};
+use super::settings::{Settings, Source};
+use super::shared::Event;
 use crate::record::Partition;
-use crate::rules::identity::ClusterIds;
 use crate::runtime::{self, Random};
 
 /// Up to this many topics are asked for by name: on a large cluster the whole list is costly.
@@ -139,13 +139,13 @@ pub fn watch(
             _ => settings.backoff.wait(misses, None, &mut Random).min(settings.topic_refresh),
         };
         runtime::sleep(REST.min(wait));
-        if !runtime::stays_open(&asks, wait.saturating_sub(REST)) {
+        if !runtime::stays_open(asks, wait.saturating_sub(REST)) {
             return;
         }
         match monitor.survey(client) {
             Ok(survey) => {
                 complete = survey.missing.is_empty();
-                runtime::send(&events, Event::Surveyed(survey));
+                runtime::send(events, Event::Surveyed(survey));
             }
             Err(error) => {
                 complete = false;

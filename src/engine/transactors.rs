@@ -9,8 +9,8 @@ use crossbeam_channel::{Receiver, Sender, bounded};
 use log::{debug, warn};
 
 use super::discard;
-use crate::engine::ports::{Cluster, Consumer, KafkaError, Transactor};
-use crate::engine::settings::Settings;
+use super::ports::{Cluster, Consumer, KafkaError, Transactor};
+use super::settings::Settings;
 use crate::record::Partition;
 use crate::runtime::{self};
 use crate::runtime::{lock, spawn};

@@ -6,9 +6,9 @@ use std::time::Duration;
 use crossbeam_channel::{Receiver, Sender, bounded, never};
 
 use super::ports::Consumer;
+use super::stopping::EXIT_GRACE;
+use super::stopping::Exit;
 use crate::observe::exit_with;
-use crate::rules::ending::Exit;
-use crate::rules::release::EXIT_GRACE;
 use crate::runtime::{self, lock, select, spawn};
 
 const PING_INTERVAL: Duration = Duration::from_secs(2);

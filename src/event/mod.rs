@@ -17,7 +17,7 @@ use std::sync::Arc;
 use jaq_core::ValT;
 
 use crate::record::{Header, Record};
-use crate::rules::verdict::{Failure, MAX_REASON_BYTES};
+use crate::verdict::{Failure, MAX_REASON_BYTES};
 pub use jq::{Expression, HashKeys, catches_panics, most_bytes};
 use schema::{MAX_DEPTH, Side};
 use scope::Scope;

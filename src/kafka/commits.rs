@@ -9,8 +9,8 @@ use rdkafka::{Offset, TopicPartitionList, bindings as sys};
 
 use super::consumer::list;
 use super::{Checkpoints, Consumer, KafkaError, QUERY_TIMEOUT, native};
+use crate::engine::checkpoint::Checkpoint;
 use crate::record::{Partition, Position};
-use crate::rules::checkpoint::Checkpoint;
 
 /// A commit that is on its way.
 pub struct Commit<'a> {

@@ -14,8 +14,8 @@ use super::commits::leader_epochs;
 use super::consumer::list;
 use super::scan::Assigned;
 use super::{Consumer, Fetched, KafkaError, QUERY_TIMEOUT, Scan};
+use crate::engine::checkpoint::Furthest;
 use crate::record::{Partition, Position};
-use crate::rules::checkpoint::Furthest;
 
 /// Leaves out each partition whose log is intact. The client is one that a [`Scan`] could use.
 pub fn divergences(
@@ -69,7 +69,7 @@ fn ends(
 }
 
 fn seek(assigned: &mut Assigned, furthest: Furthest) -> Result<(), KafkaError> {
-    assigned.feed.restart(Some(furthest.after), Some(furthest.epoch))
+    assigned.queue.restart(Some(furthest.after), Some(furthest.epoch))
 }
 
 struct Wait {
@@ -96,7 +96,7 @@ impl Wait {
     /// The next record's position and leader epoch, or the end of the log.
     fn landing(&mut self, assigned: &Assigned) -> Result<(Position, Option<i32>), KafkaError> {
         let landing = loop {
-            match assigned.feed.poll() {
+            match assigned.queue.poll() {
                 Some(Fetched::Record(record, _, epoch)) => break (record.offset.at(), epoch),
                 Some(Fetched::CaughtUp(at)) => break (at, None),
                 Some(Fetched::Failed(error)) => return Err(error),

@@ -9,7 +9,7 @@ use rdkafka::consumer::Consumer as _;
 use rdkafka::error::RDKafkaErrorCode as Code;
 
 use super::{ByTopic, Consumer, KafkaError, Rights, TopicConfig, TopicFacts, native};
-use crate::rules::identity::TopicId;
+use crate::engine::identity::TopicId;
 
 /// A broker, at the address that it advertises.
 #[derive(Clone, Debug)]

@@ -8,8 +8,8 @@ use super::producer::Producer;
 use super::{Access, Ack, Headers, KafkaError};
 use crate::config::Config;
 use crate::record::Record;
-use crate::rules::verdict::Refusal;
 use crate::threads::lock;
+use crate::verdict::Refusal;
 
 pub struct PlainProducer {
     config: Arc<Config>,

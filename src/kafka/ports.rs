@@ -9,14 +9,14 @@ use crossbeam_channel::{Receiver, Sender};
 use percent_encoding::{CONTROLS, utf8_percent_encode};
 
 use super::poison::PlainProducer;
-use super::{Access, Consumer, Feed, Headers, Transactor};
+use super::{Access, Consumer, Headers, PartitionQueue, Transactor};
 use crate::config::Config;
+use crate::engine::checkpoint::Checkpoint;
 use crate::engine::ports::{
     self, Ack, Answer, ByTopic, Checkpoints, Fetched, GroupEvent, KafkaError, Listing,
     PendingCommit, Place, PoisonCopy, Positions, TopicConfig, TopicFacts,
 };
 use crate::record::{Header, Partition, Position};
-use crate::rules::checkpoint::Checkpoint;
 
 const FOREIGN: &str = "the engine hands back only what these clients gave it";
 
@@ -153,7 +153,7 @@ impl ports::Consumer for Consumer {
         partition: &Partition,
         wake: Sender<()>,
     ) -> Answer<Box<dyn ports::PartitionQueue>> {
-        Ok(Box::new(Feed::split(&self, partition, wake)?))
+        Ok(Box::new(PartitionQueue::split(&self, partition, wake)?))
     }
 
     fn start_commit(&self, commits: &[(Partition, Checkpoint)]) -> Answer<PendingCommit<'_>> {
@@ -173,7 +173,7 @@ impl ports::Consumer for Consumer {
     }
 }
 
-impl ports::PartitionQueue for Feed {
+impl ports::PartitionQueue for PartitionQueue {
     fn poll(&mut self) -> Option<Fetched<Box<dyn ports::Headers>>> {
         Some(match Self::poll(self)? {
             Fetched::Record(record, headers, epoch) => {

@@ -10,16 +10,16 @@ use rdkafka::error::RDKafkaErrorCode as Code;
 use super::access::{Access, Enrolment, Role};
 use super::bootstrap::Bootstrap;
 use super::native::Headers;
-use super::outlet::Outlet;
+use super::raw_producer::RawProducer;
 use super::{Ack, KafkaError, chatter, provenance, settings};
 use crate::config::Config;
 use crate::record::Record;
-use crate::rules::verdict::Refusal;
+use crate::verdict::Refusal;
 
 pub(super) struct Producer {
     /// First, so that it is dropped before the client.
     _enrolment: Enrolment,
-    pub client: Outlet,
+    pub client: RawProducer,
 }
 
 impl Producer {
@@ -32,7 +32,7 @@ impl Producer {
         let settings = settings::producer(config, &user, transactional_id);
         let bootstrap = Arc::new(Bootstrap::new(&settings));
         let (noting, heeding) = (access.clone(), bootstrap.clone());
-        let client = Outlet::new(&settings, move |error| {
+        let client = RawProducer::new(&settings, move |error| {
             noting.note(error);
             heeding.heed(error);
             chatter::error(error);

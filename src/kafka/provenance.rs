@@ -4,7 +4,7 @@
 use std::str::FromStr;
 
 use crate::record::{Header, Mark, Offset, Partition, Record};
-use crate::rules::verdict::{MAX_REASON_BYTES, Refusal};
+use crate::verdict::{MAX_REASON_BYTES, Refusal};
 
 /// The status is last, because it may be left out.
 const NAMES: [&str; 6] = [

@@ -11,7 +11,7 @@ use rdkafka::consumer::Consumer as _;
 use rdkafka::error::RDKafkaErrorCode as Code;
 
 use super::consumer::list;
-use super::{Consumer, Feed, Fetched, Headers, KafkaError};
+use super::{Consumer, Fetched, Headers, KafkaError, PartitionQueue};
 use crate::record::{Partition, Position, Record};
 
 /// A partition, and the positions to read in it. The end must not lie past the partition's own.
@@ -39,7 +39,7 @@ struct Open {
 /// A partition that is fetched until this is dropped.
 pub(super) struct Assigned {
     partition: Partition,
-    pub feed: Feed,
+    pub queue: PartitionQueue,
     client: Arc<Consumer>,
 }
 
@@ -73,7 +73,7 @@ impl Scan {
                 self.open.push_back(Open::new(&self.client, stretch, &self.wake)?);
             }
             let Some(mut open) = self.open.pop_front() else { return Ok(None) };
-            let (before, fetched) = (open.unread.start, open.assigned.feed.poll());
+            let (before, fetched) = (open.unread.start, open.assigned.queue.poll());
             idle = if fetched.is_some() { 0 } else { idle + 1 };
             let record = fetched.map(|fetched| open.take(fetched)).transpose()?.flatten();
             if open.unread.start > before {
@@ -147,9 +147,9 @@ impl Assigned {
         start: Offset,
         wake: &Sender<()>,
     ) -> Result<Self, KafkaError> {
-        let feed = Feed::split(client, partition, wake.clone())?;
+        let queue = PartitionQueue::split(client, partition, wake.clone())?;
         client.client.incremental_assign(&list([(partition, start)])?)?;
-        Ok(Self { partition: partition.clone(), feed, client: client.clone() })
+        Ok(Self { partition: partition.clone(), queue, client: client.clone() })
     }
 
     /// The likeliest reason why nothing comes.
@@ -165,6 +165,6 @@ impl Drop for Assigned {
             _ = self.client.client.incremental_unassign(&list);
         }
         // Each queued record pins the whole response that it came in.
-        while self.feed.poll().is_some() {}
+        while self.queue.poll().is_some() {}
     }
 }

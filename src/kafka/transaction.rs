@@ -11,10 +11,10 @@ use super::membership::Membership;
 use super::producer::Producer;
 use super::{Access, Ack, Headers, KafkaError, QUERY_TIMEOUT, native};
 use crate::config::Config;
+use crate::engine::checkpoint::Checkpoint;
 use crate::record::{Partition, Record};
-use crate::rules::checkpoint::Checkpoint;
-use crate::rules::verdict::Refusal;
 use crate::threads::spawn;
+use crate::verdict::Refusal;
 
 /// What each of a group's transactional ids starts with. ACLs name it, so it must never change.
 pub fn id_prefix(config: &Config) -> String {

@@ -5,10 +5,10 @@ use std::time::{Duration, Instant, SystemTime};
 use crossbeam_channel::{Receiver, RecvTimeoutError};
 use log::{info, warn};
 
+use crate::backoff::Backoff;
 use crate::config::KafkaOAuth;
 use crate::duraton::TokenClient;
 use crate::kafka::{Access, Bearer};
-use crate::rules::backoff::Backoff;
 
 pub const TIMEOUT: Duration = Duration::from_secs(10);
 

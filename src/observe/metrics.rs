@@ -10,7 +10,7 @@ use prometheus::{
 };
 
 use super::status::{PartitionStatus, State, Status};
-use crate::rules::verdict::AcceptResult;
+use crate::verdict::AcceptResult;
 
 const NAMESPACE: &str = "duraton_kafka";
 /// The `status` of a request that ended without an answer.
@@ -35,7 +35,7 @@ pub enum Outcome {
 }
 
 /// What a rebalance did to this member's partitions.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy)]
 pub enum Rebalance {
     /// It was given some.
     Assigned,

@@ -1,6 +1,5 @@
 //! What the process tells its operator.
 
-pub mod journal;
 mod line;
 mod logger;
 pub mod metrics;

@@ -11,7 +11,7 @@ use crate::event::schema::framing::Frame;
 use crate::event::schema::{Kind, Missing, Side};
 use crate::event::{Outcome, Shape, Surroundings};
 use crate::record::{Header, Record};
-use crate::rules::verdict::Failure;
+use crate::verdict::Failure;
 use permits::Permits;
 
 pub struct Shaper {

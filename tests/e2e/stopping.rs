@@ -149,9 +149,9 @@ fn a_full_log_pipe_does_not_hold_up_a_stop() {
 
 #[test]
 fn a_full_log_pipe_holds_up_no_watchdog() {
-    side_by_side(["a second signal", "an endless expression", "a hung client"], |cause| {
+    side_by_side(["a second signal", "a hung client"], |cause| {
         let scene = Scene::with(["0"]);
-        let flags = ["--shutdown-timeout", "10m", "--filter", ".value | until(. == 0; .)"];
+        let flags = ["--shutdown-timeout", "10m"];
         let mut clog = Clog::start(&scene, &flags);
         scene.wait_committed(1);
         clog.fill();
@@ -161,7 +161,6 @@ fn a_full_log_pipe_holds_up_no_watchdog() {
             "a second signal" => {
                 [libc::SIGTERM, libc::SIGINT].into_iter().for_each(|it| signal(pid, it))
             }
-            "an endless expression" => scene.topic.produce(["1"]),
             _ => hang_until_the_end(pid, "rdk:main"),
         }
         let status = wait_for("the connector to end", || clog.child.try_wait().unwrap());

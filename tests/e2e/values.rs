@@ -77,9 +77,8 @@ fn a_record_that_an_expression_fails_on_is_poison_and_the_next_goes_on() {
             (Record::new("[]"), Skipped),
             (Record::new("7"), Poison("transform 1 (.value | if")),
             (Record::new("[1,2]"), Poison("more than one output")),
-            (Record::new("[0]"), Poison("infinity")),
-            // jaq panics on this one.
-            (Record::new(r#""ba""#), Poison("jaq")),
+            (Record::new("[0]"), Poison("divide by zero")),
+            (Record::new(r#""ba""#), Data("true")),
             (Record::new("[4]"), Data("0.25")),
         ],
     );

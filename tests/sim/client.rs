@@ -6,13 +6,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::Sender;
+use duraton_kafka::engine::checkpoint::Checkpoint;
+use duraton_kafka::engine::identity::TopicId;
 use duraton_kafka::engine::ports::{
     self, Answer, ByTopic, Checkpoints, ErrorKind, GroupEvent, KafkaError, Listing, PartitionQueue,
     PendingCommit, Place, Positions, TopicConfig, TopicFacts,
 };
 use duraton_kafka::record::{Partition as Named, Position};
-use duraton_kafka::rules::checkpoint::Checkpoint;
-use duraton_kafka::rules::identity::TopicId;
 use duraton_kafka::runtime::now;
 
 use crate::faults::Fault;
@@ -301,9 +301,10 @@ impl ports::Consumer for Consumer {
     }
 
     fn withheld(&self, _: &str, partitions: &[Named]) -> Answer<BTreeSet<Named>> {
-        let partitions = partitions.to_vec().into_iter();
+        let mut partitions = BTreeSet::from_iter(partitions.iter().cloned());
         self.ask(|world| {
-            partitions.filter(|it| world.log(index(it)).transactions.holds_an_offset()).collect()
+            partitions.retain(|it| world.log(index(it)).transactions.holds_an_offset());
+            partitions
         })
     }
 

@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant, SystemTime};
 
 use crossbeam_channel::{Sender, bounded};
+use duraton_kafka::answer;
 use duraton_kafka::engine::ports::{self, Abort, Headers};
 use duraton_kafka::event::Outcome;
 use duraton_kafka::record::Record;
-use duraton_kafka::rules::answer;
-use duraton_kafka::rules::verdict::{AcceptResult, Failure, StatusRules, Verdict};
 use duraton_kafka::runtime::{self, now};
+use duraton_kafka::verdict::{AcceptResult, Failure, StatusRules, Verdict};
 use rand::Rng;
 
 use crate::faults::Fault;

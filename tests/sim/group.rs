@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use duraton_kafka::engine::checkpoint::Checkpoint;
 use duraton_kafka::engine::ports::{Answer, ErrorKind, KafkaError};
 use duraton_kafka::record::Partition as Named;
-use duraton_kafka::rules::checkpoint::Checkpoint;
 use duraton_kafka::runtime::now;
 use rand::Rng;
 

@@ -3,9 +3,9 @@
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::Sender;
+use duraton_kafka::engine::checkpoint::Checkpoint;
 use duraton_kafka::engine::ports::{Answer, ErrorKind, Fetched, Headers, PartitionQueue};
 use duraton_kafka::record::{self, Header, Offset, Position};
-use duraton_kafka::rules::checkpoint::Checkpoint;
 use rand::Rng;
 
 use crate::faults::Fault;

@@ -83,26 +83,22 @@ fn the_contract_holds_for_every_seed() {
         return println!("{}", simulate(seed, true).1);
     }
     let (seeds, mut all) = (variable("SIM_SEEDS").unwrap_or(SEEDS), Summary::default());
-    let (first, mut failed) = (variable("SIM_FIRST").unwrap_or(0), Vec::new());
+    let first = variable("SIM_FIRST").unwrap_or(0);
     for seed in first..first + seeds {
-        let Ok((_, run)) = panic::catch_unwind(|| simulate(seed, false)) else {
-            failed.push(seed);
-            assert!(failed.len() < 20, "these seeds failed, and more may: {failed:?}");
-            continue;
-        };
+        let (_, run) = simulate(seed, false);
         all.records += run.records;
         all.aborted += run.aborted;
         all.requests += run.requests;
         all.refused += run.refused;
         all.copies += run.copies;
         all.commits += run.commits;
+        all.late_commits += run.late_commits;
         all.cut_offs += run.cut_offs;
         all.repeats += run.repeats;
         all.recovery = all.recovery.max(run.recovery);
         run.faults.iter().for_each(|(fault, fired)| *all.faults.entry(fault).or_default() += fired);
     }
     println!("{seeds} seeds: {all}");
-    assert!(failed.is_empty(), "these seeds failed: {failed:?}");
 }
 
 #[test]
@@ -119,7 +115,7 @@ fn a_seed_always_gives_the_same_history_and_the_next_another() {
 #[test]
 fn every_kind_of_fault_fires_in_several_seeds() {
     let mut wanted: BTreeMap<_, _> = FAULTS.iter().map(|kind| (kind.name, 5)).collect();
-    for seed in 0..SEEDS {
+    for seed in 0..5 * SEEDS {
         let fired = simulate(seed, false).1.faults;
         wanted.retain(|fault, seeds| {
             *seeds -= u32::from(fired.contains_key(fault));

@@ -3,8 +3,8 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use duraton_kafka::backoff::Backoff;
 use duraton_kafka::engine::{self, Source, Speed, Start, Subscription};
-use duraton_kafka::rules::backoff::Backoff;
 use rand::Rng;
 
 use crate::history::{Plan, Poison};

@@ -7,9 +7,9 @@ use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::Duration;
 
 use crossbeam_channel::Receiver;
+use duraton_kafka::engine::checkpoint::Checkpoint;
 use duraton_kafka::engine::ports::{self, Ack, Answer, ErrorKind, PoisonCopy};
 use duraton_kafka::record;
-use duraton_kafka::rules::checkpoint::Checkpoint;
 
 use crate::faults::Fault;
 use crate::group::Credentials;

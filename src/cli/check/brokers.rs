@@ -8,10 +8,10 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::unbounded;
 
 use super::sheet::{Outcome, Sheet};
+use crate::backoff::Backoff;
 use crate::cli::setup;
 use crate::config::{Cluster, Config};
 use crate::kafka::{Consumer, KafkaError, Node};
-use crate::rules::backoff::Backoff;
 use crate::threads::spawn;
 
 const BROKERS: &str = "brokers";

@@ -3,10 +3,10 @@
 use std::time::SystemTime;
 
 use super::sheet::{Outcome, Sheet, Status};
+use crate::answer::Answer;
 use crate::config::{Config, Destination};
 use crate::duraton::{Client, Probe};
-use crate::rules::answer::Answer;
-use crate::rules::verdict::{StatusRules, Verdict};
+use crate::verdict::{StatusRules, Verdict};
 
 const HEALTH: [&str; 2] = ["/healthz", "/readyz"];
 const EVENTS: &str = "/events?limit=1";

@@ -10,7 +10,7 @@ use crate::kafka::{
     ByTopic, Consumer, KafkaError, Rights, TopicConfig, TopicFacts, Transactor, id_prefix,
 };
 use crate::login;
-use crate::rules::verdict::MAX_REASON_BYTES;
+use crate::verdict::MAX_REASON_BYTES;
 
 const LOGIN: &str = "producer's login";
 const CLEANUP: &str = "poison cleanup";

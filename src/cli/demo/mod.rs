@@ -75,7 +75,7 @@ fn play() -> Result<(), Cut> {
     let (stop, stopped) = bounded(1);
     let connector = thread::Builder::new()
         .name("coordinator".into())
-        .spawn(move || super::run::run_until(config, stopped).code())?;
+        .spawn(move || super::run::run_until(config, stopped, |_| Ok(())).code())?;
     let mut story = Story::new(&kafka, &duraton, signals);
     let told = story.tell(&arguments);
     _ = stop.try_send(());

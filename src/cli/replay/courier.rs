@@ -7,13 +7,13 @@ use log::Level;
 
 use super::pass::Pass;
 use crate::duraton::{Abort, Sender};
+use crate::engine::limits::Pace;
+use crate::engine::record_log;
+use crate::engine::state::{Note, RetryState, Task};
 use crate::event::Outcome;
-use crate::observe::journal;
 use crate::record::{Header, Record};
-use crate::rules::partition::{Note, Task, Trouble};
-use crate::rules::sharing::Pace;
-use crate::rules::verdict::{Failure, Refusal, Verdict};
 use crate::shaper::Shaper;
+use crate::verdict::{Failure, Refusal, Verdict};
 
 pub(super) struct Courier {
     pass: Arc<Pass>,
@@ -41,7 +41,7 @@ impl Courier {
     /// `None` if the replay stops first.
     pub(super) fn deliver(&mut self, record: &Record, headers: &[Header]) -> Option<Fate> {
         let at = Some(record.offset.at());
-        let in_hand = (record.partition.clone(), record.offset, Trouble::default());
+        let in_hand = (record.partition.clone(), record.offset, RetryState::default());
         self.pass.state().in_hand = Some(in_hand);
         let fate = loop {
             let verdict = match self.shaper.event(record, &|| headers.to_vec()) {
@@ -49,17 +49,17 @@ impl Courier {
                 Outcome::Poison(reason) => Verdict::Poison(Refusal { status: None, reason }),
                 Outcome::Unavailable(failure) => Verdict::Retry(failure),
                 Outcome::Skip(why) => {
-                    journal::dropped(record, &why);
+                    record_log::dropped(record, &why);
                     break Fate::Filtered;
                 }
             };
             match verdict {
                 Verdict::Accepted => {
-                    journal::settled(record, "accepted");
+                    record_log::settled(record, "accepted");
                     break Fate::Accepted;
                 }
                 Verdict::Poison(why) => {
-                    journal::refusal(
+                    record_log::refusal(
                         Level::Warn,
                         self.pass.config.log_payloads,
                         record,
@@ -72,7 +72,7 @@ impl Courier {
             }
         };
         if let Some((failures, after)) = self.trouble(|it| it.clear(Instant::now())).flatten() {
-            journal::note(&record.partition, Note::Recovered { at, failures, after });
+            record_log::note(&record.partition, Note::Recovered { at, failures, after });
         }
         Some(fate)
     }
@@ -94,11 +94,11 @@ impl Courier {
             (attempt, wait, trouble.tell_if(attempt == 1))
         })?;
         let note = Note::Failed { task: Task::Send, at, attempt, failure, wait, told };
-        journal::note(&record.partition, note);
+        record_log::note(&record.partition, note);
         self.pass.go_on_at(now + wait)
     }
 
-    fn trouble<T>(&self, change: impl FnOnce(&mut Trouble) -> T) -> Option<T> {
+    fn trouble<T>(&self, change: impl FnOnce(&mut RetryState) -> T) -> Option<T> {
         self.pass.state().in_hand.as_mut().map(|(.., trouble)| change(trouble))
     }
 }
@@ -110,6 +110,6 @@ pub(super) fn warn_if_stalled(pass: &Pass) {
         Some((partition.clone(), trouble.overdue(Task::Send, at, after, Instant::now())?))
     });
     if let Some((partition, stall)) = stalled {
-        journal::stall(&partition, &stall);
+        record_log::stall(&partition, &stall);
     }
 }

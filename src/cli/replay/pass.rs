@@ -14,10 +14,10 @@ use super::tally::Tally;
 use crate::cli::preview::logs;
 use crate::cli::setup::{self, persist};
 use crate::config::{Config, OnPoison};
+use crate::engine::state::RetryState;
 use crate::kafka::provenance::Provenance;
 use crate::kafka::{Consumer, KafkaError, Metadata, Place, Scan, Stretch};
 use crate::record::{Offset, Partition, Position, Record};
-use crate::rules::partition::Trouble;
 use crate::threads::lock;
 
 /// How long a read may stand still. It outlasts a change of leader.
@@ -47,7 +47,7 @@ pub(super) struct State {
     pub skipped: [u64; 4],
     pub backlog: Backlog,
     /// The original that is being delivered.
-    pub in_hand: Option<(Partition, Offset, Trouble)>,
+    pub in_hand: Option<(Partition, Offset, RetryState)>,
     pub accepted: u64,
     pub filtered: u64,
     pub refused: Tally,

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use crate::rules::verdict::MAX_REASON_BYTES;
+use crate::verdict::MAX_REASON_BYTES;
 
 /// A reason may name its record, so there can be as many reasons as records.
 const MOST_KEPT: usize = 1_000;

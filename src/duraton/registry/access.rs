@@ -12,7 +12,7 @@ use crate::duraton::renewal::Renewal;
 use crate::duraton::route::Peer;
 use crate::duraton::token::TokenClient;
 use crate::duraton::watched::Watched;
-use crate::rules::verdict::Failure;
+use crate::verdict::Failure;
 
 const TOKEN_SERVER: Peer = Peer {
     name: "the token server",

@@ -10,6 +10,7 @@ use ureq::http::{HeaderValue, Request};
 
 use super::access::Access;
 use super::rules::RuleSet;
+use crate::answer::Answer;
 use crate::config::settings::{
     REGISTRY_LOGIN, REGISTRY_LOGIN_FILE, REGISTRY_OAUTH_TOKEN_URL, REGISTRY_TIMEOUT,
     REGISTRY_TOKEN_FILE, REGISTRY_URL,
@@ -20,8 +21,7 @@ use crate::duraton::network::Network;
 use crate::duraton::route::{self, Peer, Route};
 use crate::event::schema::Missing;
 use crate::event::schema::framing::SchemaId;
-use crate::rules::answer::Answer;
-use crate::rules::verdict::Failure;
+use crate::verdict::Failure;
 
 /// A schema with all its references.
 pub(super) const MAX_SCHEMA_BYTES: usize = 4 * 1024 * 1024;

@@ -5,21 +5,21 @@ mod api;
 mod cache;
 mod references;
 mod rules;
-mod turns;
+mod single_flight;
 
 use std::collections::HashSet;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
+use crate::backoff::Backoff;
 use crate::config::SchemaRegistry;
 use crate::event::schema::framing::SchemaId;
 use crate::event::schema::{Kind, Missing, Schema, Side};
-use crate::rules::backoff::Backoff;
-use crate::rules::verdict::Failure;
 use crate::threads::lock;
+use crate::verdict::Failure;
 use api::{Api, Document};
 use cache::Cache;
-use turns::{Turn, Turns};
+use single_flight::{SingleFlight, Turn};
 
 const CACHED_SCHEMAS: usize = 4096;
 /// Counted in the schemas' text, with their references.
@@ -59,7 +59,7 @@ pub struct Remark {
 pub struct Registry {
     api: Api,
     cache: Cache<Lookup, Arc<Compiled>>,
-    turns: Mutex<Turns<Lookup>>,
+    turns: Mutex<SingleFlight<Lookup>>,
     warned: Mutex<HashSet<String>>,
     fetch_ended: Condvar,
     patience: Duration,
@@ -71,7 +71,7 @@ impl Registry {
         Ok(Self {
             api: Api::new(settings)?,
             cache: Cache::new(CACHED_SCHEMAS, CACHED_BYTES),
-            turns: Mutex::new(Turns::new(backoff)),
+            turns: Mutex::new(SingleFlight::new(backoff)),
             warned: Mutex::default(),
             fetch_ended: Condvar::new(),
             patience: settings.timeout.saturating_add(GRACE),
@@ -175,7 +175,7 @@ impl Registry {
         Ok(Compiled { kind: source.kind, schema, warnings, bytes })
     }
 
-    fn turns(&self) -> MutexGuard<'_, Turns<Lookup>> {
+    fn turns(&self) -> MutexGuard<'_, SingleFlight<Lookup>> {
         lock(&self.turns)
     }
 }

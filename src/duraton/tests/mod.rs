@@ -16,7 +16,7 @@ use rustls::{ServerConfig, ServerConnection, StreamOwned};
 use super::tls::Roots;
 use super::*;
 use crate::config::{Live, OAuth, Secret, TlsFiles, header_text};
-use crate::rules::verdict::{Failure, Verdict};
+use crate::verdict::{Failure, Verdict};
 
 const BODY: &[u8] = br#"{"name":"orders"}"#;
 const PATIENT: Duration = Duration::from_secs(20);

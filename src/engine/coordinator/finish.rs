@@ -9,12 +9,12 @@ use std::time::{Duration, Instant};
 use log::info;
 
 use super::{Coordinator, Ending, Event};
+use crate::engine::handle::PartitionState;
 use crate::engine::ports::{Consumer, KafkaError, Place, Positions};
 use crate::engine::settings::Source;
-use crate::engine::slot::Machine;
+use crate::engine::state::Completion;
 use crate::engine::{Exit, lock, report, spawn};
 use crate::record::Partition;
-use crate::rules::partition::Completion;
 use crate::runtime::{self};
 
 /// The wait between two looks at the other members' partitions.
@@ -22,16 +22,16 @@ const LOOK_AGAIN: Duration = Duration::from_millis(300);
 
 impl Coordinator<'_> {
     fn own_completion(&self) -> Completion {
-        let has_all = self.course.is_steady() && self.run.survey.missing.is_empty();
-        if has_all { self.crew.completion() } else { Completion::Working }
+        let has_all = self.group.is_steady() && self.run.survey.missing.is_empty();
+        if has_all { self.workers.completion() } else { Completion::Working }
     }
 
     pub(super) fn watch_for_end(&mut self, now: Instant) -> Result<(), String> {
         // Judged once: a failure later in the run is a stall like any other.
         if self.run.give_up_at.take_if(|at| *at <= now).is_some()
             && (!self.run.survey.missing.is_empty()
-                || (self.denied && self.course.changes() == 0)
-                || self.crew.any(Machine::is_unreached))
+                || (self.denied && self.group.changes == 0)
+                || self.workers.any(PartitionState::is_unreached))
         {
             return Err(report::gave_up());
         }
@@ -40,19 +40,20 @@ impl Coordinator<'_> {
             Completion::HeldAtEnd => return Err(report::held_at_end()),
             // Only now, since until all partitions are at their ends a short run may still grow.
             Completion::AtEnd => {
-                self.crew.discard_refused();
+                self.workers.discard_refused();
                 return Ok(());
             }
             Completion::Finished => {}
         }
         let all = self.run.survey.partitions.iter();
-        let others: Vec<_> = all.filter(|partition| !self.crew.holds(partition)).cloned().collect();
+        let others: Vec<_> =
+            all.filter(|partition| !self.workers.holds(partition)).cloned().collect();
         match &self.run.settings.source {
             Source::Group { group, .. } if !others.is_empty() => {
                 if self.check_others_at.take_if(|at| *at <= now).is_some() {
                     let (shared, ends, group) =
                         (self.shared.clone(), self.ends.clone(), group.clone());
-                    let (changes, had_a_share) = (self.course.changes(), self.crew.any(|_| true));
+                    let (changes, had_a_share) = (self.group.changes, self.workers.any(|_| true));
                     spawn("finish", move || {
                         let done = ends.seen_to(&*shared.consumer, &group, &others, had_a_share);
                         let done = done.unwrap_or(false);
@@ -72,8 +73,7 @@ impl Coordinator<'_> {
 
     pub(super) fn others_checked(&mut self, changes: u64, done: bool) {
         self.check_others_at = Some(runtime::now() + LOOK_AGAIN);
-        if done && changes == self.course.changes() && self.own_completion() == Completion::Finished
-        {
+        if done && changes == self.group.changes && self.own_completion() == Completion::Finished {
             self.finish();
         }
     }

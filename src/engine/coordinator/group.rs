@@ -1,82 +1,207 @@
-//! Carries out what the [`Course`] decides, on the Kafka client and the threads.
+//! How the coordinator answers the group, and how it stops. The group waits for each answer, and
+//! the coordinator goes on turning meanwhile.
 
-use std::collections::BTreeSet;
-use std::sync::Arc;
-use std::time::Instant;
+use std::collections::{BTreeSet, VecDeque};
+use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Sender, bounded};
 use log::{info, warn};
 
 use super::Coordinator;
-use crate::engine::crew::Crew;
-use crate::engine::lookup::{self, Found};
-use crate::engine::partition::Shared;
+use crate::engine::lookup;
 use crate::engine::ports::{Checkpoints, ErrorKind, GroupEvent};
+use crate::engine::report;
 use crate::engine::settings::MAX_PARTITIONS;
-use crate::engine::slot::Slot;
-use crate::engine::{Run, report, spawn};
+use crate::engine::shared::Found;
+use crate::engine::stopping::Ending;
+use crate::engine::stopping::Release;
 use crate::observe::metrics::{self, Rebalance};
 use crate::record::Partition;
-use crate::rules::course::{Change, Course, Host, News, Notice};
-use crate::rules::crew;
-use crate::rules::ending::Ending;
+use crate::runtime::{now, spawn};
+
+/// While an assignment is unanswered, librdkafka fetches nothing, changes no subscription and does
+/// not notice an eviction. After this long a new client is the way out.
+const LOOKUP_TIMEOUT: Duration = Duration::from_secs(15);
+
+/// How often the coordinator turns by itself: at rest, and while partitions are being given up.
+const TICK: Duration = Duration::from_millis(100);
+const BUSY_TICK: Duration = Duration::from_millis(4);
+
+#[derive(Default)]
+pub struct GroupState {
+    waiting: VecDeque<(Rebalance, Vec<Partition>)>,
+    owed: Option<Owed>,
+    ending: Option<(Ending, Release)>,
+    /// Assignments and revokes so far.
+    pub changes: u64,
+}
+
+/// The rebalance that the group is waiting for us to answer.
+enum Owed {
+    /// Dropping the sender calls the look-up off.
+    Assign {
+        partitions: Vec<Partition>,
+        due: Instant,
+        _lookup: Sender<()>,
+    },
+    Unassign {
+        partitions: Vec<Partition>,
+        release: Release,
+    },
+}
+
+impl GroupState {
+    pub fn is_ending(&self) -> bool {
+        self.ending.is_some()
+    }
+
+    /// Whether it has had an assignment, and nothing is under way that would change it.
+    pub fn is_steady(&self) -> bool {
+        self.changes > 0 && self.owed.is_none() && !self.is_ending()
+    }
+
+    /// The longest wait before the next turn.
+    pub fn tick(&self) -> Duration {
+        let busy = self.is_ending() || matches!(self.owed, Some(Owed::Unassign { .. }));
+        if busy { BUSY_TICK } else { TICK }
+    }
+}
 
 impl Coordinator<'_> {
-    pub(super) fn steer<T>(
-        &mut self,
-        decide: impl FnOnce(&mut Course<Sender<()>>, &mut Hands) -> T,
-    ) -> T {
-        let Self { course, run, shared, crew, leaving, .. } = self;
-        decide(course, &mut Hands { run, shared, crew, leaving: *leaving })
+    /// Takes in what the client has to tell, and gives each answer that is ready. An error is fatal.
+    pub(super) fn serve_group(&mut self) -> Result<(), String> {
+        for event in self.shared.consumer.poll() {
+            if let Err(problem) = self.heed(event) {
+                self.workers.let_go(&self.workers.partitions(), self.run);
+                return Err(problem);
+            }
+        }
+        let is_overdue = matches!(self.group.owed, Some(Owed::Assign { due, .. }) if due <= now());
+        if is_overdue && !self.group.is_ending() {
+            self.end(Ending::Renew);
+            warn!(
+                "the commits of a new assignment could not be read, so the group is joined afresh"
+            );
+        }
+        self.answer(false)?;
+        while self.group.owed.is_none()
+            && let Some((change, partitions)) = self.group.waiting.pop_front()
+        {
+            self.rebalance(change, partitions)?;
+            self.answer(false)?;
+        }
+        Ok(())
     }
 
-    pub(super) fn serve_group(&mut self, now: Instant) -> Result<(), String> {
-        let events = self.shared.consumer.poll();
-        let news = events.into_iter().filter_map(|event| {
-            Some(match event {
-                GroupEvent::Assigned(partitions) => {
-                    self.refuse_unchosen(&partitions);
-                    News::Rebalance(Change::Assigned, partitions)
+    fn heed(&mut self, event: GroupEvent) -> Result<(), String> {
+        match event {
+            GroupEvent::Assigned(partitions) => {
+                self.refuse_unchosen(&partitions);
+                self.group.waiting.push_back((Rebalance::Assigned, partitions));
+            }
+            GroupEvent::Revoked(them) => self.group.waiting.push_back((Rebalance::Revoked, them)),
+            GroupEvent::Lost(them) => self.group.waiting.push_back((Rebalance::Lost, them)),
+            GroupEvent::Overtaken => {
+                let held = self.workers.partitions();
+                self.end(Ending::Renew);
+                self.workers.let_go(&held, self.run);
+                warn!(
+                    "the topics changed during a rebalance, and the group went on without this \
+                     member's answer, so it is joined afresh"
+                );
+                report::unconfirmed(&held);
+            }
+            GroupEvent::Denied => self.denied = true,
+            // The brokers may come back at other addresses.
+            GroupEvent::CutOff => _ = self.shared.survey.try_send(()),
+            GroupEvent::Stranded => self.start_over(),
+            GroupEvent::Stray if self.group.is_ending() => {}
+            GroupEvent::Stray => {
+                let why = "a record bypassed its partition's queue";
+                return Err(format!("{why}; stopping, so that no commit passes it"));
+            }
+            GroupEvent::Fatal(it)
+                if it.kind == ErrorKind::InstanceHeld && self.may_hold_own_id() =>
+            {
+                self.wait_for_own_id();
+            }
+            // No revoke follows a fatal error, and no commit can succeed.
+            GroupEvent::Fatal(error) => {
+                return Err(format!("the Kafka client cannot go on: {}", error.explained()));
+            }
+        }
+        Ok(())
+    }
+
+    fn rebalance(&mut self, change: Rebalance, partitions: Vec<Partition>) -> Result<(), String> {
+        self.group.changes += 1;
+        metrics::rebalanced(change);
+        match change {
+            Rebalance::Assigned => {
+                let (_lookup, wanted) = bounded(0);
+                if !self.group.is_ending() {
+                    let (shared, asked) = (self.shared.clone(), partitions.clone());
+                    spawn("lookup", move || lookup::look_up(&shared, asked, &wanted))?;
                 }
-                GroupEvent::Revoked(partitions) => News::Rebalance(Change::Revoked, partitions),
-                GroupEvent::Lost(partitions) => News::Rebalance(Change::Lost, partitions),
-                GroupEvent::Overtaken => News::Overtaken,
-                GroupEvent::Stray => News::Stray,
-                GroupEvent::Fatal(error)
-                    if error.kind == ErrorKind::InstanceHeld && self.may_hold_own_id() =>
-                {
-                    self.wait_for_own_id();
-                    return None;
-                }
-                GroupEvent::Fatal(error) => News::Fatal(error.explained()),
-                GroupEvent::Denied => {
-                    self.denied = true;
-                    return None;
-                }
-                // The brokers may come back at other addresses.
-                GroupEvent::CutOff => {
-                    _ = self.shared.survey.try_send(());
-                    return None;
-                }
-                GroupEvent::Stranded => {
-                    self.start_over();
-                    return None;
-                }
-            })
+                let due = now() + LOOKUP_TIMEOUT;
+                self.group.owed = Some(Owed::Assign { partitions, due, _lookup });
+            }
+            Rebalance::Revoked => {
+                self.workers.stop(&partitions);
+                let release = Release::begin(now(), self.run.settings.shutdown_timeout);
+                self.group.owed = Some(Owed::Unassign { partitions, release });
+            }
+            Rebalance::Lost => {
+                self.run.monitor.set_ready(false);
+                self.workers.let_go(&partitions, self.run);
+                self.unassign(&partitions)?;
+                report::lost(&partitions);
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives the group the answer that it is owed, if that is ready or the client is `closing`.
+    fn answer(&mut self, closing: bool) -> Result<(), String> {
+        let ending = self.group.is_ending();
+        let ready = self.group.owed.take_if(|owed| match owed {
+            Owed::Assign { .. } => closing || (ending && self.shared.committer.is_idle()),
+            Owed::Unassign { partitions, release } => self.workers.drain(partitions, *release),
         });
-        let news: Vec<_> = news.collect();
-        self.steer(|course, hands| course.serve(hands, news, now))
+        match ready {
+            // The answer only lets the rebalance end, so that the last commit can be made.
+            Some(Owed::Assign { partitions, .. }) => {
+                let idle =
+                    Vec::from_iter(partitions.into_iter().map(|partition| (partition, None)));
+                _ = self.shared.consumer.assign(&idle);
+            }
+            Some(Owed::Unassign { partitions, .. }) => {
+                let unconfirmed = self.workers.let_go(&partitions, self.run);
+                self.unassign(&partitions)?;
+                report::unconfirmed(&unconfirmed);
+                report::change("revoked", &partitions, self.workers.partitions().len());
+            }
+            None => {}
+        }
+        Ok(())
     }
 
+    fn unassign(&self, partitions: &[Partition]) -> Result<(), String> {
+        let result = self.shared.consumer.unassign(partitions);
+        result.map_err(|error| format!("cannot give up an assignment: {}", error.explained()))
+    }
+
+    /// The look-up has ended, so the assignment can be answered.
     pub(super) fn found(&mut self, found: Found) -> Result<(), String> {
         self.compare_ids(&found.stored.ids);
-        if found.overtaken && !self.course.is_ending() {
+        if found.overtaken && !self.group.is_ending() {
             self.end(Ending::Renew);
             info!("an assignment changed before it could be taken, so the group is joined afresh");
         }
-        if !self.course.found() {
+        if self.group.is_ending() {
             return Ok(());
         }
+        self.group.owed = None;
         self.take_on(&found.partitions, &found.stored.commits)
     }
 
@@ -95,9 +220,9 @@ impl Coordinator<'_> {
                 report::replaced(topic, how);
             }
         }
-        self.crew.start(&starts, commits)?;
+        self.workers.start(&starts, commits)?;
         self.run.monitor.set_ready(true);
-        let held = self.crew.partitions().len();
+        let held = self.workers.partitions().len();
         if !partitions.is_empty() || held == 0 {
             report::change("assigned", partitions, held);
         }
@@ -108,97 +233,32 @@ impl Coordinator<'_> {
         }
         Ok(())
     }
-}
 
-pub(super) struct Hands<'a> {
-    run: &'a mut Run,
-    shared: &'a Arc<Shared>,
-    crew: &'a mut Crew,
-    leaving: bool,
-}
-
-impl crew::Crew for Hands<'_> {
-    type Slot = Arc<Slot>;
-
-    fn partitions(&self) -> Vec<Partition> {
-        self.crew.partitions()
-    }
-
-    fn slot(&self, partition: &Partition) -> Option<&Arc<Slot>> {
-        self.crew.slot(partition)
-    }
-
-    fn has_thread(&self, partition: &Partition) -> bool {
-        self.crew.has_thread(partition)
-    }
-
-    fn remove(&mut self, partition: &Partition) -> Option<Arc<Slot>> {
-        self.crew.remove(partition, self.run)
-    }
-
-    fn hurry_commit(&mut self) {
-        self.shared.committer.hurry();
-    }
-
-    fn commit_no_more(&mut self, partition: &Partition) {
-        self.shared.committer.forget(partition);
-    }
-
-    fn is_committing(&self) -> bool {
-        !self.shared.committer.is_idle()
-    }
-}
-
-impl Host for Hands<'_> {
-    type Lookup = Sender<()>;
-
-    fn look_up(&mut self, partitions: &[Partition]) -> Result<Sender<()>, String> {
-        let (wanted, unwanted) = bounded(0);
-        let (shared, asked) = (self.shared.clone(), partitions.to_vec());
-        spawn("lookup", move || lookup::look_up(&shared, asked, &unwanted))?;
-        Ok(wanted)
-    }
-
-    fn assign_idle(&mut self, partitions: Vec<Partition>) {
-        let starts: Vec<_> = partitions.into_iter().map(|partition| (partition, None)).collect();
-        _ = self.shared.consumer.assign(&starts);
-    }
-
-    fn unassign(&mut self, partitions: &[Partition]) -> Result<(), String> {
-        let result = self.shared.consumer.unassign(partitions);
-        result.map_err(|error| format!("cannot give up an assignment: {}", error.explained()))
-    }
-
-    fn leave(&mut self, deadline: Instant) {
-        self.shared.consumer.close(deadline, self.leaving);
-    }
-
-    fn tell(&mut self, notice: Notice) {
-        match notice {
-            Notice::Began(Change::Assigned, _) => metrics::rebalanced(Rebalance::Assigned),
-            Notice::Began(Change::Revoked, _) => metrics::rebalanced(Rebalance::Revoked),
-            Notice::Began(Change::Lost, _) => {
-                metrics::rebalanced(Rebalance::Lost);
-                self.run.monitor.set_ready(false);
-            }
-            Notice::Revoked(partitions) => {
-                report::change("revoked", partitions, self.crew.partitions().len());
-            }
-            Notice::Lost(partitions) => report::lost(partitions),
-            Notice::Unconfirmed(partitions) => report::unconfirmed(partitions),
-            Notice::LookupOverdue => warn!(
-                "the commits of a new assignment could not be read, so the group is joined afresh"
-            ),
-            Notice::Overtaken => warn!(
-                "the topics changed during a rebalance, and the group went on without this member's \
-                 answer, so it is joined afresh"
-            ),
-            Notice::Ending(ending) => {
-                if let Ending::Exit(exit) = ending {
-                    self.run.watchdog.ending(exit);
-                }
-                self.run.monitor.set_ready(false);
-            }
+    /// Begins to stop, or gives a stop that has begun a graver ending.
+    pub(super) fn end(&mut self, ending: Ending) {
+        let release = Release::begin(now(), self.run.settings.shutdown_timeout);
+        let (current, _) = self.group.ending.get_or_insert((ending, release));
+        *current = current.then(ending);
+        if let Ending::Exit(exit) = *current {
+            self.run.watchdog.ending(exit);
         }
+        self.run.monitor.set_ready(false);
+        self.workers.stop(&self.workers.partitions());
+    }
+
+    /// Moves a stop on, and returns whether it is time to [`Self::close`].
+    pub(super) fn has_drained(&self) -> bool {
+        let drain = |(_, release)| self.workers.drain(&self.workers.partitions(), release);
+        self.group.ending.is_some_and(drain)
+    }
+
+    /// Gives everything up and leaves the group. `None` if no stop has begun.
+    pub(super) fn close(&mut self) -> Option<Ending> {
+        let (ending, release) = self.group.ending?;
+        report::unconfirmed(&self.workers.let_go(&self.workers.partitions(), self.run));
+        // The group must have its answer before it will let us leave.
+        _ = self.answer(true);
+        self.shared.consumer.close(release.leave_by(), self.leaving);
+        Some(ending)
     }
 }

@@ -5,7 +5,6 @@ mod finish;
 mod group;
 mod rejoining;
 mod static_member;
-mod subscription;
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -14,43 +13,27 @@ use crossbeam_channel::{Receiver, Sender, bounded};
 use log::{error, info, warn};
 
 use super::committer::Committer;
-use super::copier::Copier;
-use super::crew::Crew;
 use super::limits::Limits;
-use super::lookup::Found;
-use super::partition::Shared;
-use super::topics::{self, Survey};
-use super::{Exit, Run, discard, gauge, report, spawn};
-use crate::rules::course::Course;
-use crate::rules::ending::Ending;
+use super::poison::PoisonWriter;
+use super::shared::Event;
+use super::shared::Shared;
+use super::topics;
+use super::workers::Workers;
+use super::{Exit, Run, discard, lag_monitor, report, spawn};
+use crate::engine::stopping::Ending;
 use crate::runtime::{self, Random, select};
 use finish::Ends;
+use group::GroupState;
 pub use rejoining::Predecessor;
-
-pub enum Event {
-    Signal,
-    /// Time has passed, or the Kafka client has something to say.
-    Tick,
-    Halted,
-    Surveyed(Survey),
-    Found(Found),
-    /// Chosen partitions have had no owner for longer than a handover takes.
-    Unowned(String),
-    /// Whether the partitions that were not ours after `changes` assignment changes are seen to.
-    OthersChecked {
-        changes: u64,
-        done: bool,
-    },
-}
 
 pub struct Coordinator<'a> {
     run: &'a mut Run,
     shared: Arc<Shared>,
-    crew: Crew,
+    workers: Workers,
     /// The generation of the credentials that the clients were made with.
     credentials: u64,
     _watching: Sender<()>,
-    course: Course<Sender<()>>,
+    group: GroupState,
     subscribed: Vec<String>,
     denied: bool,
     /// The group still held our `group.instance.id` for the client before this one.
@@ -87,7 +70,7 @@ impl<'a> Coordinator<'a> {
     fn new(run: &'a mut Run, wake: Sender<()>, events: Sender<Event>) -> Result<Self, String> {
         let (settings, credentials) = (run.settings.clone(), run.ports.cluster.credentials());
         let (ports, monitor) = (run.ports.clone(), run.monitor.clone());
-        let poison = Copier::new(&settings, &ports.cluster)?;
+        let poison = PoisonWriter::new(&settings, &ports.cluster)?;
         let consumer = ports.cluster.consumer(run.survey.partitions.len(), wake);
         let consumer = consumer.map_err(|error| report::no_client("consumer", &error))?;
         let committer = Committer::start(&settings, consumer.clone())?;
@@ -100,7 +83,7 @@ impl<'a> Coordinator<'a> {
         let ((board, client, until), resurvey) = (parts(), survey.clone());
         spawn("connectivity", move || board.connectivity.watch(&*client, &resurvey, &until))?;
         let (board, client, until) = parts();
-        spawn("gauge", move || gauge::watch(&board, &*client, &until))?;
+        spawn("lag-monitor", move || lag_monitor::watch(&board, &*client, &until))?;
         let limits = Limits::new(&settings.speed);
         let shared = Arc::new(Shared {
             settings,
@@ -114,9 +97,9 @@ impl<'a> Coordinator<'a> {
             survey,
         });
         let coordinator = Self {
-            course: Course::new(run.settings.shutdown_timeout),
+            group: GroupState::default(),
             run,
-            crew: Crew::new(shared.clone()),
+            workers: Workers::new(shared.clone()),
             shared,
             credentials,
             _watching: watching,
@@ -138,19 +121,19 @@ impl<'a> Coordinator<'a> {
                 self.end(Ending::Exit(Exit::Fatal));
                 error!("{problem}");
             }
-            if self.steer(|course, hands| course.wind_up(hands, runtime::now()))
-                // A thread that halts at the last moment still decides the exit code.
+            // A thread that halts at the last moment still decides the exit code.
+            if self.has_drained()
                 && events.is_empty()
-                && let Some(ending) = self.steer(|course, hands| course.close(hands, runtime::now()))
+                && let Some(ending) = self.close()
             {
-                discard((self.crew, self.shared));
+                discard((self.workers, self.shared));
                 return rejoining::after(self.run, ending, self.turned_away, self.leaving);
             }
             event = select! {
                 recv(self.run.watchdog.stop) -> _ => Event::Signal,
                 recv(*events) -> event => event.unwrap_or(Event::Tick),
                 recv(*woken) -> _ => Event::Tick,
-                until(Some(runtime::now() + self.course.tick())) => Event::Tick,
+                until(Some(runtime::now() + self.group.tick())) => Event::Tick,
             };
         }
     }
@@ -173,19 +156,15 @@ impl<'a> Coordinator<'a> {
 
     fn advance(&mut self, now: Instant) -> Result<(), String> {
         self.run.monitor.turned();
-        self.serve_group(now)?;
-        self.run.monitor.set_steady(self.course.is_steady());
-        self.crew.tend(now);
-        if !self.course.is_ending() && self.credentials != self.run.ports.cluster.credentials() {
+        self.serve_group()?;
+        self.run.monitor.set_steady(self.group.is_steady());
+        self.workers.tend(now);
+        if !self.group.is_ending() && self.credentials != self.run.ports.cluster.credentials() {
             self.end(Ending::Renew);
         }
-        if self.run.settings.exit_at_end && !self.course.is_ending() {
+        if self.run.settings.exit_at_end && !self.group.is_ending() {
             self.watch_for_end(now)?;
         }
         Ok(())
-    }
-
-    fn end(&mut self, ending: Ending) {
-        self.steer(|course, hands| course.end(hands, ending, runtime::now()));
     }
 }

@@ -12,8 +12,8 @@ use crossbeam_channel::Receiver;
 use log::{debug, info, warn};
 
 use super::{Coordinator, Ending, Event, Predecessor};
-use crate::engine::partition::Shared;
 use crate::engine::settings::Source;
+use crate::engine::shared::Shared;
 use crate::engine::spawn;
 use crate::record::Partition;
 use crate::runtime::{self};
@@ -32,7 +32,7 @@ impl Coordinator<'_> {
     }
 
     pub(super) fn force_rebalance(&mut self, why: &str) {
-        if !self.course.is_ending() {
+        if !self.group.is_ending() {
             self.leaving = true;
             self.end(Ending::Renew);
             info!("{why}, so this member leaves the group and joins it afresh");
@@ -55,7 +55,7 @@ fn watch(shared: &Shared, mut tried: bool, wanted: &Receiver<()>) {
     // Between the rounds of a cooperative rebalance a partition has no owner while its last one drains.
     let handover = shared.settings.shutdown_timeout + 2 * LOOK_AGAIN;
     let (mut wait, mut unowned_since) = (LOOK_AGAIN, None);
-    while runtime::stays_open(&wanted, wait) {
+    while runtime::stays_open(wanted, wait) {
         wait = LOOK_AGAIN;
         let chosen = shared.monitor.chosen();
         let owned = match shared.consumer.owned_in(group) {

@@ -12,7 +12,7 @@ mod tests;
 
 use serde_json::value::RawValue;
 
-use crate::rules::verdict::Failure;
+use crate::verdict::Failure;
 use avro::Avro;
 pub use framing::Side;
 use protobuf::Protobuf;

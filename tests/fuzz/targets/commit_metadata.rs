@@ -1,8 +1,8 @@
 //! A commit's metadata, which any tool with a right to the group may have written.
 
+use duraton_kafka::engine::checkpoint::{Checkpoint, Resume};
+use duraton_kafka::engine::identity::LogIdentity;
 use duraton_kafka::record::{Offset, Position};
-use duraton_kafka::rules::checkpoint::{Checkpoint, Resume};
-use duraton_kafka::rules::identity::LogIdentity;
 
 use crate::engine::{Fate, Fuzzer};
 

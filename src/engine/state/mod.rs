@@ -1,0 +1,428 @@
+//! One partition's states: what its thread does next, and how far it is safe to commit.
+//!
+//! The thread asks for a [`Step`], carries it out and reports the result. Its senders, the committer
+//! and the coordinator use the same value under the same lock, so "start nothing new" is decided in
+//! one place. One record at a time is only the case of a window of one.
+
+mod hold;
+mod holding;
+mod intake;
+mod operating;
+mod outcomes;
+mod retry;
+mod window;
+
+use std::time::{Duration, Instant};
+
+use super::checkpoint::{Checkpoint, Resume};
+use super::identity::{LogIdentity, Replacement};
+use super::ledger::{Jump, Ledger, Snapshot};
+use super::refusals::Try;
+use crate::backoff::Backoff;
+use crate::record::{Mark, Offset, Position};
+use crate::verdict::{Failure, Refusal};
+use hold::Hold;
+pub use hold::Poison;
+pub use holding::Completion;
+use intake::Queue;
+use intake::Validation;
+pub use intake::WINDOW_RECORDS;
+pub use operating::View;
+pub use outcomes::Refused;
+use retry::Throttle;
+pub use retry::{RetryState, Stall, Task};
+use window::Window;
+pub use window::{Arrival, Ticket};
+
+/// How long a stop waits for a backoff to end, where that would close a gap.
+const LAST_RETRY_WITHIN: Duration = Duration::from_secs(1);
+
+const WARN_EVERY: Duration = Duration::from_secs(60);
+
+#[derive(Clone, Copy, Debug)]
+pub struct Policy {
+    pub backoff: Backoff,
+    pub stall_warning: Duration,
+    /// The most settled records that may await a commit. `None` where nothing is committed.
+    pub commit_records: Option<u64>,
+    pub concurrency: usize,
+    /// Whether a job waits for the rate limit before it begins.
+    pub paced: bool,
+    /// The refusal in a row at which the process halts.
+    pub halt_at_refusal: Option<u64>,
+    pub exit_at_end: bool,
+    /// Whether a poison copy commits its record's offset with it.
+    pub exactly_once: bool,
+}
+
+impl Policy {
+    /// The most records from the lowest unsettled one on that may have been sent.
+    pub fn window_records(&self) -> usize {
+        match self.concurrency {
+            1 => 1,
+            many => WINDOW_RECORDS.max(4 * many),
+        }
+    }
+}
+
+/// What the partition's thread must do next. A wait ends at its time, or when anything changes.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Step<R> {
+    /// Ask where the log starts and ends.
+    FindEnd,
+    /// Take the next thing from the queue, or wait for one.
+    Fetch(Option<Instant>),
+    /// Discard what is queued and fetch from here, or from the beginning.
+    Refetch(Option<Position>),
+    Start(Job<R>),
+    /// Write a poison record's line, and report to [`PartitionState::logged`].
+    Log(Poison<R>),
+    /// Hurry the committer, and wait.
+    AwaitCommit(Option<Instant>),
+    Wait(Option<Instant>),
+    Exit,
+}
+
+/// One attempt to settle a record.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Job<R> {
+    pub ticket: Ticket,
+    pub record: R,
+    /// With a refusal, only the copy to the poison topic is left to do.
+    pub refusal: Option<Refusal>,
+    /// This owner has tried it before.
+    pub is_repeat: bool,
+}
+
+/// Something that the operator should hear of.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Note {
+    /// It deserves a warning if `told`.
+    Failed {
+        task: Task,
+        at: Option<Position>,
+        attempt: u64,
+        failure: Failure,
+        wait: Duration,
+        told: bool,
+    },
+    Recovered {
+        at: Option<Position>,
+        failures: u64,
+        after: Duration,
+    },
+    Jumped(Jump),
+    /// The topic's run has come to so many refusals, and the commit stays at `first`.
+    Held {
+        first: Offset,
+        refusals: u64,
+        failure: Failure,
+    },
+    /// A held run has ended.
+    TryingAgain {
+        from: Position,
+        records: u64,
+    },
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Totals {
+    pub accepted: u64,
+    pub skipped: u64,
+    pub poison: u64,
+    pub retries: u64,
+}
+
+impl std::ops::AddAssign for Totals {
+    fn add_assign(&mut self, other: Self) {
+        self.accepted += other.accepted;
+        self.skipped += other.skipped;
+        self.poison += other.poison;
+        self.retries += other.retries;
+    }
+}
+
+/// `R` is whatever the threads need in order to send a record.
+#[derive(Debug)]
+pub struct PartitionState<R> {
+    policy: Policy,
+    ledger: Ledger,
+    window: Window<R>,
+    throttle: Throttle,
+    /// Handed out and not yet ended.
+    jobs: usize,
+    /// Those of the jobs that have begun a request or a copy.
+    in_flight: usize,
+    /// Refused records whose copies wait for their turn.
+    parked: usize,
+
+    queue: Queue,
+    /// Of fetching and committing. Each record has its own.
+    trouble: RetryState,
+    end: Option<Position>,
+    validation: Option<Validation>,
+    /// Leaders up to this epoch are known to continue the log.
+    valid_epoch: Option<i32>,
+    not_reading_since: Option<Instant>,
+    admit_at: Option<Instant>,
+
+    /// Unsettled records that have failed.
+    failing: usize,
+    failed_in_a_row: usize,
+    refused_in_a_row: u64,
+    /// Only under `commit-and-log`.
+    hold: Option<Hold<R>>,
+    told_at: Option<Instant>,
+    warned_at: Option<Instant>,
+
+    /// A commit of this tenure was given up on, and may land at any time.
+    may_be_rewound: bool,
+    paused: bool,
+    stopping: bool,
+    /// The lowest record that this owner will not settle. Sending above it saves no repeat.
+    open_gap: Option<Ticket>,
+    /// Nothing more happens here, and late results are ignored.
+    over: bool,
+
+    totals: Totals,
+    notes: Vec<Note>,
+}
+
+impl<R: Clone> PartitionState<R> {
+    pub fn new(policy: Policy, ledger: Ledger) -> Self {
+        Self {
+            policy,
+            validation: Validation::at_start(&ledger),
+            ledger,
+            window: Window::new(),
+            throttle: Throttle::new(policy.concurrency),
+            jobs: 0,
+            in_flight: 0,
+            parked: 0,
+            queue: Queue::InStep,
+            trouble: RetryState::default(),
+            end: None,
+            valid_epoch: None,
+            not_reading_since: None,
+            admit_at: None,
+            failing: 0,
+            failed_in_a_row: 0,
+            refused_in_a_row: 0,
+            hold: None,
+            told_at: None,
+            warned_at: None,
+            may_be_rewound: false,
+            paused: false,
+            stopping: false,
+            open_gap: None,
+            over: false,
+            totals: Totals::default(),
+            notes: Vec::new(),
+        }
+    }
+
+    /// `claim` is [`InFlightPermits::claim`] for this partition.
+    pub fn step(&mut self, now: Instant, claim: impl FnOnce(usize, bool) -> bool) -> Step<R> {
+        if self.over {
+            return Step::Exit;
+        }
+        self.follow_run(now);
+        if let Some(poison) = self.next_to_log(now) {
+            self.begin_to_log(now);
+            return Step::Log(poison);
+        }
+        self.unpark(now);
+        // One job at a time waits for the rate limit. Several would race for each turn, and a later
+        // record that wins leaves a gap which a stop has no turns to fill.
+        let one_waits = self.policy.paced && self.jobs > self.in_flight;
+        let limit = if self.is_looking() { 1 } else { self.throttle.limit() };
+        let has_slot = self.jobs < limit && !one_waits;
+        let next = self.window.next_ready(now).filter(|ticket| has_slot && self.may_start(*ticket));
+        let permitted =
+            claim(self.jobs.saturating_sub(1), next.is_some() && self.jobs > 0) || self.jobs == 0;
+        let step = match next {
+            Some(ticket) if permitted => Step::Start(self.hand_out(ticket)),
+            None if self.copy_awaits_commit() => Step::AwaitCommit(self.window.next_retry()),
+            None if has_slot && self.stopping => self.wind_down(),
+            // One record in hand is enough to tell how old a paused backlog is.
+            None if self.paused && !self.window.is_empty() => Step::Wait(None),
+            None if has_slot => self.read_on(now, self.window.next_retry()),
+            _ => Step::Wait(None),
+        };
+        self.not_reading_since = match step {
+            Step::Fetch(_) | Step::Refetch(_) => None,
+            _ => self.not_reading_since.or(Some(now)),
+        };
+        step
+    }
+
+    fn hand_out(&mut self, ticket: Ticket) -> Job<R> {
+        self.window.take_ready();
+        self.jobs += 1;
+        let entry = self.window.entry(ticket);
+        let record = entry.record.clone().expect("a settled record is never ready");
+        let (offset, has_failed) = (entry.offset, entry.trouble.has_failed());
+        let refusal = entry.refusal.clone();
+        Job { ticket, record, refusal, is_repeat: has_failed || self.try_of(offset) != Try::First }
+    }
+
+    /// Whether a request or a copy may start for this record. After a stop, that is only so where
+    /// it closes a gap below a record that was sent, which the next owner would otherwise repeat.
+    pub fn may_start(&self, ticket: Ticket) -> bool {
+        !self.over
+            && !self.paused
+            && !self.hold.as_ref().is_some_and(Hold::owes_second_tries)
+            && (!self.stopping || self.fill_below().is_some_and(|bound| ticket < bound))
+    }
+
+    fn fill_below(&self) -> Option<Ticket> {
+        self.window.highest_sent().map(|sent| self.open_gap.map_or(sent, |gap| gap.min(sent)))
+    }
+
+    fn wind_down(&self) -> Step<R> {
+        let bound = self.fill_below();
+        let gaps = self.window.resting().filter(|(_, ticket)| Some(*ticket) < bound);
+        match gaps.map(|(at, _)| at).min() {
+            None if self.jobs == 0 => Step::Exit,
+            retry_at => Step::Wait(retry_at),
+        }
+    }
+
+    fn leave_open(&mut self, ticket: Ticket) {
+        self.open_gap = Some(self.open_gap.map_or(ticket, |gap| gap.min(ticket)));
+    }
+
+    /// Start nothing new. What is in flight may still settle.
+    pub fn stop(&mut self, now: Instant) {
+        if !std::mem::replace(&mut self.stopping, true) {
+            let too_late = self.window.resting().filter(|(at, _)| *at > now + LAST_RETRY_WITHIN);
+            self.open_gap = too_late.map(|(_, ticket)| ticket).min();
+            if self.may_be_rewound {
+                self.doubt_commit();
+            }
+        }
+    }
+
+    /// Ignore whatever is still in flight. What has settled can still be committed.
+    pub fn fence(&mut self) {
+        self.over = true;
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.over
+    }
+
+    /// Whether giving the partition up now would cost a repeat, or a mark.
+    pub fn is_unconfirmed(&self) -> bool {
+        self.policy.commit_records.is_some() && self.ledger.is_unconfirmed()
+    }
+
+    /// What to commit. Nothing while a transaction may be open, whose commit it could undo.
+    pub fn due(&self) -> Option<Snapshot> {
+        self.policy.commit_records.filter(|_| !self.is_copying()).and_then(|_| self.ledger.due())
+    }
+
+    /// The broker confirmed `snapshot`. Returns whether the thread may have been waiting for that.
+    pub fn confirm(&mut self, snapshot: &Snapshot, now: Instant) -> bool {
+        let waiting = self.commit_is_due();
+        self.ledger.confirm(snapshot);
+        if waiting && !self.commit_is_due() && !self.trouble.has_failed() {
+            self.clear_retry(now);
+        }
+        waiting || self.window.parked_front().is_some()
+    }
+
+    /// Has the position committed once more, unless that could undo a transaction.
+    pub fn doubt_commit(&mut self) {
+        if !self.is_copying() {
+            self.ledger.doubt();
+        }
+    }
+
+    /// A commit may yet land late, so the partition is not given up without one more.
+    pub fn expect_late_commit(&mut self) {
+        self.may_be_rewound = true;
+    }
+
+    /// As [`PartitionState::doubt_commit`], but no stop or revoke waits for it.
+    pub fn renew_commit(&mut self) {
+        self.ledger.renew();
+    }
+
+    /// The commit that would leave the partition at `position`.
+    pub fn checkpoint(&self, position: Position) -> Checkpoint {
+        self.ledger.checkpoint(position)
+    }
+
+    pub fn mark_at(&self, offset: Offset) -> Option<Mark> {
+        self.ledger.log().mark_at(offset)
+    }
+
+    pub fn log(&self) -> &LogIdentity {
+        self.ledger.log()
+    }
+
+    /// Takes in what the cluster's ids say of this partition's log. If they show that it was
+    /// replaced, the tenure is over, and its last commit tells the next owner.
+    pub fn identify(&mut self, resume: &Resume) {
+        match resume.replaced {
+            None => self.ledger.identify(resume.log.clone()),
+            Some(Replacement::NewTopic) => {
+                self.ledger = Ledger::resume(resume, None);
+                self.window.clear();
+                self.fence();
+            }
+            // Our offset means nothing there, and must not replace the one that was mirrored.
+            Some(Replacement::NewCluster) => {
+                self.policy.commit_records = None;
+                self.fence();
+            }
+        }
+    }
+
+    /// Whether Kafka has failed this partition without ever serving it.
+    pub fn is_unreached(&self) -> bool {
+        !self.ledger.has_read() && self.trouble.has_failed()
+    }
+
+    /// The stall to warn of, if a warning is due. Asked from outside the partition's thread, which
+    /// may be inside a request that hangs.
+    pub fn overdue(&mut self, now: Instant) -> Option<Stall> {
+        let warned = self.warned_at.is_some_and(|at| now < at + WARN_EVERY);
+        if self.stopping || self.paused || self.over || (warned && self.failing > 1) {
+            return None;
+        }
+        let (at, after) = (self.ledger.position(), self.policy.stall_warning);
+        let own = self.own_task();
+        let front = self.window.front();
+        let stall = front.and_then(|entry| {
+            entry.trouble.overdue(entry.task(), Some(entry.offset.at()), after, now)
+        });
+        let stall =
+            stall.or_else(|| self.trouble.overdue(own, self.ledger.next_to_read(), after, now));
+        let stall = stall.or_else(|| {
+            let hold = self.hold.as_mut()?;
+            let of_log = hold.log_retry.overdue(Task::Log, at, after, now);
+            of_log.or_else(|| {
+                hold.held.as_ref().and_then(|_| hold.trouble.overdue(Task::Send, at, after, now))
+            })
+        })?;
+        self.warned_at = Some(now);
+        Some(stall)
+    }
+
+    pub fn position(&self) -> Option<Position> {
+        self.ledger.position()
+    }
+
+    pub fn totals(&self) -> Totals {
+        self.totals
+    }
+
+    pub fn take_notes(&mut self) -> Vec<Note> {
+        std::mem::take(&mut self.notes)
+    }
+}
+
+#[cfg(test)]
+mod tests;

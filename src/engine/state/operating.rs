@@ -1,0 +1,73 @@
+//! What an operator can see of a partition, and do to it.
+
+use std::time::Instant;
+
+use super::{PartitionState, Stall, Task, Totals};
+use crate::record::Position;
+
+#[derive(Clone, Debug)]
+pub struct View<R> {
+    pub position: Option<Position>,
+    pub next_to_read: Option<Position>,
+    pub committed: Option<Position>,
+    /// The oldest unsettled record.
+    pub oldest: Option<R>,
+    pub mean_record_bytes: u64,
+    pub in_flight: usize,
+    pub totals: Totals,
+    pub paused: bool,
+    /// Refused records that wait for their second try.
+    pub held: u64,
+    /// What has failed, or has gone unanswered for `stallWarning`.
+    pub hold_up: Option<Stall>,
+}
+
+impl<R: Clone> PartitionState<R> {
+    pub fn view(&mut self, now: Instant) -> View<R> {
+        let (position, after) = (self.ledger.position(), self.policy.stall_warning);
+        let counts = |stall: &Stall| stall.last.is_some() || stall.lasted >= after;
+        let of_record = self.window.front().and_then(|entry| {
+            entry.trouble.describe(entry.task(), Some(entry.offset.at()), now).filter(counts)
+        });
+        let own = || {
+            self.trouble.describe(self.own_task(), self.ledger.next_to_read(), now).filter(counts)
+        };
+        let hold = self.hold.as_ref();
+        let of_log = || hold?.log_retry.describe(Task::Log, position, now).filter(counts);
+        let of_hold = hold.and_then(|hold| hold.trouble.describe(Task::Send, position, now));
+        let first_held = hold.and_then(|hold| Some(hold.held.as_ref()?.first.record.clone()));
+        View {
+            held: hold.filter(|_| of_hold.is_some()).map_or(0, |hold| hold.waiting),
+            position,
+            next_to_read: self.ledger.next_to_read(),
+            committed: self.ledger.confirmed(),
+            hold_up: of_log().or(of_record).or_else(own).or(of_hold),
+            oldest: first_held.or_else(|| self.window.front()?.record.clone()),
+            mean_record_bytes: self.window.mean_record_bytes(),
+            in_flight: self.in_flight,
+            totals: self.totals,
+            paused: self.paused,
+        }
+    }
+
+    /// What the partition is waiting for, when it is not a record's turn.
+    pub(super) fn own_task(&self) -> Task {
+        if self.commit_is_due() { Task::Commit } else { Task::Fetch }
+    }
+
+    /// Starts no request or copy until [`PartitionState::resume`].
+    pub fn pause(&mut self) {
+        self.paused = true;
+    }
+
+    /// Also cuts every backoff short.
+    pub fn resume(&mut self, now: Instant) {
+        (self.paused, self.admit_at) = (false, None);
+        self.trouble.move_retry(now);
+        self.window.end_rests(now);
+        if let Some(hold) = &mut self.hold {
+            hold.trouble.move_retry(now);
+            hold.log_retry.move_retry(now);
+        }
+    }
+}

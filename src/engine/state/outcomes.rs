@@ -1,0 +1,226 @@
+//! The sending half of a partition's states: what becomes of a record that was handed out.
+//!
+//! Every [`Job`](super::Job) ends in exactly one call here that gives its slot back. After a fence
+//! they all do nothing.
+
+use std::time::{Duration, Instant};
+
+use rand::Rng;
+
+use super::window::Fate;
+use super::{Note, PartitionState, Task, Ticket};
+use crate::engine::refusals::Try;
+use crate::verdict::{Failure, Refusal, Verdict};
+
+/// While one record is failing, how often the first failure of another is worth a warning.
+const TELL_EVERY: Duration = Duration::from_secs(10);
+
+/// The fewest first attempts in a row that must fail to count as an outage.
+const OUTAGE: usize = 16;
+
+#[derive(Debug)]
+pub struct Refused {
+    pub why: Refusal,
+    /// The process is to stop at this record, and not set it aside.
+    pub halts: bool,
+}
+
+impl<R: Clone> PartitionState<R> {
+    /// Asked just before a request or a copy. On `false` the job is over, and nothing may be sent.
+    pub fn begin(&mut self, ticket: Ticket, now: Instant) -> bool {
+        // The limit may have been cut while this job waited for its turn.
+        let allowed = self.may_start(ticket)
+            && (self.jobs <= self.throttle.limit() || self.window.entry(ticket).refusal.is_some());
+        if allowed {
+            let entry = self.window.entry(ticket);
+            self.in_flight += usize::from(!std::mem::replace(&mut entry.reached, true));
+            entry.trouble.begin(now);
+            entry.started_in = self.hold.as_ref().and_then(|hold| hold.runs.open());
+        } else if !self.over {
+            self.end_job(ticket);
+            self.window.put_back(ticket, now);
+        }
+        allowed
+    }
+
+    /// Duraton's verdict, or the refusal of a record that can't be made into an event. With a
+    /// refusal in return the job goes on, to the poison policy.
+    pub fn judged(
+        &mut self,
+        ticket: Ticket,
+        verdict: Verdict,
+        now: Instant,
+        rng: &mut impl Rng,
+    ) -> Option<Refused> {
+        if self.over {
+            return None;
+        }
+        if matches!(verdict, Verdict::Accepted | Verdict::Poison(Refusal { status: Some(_), .. })) {
+            (self.failed_in_a_row, self.admit_at) = (0, None);
+        }
+        match verdict {
+            Verdict::Accepted => {
+                self.totals.accepted += 1;
+                self.refused_in_a_row = 0;
+                self.throttle.accepted();
+                self.accepted_in_run(ticket);
+                self.settle(ticket, Fate::Accepted, now);
+            }
+            Verdict::Retry(failure) => self.failed(ticket, failure, now, rng),
+            Verdict::Poison(why) => {
+                let offset = self.window.entry(ticket).offset;
+                self.refused_in_a_row += u64::from(self.try_of(offset) == Try::First);
+                let halts =
+                    self.policy.halt_at_refusal.is_some_and(|most| self.refused_in_a_row >= most);
+                if halts {
+                    self.halt_in_run();
+                    return Some(Refused { why, halts });
+                }
+                if self.hold.is_some() {
+                    self.hold_refused(ticket, why, now, rng);
+                    return None;
+                }
+                let entry = self.window.entry(ticket);
+                entry.trouble.restart_attempts();
+                entry.refusal = Some(why.clone());
+                return (!self.park(ticket)).then_some(Refused { why, halts });
+            }
+        }
+        None
+    }
+
+    /// An attempt to send or to copy failed.
+    pub fn failed(&mut self, ticket: Ticket, failure: Failure, now: Instant, rng: &mut impl Rng) {
+        if self.over {
+            return;
+        }
+        self.end_job(ticket);
+        // This is no news: the stop may itself have cut the request short.
+        if self.stopping {
+            return self.leave_open(ticket);
+        }
+        let entry = self.window.entry(ticket);
+        let (task, at, is_new) =
+            (entry.task(), Some(entry.offset.at()), !entry.trouble.has_failed());
+        let (attempt, wait) = entry.trouble.fail(&failure, self.policy.backoff, now, rng);
+        self.failing += usize::from(is_new);
+        let quiet = self.failing > 1 && self.told_at.is_some_and(|told| now < told + TELL_EVERY);
+        let told = entry.trouble.tell_if(attempt == 1 && !quiet);
+        if told {
+            self.told_at = Some(now);
+        }
+        if task == Task::Send {
+            self.totals.retries += 1;
+            self.failed_in_a_row += usize::from(is_new);
+            // A record in backoff holds no slot, so an outage would pull in the whole window at once.
+            let batch = OUTAGE.max(self.policy.concurrency);
+            if is_new && self.failed_in_a_row.is_multiple_of(batch) {
+                let batches = (self.failed_in_a_row / batch) as u64;
+                self.admit_at = Some(now + self.policy.backoff.window(batches));
+            }
+            if is_new && (failure.timed_out || matches!(failure.status, Some(429 | 503))) {
+                self.throttle.overloaded(entry.trouble.since().unwrap_or(now), now);
+            }
+        }
+        self.window.put_back(ticket, now + wait);
+        self.notes.push(Note::Failed { task, at, attempt, failure, wait, told });
+    }
+
+    /// The record is not to be sent. Returns whether that is news, and not a second reading.
+    pub fn skipped(&mut self, ticket: Ticket, now: Instant) -> bool {
+        if self.over {
+            return false;
+        }
+        let offset = self.window.entry(ticket).offset;
+        let is_new = self.try_of(offset) == Try::First;
+        self.totals.skipped += u64::from(is_new);
+        self.hold.iter_mut().for_each(|hold| _ = hold.untried.remove(&offset));
+        self.settle(ticket, Fate::Filtered, now);
+        is_new
+    }
+
+    /// The broker has acknowledged the record's copy.
+    pub fn set_aside(&mut self, ticket: Ticket, now: Instant) {
+        if !self.over {
+            self.totals.poison += 1;
+            self.settle(ticket, Fate::SetAside, now);
+        }
+    }
+
+    /// The process stops at this record, which stays unsettled.
+    pub fn halted(&mut self, ticket: Ticket, now: Instant) {
+        if !self.over {
+            self.end_job(ticket);
+            // All that came before it is to be committed, so those count as gaps.
+            self.window.entry(ticket).reached = true;
+            self.stop(now);
+            self.leave_open(ticket);
+        }
+    }
+
+    pub(super) fn end_job(&mut self, ticket: Ticket) {
+        self.jobs -= 1;
+        self.in_flight -= usize::from(std::mem::take(&mut self.window.entry(ticket).reached));
+    }
+
+    pub(super) fn settle(&mut self, ticket: Ticket, fate: Fate, now: Instant) {
+        self.end_job(ticket);
+        let entry = self.window.entry(ticket);
+        self.failing -= usize::from(entry.trouble.has_failed());
+        if let Some((failures, after)) = entry.trouble.clear(now) {
+            self.notes.push(Note::Recovered { at: Some(entry.offset.at()), failures, after });
+        }
+        if self.failing == 0 {
+            self.warned_at = None;
+        }
+        let (mut done, mut hold) = (0, self.hold.as_mut().filter(|hold| hold.part.is_some()));
+        self.window.settle(ticket, fate, |offset, fate| {
+            done += u64::from(fate != Fate::Refused);
+            if let Some(hold) = hold.as_mut().filter(|_| fate == Fate::Accepted) {
+                hold.accepted.insert(offset);
+            }
+        });
+        self.ledger.pass(done, self.window.lowest());
+    }
+}
+
+/// Copies go one at a time, so reading waits while this many do. A stop could not write them all.
+pub(super) const MOST_PARKED: usize = 32;
+
+// A copy that commits its record's offset would pass any lower record, so it waits until its record
+// is the lowest unsettled one. It then waits until the broker has confirmed the position at that
+// record. From there the committer has nothing to send for this partition until the record settles,
+// so no plain commit can land after the transaction's and rewind it.
+impl<R: Clone> PartitionState<R> {
+    /// Ends the job of a refused record whose copy has to wait. Returns whether it did.
+    pub(super) fn park(&mut self, ticket: Ticket) -> bool {
+        let its_turn = self.window.is_front(ticket) && self.ledger.due().is_none();
+        let parks = self.policy.exactly_once && !its_turn;
+        if parks {
+            self.end_job(ticket);
+            self.parked += 1;
+            let entry = self.window.entry(ticket);
+            entry.parked = true;
+            entry.trouble.stand_by();
+        }
+        parks
+    }
+
+    pub(super) fn unpark(&mut self, now: Instant) {
+        let Some(ticket) = self.window.parked_front() else { return };
+        self.window.entry(ticket).trouble.begin(now);
+        if self.ledger.due().is_none() {
+            self.parked -= 1;
+            self.window.unpark(ticket);
+        }
+    }
+
+    /// Whether the lowest record's transaction may be under way, or have ended unanswered.
+    pub(super) fn is_copying(&self) -> bool {
+        self.policy.exactly_once && self.window.front_task() == Some(Task::Copy)
+    }
+
+    pub(super) fn copy_awaits_commit(&self) -> bool {
+        self.window.parked_front().is_some_and(|ticket| self.may_start(ticket))
+    }
+}

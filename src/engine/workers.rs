@@ -1,0 +1,220 @@
+//! The partitions that this process holds, and how their threads are started, stopped and given up.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Weak};
+use std::time::Instant;
+
+use crossbeam_channel::bounded;
+
+use super::checkpoint::Resume;
+use super::dedupes::DedupeWatch;
+use super::handle::{PartitionHandle, PartitionState};
+use super::ledger::Ledger;
+use super::partition::Worker;
+use super::ports::Checkpoints;
+use super::refusals::RefusalRuns;
+use super::settings::{OnPoison, Settings, Source};
+use super::shared::Shared;
+use super::state::{Completion, Policy};
+use super::stopping::{Next, Release};
+use super::{Run, lock, report, spawn};
+use crate::record::Partition;
+use crate::runtime;
+
+pub struct Workers {
+    shared: Arc<Shared>,
+    members: BTreeMap<Partition, Member>,
+    /// By topic.
+    refusals: BTreeMap<Arc<str>, Arc<RefusalRuns>>,
+}
+
+struct Member {
+    handle: Arc<PartitionHandle>,
+    /// Its thread holds the other end until it returns.
+    thread: Weak<()>,
+}
+
+impl Workers {
+    pub fn new(shared: Arc<Shared>) -> Self {
+        Self { shared, members: BTreeMap::new(), refusals: BTreeMap::new() }
+    }
+
+    pub fn partitions(&self) -> Vec<Partition> {
+        self.members.keys().cloned().collect()
+    }
+
+    pub fn holds(&self, partition: &Partition) -> bool {
+        self.members.contains_key(partition)
+    }
+
+    /// Takes the partitions on. Their threads start last, because they may seek.
+    pub fn start(
+        &mut self,
+        starts: &[(Partition, Resume)],
+        commits: &Checkpoints,
+    ) -> Result<(), String> {
+        let Shared { settings, consumer, committer, .. } = &*self.shared;
+        let mut workers = Vec::new();
+        for (partition, start) in starts {
+            let (wake, woken) = bounded(1);
+            let queue = consumer
+                .clone()
+                .queue(partition, wake.clone())
+                .map_err(|error| format!("cannot open the queue of {partition}: {error}"))?;
+            let committed = commits.get(partition).map(|commit| commit.position);
+            let mut state = PartitionState::new(policy(settings), Ledger::resume(start, committed));
+            if settings.on_poison == OnPoison::Log {
+                let runs = self.refusals.entry(partition.topic.clone());
+                let runs = runs.or_insert_with(|| Arc::new(RefusalRuns::new(settings.hold_after)));
+                state = state.holding(runs.clone());
+            }
+            let dedupes = dedupe_watch(settings, start);
+            let handle =
+                Arc::new(PartitionHandle::new(partition.clone(), state, dedupes, queue, wake));
+            self.shared.monitor.add(&handle);
+            workers.push(Worker { shared: self.shared.clone(), handle, woken });
+        }
+        let positions = starts.iter().map(|(partition, start)| (partition.clone(), start.position));
+        consumer
+            .assign(&Vec::from_iter(positions))
+            .map_err(|error| format!("cannot take an assignment: {}", error.explained()))?;
+        committer.follow(workers.iter().map(|worker| &worker.handle));
+        for worker in workers {
+            let handle = worker.handle.clone();
+            let running = Arc::new(());
+            let thread = Arc::downgrade(&running);
+            spawn(&handle.partition.to_string(), move || {
+                worker.run();
+                drop(running);
+            })?;
+            self.members.insert(handle.partition.clone(), Member { handle, thread });
+        }
+        Ok(())
+    }
+
+    fn among<'a>(&'a self, partitions: &'a [Partition]) -> impl Iterator<Item = &'a Member> {
+        partitions.iter().filter_map(|partition| self.members.get(partition))
+    }
+
+    /// Has the threads start nothing new.
+    pub fn stop(&self, partitions: &[Partition]) {
+        for Member { handle, .. } in self.among(partitions) {
+            handle.with(|state| state.stop(runtime::now()));
+            handle.interrupt();
+        }
+    }
+
+    /// Moves the release of stopped partitions on, and returns whether it is over.
+    pub fn drain(&self, partitions: &[Partition], release: Release) -> bool {
+        // In this order, since only a thread that has ended can't settle one more record.
+        let running = self.among(partitions).any(|Member { handle, thread }| {
+            thread.strong_count() > 0 && !handle.with(|state| state.is_over())
+        });
+        let unconfirmed = self.among(partitions).any(|Member { handle, .. }| {
+            handle.with(|state| state.is_unconfirmed()) && !handle.is_barred()
+        });
+        if unconfirmed {
+            self.shared.committer.hurry();
+        }
+        let next = release.next(runtime::now(), running, unconfirmed);
+        if next == Next::Commit {
+            self.among(partitions).for_each(|member| member.handle.fence());
+        }
+        next == Next::LetGo
+    }
+
+    /// Cuts the partitions off from their queues and the committer, whatever their threads are doing.
+    /// Returns those whose last position was never confirmed.
+    pub fn let_go(&mut self, partitions: &[Partition], run: &mut Run) -> Vec<Partition> {
+        for Member { handle, .. } in self.among(partitions) {
+            handle.fence();
+            self.shared.committer.forget(&handle.partition);
+        }
+        let removed = partitions.iter().filter_map(|partition| self.remove(partition, run));
+        let unconfirmed = removed.filter(|handle| handle.with(|state| state.is_unconfirmed()));
+        unconfirmed.map(|handle| handle.partition.clone()).collect()
+    }
+
+    /// Takes a fenced partition's queue away, and adds its figures to the run's.
+    fn remove(&mut self, partition: &Partition, run: &mut Run) -> Option<Arc<PartitionHandle>> {
+        let Member { handle, .. } = self.members.remove(partition)?;
+        self.shared.monitor.remove(partition);
+        self.shared.poison.iter().for_each(|writer| writer.given_up(partition));
+        handle.drop_queue();
+        let (totals, position) = handle.with(|state| (state.totals(), state.position()));
+        if let Some(offset) = lock(&handle.untold_halts).iter().min() {
+            report::halt_drained(&run.settings, partition, *offset, position);
+        }
+        run.totals += totals;
+        run.history.left(partition, position.map(|at| handle.with(|state| state.checkpoint(at))));
+        Some(handle)
+    }
+
+    /// Runs `change` on each partition's state.
+    pub fn each(&self, mut change: impl FnMut(&Partition, &mut PartitionState)) {
+        for (partition, member) in &self.members {
+            member.handle.with(|state| change(partition, state));
+        }
+    }
+
+    pub fn any(&self, test: impl Fn(&PartitionState) -> bool) -> bool {
+        self.members.values().any(|member| member.handle.with(|state| test(state)))
+    }
+
+    /// That of the partition that has come least far.
+    pub fn completion(&self) -> Completion {
+        let each = self.members.values().map(|member| member.handle.with(|it| it.completion()));
+        each.min().unwrap_or(Completion::Finished)
+    }
+
+    pub fn discard_refused(&self) {
+        for Member { handle, .. } in self.members.values() {
+            handle.with(PartitionState::discard_refused);
+            handle.wake();
+        }
+    }
+
+    /// Does for stalled partitions what their threads can't, being perhaps inside a request.
+    pub fn tend(&self, now: Instant) {
+        for (partition, Member { handle, .. }) in &self.members {
+            let stall = handle.with(|state| {
+                // Under the state's lock, or the pause could land after the thread's next restart.
+                if state.take_shed(now) {
+                    handle.queue(|queue| queue.shed());
+                }
+                if state.is_behind_its_run() {
+                    handle.wake();
+                }
+                state.overdue(now)
+            });
+            if let Some(stall) = stall {
+                report::stall(partition, &stall);
+            }
+        }
+    }
+}
+
+fn dedupe_watch(settings: &Settings, start: &Resume) -> DedupeWatch {
+    let window = policy(settings).window_records() as u64 - 1;
+    // A template may be meant to drop some repeats, while the default id never repeats.
+    let least = if settings.has_dedupe_template { 10 } else { 3 };
+    DedupeWatch::new(start, settings.commit_records, window, least)
+}
+
+fn policy(settings: &Settings) -> Policy {
+    Policy {
+        backoff: settings.backoff,
+        stall_warning: settings.stall_warning,
+        commit_records: matches!(settings.source, Source::Group { .. })
+            .then_some(settings.commit_records),
+        concurrency: settings.speed.concurrency,
+        paced: settings.speed.request_gap.is_some(),
+        halt_at_refusal: if settings.on_poison == OnPoison::Halt {
+            Some(1)
+        } else {
+            settings.max_consecutive_poison
+        },
+        exit_at_end: settings.exit_at_end,
+        exactly_once: settings.poison_exactly_once,
+    }
+}
