@@ -128,8 +128,8 @@ fn warn_of_other_syntax(reader: &mut Reader, setting: &Setting, template: &Templ
 fn dedupe_id(reader: &mut Reader) -> Option<Template> {
     let id = compiled(reader, &DEDUPE_ID, Template::compile_dedupe_id)?;
     if id.fixed().is_some() {
-        let why = "with no hole every record has the same id, and Duraton would drop all but the \
-                   first; write a hole such as \\(.value.id), in single quotes";
+        let why = "with no placeholder every record has the same id, and Duraton would drop all but the \
+                   first; write a placeholder such as \\(.value.id), in single quotes";
         reader.refuse_value(&DEDUPE_ID, why);
     }
     Some(id)
@@ -148,9 +148,10 @@ fn tags(reader: &mut Reader) -> Vec<(String, Template)> {
 
 fn tag(text: &str) -> Parsed<(String, Template)> {
     match text.split_once('=') {
-        Some((name, _)) if name.contains("\\(") => {
-            Err("a tag's name can't have a hole; write NAME=TEXT, with the holes in TEXT".into())
-        }
+        Some((name, _)) if name.contains("\\(") => Err(
+            "a tag's name can't have a placeholder; write NAME=TEXT, with the placeholders in TEXT"
+                .into(),
+        ),
         Some((name, text)) => {
             let name = values::name(name.trim())?;
             let template = Template::compile(&format!("the tag {name}"), text)?;

@@ -81,7 +81,7 @@ struct Shared {
 }
 
 impl Client {
-    /// Makes no connection. An error is a mistake in the settings, and says how to mend it.
+    /// Makes no connection. An error is a mistake in the settings, and says how to fix it.
     pub fn new(destination: &Destination, log_payloads: bool) -> Result<Self, String> {
         Self::over(Network::of_this_machine(&destination.tls), destination, log_payloads)
     }

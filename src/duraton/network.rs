@@ -25,7 +25,7 @@ impl<'a> Network<'a> {
         Self { files, roots: &system_roots, variable: &variable, tls: None }
     }
 
-    /// Makes no connection. An error is a mistake in the settings, and says how to mend it.
+    /// Makes no connection. An error is a mistake in the settings, and says how to fix it.
     pub(super) fn route(
         &mut self,
         url: &Url,

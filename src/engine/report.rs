@@ -163,7 +163,7 @@ pub fn brake(settings: &Settings, record: &Record, why: &Refusal, position: Opti
 pub fn halt(settings: &Settings, record: &Record, why: &Refusal, is_oldest: bool) {
     let advice = match is_oldest {
         true => format!(
-            "mend the cause, or step past it with {}",
+            "fix the cause, or step past it with {}",
             step_past(settings, &record.partition, record.offset)
         ),
         false => "earlier records are unsettled, and a line below says how to go on".into(),
@@ -180,7 +180,7 @@ pub fn halt_drained(
     position: Option<Position>,
 ) {
     let message = match position == Some(offset.at()) {
-        true => format!("halted here, with all before it settled; mend the cause, or step past it with {}", step_past(settings, partition, offset)),
+        true => format!("halted here, with all before it settled; fix the cause, or step past it with {}", step_past(settings, partition, offset)),
         false => "halted here, with earlier records unsettled, which a reset past it would skip; start again to settle them first".into(),
     };
     line(Level::Error, partition, Some(offset.at()), &[], &message);

@@ -97,12 +97,12 @@ fn required<'t>(
     blanks: Blanks,
 ) -> Result<Cow<'t, str>, Outcome> {
     match scope.fill(template, blanks)? {
-        Filled::Text(text) if text.is_empty() => {
-            Err(Outcome::poison(format!("the event's {what} is empty once its holes are filled")))
-        }
+        Filled::Text(text) if text.is_empty() => Err(Outcome::poison(format!(
+            "the event's {what} is empty once its placeholders are filled"
+        ))),
         Filled::Text(text) => Ok(text),
-        Filled::Null(hole) => Err(failed(
-            hole,
+        Filled::Null(placeholder) => Err(failed(
+            placeholder,
             &format!(
                 "it gave null or nothing, and an event needs its {what}; add a fallback with //"
             ),

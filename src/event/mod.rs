@@ -117,7 +117,7 @@ impl Shape {
         self.body(record, around).map_or_else(|outcome| outcome, Outcome::Deliver)
     }
 
-    fn has_holes(&self) -> bool {
+    fn has_placeholders(&self) -> bool {
         self.templates().any(|template| template.fixed().is_none())
     }
 
@@ -129,8 +129,8 @@ impl Shape {
 
     /// The names that the expressions pass to `hmac_sha256`.
     pub fn hash_keys_used(&self) -> impl Iterator<Item = &String> {
-        let holes = self.templates().flat_map(Template::holes);
-        self.filters.iter().chain(&self.transforms).chain(holes).flat_map(|it| &it.hash_keys)
+        let placeholders = self.templates().flat_map(Template::placeholders);
+        self.filters.iter().chain(&self.transforms).chain(placeholders).flat_map(|it| &it.hash_keys)
     }
 
     fn body(&self, record: &Record, around: &Surroundings) -> Result<Vec<u8>, Outcome> {
@@ -146,7 +146,7 @@ impl Shape {
         }
         let mut transformed = None;
         for (position, transform) in (1..).zip(&self.transforms) {
-            scope.is_ending = position == self.transforms.len() && !self.has_holes();
+            scope.is_ending = position == self.transforms.len() && !self.has_placeholders();
             let Some(result) = scope.run(transform, "gather them with [...]")? else {
                 return Err(Outcome::Skip(Dropped::Transform(transform.label().clone())));
             };

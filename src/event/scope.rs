@@ -34,11 +34,11 @@ pub(super) struct Scope<'a> {
 /// A template, filled in.
 pub(super) enum Filled<'t> {
     Text(Cow<'t, str>),
-    /// This hole gave null, or nothing.
+    /// This placeholder gave null, or nothing.
     Null(&'t Expression),
 }
 
-/// What becomes of a hole that gives an empty text, or a null that was turned into text.
+/// What becomes of a placeholder that gives an empty text, or a null that was turned into text.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Blanks {
     Allowed,
@@ -113,17 +113,17 @@ impl<'a> Scope<'a> {
         }
         let mut text = Vec::new();
         for piece in &template.0 {
-            let hole = match piece {
+            let placeholder = match piece {
                 Piece::Text(fixed) => {
                     text.extend_from_slice(fixed.as_bytes());
                     continue;
                 }
-                Piece::Hole(hole) => hole,
+                Piece::Placeholder(placeholder) => placeholder,
             };
             let start = text.len();
             let room = self.shape.max_record_bytes.saturating_sub(start);
-            let written = match self.run(hole, "pick one with first(...), or join them")? {
-                None | Some(Val::Null) => return Ok(Filled::Null(hole)),
+            let written = match self.run(placeholder, "pick one with first(...), or join them")? {
+                None | Some(Val::Null) => return Ok(Filled::Null(placeholder)),
                 Some(Val::TStr(bytes) | Val::BStr(bytes)) if bytes.len() > room => {
                     Err(json::TOO_LARGE)
                 }
@@ -132,11 +132,11 @@ impl<'a> Scope<'a> {
                 }
                 Some(value) => json::write(&value, &mut text, room),
             };
-            written.map_err(|why| unfit(hole, why))?;
+            written.map_err(|why| unfit(placeholder, why))?;
             if blanks == Blanks::Poison && matches!(&text[start..], b"" | b"null") {
                 let cause = "it gave an empty text or the text null, so records could share the \
                     dedupe id; give them another in that case, as from .partition and .offset";
-                return Err(failed(hole, cause));
+                return Err(failed(placeholder, cause));
             }
         }
         Ok(Filled::Text(String::from_utf8_lossy(&text).into_owned().into()))

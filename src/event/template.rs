@@ -1,8 +1,8 @@
-//! Text with `\(JQ)` holes, which fills one field of an event.
+//! Text with `\(JQ)` placeholders, which fills one field of an event.
 
 use super::jq::{Expression, FIELDS, Nulls, with_source};
 
-const HOLE: &str = "\\(";
+const PLACEHOLDER: &str = "\\(";
 
 /// How a placeholder opens and closes in Go and Jinja, Kafka Connect and Camel, Logstash, and Ruby.
 const OTHER_SYNTAXES: [(&str, &str); 4] = [("{{", "}}"), ("${", "}"), ("%{", "}"), ("#{", "}")];
@@ -13,11 +13,11 @@ pub struct Template(pub(super) Vec<Piece>);
 #[derive(Clone, Debug)]
 pub(super) enum Piece {
     Text(String),
-    Hole(Expression),
+    Placeholder(Expression),
 }
 
 impl Template {
-    /// `field` names it in messages, as in `the event name`. Outside a hole nothing is an escape.
+    /// `field` names it in messages, as in `the event name`. Outside a placeholder nothing is an escape.
     pub fn compile(field: &str, text: &str) -> Result<Self, String> {
         Self::with_nulls(field, text, Nulls::Allowed)
     }
@@ -34,16 +34,16 @@ impl Template {
             }
             Ok(Piece::Text(text.to_owned()))
         };
-        if !text.contains(HOLE) {
+        if !text.contains(PLACEHOLDER) {
             return Ok(Self(vec![plain(text)?]));
         }
         with_source(text, |source| {
             let (mut pieces, mut rest) = (Vec::new(), text);
-            while let Some(at) = rest.find(HOLE) {
+            while let Some(at) = rest.find(PLACEHOLDER) {
                 let code = source.bracketed(&rest[at + 1..])?;
                 pieces.push(plain(&rest[..at])?);
-                let role = format!("the hole in {field}");
-                pieces.push(Piece::Hole(source.compile(&role, code, nulls)?));
+                let role = format!("the placeholder in {field}");
+                pieces.push(Piece::Placeholder(source.compile(&role, code, nulls)?));
                 rest = &rest[at + 1 + code.len()..];
             }
             pieces.push(plain(rest)?);
@@ -51,7 +51,7 @@ impl Template {
         })
     }
 
-    /// The whole text, if it has no holes.
+    /// The whole text, if it has no placeholders.
     pub fn fixed(&self) -> Option<&str> {
         match &self.0[..] {
             [Piece::Text(text)] => Some(text),
@@ -59,9 +59,9 @@ impl Template {
         }
     }
 
-    pub(super) fn holes(&self) -> impl Iterator<Item = &Expression> {
+    pub(super) fn placeholders(&self) -> impl Iterator<Item = &Expression> {
         self.0.iter().filter_map(|piece| match piece {
-            Piece::Hole(hole) => Some(hole),
+            Piece::Placeholder(placeholder) => Some(placeholder),
             Piece::Text(_) => None,
         })
     }
@@ -70,13 +70,13 @@ impl Template {
     pub fn other_syntax(&self) -> Option<(&str, String)> {
         self.0.iter().find_map(|piece| match piece {
             Piece::Text(text) => other_syntax(text),
-            Piece::Hole(_) => None,
+            Piece::Placeholder(_) => None,
         })
     }
 
     /// Whether plain text has a placeholder, in any syntax.
     pub fn seems_meant(text: &str) -> bool {
-        text.contains(HOLE) || other_syntax(text).is_some()
+        text.contains(PLACEHOLDER) || other_syntax(text).is_some()
     }
 }
 
@@ -94,6 +94,6 @@ fn other_syntax(text: &str) -> Option<(&str, String)> {
             Some(first) if FIELDS.contains(&first) => path.to_owned(),
             _ => format!("value.{path}"),
         };
-        Some((&rest[..open.len() + inner.len() + close.len()], format!("{HOLE}.{meant})")))
+        Some((&rest[..open.len() + inner.len() + close.len()], format!("{PLACEHOLDER}.{meant})")))
     })
 }

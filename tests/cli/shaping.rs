@@ -39,7 +39,7 @@ fn a_mistake_is_pointed_at() {
         &[(r"a.\(.b", &["column 7", "closing parenthesis"]), ("a\nb", &["line break"])],
     );
     check("--session", &[(r"\(12)-\(nope)", &["column 9", "nope/0"]), (r"\()", &["column 3"])]);
-    check("--dedupe-id", &[("(.value.id)", &["no hole"])]);
+    check("--dedupe-id", &[("(.value.id)", &["no placeholder"])]);
     check("--tag", &[("region", &["NAME=TEXT"]), ("=a", &["empty"]), (r"\(.a)=b", &["name"])]);
     run(&mut command("-G g -t t --tag a=1 --tag a=2")).refused(&["tag a is set twice"]);
 }

@@ -96,6 +96,8 @@ impl ports::Connection for Connection {
             connection.read = Some((at, thread, scheduler::waits(thread)));
             let heard = !connection.aborted;
             world.set_heard(at, heard);
+            let is_transactional = world.settings.on_poison == OnPoison::ProduceExactlyOnce;
+            world.log(place.partition).is_copying |= status == REFUSED && is_transactional;
             if status == REFUSED && world.settings.on_poison == OnPoison::Halt {
                 world.process(self.member).refusals.push((place, at));
                 world.may_be_stopping(self.member);

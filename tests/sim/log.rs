@@ -52,6 +52,8 @@ pub struct Log {
     pub commit: Option<Checkpoint>,
     /// A late commit has moved the offset back, and no other has followed.
     pub is_rewound: bool,
+    /// Its owner has a refused record whose copy is not known to be written.
+    pub is_copying: bool,
     /// Until then its commits are refused for a lasting reason.
     pub barred_until: Option<Instant>,
     pub transactions: TransactionalId,
@@ -168,9 +170,11 @@ impl World {
         self.clients[client].readers.remove(&partition);
         if is_cut_off {
             self.note(Event::CutOff { member, partition: Some(partition) });
-            if self.log(partition).is_rewound {
-                self.rewound_for_good.insert(partition);
-            }
+        }
+        // No plain commit may be made while a transaction's outcome is unknown.
+        let is_copying = std::mem::take(&mut self.log(partition).is_copying);
+        if self.log(partition).is_rewound && (is_cut_off || is_copying) {
+            self.rewound_for_good.insert(partition);
         }
         self.note(Event::LetGo { member, partition });
     }

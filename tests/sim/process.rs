@@ -217,6 +217,8 @@ fn poison_log(line: &log::Record) -> io::Result<()> {
         if world.strikes(Fault::LogFails) {
             return Err(io::ErrorKind::StorageFull.into());
         }
+        // Under concurrency, others may be waiting for their turn.
+        world.log(place.partition).is_copying &= world.settings.concurrency > 1;
         world.note(Event::Discarded { by, place });
         Ok(())
     })

@@ -27,7 +27,7 @@ pub(super) fn probe(config: &Config, found: &Receiver<BTreeSet<String>>, sheet: 
     let registry = match Registry::new(settings, config.backoff) {
         Ok(registry) => registry,
         Err(mistake) => {
-            sheet.put(NAME, Outcome::fail(mistake).remedy("mend the registry's settings"));
+            sheet.put(NAME, Outcome::fail(mistake).remedy("fix the registry's settings"));
             return;
         }
     };

@@ -52,7 +52,7 @@ settings! {
         value_name: "TEMPLATE",
         subject: Subject::Events,
         summary: "The name of each event",
-        details: "A template is text with jq in holes, as in 'order.\\(.value.status)'. When \
+        details: "A template is text with jq in placeholders, as in 'order.\\(.value.status)'. When \
             unset, an event is named after its record's topic. A record is poison if a null goes \
             into it.",
     }
@@ -62,8 +62,8 @@ settings! {
         value_name: "TEMPLATE",
         subject: Subject::Events,
         summary: "The id by which Duraton drops repeats",
-        details: "When unset, it is TOPIC:PARTITION:OFFSET. It needs a hole, and must differ \
-            between any two records that should both count. A null in a hole is poison.",
+        details: "When unset, it is TOPIC:PARTITION:OFFSET. It needs a placeholder, and must differ \
+            between any two records that should both count. A null in a placeholder is poison.",
     }
     DEDUPE_PREFIX {
         flag: "dedupe-prefix",
@@ -81,7 +81,7 @@ settings! {
         value_name: "TEMPLATE",
         subject: Subject::Events,
         summary: "The session that an event belongs to",
-        details: "Left out of the request when unset, or when a hole is null.",
+        details: "Left out of the request when unset, or when a placeholder is null.",
     }
     TARGET_APP {
         flag: "target-app",
@@ -89,7 +89,7 @@ settings! {
         value_name: "TEMPLATE",
         subject: Subject::Events,
         summary: "The app that an event is meant for",
-        details: "Left out of the request when unset, or when a hole is null.",
+        details: "Left out of the request when unset, or when a placeholder is null.",
     }
     RUNNER {
         flag: "runner",
@@ -97,7 +97,7 @@ settings! {
         value_name: "TEMPLATE",
         subject: Subject::Events,
         summary: "The runner that an event is pinned to",
-        details: "Left out of the request when unset, or when a hole is null.",
+        details: "Left out of the request when unset, or when a placeholder is null.",
     }
     TAG {
         flag: "tag",
@@ -107,7 +107,7 @@ settings! {
         joiner: Some("="),
         subject: Subject::Events,
         summary: "A tag for each event",
-        details: "Repeat the flag for more. A tag with a null in a hole is left out.",
+        details: "Repeat the flag for more. A tag with a null in a placeholder is left out.",
     }
     VALUE_FORMAT {
         flag: "value-format",

@@ -66,7 +66,7 @@ pub struct Registry {
 }
 
 impl Registry {
-    /// Makes no connection. An error is a mistake in the settings, and says how to mend it.
+    /// Makes no connection. An error is a mistake in the settings, and says how to fix it.
     pub fn new(settings: &SchemaRegistry, backoff: Backoff) -> Result<Self, String> {
         Ok(Self {
             api: Api::new(settings)?,

@@ -91,7 +91,9 @@ impl<'a> Source<'a> {
         // Only the lexer knows which brackets are inside a string or a comment.
         let mut candidates = rest.match_indices(')').map(|(end, _)| &rest[..=end]);
         candidates.find(|code| Lexer::new(code).lex().is_ok()).ok_or_else(|| {
-            self.lex(rest).err().unwrap_or_else(|| self.point(rest, "this hole is never closed"))
+            self.lex(rest)
+                .err()
+                .unwrap_or_else(|| self.point(rest, "this placeholder is never closed"))
         })
     }
 

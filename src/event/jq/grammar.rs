@@ -45,8 +45,8 @@ fn mark_within(token: &mut Token<&str>) {
         Tok::Block(tokens) => mark(tokens),
         Tok::Str(parts) => {
             for part in parts {
-                if let StrPart::Term(hole) = part {
-                    mark_within(hole);
+                if let StrPart::Term(placeholder) = part {
+                    mark_within(placeholder);
                 }
             }
         }

@@ -105,7 +105,7 @@ fn checked_key(key: Val, budget: &Budget) -> ValR {
     Ok(key)
 }
 
-/// What a hole in a string makes of a value.
+/// What a placeholder in a string makes of a value.
 fn text(value: Val, run: &Run) -> ValR {
     let text = match value {
         Val::TStr(bytes) | Val::BStr(bytes) => Val::TStr(bytes),

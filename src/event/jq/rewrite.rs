@@ -115,7 +115,7 @@ impl<'a> Rewriter<'a, '_> {
             // A format is a call like any other.
             Term::Str(format @ Some(_), parts) => {
                 let format = format.take().unwrap_or_default();
-                holes(parts).for_each(|hole| pipe(hole, format));
+                placeholders(parts).for_each(|placeholder| pipe(placeholder, format));
             }
             _ => {}
         }
@@ -188,7 +188,7 @@ fn replacement(mut tree: Tree, in_loop: bool) -> Tree {
             pipe(&mut tree, OBJECT);
         }
         Term::Str(ref mut format, ref mut parts) => {
-            *format = holes(parts).next().map(|_| TEXT);
+            *format = placeholders(parts).next().map(|_| TEXT);
             let length =
                 |part: &_| if let StrPart::<&str, _>::Str(it) = part { it.len() } else { 1 };
             if parts.iter().map(length).sum::<usize>() > SHORT_TEXT {
@@ -326,7 +326,7 @@ fn is_plain_step(step: &Tree) -> bool {
         || matches!(step, Term::Num(digits) if digits.parse::<isize>().is_ok())
 }
 
-fn holes<'t, 'a>(
+fn placeholders<'t, 'a>(
     parts: &'t mut [StrPart<&'a str, Tree<'a>>],
 ) -> impl Iterator<Item = &'t mut Tree<'a>> {
     parts.iter_mut().filter_map(|part| if let StrPart::Term(it) = part { Some(it) } else { None })

@@ -135,11 +135,11 @@ pub fn children<'t, 'a>(tree: &'t mut Tree<'a>) -> Vec<&'t mut Tree<'a>> {
     match tree {
         Term::Id | Term::Recurse | Term::Num(_) | Term::Break(_) | Term::Var(_) => Vec::new(),
         Term::Str(_, parts) => {
-            let holes = parts.iter_mut().filter_map(|part| match part {
+            let placeholders = parts.iter_mut().filter_map(|part| match part {
                 StrPart::Term(term) => Some(term),
                 _ => None,
             });
-            holes.collect()
+            placeholders.collect()
         }
         Term::Arr(items) => items.as_deref_mut().into_iter().collect(),
         Term::Obj(entries) => {

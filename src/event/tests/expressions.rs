@@ -182,10 +182,11 @@ fn templates_fill_their_fields_and_null_leaves_one_out() {
 
 #[test]
 fn a_name_or_an_id_must_come_out_as_one_text() {
-    let hole = template(r"\(.value[])");
-    let named = Shape { event_name: hole.clone(), ..shape(Json) };
-    for shape in [named, Shape { dedupe_id: hole, dedupe_prefix: "p".into(), ..shape(Json) }] {
-        check_poison(&shape, "[null]", &["the hole in a field (.value[])", "null"]);
+    let placeholder = template(r"\(.value[])");
+    let named = Shape { event_name: placeholder.clone(), ..shape(Json) };
+    for shape in [named, Shape { dedupe_id: placeholder, dedupe_prefix: "p".into(), ..shape(Json) }]
+    {
+        check_poison(&shape, "[null]", &["the placeholder in a field (.value[])", "null"]);
         check_poison(&shape, "[]", &["nothing"]);
         check_poison(&shape, r#"[""]"#, &["empty"]);
         check_poison(&shape, "[1,2]", &["more than one"]);
@@ -193,12 +194,12 @@ fn a_name_or_an_id_must_come_out_as_one_text() {
 }
 
 #[test]
-fn no_hole_of_a_dedupe_id_may_be_blank() {
+fn no_placeholder_of_a_dedupe_id_may_be_blank() {
     let value = r#"{"empty":""}"#;
     for text in [r"\(.value.id | tostring)", r"o-\(.value.empty)", r#"o-\([.value.x] | join("-"))"#]
     {
         let id = Shape { dedupe_id: template(text), ..shape(Json) };
-        check_poison(&id, value, &["the hole in", "share the dedupe id"]);
+        check_poison(&id, value, &["the placeholder in", "share the dedupe id"]);
         body(&Shape { event_name: template(text), ..shape(Json) }, value);
     }
 }

@@ -71,7 +71,7 @@ fn expressions() {
     });
 }
 
-/// With no quote or backslash outside its holes, a template means what a string of jq does.
+/// With no quote or backslash outside its placeholders, a template means what a string of jq does.
 #[test]
 fn templates() {
     let corpus = [
@@ -79,11 +79,11 @@ fn templates() {
         r#"\(.topic)-\(.value.x // ")") é"#,
         r#"a\(("\(.key)" | ascii_upcase))b\(.value | length)"#,
         "\\(.offset # )\n)()",
-        r#"no "hole" \n here"#,
+        r#"no "placeholder" \n here"#,
     ];
     let base = base();
     Fuzzer::new(200, corpus).words(WORDS.split_whitespace()).run_on_text(|text| {
-        // Each hole is a program of its own, and a string of jq takes only so many.
+        // Each placeholder is a program of its own, and a string of jq takes only so many.
         if text.matches("\\(").count() > 20 {
             return Fate::Unfit;
         }
