@@ -11,7 +11,7 @@ use log::{debug, info, warn};
 use super::handle::{PartitionHandle, PartitionState};
 use super::ledger::Snapshot;
 use super::ports::{Consumer, KafkaError};
-use super::recommit::{Cadence, REST_BEFORE_SECOND, Recommit, Round};
+use super::recommit::{Cadence, REST_BEFORE_SECOND, Recommit, Round, STALLED_AFTER};
 use super::settings::Settings;
 use super::{lock, spawn};
 use crate::observe::metrics;
@@ -127,11 +127,7 @@ impl Thread {
         let (_turn, began) = (lock(&books.turn), runtime::now());
         self.add_repeats(began);
         let (mut due, mut reply) = self.send()?;
-        let has_stalled = self.recommit.needs_second(runtime::since(began));
-        if has_stalled || reply.as_ref().is_err_and(|error| !error.is_membership()) {
-            due.iter().for_each(|(handle, _)| handle.with(PartitionState::expect_late_commit));
-        }
-        if reply.is_ok() && has_stalled {
+        if reply.is_ok() && self.recommit.needs_second(runtime::since(began)) {
             debug!("a commit was taken after a stall, and is made once more");
             runtime::sleep(REST_BEFORE_SECOND);
             (due, reply) = self.send().unwrap_or((due, reply));
@@ -177,8 +173,15 @@ impl Thread {
             due.iter().map(|(handle, it)| (handle.partition.clone(), it.checkpoint.clone()));
         let commit = self.consumer.start_commit(&Vec::from_iter(commits));
         drop(handles);
+        let began = runtime::now();
         // No timeout: a commit that we gave up on would still be pending, and could land after a newer one.
-        Some((due, commit.and_then(|commit| commit(None))))
+        let reply = commit.and_then(|commit| commit(None));
+        let has_failed = reply.as_ref().is_err_and(|error| !error.is_membership());
+        if has_failed || runtime::since(began) >= STALLED_AFTER {
+            due.iter()
+                .for_each(|(handle, sent)| handle.with(|state| state.expect_late_commit(sent)));
+        }
+        Some((due, reply))
     }
 
     fn report(&mut self, reply: Reply) -> Round {

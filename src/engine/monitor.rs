@@ -56,7 +56,7 @@ impl Monitor {
 
     /// Takes a survey, and notes what it shows of the cluster.
     pub(super) fn survey(&self, client: &dyn Metadata) -> Result<Survey, KafkaError> {
-        let survey = self.connectivity.noted(Survey::take(&self.settings, client))?;
+        let survey = Survey::take_noting(&self.settings, client, &self.connectivity)?;
         lock(&self.board).missing_topics.clone_from(&survey.missing_topics);
         Ok(survey)
     }

@@ -154,7 +154,8 @@ impl Writing<'_> {
             recv(self.handle.fenced) -> _ => Err(NotCopied::Fenced),
             until(until) => failed(
                 "the group's coordinator did not answer",
-                Some("check that the brokers are up at the addresses that they advertise"),
+                Some("check that the brokers are up at --brokers and at the addresses that they \
+                      advertise, and that security.protocol matches the listener"),
             ),
         }
     }

@@ -21,7 +21,7 @@ const SUSPECT_AFTER: Duration = Duration::from_millis(50);
 const REPEAT_AFTER: Duration = Duration::from_secs(2);
 
 /// A commit that takes this long may have timed out inside librdkafka, and been sent again.
-const STALLED_AFTER: Duration = Duration::from_secs(1);
+pub const STALLED_AFTER: Duration = Duration::from_secs(1);
 
 /// Lets the requests that waited land before the second commit.
 pub const REST_BEFORE_SECOND: Duration = Duration::from_millis(50);

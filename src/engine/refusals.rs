@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 
-use crate::threads::lock;
+use crate::runtime::lock;
 
 /// One topic's runs of refusals. A request on a healthy topic takes no lock here.
 #[derive(Debug)]

@@ -7,6 +7,7 @@ use std::time::Duration;
 use crossbeam_channel::{Receiver, Sender};
 use log::{debug, warn};
 
+use super::connectivity::Connectivity;
 use super::identity::ClusterIds;
 use super::monitor::Monitor;
 use super::ports::{KafkaError, Metadata};
@@ -38,6 +39,14 @@ pub struct Survey {
 
 impl Survey {
     pub fn take(settings: &Settings, client: &dyn Metadata) -> Result<Self, KafkaError> {
+        Self::take_noting(settings, client, &Connectivity::default())
+    }
+
+    pub(super) fn take_noting(
+        settings: &Settings,
+        client: &dyn Metadata,
+        connectivity: &Connectivity,
+    ) -> Result<Self, KafkaError> {
         let (named, subscription): (Vec<&String>, _) = match &settings.source {
             Source::Group { topics, .. } => (topics.listed.iter().collect(), Some(topics)),
             Source::Assign(topics) => (topics.keys().collect(), None),
@@ -45,7 +54,7 @@ impl Survey {
         let pattern = subscription.and_then(|topics| topics.pattern.as_ref());
         let mut survey = Self::default();
         let mut topics = |only| {
-            let listing = client.listing(only)?;
+            let listing = connectivity.noted(client.listing(only))?;
             survey.brokers.extend(listing.brokers);
             Ok::<_, KafkaError>(listing.topics)
         };

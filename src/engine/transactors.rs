@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, VecDeque};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
-use crossbeam_channel::{Receiver, Sender, bounded};
+use crossbeam_channel::{Sender, bounded};
 use log::{debug, warn};
 
 use super::discard;
@@ -34,7 +34,6 @@ struct Pool {
     settings: Arc<Settings>,
     cluster: Arc<dyn Cluster>,
     state: Mutex<State>,
-    returned: (Sender<()>, Receiver<()>),
 }
 
 #[derive(Default)]
@@ -47,6 +46,8 @@ struct State {
     /// They go first, if they are still to be fenced.
     urgent: BTreeSet<Partition>,
     fencers: usize,
+    /// Dropped when a lease ends, which wakes those that wait for one.
+    waiters: Vec<Sender<()>>,
     /// A failure to fence has been logged since the last assignment.
     warned: bool,
 }
@@ -62,8 +63,7 @@ pub struct Lease<'a> {
 impl Transactors {
     pub fn new(settings: &Arc<Settings>, cluster: &Arc<dyn Cluster>) -> Result<Self, String> {
         let (settings, cluster) = (settings.clone(), cluster.clone());
-        let pool =
-            Arc::new(Pool { settings, cluster, state: Mutex::default(), returned: bounded(1) });
+        let pool = Arc::new(Pool { settings, cluster, state: Mutex::default() });
         let ((reaping, wanted), reaped) = (bounded(0), pool.clone());
         spawn("transactors", move || {
             while runtime::stays_open(&wanted, IDLE / 10) {
@@ -125,9 +125,11 @@ impl State {
 }
 
 impl Pool {
-    fn wait<'a>(&'a self, state: MutexGuard<'a, State>) -> MutexGuard<'a, State> {
+    fn wait<'a>(&'a self, mut state: MutexGuard<'a, State>) -> MutexGuard<'a, State> {
+        let (waiter, woken) = bounded(0);
+        state.waiters.push(waiter);
         drop(state);
-        _ = runtime::recv_timeout(&self.returned.1, LOOK_AGAIN);
+        _ = runtime::recv_timeout(&woken, LOOK_AGAIN);
         lock(&self.state)
     }
 
@@ -201,6 +203,6 @@ impl Drop for Lease<'_> {
         state.leased.remove(&self.partition);
         let kept = self.kept.take();
         state.idle.extend(kept.map(|kept| (self.partition.clone(), kept, runtime::now())));
-        _ = self.pool.returned.0.try_send(());
+        state.waiters.clear();
     }
 }

@@ -21,9 +21,12 @@ const MOST_MISSED: u32 = 15;
 pub struct Watchdog {
     pub stop: Receiver<()>,
     ending: Sender<Exit>,
-    /// The intervals for which a ping has gone unanswered, if one is out.
-    missed: Arc<Mutex<Option<u32>>>,
+    /// Of the latest client.
+    missed: Arc<Mutex<Arc<Missed>>>,
 }
+
+/// The intervals for which a ping has gone unanswered, if one is out.
+type Missed = Mutex<Option<u32>>;
 
 enum Event {
     Signal(Option<()>),
@@ -39,10 +42,11 @@ impl Watchdog {
         spawn("watchdog", move || {
             let (mut exit, mut deadline) = (Exit::Clean, None);
             loop {
+                let next_count = runtime::now() + PING_INTERVAL;
                 let event = select! {
                     recv(endings) -> ending => Event::Ending(ending),
                     recv(signals) -> signal => Event::Signal(signal),
-                    until(deadline.or(Some(runtime::now() + PING_INTERVAL))) => Event::Timeout,
+                    until(Some(next_count.min(deadline.unwrap_or(next_count)))) => Event::Timeout,
                 };
                 match event {
                     Event::Ending(None) => return,
@@ -53,11 +57,11 @@ impl Watchdog {
                         _ = pass_on.try_send(signal);
                     }
                     // It logs nothing, since a blocked log may be why it is needed.
-                    Event::Timeout if deadline.is_some() => {
+                    Event::Timeout if deadline.is_some_and(|at| at <= runtime::now()) => {
                         return runtime::current().exit(exit.code());
                     }
                     Event::Timeout => {
-                        count_missed_ping(&missed);
+                        count_missed_ping(&lock(&missed));
                         continue;
                     }
                 }
@@ -85,7 +89,8 @@ impl Watchdog {
         client: Arc<dyn Consumer>,
         wanted: Receiver<()>,
     ) -> Result<(), String> {
-        let missed = self.missed.clone();
+        let missed = Arc::new(Missed::default());
+        *lock(&self.missed) = missed.clone();
         spawn("ping", move || {
             while runtime::stays_open(&wanted, PING_INTERVAL) {
                 *lock(&missed) = Some(0);
@@ -96,7 +101,7 @@ impl Watchdog {
     }
 }
 
-fn count_missed_ping(missed: &Mutex<Option<u32>>) {
+fn count_missed_ping(missed: &Missed) {
     if let Some(missed) = &mut *lock(missed) {
         *missed += 1;
         if *missed >= MOST_MISSED {

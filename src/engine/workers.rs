@@ -110,6 +110,9 @@ impl Workers {
         let running = self.among(partitions).any(|Member { handle, thread }| {
             thread.strong_count() > 0 && !handle.with(|state| state.is_over())
         });
+        if !running {
+            self.among(partitions).for_each(|it| it.handle.with(PartitionState::prepare_handover));
+        }
         let unconfirmed = self.among(partitions).any(|Member { handle, .. }| {
             handle.with(|state| state.is_unconfirmed()) && !handle.is_barred()
         });

@@ -21,7 +21,7 @@ use crate::record::{Offset, Partition, Position, Record};
 /// A seek is local work for librdkafka's main thread; this only bounds a wait that should not happen.
 const SEEK_TIMEOUT: Duration = Duration::from_millis(500);
 
-/// Every handle to a partition is the same queue underneath, so an old queue must be dropped before
+/// Every handle to a partition is the same queue underneath, so an old one of these must be dropped before
 /// a new one is made: it would take the new one's records.
 pub struct PartitionQueue {
     queue: Queue,
@@ -42,7 +42,7 @@ impl PartitionQueue {
         wake: Sender<()>,
     ) -> Result<Self, KafkaError> {
         unsafe extern "C" fn ring(_: *mut sys::rd_kafka_t, wake: *mut c_void) {
-            // SAFETY: the queue owns the sender, and unregisters this callback before dropping it.
+            // SAFETY: `Self` owns the sender, and unregisters this callback before dropping it.
             _ = unsafe { &*wake.cast::<Sender<()>>() }.try_send(());
         }
         let topic =

@@ -46,7 +46,7 @@ pub struct Client {
     pub wake: Sender<()>,
     pub membership: Membership,
     pub readers: BTreeMap<Partition, Reader>,
-    is_broken: bool,
+    pub is_broken: bool,
     /// When the commit that is on its way was sent.
     committing: Option<Instant>,
     last_commit_failed: bool,

@@ -9,10 +9,11 @@ use duraton_kafka::runtime::now;
 use rand::Rng;
 
 use crate::faults::Fault;
-use crate::history::{Event, Member, Partition};
+use crate::history::{Event, Member, Partition, Place};
 use crate::log::index;
 use crate::membership::FromGroup;
 use crate::network::error;
+use crate::scheduler::elapsed;
 use crate::settings::Protocol;
 use crate::world::World;
 
@@ -91,8 +92,9 @@ impl World {
     pub fn evict(&mut self, id: MemberId) -> Option<()> {
         self.group.members.get(&id)?;
         self.note(Event::CutOff { member: id.member, partition: None });
-        let rewound = (0..).zip(&self.logs).filter(|(_, log)| log.is_rewound);
-        self.rewound_for_good.extend(rewound.map(|(partition, _)| partition));
+        for partition in self.group.members[&id].owned.clone() {
+            self.excuse_rewind(partition);
+        }
         self.leave(id);
         let delay = self.lasting(0..=600);
         self.tell_member(id, delay, FromGroup::Evicted);
@@ -207,8 +209,18 @@ impl World {
         self.log(partition).is_rewound = rewinds;
         let client = &self.clients[sender.id.client];
         let stays = client.readers.get(&partition).is_some_and(|reader| !reader.is_leaving);
-        if rewinds && (!stays || self.settings.exit_at_end) || is_late && overtakes {
-            self.rewound_for_good.insert(partition);
+        if is_late && overtakes {
+            self.rewound_for_good.push((Place { partition, offset: commit.position.0 }, elapsed()));
+        } else if !stays || self.settings.exit_at_end {
+            self.excuse_rewind(partition);
+        }
+    }
+
+    /// If a late commit has moved the offset back, nothing can now move it on before it is read.
+    pub fn excuse_rewind(&mut self, partition: Partition) {
+        let log = self.log(partition);
+        if let Some(offset) = log.committed().filter(|_| log.is_rewound) {
+            self.rewound_for_good.push((Place { partition, offset }, elapsed()));
         }
     }
 
@@ -224,9 +236,8 @@ impl World {
             return Err(error(ErrorKind::Other));
         }
         // A transaction's outcome is read from the commit, which a late one can belie.
-        let is_read = self.clients.iter().any(|client| client.readers.contains_key(&partition));
-        if is_read && self.log(partition).is_rewound {
-            self.rewound_for_good.insert(partition);
+        if self.log(partition).is_copying {
+            self.excuse_rewind(partition);
         }
         Ok(self.log(partition).commit.clone())
     }

@@ -173,8 +173,8 @@ impl World {
         }
         // No plain commit may be made while a transaction's outcome is unknown.
         let is_copying = std::mem::take(&mut self.log(partition).is_copying);
-        if self.log(partition).is_rewound && (is_cut_off || is_copying) {
-            self.rewound_for_good.insert(partition);
+        if is_cut_off || is_copying {
+            self.excuse_rewind(partition);
         }
         self.note(Event::LetGo { member, partition });
     }

@@ -37,8 +37,10 @@ fn variable(name: &str) -> Option<u64> {
 
 /// The repeats that the contract allows and the checker can't know of.
 fn is_excused(world: &World, violation: &Violation) -> bool {
-    let is_rewound =
-        violation.place.is_some_and(|it| world.rewound_for_good.contains(&it.partition));
+    let is_rewound = violation.place.zip(violation.at).is_some_and(|(place, at)| {
+        let mut rewinds = world.rewound_for_good.iter();
+        rewinds.any(|(to, since)| to.partition == place.partition && *to <= place && *since <= at)
+    });
     matches!(violation.rule, Rule::HandoverRepeated | Rule::CrashBoundExceeded | Rule::CopiedTwice)
         && (world.settings.assign || is_rewound)
 }

@@ -189,6 +189,9 @@ impl World {
             self.fired(Fault::Halt);
             self.endpoint.fixed.extend(refusals.iter().map(|(place, _)| *place));
         }
+        let is_broken = self.clients.iter().any(|it| it.member == member && it.is_broken);
+        let may_give_up = self.settings.exit_at_end;
+        assert!(exit != Exit::Fatal || is_broken || may_give_up, "it failed for no reason");
         let Process { signalled, started_in_calm, .. } = *self.process(member);
         if exit == Exit::Clean && !signalled {
             assert!(self.settings.exit_at_end, "it ended by itself");

@@ -1,7 +1,6 @@
 //! One run: a spell of faults, then calm until all is committed, then a clean stop.
 
 use std::cell::RefCell;
-use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 use std::time::{Duration, Instant};
 
@@ -13,7 +12,7 @@ use crate::client::Client;
 use crate::endpoint::Endpoint;
 use crate::faults::Odds;
 use crate::group::Group;
-use crate::history::{Event, History, Member, Partition};
+use crate::history::{Event, History, Member, Place};
 use crate::log::Log;
 use crate::process::Process;
 use crate::scheduler;
@@ -42,8 +41,8 @@ pub struct World {
     pub closing: bool,
 
     pub logs: Vec<Log>,
-    /// Partitions whose commit a late one moved back when no owner could make it again.
-    pub rewound_for_good: BTreeSet<Partition>,
+    /// Where and when a late commit left an offset that no owner could commit again.
+    pub rewound_for_good: Vec<(Place, Duration)>,
     pub group: Group,
     pub endpoint: Endpoint,
     /// By member, the dead ones too.
@@ -64,7 +63,7 @@ impl World {
             is_calm: false,
             closing: false,
             logs: (0..settings.partitions).map(|_| Log::default()).collect(),
-            rewound_for_good: BTreeSet::new(),
+            rewound_for_good: Vec::new(),
             group: Group::default(),
             endpoint: Endpoint::default(),
             processes: Vec::new(),

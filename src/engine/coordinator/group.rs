@@ -103,8 +103,8 @@ impl Coordinator<'_> {
             GroupEvent::Lost(them) => self.group.waiting.push_back((Rebalance::Lost, them)),
             GroupEvent::Overtaken => {
                 let held = self.workers.partitions();
-                self.end(Ending::Renew);
                 self.workers.let_go(&held, self.run);
+                self.end(Ending::Renew);
                 warn!(
                     "the topics changed during a rebalance, and the group went on without this \
                      member's answer, so it is joined afresh"

@@ -175,8 +175,8 @@ pub struct PartitionState<R> {
     told_at: Option<Instant>,
     warned_at: Option<Instant>,
 
-    /// A commit of this tenure was given up on, and may land at any time.
-    may_be_rewound: bool,
+    /// The first commit of this tenure that was given up on. It may land at any time.
+    late_commit: Option<Checkpoint>,
     paused: bool,
     stopping: bool,
     /// The lowest record that this owner will not settle. Sending above it saves no repeat.
@@ -211,7 +211,7 @@ impl<R: Clone> PartitionState<R> {
             hold: None,
             told_at: None,
             warned_at: None,
-            may_be_rewound: false,
+            late_commit: None,
             paused: false,
             stopping: false,
             open_gap: None,
@@ -297,9 +297,6 @@ impl<R: Clone> PartitionState<R> {
         if !std::mem::replace(&mut self.stopping, true) {
             let too_late = self.window.resting().filter(|(at, _)| *at > now + LAST_RETRY_WITHIN);
             self.open_gap = too_late.map(|(_, ticket)| ticket).min();
-            if self.may_be_rewound {
-                self.doubt_commit();
-            }
         }
     }
 
@@ -339,9 +336,18 @@ impl<R: Clone> PartitionState<R> {
         }
     }
 
-    /// A commit may yet land late, so the partition is not given up without one more.
-    pub fn expect_late_commit(&mut self) {
-        self.may_be_rewound = true;
+    pub fn expect_late_commit(&mut self, snapshot: &Snapshot) {
+        self.late_commit.get_or_insert_with(|| snapshot.checkpoint.clone());
+    }
+
+    /// Asks for one more commit, if a late one may have moved the offset back.
+    pub fn prepare_handover(&mut self) {
+        let is_older = |late: Checkpoint| {
+            Some(late.position) != self.ledger.position() || late.log != *self.ledger.log()
+        };
+        if self.late_commit.take().is_some_and(is_older) {
+            self.doubt_commit();
+        }
     }
 
     /// As [`PartitionState::doubt_commit`], but no stop or revoke waits for it.
