@@ -147,9 +147,9 @@ fn settle(
     if let Some(problem) = plan.lacks_commits(settings, survey) {
         return Ok(Err(format!("{problem}; {}", StartPlan::REMEDY)));
     }
-    let line = plan.describe(settings, client);
+    // At once: it would overwrite the commits of a member that came and went in the meantime.
     let seeds = starts::seed(settings, client, &plan)?;
-    line.inspect(|line| info!("{line}"));
+    plan.describe(settings, client).inspect(|line| info!("{line}"));
     Ok(Ok((survey.clone(), seeds)))
 }
 

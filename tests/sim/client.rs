@@ -262,7 +262,8 @@ impl ports::Consumer for Consumer {
                     client.committing.take().is_some_and(|since| now() > since + RECOVERY);
                 client.last_commit_failed = !reply.as_ref().is_ok_and(BTreeMap::is_empty);
                 if was_slow || client.last_commit_failed {
-                    client.recovers_at = now() + RECOVERY;
+                    // A second commit follows, which may be slow too.
+                    client.recovers_at = now() + 2 * RECOVERY;
                 }
             });
             reply

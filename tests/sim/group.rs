@@ -160,7 +160,14 @@ impl World {
         if !self.group.members.is_empty() {
             return Err(error(ErrorKind::Membership));
         }
-        commits.iter().for_each(|(it, commit)| self.store_commit(index(it), commit, by));
+        for (named, commit) in commits {
+            let partition = index(named);
+            // Another member has come and gone since this one found no commit. Kafka has no
+            // conditional commit that could tell.
+            let rewinds = self.log(partition).committed() > Some(commit.position.0);
+            self.store_late(partition, commit, by, rewinds);
+            self.excuse_rewind(partition);
+        }
         Ok(BTreeMap::new())
     }
 
@@ -201,12 +208,7 @@ impl World {
         let log = self.log(partition);
         let overtakes = log.transactions.overtake();
         let rewinds = is_late && (log.is_rewound || log.committed() > Some(commit.position.0));
-        if rewinds {
-            self.note(Event::CommitFailed);
-            self.fired(Fault::OffsetRewound);
-        }
-        self.store_commit(partition, commit, sender.id.member);
-        self.log(partition).is_rewound = rewinds;
+        self.store_late(partition, commit, sender.id.member, rewinds);
         let client = &self.clients[sender.id.client];
         let stays = client.readers.get(&partition).is_some_and(|reader| !reader.is_leaving);
         if is_late && overtakes {
@@ -214,6 +216,15 @@ impl World {
         } else if !stays || self.settings.exit_at_end {
             self.excuse_rewind(partition);
         }
+    }
+
+    fn store_late(&mut self, partition: Partition, commit: &Checkpoint, by: Member, rewinds: bool) {
+        if rewinds {
+            self.note(Event::CommitFailed);
+            self.fired(Fault::OffsetRewound);
+        }
+        self.store_commit(partition, commit, by);
+        self.log(partition).is_rewound = rewinds;
     }
 
     /// If a late commit has moved the offset back, nothing can now move it on before it is read.
