@@ -6,6 +6,7 @@ mod client_file;
 mod edges;
 mod environment;
 mod file;
+mod imports;
 mod jq_builtins;
 mod jq_comparison;
 mod jq_language;

@@ -220,7 +220,8 @@ fn check_probes_the_right_to_transactions() {
 #[test]
 fn the_manual_s_commands_grant_enough() {
     let site = Site::new();
-    let section = MANUAL.split("```sh\n").nth(1).unwrap().split("```").next().unwrap();
+    let block = MANUAL.split("```sh\n").find(|block| block.starts_with("kafka-acls.sh")).unwrap();
+    let section = block.split("```").next().unwrap();
     let commands = section
         .replace("\\\n", "")
         .replace("\"$BROKERS\" --command-config admin.properties", strict().broker.address())
