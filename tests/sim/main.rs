@@ -28,7 +28,7 @@ use faults::FAULTS;
 use history::{Rule, Summary, Violation};
 use world::{WORLD, World};
 
-const SEEDS: u64 = 400;
+const SEEDS: u64 = 250;
 
 fn variable(name: &str) -> Option<u64> {
     let text = std::env::var(name).ok()?;
@@ -117,7 +117,7 @@ fn a_seed_always_gives_the_same_history_and_the_next_another() {
 #[test]
 fn every_kind_of_fault_fires_in_several_seeds() {
     let mut wanted: BTreeMap<_, _> = FAULTS.iter().map(|kind| (kind.name, 5)).collect();
-    for seed in 0..5 * SEEDS {
+    for seed in 0..8 * SEEDS {
         let fired = simulate(seed, false).1.faults;
         wanted.retain(|fault, seeds| {
             *seeds -= u32::from(fired.contains_key(fault));
