@@ -6,7 +6,7 @@ use ureq::http::uri::Authority;
 use super::wire::{Request, Response};
 use crate::config::settings::{ADMIN_TOKEN, ADMIN_TOKEN_FILE};
 use crate::config::{Admin, Secret, bare_host, is_loopback};
-use crate::duraton::Watched;
+use crate::http::Watched;
 
 pub(super) enum Access {
     Token(Watched<Secret>),

@@ -14,8 +14,8 @@ use super::tls::client_session;
 use super::wire::{Deadline, MOST_HEADERS, Timed};
 use crate::config::settings::{ADMIN_CERT_FILE, LISTEN};
 use crate::config::{Address, Remote};
-use crate::observe::Status;
 use crate::record::Selector;
+use crate::telemetry::Status;
 
 const PATIENCE: Duration = Duration::from_secs(5);
 /// A pause waits for requests in flight, for as long as the connector's own settings say.

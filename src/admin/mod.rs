@@ -21,7 +21,7 @@ use rustls::StreamOwned;
 use crate::config::settings::{ADMIN_CERT_FILE, ADMIN_TOKEN_FILE, LISTEN};
 use crate::config::{Address, Admin};
 use crate::engine::Monitor;
-use crate::observe::metrics;
+use crate::telemetry::metrics;
 use crate::threads::spawn;
 use access::Access;
 pub use client::Client;

@@ -8,8 +8,8 @@ use percent_encoding::percent_decode_str;
 use super::access::Access;
 use super::wire::{Request, Response};
 use crate::engine::Monitor;
-use crate::observe::metrics;
 use crate::record::Selector;
+use crate::telemetry::metrics;
 
 const PROMETHEUS: &str = "text/plain; version=0.0.4; charset=utf-8";
 /// A pause keeps its connection while requests in flight end, so pauses must not get them all.

@@ -13,7 +13,7 @@ use rustls::{
 };
 
 use crate::config::{Identity, Pair, crypto_provider};
-use crate::duraton::Watched;
+use crate::http::Watched;
 
 /// The listener's certificate, kept in step with its files.
 pub(super) struct Certified(Watched<Pair>);

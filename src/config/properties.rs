@@ -9,7 +9,7 @@ use super::kafka_login::{self, Chosen};
 use super::reader::Reader;
 use super::settings::{BROKERS, PROPERTY};
 use super::typed::{Given, Layer, Origin};
-use super::{Cluster, Live, values};
+use super::{Live, values};
 
 /// Asks librdkafka whether a property takes a value. The reason may repeat the value.
 pub type PropertyCheck = fn(name: &str, value: &str) -> Result<(), String>;
@@ -41,7 +41,15 @@ impl Property<'_> {
     }
 }
 
-pub(super) fn cluster(reader: &mut Reader, check: PropertyCheck) -> Cluster {
+/// What the brokers and the properties resolve to.
+pub(super) struct Clients {
+    pub brokers: Vec<String>,
+    pub consumer: BTreeMap<String, Live>,
+    pub producer: BTreeMap<String, Live>,
+    pub oauth: Option<super::KafkaOAuth>,
+}
+
+pub(super) fn cluster(reader: &mut Reader, check: PropertyCheck) -> Clients {
     let brokers = reader.many(&BROKERS, values::broker);
     let mut properties = Vec::new();
     for given in reader.typed.all(&PROPERTY) {
@@ -63,7 +71,7 @@ pub(super) fn cluster(reader: &mut Reader, check: PropertyCheck) -> Cluster {
         oauth = kafka_login::judge(reader, &chosen, &brokers).or(oauth.take());
         accepted
     });
-    Cluster { brokers, consumer, producer, oauth }
+    Clients { brokers, consumer, producer, oauth }
 }
 
 fn property(given: &Given) -> Result<Property<'_>, String> {

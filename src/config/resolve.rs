@@ -49,7 +49,7 @@ pub fn resolve(typed: &Typed, check: PropertyCheck) -> Resolution {
 
 fn config(reader: &mut Reader, check: PropertyCheck) -> Option<Config> {
     // No `?` until everything is read, or the first problem would hide the rest.
-    let cluster = cluster(reader, check);
+    let super::properties::Clients { brokers, consumer, producer, oauth } = cluster(reader, check);
     let poison_topic = reader.one(&POISON_TOPIC, values::topic);
     let source = source::source(reader, poison_topic.as_deref());
     let from = source::start(reader);
@@ -70,16 +70,13 @@ fn config(reader: &mut Reader, check: PropertyCheck) -> Option<Config> {
     let speed = speed::speed(reader);
     let admin = super::admin::admin(reader);
     let log_payloads = reader.switch(&LOG_PAYLOADS);
-    Some(Config {
-        cluster,
+    let (destination, shape) = (destination?, shape?);
+    let engine = crate::engine::Settings {
         source: source?,
         from: from?.unwrap_or(Start::Earliest),
         needs_commits: from?.is_none(),
         topic_refresh: topic_refresh?,
         exit_at_end,
-        destination: destination?,
-        shape: shape?,
-        schema_registry,
         on_poison: on_poison?,
         poison_exactly_once,
         backoff: backoff?,
@@ -90,9 +87,21 @@ fn config(reader: &mut Reader, check: PropertyCheck) -> Option<Config> {
         commit_records: commit_records?,
         shutdown_timeout: shutdown_timeout?,
         speed: speed?,
-        admin,
+        has_dedupe_template: shape.dedupe_id.is_some(),
         log_payloads,
-    })
+        brokers: brokers.clone(),
+        url: destination.url.address.clone(),
+    };
+    let cluster = super::Cluster {
+        brokers,
+        consumer,
+        producer,
+        oauth,
+        group: engine.source.group().map(str::to_owned),
+        backoff: engine.backoff,
+        topic_refresh: engine.topic_refresh,
+    };
+    Some(Config { cluster, engine, destination, shape, schema_registry, admin })
 }
 
 fn on_poison(reader: &mut Reader, topic: Option<String>) -> Option<OnPoison> {

@@ -8,63 +8,19 @@ use ureq::http::HeaderName;
 
 use super::{Admin, Live, Secret, TlsFiles};
 use crate::backoff::Backoff;
-use crate::engine::{OnPoison, Settings, Source, Speed, Start};
+use crate::engine::Settings;
 use crate::event::Shape;
 use crate::verdict::StatusRules;
 
 #[derive(Clone, Debug)]
 pub struct Config {
     pub cluster: Cluster,
-    pub source: Source,
-    pub from: Start,
-    /// `--from committed`: a start fails where `from` would apply.
-    pub needs_commits: bool,
-    pub topic_refresh: Duration,
-    pub exit_at_end: bool,
+    pub engine: Settings,
     pub destination: Destination,
     pub shape: Shape,
     /// Set when the value's or the key's format is `registry`, or is `auto` and a URL is given.
     pub schema_registry: Option<SchemaRegistry>,
-    pub on_poison: OnPoison,
-    /// Only ever set with [`OnPoison::Produce`] and a group.
-    pub poison_exactly_once: bool,
-    /// The refusals in a row at which [`OnPoison::Log`] holds the commit. `None` for never.
-    pub hold_after: Option<u64>,
-    pub max_consecutive_poison: Option<u64>,
-    pub backoff: Backoff,
-    pub stall_warning: Duration,
-    pub commit_interval: Duration,
-    pub commit_records: u64,
-    pub shutdown_timeout: Duration,
-    pub speed: Speed,
     pub admin: Option<Admin>,
-    pub log_payloads: bool,
-}
-
-impl Config {
-    pub fn engine(&self) -> Settings {
-        Settings {
-            source: self.source.clone(),
-            on_poison: self.on_poison.clone(),
-            from: self.from,
-            needs_commits: self.needs_commits,
-            topic_refresh: self.topic_refresh,
-            exit_at_end: self.exit_at_end,
-            poison_exactly_once: self.poison_exactly_once,
-            hold_after: self.hold_after,
-            max_consecutive_poison: self.max_consecutive_poison,
-            backoff: self.backoff,
-            stall_warning: self.stall_warning,
-            commit_interval: self.commit_interval,
-            commit_records: self.commit_records,
-            shutdown_timeout: self.shutdown_timeout,
-            speed: self.speed,
-            log_payloads: self.log_payloads,
-            has_dedupe_template: self.shape.dedupe_id.is_some(),
-            brokers: self.cluster.brokers.clone(),
-            url: self.destination.url.address.clone(),
-        }
-    }
 }
 
 /// How to reach Kafka.
@@ -76,6 +32,10 @@ pub struct Cluster {
     pub producer: BTreeMap<String, Live>,
     /// For OAUTHBEARER with client credentials. Its properties are in neither map.
     pub oauth: Option<KafkaOAuth>,
+    /// `None` where no group is joined or asked about.
+    pub group: Option<String>,
+    pub backoff: Backoff,
+    pub topic_refresh: Duration,
 }
 
 #[derive(Clone, Debug)]

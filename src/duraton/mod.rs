@@ -1,24 +1,7 @@
 //! The HTTP client for Duraton: one attempt at a time, each ending in a verdict.
 
-mod connection;
-mod credentials;
-mod escapes;
-mod excerpt;
-mod fault;
-mod gather;
-mod link;
-mod network;
 mod outline;
-mod proxy;
-mod registry;
-mod renewal;
-mod resolver;
-mod route;
 mod sender;
-mod socket;
-mod tls;
-mod token;
-mod watched;
 
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
@@ -27,20 +10,16 @@ use std::time::{Duration, Instant};
 use ureq::http::{Request, header};
 
 use crate::config::{Destination, Url};
+use crate::http::TokenClient;
+use crate::http::credentials::{Credentials, Held};
+use crate::http::network::Network;
+use crate::http::renewal::{HeldToken, Renewal};
+use crate::http::route::{self, Peer, Route};
 use crate::threads::lock;
 use crate::verdict::{AcceptResult, Failure, StatusRules};
-use credentials::{Credentials, Held};
-pub use excerpt::Excerpts;
-use network::Network;
 pub use outline::Outline;
-pub use registry::{Lookup, Registry, Remark};
-use renewal::{HeldToken, Renewal};
-use route::{Peer, Route};
 pub use sender::{Abort, Sender};
-pub use token::{Token, TokenClient};
-pub(crate) use watched::Watched;
 
-const USER_AGENT: &str = concat!(env!("CARGO_PKG_NAME"), "/", env!("CARGO_PKG_VERSION"));
 const SUSPENDED_WARNING_EVERY: Duration = Duration::from_secs(60);
 
 const DURATON: Peer = Peer {

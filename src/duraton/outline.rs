@@ -2,10 +2,10 @@
 
 use ureq::http::{Uri, header};
 
-use super::credentials::{Credentials, Held};
 use super::sender::ASK_FIRST_BYTES;
-use super::{USER_AGENT, route};
 use crate::config::Destination;
+use crate::http::credentials::{Credentials, Held};
+use crate::http::{USER_AGENT, route};
 
 const HIDDEN: &str = "[hidden]";
 

@@ -7,13 +7,14 @@ use std::time::{Instant, SystemTime};
 use ureq::http::{HeaderValue, Response, header};
 use ureq::{Agent, Body, SendBody};
 
-use super::connection::ConnectionState;
-use super::credentials::Held;
-use super::renewal::{Board, HeldToken, Renewal};
-use super::route::{MAX_ANSWER_BYTES, Reply};
-use super::watched::REREAD_EVERY;
-use super::{Shared, fault};
+use super::Shared;
 use crate::answer::Answer;
+use crate::http::connection::ConnectionState;
+use crate::http::credentials::Held;
+use crate::http::fault;
+use crate::http::renewal::{Board, HeldToken, Renewal};
+use crate::http::route::{MAX_ANSWER_BYTES, Reply};
+use crate::http::watched::REREAD_EVERY;
 use crate::verdict::{AcceptResult, Failure, Verdict};
 
 /// From this size a request asks before it uploads, so that a refusal is not lost to a broken pipe.

@@ -14,9 +14,9 @@ use super::ports::{Consumer, KafkaError};
 use super::recommit::{Cadence, REST_BEFORE_SECOND, Recommit, Round, STALLED_AFTER};
 use super::settings::Settings;
 use super::{lock, spawn};
-use crate::observe::metrics;
 use crate::record::Partition;
 use crate::runtime::{self, Random, select};
+use crate::telemetry::metrics;
 
 /// A broker lets a commit expire `offsets.retention.minutes` after it was made, which may be 1.
 const RENEW_EVERY: Duration = Duration::from_secs(20);

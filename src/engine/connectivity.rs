@@ -8,8 +8,8 @@ use log::{info, warn};
 
 use super::lock;
 use super::ports::{Consumer, KafkaError};
-use crate::observe::span;
 use crate::runtime::{self};
+use crate::telemetry::span;
 
 const ASK_AFTER: Duration = Duration::from_secs(3);
 

@@ -12,8 +12,8 @@ use super::ledger::Jump;
 use super::ports::{Abort, Headers, PartitionQueue};
 use super::state::{Note, Task};
 use super::{lock, report};
-use crate::observe::metrics::{self, TopicMeter};
 use crate::record::{Offset, Partition, Record};
+use crate::telemetry::metrics::{self, TopicMeter};
 
 pub type PartitionState = crate::engine::state::PartitionState<Arc<Unsettled>>;
 pub type Job = crate::engine::state::Job<Arc<Unsettled>>;

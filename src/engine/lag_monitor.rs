@@ -20,9 +20,9 @@ use super::retention::{Outlook, Retention};
 use super::settings::Settings;
 use super::state::{Completion, View};
 use super::{lock, report};
-use crate::observe::{metrics, span};
 use crate::record::{Partition, Position, Selector};
 use crate::runtime::{self};
+use crate::telemetry::{metrics, span};
 
 const EVERY: Duration = Duration::from_secs(1);
 /// Soon enough to see that an operator has raised the retention.

@@ -15,9 +15,9 @@ use super::progress::Cause;
 use super::settings::Settings;
 use super::state::Task;
 use super::{Survey, lag_monitor, lock};
-use crate::observe::{PartitionStatus, State, Status};
 use crate::record::{Partition, Selector};
 use crate::runtime::{self};
+use crate::telemetry::{PartitionStatus, State, Status};
 
 /// How long the coordinator may go without turning, besides a wait to leave the group.
 const MISSED_TURNS: Duration = Duration::from_secs(10);
@@ -111,7 +111,7 @@ impl Monitor {
     /// that can't take a poison record's line is not, since it can't tell of that either.
     pub fn is_healthy(&self) -> bool {
         runtime::since(*lock(&self.turned)) < MISSED_TURNS + self.settings.shutdown_timeout
-            && !crate::observe::is_log_failing()
+            && !crate::telemetry::is_log_failing()
     }
 
     /// Whether the group is joined, or the partitions are assigned.

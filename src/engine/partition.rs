@@ -17,9 +17,9 @@ use super::shared::{Event, Shared};
 use super::state::{Arrival, Poison, Refused, Step, Ticket};
 use super::{lock, report};
 use crate::event::Outcome;
-use crate::observe::metrics;
 use crate::record::Record;
 use crate::runtime::{self, Random};
+use crate::telemetry::metrics;
 use crate::verdict::{AcceptResult, Failure, Refusal, Verdict};
 
 /// How long an idle partition trusts its queue to ring.

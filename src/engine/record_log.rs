@@ -8,8 +8,8 @@ use log::kv::{ToValue, Value};
 use super::ledger::Jump;
 use super::state::{Note, Stall, Task};
 use crate::event::Dropped;
-use crate::observe::span;
 use crate::record::{Partition, Position, Record};
+use crate::telemetry::span;
 use crate::verdict::Refusal;
 
 /// The most of a value that `--log-payloads` shows.

@@ -15,8 +15,8 @@ use super::settings::{OnPoison, Settings, Source};
 use super::shared::Shared;
 use super::startup::START_TIMEOUT;
 use super::state::Totals;
-use crate::observe::span;
 use crate::record::{Offset, Partition, Position, Record};
+use crate::telemetry::span;
 use crate::threads;
 use crate::verdict::{Failure, Refusal};
 

@@ -8,8 +8,8 @@ use crossbeam_channel::{Receiver, Sender, bounded, never};
 use super::ports::Consumer;
 use super::stopping::EXIT_GRACE;
 use super::stopping::Exit;
-use crate::observe::exit_with;
 use crate::runtime::{self, lock, select, spawn};
+use crate::telemetry::exit_with;
 
 const PING_INTERVAL: Duration = Duration::from_secs(2);
 

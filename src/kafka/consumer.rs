@@ -17,7 +17,7 @@ use super::cleanup_policy::CleanupPolicy;
 use super::generation::Generation;
 use super::native::{self, Queue};
 use super::{GroupEvent, KafkaError, chatter, settings};
-use crate::config::Config;
+use crate::config::Cluster;
 use crate::record::{Partition, Position};
 use crate::threads::lock;
 
@@ -41,7 +41,7 @@ enum Purpose {
 impl Consumer {
     /// `wake` gets a message whenever [`Consumer::poll`] has work.
     pub fn new(
-        config: &Config,
+        config: &Cluster,
         access: &Arc<Access>,
         partitions: usize,
         wake: Sender<()>,
@@ -51,7 +51,7 @@ impl Consumer {
 
     /// A client that joins no group. It commits as an outsider, which only an empty group allows.
     pub fn outsider(
-        config: &Config,
+        config: &Cluster,
         access: &Arc<Access>,
         wake: Sender<()>,
     ) -> Result<Self, KafkaError> {
@@ -60,7 +60,7 @@ impl Consumer {
 
     /// An outsider that logs no warnings: its troubles are for [`Consumer::last_error`] to tell.
     pub fn probe(
-        config: &Config,
+        config: &Cluster,
         access: &Arc<Access>,
         wake: Sender<()>,
     ) -> Result<Self, KafkaError> {
@@ -69,7 +69,7 @@ impl Consumer {
 
     /// An outsider that is shown open and aborted transactions too. What it reads is never to be sent.
     pub fn uncommitted(
-        config: &Config,
+        config: &Cluster,
         access: &Arc<Access>,
         wake: Sender<()>,
     ) -> Result<Self, KafkaError> {
@@ -77,7 +77,7 @@ impl Consumer {
     }
 
     fn create(
-        config: &Config,
+        config: &Cluster,
         access: &Arc<Access>,
         purpose: Purpose,
         wake: Sender<()>,
@@ -99,7 +99,7 @@ impl Consumer {
             settings.set(bootstrap::STRATEGY, "none");
         }
         let context = Context {
-            in_group: config.source.group().is_some(),
+            in_group: config.group.as_deref().is_some(),
             quiet: purpose == Purpose::Probe,
             access: access.clone(),
             bootstrap: Bootstrap::new(&settings),

@@ -6,19 +6,19 @@ use crossbeam_channel::Receiver;
 
 use super::producer::Producer;
 use super::{Access, Ack, Headers, KafkaError};
-use crate::config::Config;
+use crate::config::Cluster;
 use crate::record::Record;
 use crate::threads::lock;
 use crate::verdict::Refusal;
 
 pub struct PlainProducer {
-    config: Arc<Config>,
+    config: Arc<Cluster>,
     access: Arc<Access>,
     producer: Mutex<Arc<Producer>>,
 }
 
 impl PlainProducer {
-    pub fn new(config: &Arc<Config>, access: &Arc<Access>) -> Result<Self, KafkaError> {
+    pub fn new(config: &Arc<Cluster>, access: &Arc<Access>) -> Result<Self, KafkaError> {
         let producer = Mutex::new(Arc::new(Producer::new(config, access, None)?));
         Ok(Self { config: config.clone(), access: access.clone(), producer })
     }

@@ -10,7 +10,7 @@ use percent_encoding::{CONTROLS, utf8_percent_encode};
 
 use super::poison::PlainProducer;
 use super::{Access, Consumer, Headers, PartitionQueue, Transactor};
-use crate::config::Config;
+use crate::config::Cluster;
 use crate::engine::checkpoint::Checkpoint;
 use crate::engine::ports::{
     self, Ack, Answer, ByTopic, Checkpoints, Fetched, GroupEvent, KafkaError, Listing,
@@ -21,7 +21,7 @@ use crate::record::{Header, Partition, Position};
 const FOREIGN: &str = "the engine hands back only what these clients gave it";
 
 pub struct Clients {
-    pub config: Arc<Config>,
+    pub config: Arc<Cluster>,
     pub access: Arc<Access>,
 }
 

@@ -12,7 +12,7 @@ use super::bootstrap::Bootstrap;
 use super::native::Headers;
 use super::raw_producer::RawProducer;
 use super::{Ack, KafkaError, chatter, provenance, settings};
-use crate::config::Config;
+use crate::config::Cluster;
 use crate::record::Record;
 use crate::verdict::Refusal;
 
@@ -24,7 +24,7 @@ pub(super) struct Producer {
 
 impl Producer {
     pub fn new(
-        config: &Config,
+        config: &Cluster,
         access: &Arc<Access>,
         transactional_id: Option<&str>,
     ) -> Result<Self, KafkaError> {

@@ -7,7 +7,7 @@ use rdkafka::ClientConfig;
 use rdkafka::config::RDKafkaLogLevel;
 
 use super::bootstrap;
-use crate::config::{Config, FORCED_CONSUMER, FORCED_PRODUCER, NO_GROUP, Properties};
+use crate::config::{Cluster, FORCED_CONSUMER, FORCED_PRODUCER, NO_GROUP, Properties};
 
 const KIB: usize = 1024;
 const MIB: usize = 1024 * KIB;
@@ -31,7 +31,7 @@ const SHORTENED: [(&str, u32); 4] = [
 const RECEIVE_MAX_BYTES: usize = 300_000_000;
 
 /// For a consumer that may come to hold `partitions` partitions.
-pub fn consumer(config: &Config, user: &Properties, partitions: usize) -> ClientConfig {
+pub fn consumer(config: &Cluster, user: &Properties, partitions: usize) -> ClientConfig {
     let number = |name| number(user, name);
     let mut client = common(config);
 
@@ -67,7 +67,7 @@ pub fn consumer(config: &Config, user: &Properties, partitions: usize) -> Client
             // A member learns of a rebalance from a heartbeat, and the others wait for it.
             .set("heartbeat.interval.ms", (session / 3).clamp(1, 1_000).to_string());
     }
-    client.set("group.id", config.source.group().unwrap_or(NO_GROUP));
+    client.set("group.id", config.group.as_deref().unwrap_or(NO_GROUP));
     finish(client, user, FORCED_CONSUMER)
 }
 
@@ -76,7 +76,7 @@ pub fn is_classic(user: &Properties) -> bool {
 }
 
 pub fn producer(
-    config: &Config,
+    config: &Cluster,
     user: &Properties,
     transactional_id: Option<&str>,
 ) -> ClientConfig {
@@ -109,13 +109,13 @@ pub fn producer(
     finish(client, user, FORCED_PRODUCER)
 }
 
-fn common(config: &Config) -> ClientConfig {
+fn common(config: &Cluster) -> ClientConfig {
     // Without this, OpenSSL frees its state at exit while librdkafka's threads still use it.
     openssl_sys::init();
     let (min, max) = (config.backoff.min(), config.backoff.max());
     let mut client = ClientConfig::new();
     client
-        .set("bootstrap.servers", config.cluster.brokers.join(","))
+        .set("bootstrap.servers", config.brokers.join(","))
         .set("client.id", "duraton-kafka")
         .set("enable.metrics.push", "false")
         .set("socket.keepalive.enable", "true")

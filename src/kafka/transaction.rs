@@ -10,15 +10,15 @@ use super::commits::commit_list;
 use super::membership::Membership;
 use super::producer::Producer;
 use super::{Access, Ack, Headers, KafkaError, QUERY_TIMEOUT, native};
-use crate::config::Config;
+use crate::config::Cluster;
 use crate::engine::checkpoint::Checkpoint;
 use crate::record::{Partition, Record};
 use crate::threads::spawn;
 use crate::verdict::Refusal;
 
 /// What each of a group's transactional ids starts with. ACLs name it, so it must never change.
-pub fn id_prefix(config: &Config) -> String {
-    format!("duraton-kafka:{}:", config.source.group().unwrap_or_default())
+pub fn id_prefix(config: &Cluster) -> String {
+    format!("duraton-kafka:{}:", config.group.as_deref().unwrap_or_default())
 }
 
 /// The producer of one transactional id. After a failure it is of no more use, and only the next
@@ -30,7 +30,7 @@ pub struct Transactor {
 
 impl Transactor {
     /// `name` follows [`id_prefix`] in the id.
-    pub fn new(config: &Config, access: &Arc<Access>, name: &str) -> Result<Self, KafkaError> {
+    pub fn new(config: &Cluster, access: &Arc<Access>, name: &str) -> Result<Self, KafkaError> {
         let id = id_prefix(config) + name;
         Ok(Self { producer: Producer::new(config, access, Some(&id))?, id })
     }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use crossbeam_channel::{Receiver, Sender, bounded};
 
 use crate::config::{Config, Snapshot};
-use crate::duraton::TokenClient;
+use crate::http::TokenClient;
 use crate::kafka::Access;
 use crate::threads::spawn;
 
@@ -27,7 +27,7 @@ pub fn open(config: &Config) -> Result<Login, String> {
         Login { access: Access::new(Snapshot::take(&config.cluster)?), _open: open, closed };
     if let Some(oauth) = config.cluster.oauth.clone() {
         let client = TokenClient::new(&oauth.client, oauth.ca_file.as_deref(), tokens::TIMEOUT)?;
-        let backoff = config.backoff;
+        let backoff = config.engine.backoff;
         login.start("kafka-token", move |access, closed| {
             tokens::renew(&client, &oauth, backoff, access, closed)
         })?;

@@ -50,7 +50,7 @@ pub fn watch(config: &Config, access: &Access, closed: &Receiver<()>) {
                 }
                 // The file may have been changed before the broker was.
                 let try_again_at =
-                    Instant::now() + config.backoff.wait(failures, None, &mut rand::rng());
+                    Instant::now() + config.engine.backoff.wait(failures, None, &mut rand::rng());
                 rejected = Some(Rejected { reading, failures, try_again_at });
             }
         }
@@ -58,14 +58,14 @@ pub fn watch(config: &Config, access: &Access, closed: &Receiver<()>) {
 }
 
 fn verify(config: &Config, access: &Access, new: Snapshot) -> Result<Snapshot, String> {
-    let topic = match &config.source {
+    let topic = match &config.engine.source {
         Source::Group { topics, .. } => topics.listed.first(),
         Source::Assign(topics) => topics.keys().next(),
     };
     let producer =
-        new.as_producer().filter(|_| matches!(config.on_poison, OnPoison::Produce { .. }));
+        new.as_producer().filter(|_| matches!(config.engine.on_poison, OnPoison::Produce { .. }));
     for snapshot in [new.clone()].into_iter().chain(producer) {
-        let client = Consumer::probe(config, &access.trial(snapshot), bounded(1).0)
+        let client = Consumer::probe(&config.cluster, &access.trial(snapshot), bounded(1).0)
             .map_err(|error| error.to_string())?;
         let answer = client.connect().or_else(|_| {
             // With a cause in hand there is no need to wait out a second request.

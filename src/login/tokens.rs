@@ -7,7 +7,7 @@ use log::{info, warn};
 
 use crate::backoff::Backoff;
 use crate::config::KafkaOAuth;
-use crate::duraton::TokenClient;
+use crate::http::TokenClient;
 use crate::kafka::{Access, Bearer};
 
 pub const TIMEOUT: Duration = Duration::from_secs(10);

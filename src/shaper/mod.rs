@@ -6,11 +6,11 @@ use std::cell::Cell;
 
 use crate::config::settings::REGISTRY_URL;
 use crate::config::{Config, OnPoison};
-use crate::duraton::{Lookup, Registry};
 use crate::event::schema::framing::Frame;
 use crate::event::schema::{Kind, Missing, Side};
 use crate::event::{Outcome, Shape, Surroundings};
 use crate::record::{Header, Record};
+use crate::registry::{Lookup, Registry};
 use crate::verdict::Failure;
 use permits::Permits;
 
@@ -24,10 +24,12 @@ impl Shaper {
     pub fn new(config: &Config) -> Result<Self, String> {
         let shape = config.shape.clone();
         let registry = config.schema_registry.as_ref();
-        let registry = registry.map(|it| Registry::new(it, config.backoff)).transpose()?;
+        let registry = registry.map(|it| Registry::new(it, config.engine.backoff)).transpose()?;
         // Duraton never refused a record whose schema is missing, so no policy may discard it.
-        if let Some(registry) = registry.as_ref().filter(|_| config.on_poison != OnPoison::Log) {
-            registry.poison_after(config.stall_warning);
+        if let Some(registry) =
+            registry.as_ref().filter(|_| config.engine.on_poison != OnPoison::Log)
+        {
+            registry.poison_after(config.engine.stall_warning);
         }
         let permits = Permits::new(shape.max_record_bytes);
         Ok(Self { shape, registry, permits })

@@ -9,7 +9,7 @@ use std::{fs, thread};
 use crossbeam_channel::{Receiver, Sender, bounded};
 
 use crate::event::most_bytes;
-use crate::heap::trim_heap;
+use crate::ffi::trim_heap;
 use crate::threads::{bytes_in, number_in};
 
 /// The tree of a record that is all small numbers or objects, as a multiple of its text.

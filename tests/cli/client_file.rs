@@ -136,7 +136,7 @@ fn the_file_is_the_weakest_layer_and_a_later_one_wins() {
     let config = files.config("-t t -X client.id=3 -F @/second -X ssl.ca.location=@/pem");
     assert_eq!(config.cluster.brokers, ["b.invalid"]);
     assert_eq!(["client.rack", "client.id"].map(|n| value(&config, n).unwrap()), ["2", "3"]);
-    assert!(matches!(config.source, Source::Group { group, .. } if group == "theirs"));
+    assert!(matches!(config.engine.source, Source::Group { group, .. } if group == "theirs"));
     let config = files.config("--assign t -b c.invalid -X ssl.ca.location=@/pem");
     assert_eq!(config.cluster.brokers, ["c.invalid"]);
 }

@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use duraton_kafka::cli::config_from_arguments;
+use duraton_kafka::commands::config_from_arguments;
 use duraton_kafka::config::{Config, OnPoison, Secret, Source, Speed, Start, Subscription};
 use duraton_kafka::event::{Tombstones, ValueFormat};
 
@@ -14,34 +14,34 @@ pub fn config(line: &str) -> Config {
 }
 
 fn subscription(config: Config) -> Subscription {
-    let Source::Group { topics, .. } = config.source else { panic!("{config:#?}") };
+    let Source::Group { topics, .. } = config.engine.source else { panic!("{config:#?}") };
     topics
 }
 
 #[test]
 fn every_number_and_choice_reaches_its_own_field() {
     let numbers = |c: &Config| {
-        let (backoff, timeout) = (c.backoff, c.destination.request_timeout);
+        let (backoff, timeout) = (c.engine.backoff, c.destination.request_timeout);
         [
-            c.topic_refresh,
+            c.engine.topic_refresh,
             backoff.min(),
             backoff.max(),
             timeout,
-            c.stall_warning,
-            c.commit_interval,
-            c.shutdown_timeout,
+            c.engine.stall_warning,
+            c.engine.commit_interval,
+            c.engine.shutdown_timeout,
         ]
         .map(|duration: Duration| duration.as_millis())
     };
     let default = config("-G g -t t");
     assert_eq!(numbers(&default), [30_000, 500, 30_000, 30_000, 30_000, 100, 5_000]);
-    assert_eq!((default.commit_records, default.shape.max_record_bytes), (1_000, 16 << 20));
-    assert_eq!((default.from, default.on_poison), (Start::Earliest, OnPoison::Log));
+    assert_eq!((default.engine.commit_records, default.shape.max_record_bytes), (1_000, 16 << 20));
+    assert_eq!((default.engine.from, default.engine.on_poison), (Start::Earliest, OnPoison::Log));
     assert_eq!(
         (default.shape.value_format, default.shape.tombstones),
         (ValueFormat::Json, Tombstones::Deliver)
     );
-    assert!(!default.exit_at_end && !default.log_payloads);
+    assert!(!default.engine.exit_at_end && !default.engine.log_payloads);
 
     let set = config(
         "-G g -t t --topic-refresh 1h30m --retry-min 1.5s --retry-max 1500ms --request-timeout 2m \
@@ -51,8 +51,8 @@ fn every_number_and_choice_reaches_its_own_field() {
          --poison-statuses 404",
     );
     assert_eq!(numbers(&set), [5_400_000, 1_500, 1_500, 120_000, 3_000, 4, 6_000]);
-    assert_eq!((set.commit_records, set.on_poison), (1, OnPoison::Halt));
-    assert!(set.exit_at_end && set.log_payloads);
+    assert_eq!((set.engine.commit_records, set.engine.on_poison), (1, OnPoison::Halt));
+    assert!(set.engine.exit_at_end && set.engine.log_payloads);
     let statuses = set.destination.statuses;
     assert_eq!((statuses.retry, statuses.poison), ([409, 422].into(), [404].into()));
     let shape = set.shape;
@@ -65,12 +65,12 @@ fn every_number_and_choice_reaches_its_own_field() {
 #[test]
 fn speed_is_serial_and_unlimited_until_set_and_a_rate_may_be_a_fraction() {
     let default = Speed { concurrency: 1, by_key: true, max_in_flight: 512, request_gap: None };
-    assert_eq!(config("-G g -t t").speed, default);
+    assert_eq!(config("-G g -t t").engine.speed, default);
     let set =
         config("-G g -t t --concurrency 1024 --ordering none --max-in-flight 1 --rate-limit 0.5");
     let request_gap = Some(Duration::from_secs(2));
     assert_eq!(
-        set.speed,
+        set.engine.speed,
         Speed { concurrency: 1024, by_key: false, max_in_flight: 1, request_gap }
     );
 }
@@ -80,7 +80,7 @@ fn lists_take_commas_spaces_and_flags_on_both_sides_of_run() {
     let words = ["-t", "a, b,", "-b", "[::1]:1, SSL://h", "run", "-t", "c", "-G", "g"];
     let config = config_from_arguments(words).unwrap();
     assert_eq!(config.cluster.brokers, ["[::1]:1", "SSL://h"]);
-    assert!(matches!(&config.source, Source::Group { group, .. } if group == "g"));
+    assert!(matches!(&config.engine.source, Source::Group { group, .. } if group == "g"));
     assert_eq!(Vec::from_iter(subscription(config).listed), ["a", "b", "c"]);
 }
 
@@ -90,7 +90,7 @@ fn a_pattern_takes_whole_names_and_an_exclusion_frees_the_poison_topic() {
         "-G g --topic-pattern a|orders.*|_.* --exclude-topics orders.dlq \
          --on-poison commit-and-produce --poison-topic orders.dlq",
     );
-    assert_eq!(config.on_poison, OnPoison::Produce { topic: "orders.dlq".into() });
+    assert_eq!(config.engine.on_poison, OnPoison::Produce { topic: "orders.dlq".into() });
     let topics = subscription(config);
     let names = ["a", "ab", "orders.eu", "my.orders", "orders.dlq", "_x", "__consumer_offsets"];
     let taken: Vec<_> = names.into_iter().filter(|name| topics.matches(name)).collect();
@@ -101,15 +101,18 @@ fn a_pattern_takes_whole_names_and_an_exclusion_frees_the_poison_topic() {
 fn assignments_add_up_and_a_whole_topic_wins() {
     let config =
         config("--assign a:2,0 --assign a:1 --assign b:1 --assign b --assign b:2 --from 7");
-    let Source::Assign(assigned) = config.source else { panic!() };
+    let Source::Assign(assigned) = config.engine.source else { panic!() };
     let expected = BTreeMap::from([("a".into(), [0, 1, 2].into()), ("b".into(), BTreeSet::new())]);
-    assert_eq!((assigned, config.from), (expected, Start::Offset(7)));
+    assert_eq!((assigned, config.engine.from), (expected, Start::Offset(7)));
 }
 
 #[test]
 fn a_start_time_keeps_its_zone_and_its_milliseconds() {
-    assert_eq!(config("-G g -t t --from 1970-01-01T01:00:01.5+01:00").from, Start::Time(1_500));
-    assert_eq!(config("-G g -t t --from latest").from, Start::Latest);
+    assert_eq!(
+        config("-G g -t t --from 1970-01-01T01:00:01.5+01:00").engine.from,
+        Start::Time(1_500)
+    );
+    assert_eq!(config("-G g -t t --from latest").engine.from, Start::Latest);
 }
 
 #[test]
@@ -142,8 +145,11 @@ fn a_key_file_may_end_in_a_line_break() {
 #[test]
 fn a_poison_topic_chooses_the_default_policy_and_a_hold_may_be_off() {
     let copied = config("-G g -t t --poison-topic p --poison-exactly-once");
-    assert_eq!(copied.on_poison, OnPoison::Produce { topic: "p".into() });
-    assert_eq!(config("-G g -t t --poison-topic p --on-poison halt").on_poison, OnPoison::Halt);
-    let hold = |flags| config(&format!("-G g -t t {flags}")).hold_after;
+    assert_eq!(copied.engine.on_poison, OnPoison::Produce { topic: "p".into() });
+    assert_eq!(
+        config("-G g -t t --poison-topic p --on-poison halt").engine.on_poison,
+        OnPoison::Halt
+    );
+    let hold = |flags| config(&format!("-G g -t t {flags}")).engine.hold_after;
     assert_eq!(["", "--hold-after 1", "--hold-after never"].map(hold), [Some(10), Some(1), None]);
 }

@@ -13,9 +13,9 @@ use std::thread::{self, JoinHandle};
 use rustls::pki_types::PrivateKeyDer;
 use rustls::{ServerConfig, ServerConnection, StreamOwned};
 
-use super::tls::Roots;
 use super::*;
 use crate::config::{Live, OAuth, Secret, TlsFiles, header_text};
+use crate::http::tls::Roots;
 use crate::verdict::{Failure, Verdict};
 
 const BODY: &[u8] = br#"{"name":"orders"}"#;

@@ -15,9 +15,9 @@ use crate::engine::settings::MAX_PARTITIONS;
 use crate::engine::shared::Found;
 use crate::engine::stopping::Ending;
 use crate::engine::stopping::Release;
-use crate::observe::metrics::{self, Rebalance};
 use crate::record::Partition;
 use crate::runtime::{now, spawn};
+use crate::telemetry::metrics::{self, Rebalance};
 
 /// While an assignment is unanswered, librdkafka fetches nothing, changes no subscription and does
 /// not notice an eviction. After this long a new client is the way out.

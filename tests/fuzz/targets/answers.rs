@@ -5,7 +5,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use duraton_kafka::answer::Answer;
 use duraton_kafka::backoff::Backoff;
 use duraton_kafka::config::{Secret, Url};
-use duraton_kafka::duraton::Excerpts;
+use duraton_kafka::http::Excerpts;
 use duraton_kafka::verdict::{StatusRules, Verdict};
 use jiff::Timestamp;
 use jiff::fmt::rfc2822::DateTimePrinter;

@@ -34,7 +34,7 @@ fn durations() {
     let words = ["ms", "s", "m", "h", "d", ".", ",", " ago", "inf", "nan", "8761", "525600"];
     Fuzzer::new(600, corpus).words(words).run_on_text(|text| {
         let Some(config) = given(&STALL_WARNING, text) else { return Fate::Unfit };
-        let ours = config.map(|config| config.stall_warning);
+        let ours = config.map(|config| config.engine.stall_warning);
         let allowed = Duration::from_nanos(1)..=Duration::from_secs(8760 * 3600);
         assert!(ours.is_none_or(|ours| allowed.contains(&ours)), "{ours:?}");
         if let Some(millis) = amount(&form, text, &UNITS) {
@@ -135,8 +135,12 @@ fn any_flag() {
         let Some(config) = setting.and_then(|s| given(s, value)) else { return Fate::Unfit };
         let Some(config) = config else { return Fate::Refused };
         // The connector adds these to the clock.
-        let waits = [config.backoff.max(), config.commit_interval, config.shutdown_timeout];
-        let all: Duration = waits.into_iter().chain(config.speed.request_gap).sum();
+        let waits = [
+            config.engine.backoff.max(),
+            config.engine.commit_interval,
+            config.engine.shutdown_timeout,
+        ];
+        let all: Duration = waits.into_iter().chain(config.engine.speed.request_gap).sum();
         assert!(Instant::now().checked_add(all).is_some());
         Fate::Accepted
     });

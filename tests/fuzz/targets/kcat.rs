@@ -1,6 +1,6 @@
 //! What `preview --stdin` reads: values, and the lines of `kcat -J`.
 
-use duraton_kafka::cli::PreviewInput;
+use duraton_kafka::commands::PreviewInput;
 use duraton_kafka::record::{Header, Offset, Partition, Record};
 
 use super::json::WORDS;

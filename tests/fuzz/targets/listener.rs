@@ -52,7 +52,7 @@ fn requests() {
     let config = Arc::new(config(&[(&LISTEN, "127.0.0.1:0"), (&ADMIN_TOKEN, SECRET)]));
     let guarded = config.admin.clone().unwrap();
     let open = duraton_kafka::config::Admin { token: None, ..guarded.clone() };
-    let monitor = Monitor::new(config.engine());
+    let monitor = Monitor::new(config.engine.clone());
     let [guarded, open] = [guarded, open].map(|admin| listen(&admin, monitor.clone()).unwrap());
     Fuzzer::new(3000, CORPUS).words(WORDS).run(|input| {
         let mut headers = [EMPTY_HEADER; 64];

@@ -1,0 +1,115 @@
+//! `run`: gives the engine its real ports and starts it, or says why not.
+
+use std::process;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crossbeam_channel::{Receiver, bounded};
+use log::{error, warn};
+
+use super::setup::{self, Chatter};
+use super::{BAD_USAGE, Subcommand};
+use crate::config::Config;
+use crate::duraton::{Client, Sender};
+use crate::engine::ports::{Abort, Connection, Delivery, Headers, PoisonLog, Ports};
+use crate::engine::{self, Exit, Monitor, Watchdog};
+use crate::event::Outcome;
+use crate::ffi::trim_heap;
+use crate::kafka::Clients;
+use crate::record::Record;
+use crate::shaper::Shaper;
+use crate::verdict::{AcceptResult, Verdict};
+use crate::{admin, login, runtime, telemetry};
+
+pub(super) const SUBCOMMAND: Subcommand = Subcommand {
+    name: "run",
+    define: |command| command.about("Run the connector (the default)"),
+    takes_settings: true,
+    run: |_, typed| match setup::begin(typed, Chatter::Logged, |_| Vec::new()).config {
+        Some(config) => run_until(config, signals(), telemetry::write_unfiltered).code(),
+        None => BAD_USAGE,
+    },
+};
+
+const TRIM_INTERVAL: Duration = Duration::from_secs(10);
+
+/// Gets a message at the first SIGTERM, SIGINT or SIGHUP. The second ends the process at once.
+pub(super) fn signals() -> Receiver<()> {
+    let (tell, told) = bounded(1);
+    let mut seen = false;
+    let handler = ctrlc::set_handler(move || {
+        if std::mem::replace(&mut seen, true) {
+            process::exit(Exit::Fatal.code().into());
+        }
+        _ = tell.try_send(());
+    });
+    if let Err(error) = handler {
+        warn!("cannot handle signals, so one will end the process without a last commit: {error}");
+    }
+    told
+}
+
+pub(super) fn run_until(config: Config, stop: Receiver<()>, poison_log: PoisonLog) -> Exit {
+    start(Arc::new(config), stop, poison_log).unwrap_or_else(|problem| {
+        error!("{problem}");
+        Exit::BadConfig
+    })
+}
+
+/// After an error nothing has been consumed.
+fn start(config: Arc<Config>, stop: Receiver<()>, poison_log: PoisonLog) -> Result<Exit, String> {
+    let watchdog = Watchdog::start(stop, config.engine.shutdown_timeout)?;
+    let http = Client::new(&config.destination, config.engine.log_payloads)?;
+    let delivery = Arc::new(Duraton { http, shaper: Shaper::new(&config)? });
+    let (login, settings) = (login::open(&config)?, config.engine.clone());
+    let cluster = Arc::new(Clients {
+        config: Arc::new(config.cluster.clone()),
+        access: login.access().clone(),
+    });
+    engine::discard(engine::trial_producer(&settings, &*cluster)?);
+    login.watch_files(config.clone())?;
+    let monitor = Monitor::new(settings);
+    let listener = config.admin.as_ref().map(|admin| admin::listen(admin, monitor.clone()));
+    let (_listener, (_trimming, wanted)) = (listener.transpose()?, bounded(0));
+    runtime::spawn("heap", move || {
+        while runtime::stays_open(&wanted, TRIM_INTERVAL) {
+            trim_heap();
+        }
+    })?;
+    let ports = Ports { cluster, delivery, poison_log };
+    Ok(engine::run(monitor, ports, watchdog))
+}
+
+struct Duraton {
+    http: Client,
+    shaper: Shaper,
+}
+
+impl Delivery for Duraton {
+    fn event(&self, record: &Record, headers: &dyn Headers) -> Outcome {
+        self.shaper.event(record, &|| headers.to_vec())
+    }
+
+    fn connection(&self) -> Box<dyn Connection> {
+        Box::new(self.http.sender())
+    }
+}
+
+impl Connection for Sender {
+    fn send(&mut self, body: &[u8]) -> Verdict {
+        self.send(body)
+    }
+
+    fn last_status(&self) -> Option<u16> {
+        self.last_status()
+    }
+
+    fn last_result(&self) -> AcceptResult {
+        self.last_result()
+    }
+
+    fn abort_handle(&self) -> Abort {
+        let handle = self.abort_handle();
+        Box::new(move || handle.abort())
+    }
+}

@@ -1,0 +1,92 @@
+//! What the subcommands that take the connector's flags begin with: the settings, the logger, and
+//! a Kafka client to put questions to.
+
+use std::sync::Arc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::{Sender, bounded};
+use log::{Level, warn};
+
+use super::log_format;
+use crate::config::{Config, Resolution, Typed, resolve};
+use crate::engine::no_client;
+use crate::kafka::{self, Access, Consumer, KafkaError};
+use crate::threads::spawn;
+use crate::{login, telemetry};
+
+/// How long a question is put again, and how long a read may stand still.
+pub(super) const PATIENCE: Duration = Duration::from_secs(7);
+
+/// What becomes of the warnings that the clients give of their own accord.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Chatter {
+    Logged,
+    /// For a command whose result says the same in its own words.
+    OnlyIfVerbose,
+}
+
+/// Resolves the settings, and writes what is wrong with them to stderr. `vet` may add refusals of
+/// its own. If there are none, starts the logger.
+pub(super) fn begin(
+    typed: &Typed,
+    chatter: Chatter,
+    vet: impl FnOnce(&Config) -> Vec<String>,
+) -> Resolution {
+    let mut resolution = resolve(typed, kafka::properties::check);
+    let Resolution { config, logging, findings, .. } = &mut resolution;
+    let format = log_format(logging.json);
+    findings.refusals.extend(config.as_ref().map(vet).unwrap_or_default());
+    if !findings.refusals.is_empty() {
+        findings.warnings.iter().for_each(|text| telemetry::report(format, Level::Warn, text));
+        findings.refusals.iter().for_each(|text| telemetry::report(format, Level::Error, text));
+        return Resolution { config: None, ..resolution };
+    }
+    let verbose = logging.filter.split(',').any(|level| matches!(level, "debug" | "trace"));
+    let muted = match chatter {
+        Chatter::OnlyIfVerbose if !verbose => "duraton_kafka=off,duraton_kafka::commands=warn,",
+        _ => "",
+    };
+    telemetry::start_logger(format, &format!("{muted}{}", logging.filter));
+    findings.warnings.iter().for_each(|text| warn!("{text}"));
+    resolution
+}
+
+/// A client that joins no group, with its queue served. It lasts as long as the process, so that
+/// nothing waits for its destructor, which a silent broker can block.
+pub(super) fn kafka_client(config: &Config) -> Result<Arc<Consumer>, String> {
+    served(config, Consumer::outsider)
+}
+
+type Make = fn(&crate::config::Cluster, &Arc<Access>, Sender<()>) -> Result<Consumer, KafkaError>;
+
+/// As [`kafka_client`], for another kind of outsider.
+pub(super) fn served(config: &Config, make: Make) -> Result<Arc<Consumer>, String> {
+    let (wake, woken) = bounded(1);
+    let login = login::open(config)?;
+    let client = make(&config.cluster, login.access(), wake)
+        .map_err(|error| no_client("consumer", &error))?;
+    let client = Arc::new(client);
+    let served = client.clone();
+    spawn("kafka-queue", move || {
+        let _renews_tokens = login;
+        loop {
+            served.poll();
+            _ = woken.recv_timeout(Duration::from_millis(100));
+        }
+    })?;
+    Ok(client)
+}
+
+/// A broker that has just started, or a leader that has just moved, mends itself in a moment.
+pub(super) fn persist<T>(ask: impl Fn() -> Result<T, KafkaError>) -> Result<T, KafkaError> {
+    let deadline = Instant::now() + PATIENCE;
+    loop {
+        match ask() {
+            Err(error) if !error.is_lasting() && Instant::now() < deadline => {
+                thread::sleep(Duration::from_millis(200));
+            }
+            answer => return answer,
+        }
+    }
+}

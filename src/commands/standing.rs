@@ -1,0 +1,264 @@
+//! Where a group stands in each partition: what `offsets` and `explain` both begin with.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use super::setup::{self, PATIENCE, persist};
+use crate::config::{Config, Source};
+use crate::engine::checkpoint::Resume;
+use crate::engine::identity::Replacement;
+use crate::engine::{History, Stored, Survey, starting_positions};
+use crate::kafka::{Consumer, KafkaError, Metadata, Place, divergences};
+use crate::record::{Partition, Position, Selector};
+
+/// One partition's log, and the group's place in it.
+#[derive(Clone, Debug)]
+pub(super) struct Standing {
+    pub partition: Partition,
+    pub oldest: Position,
+    /// As far as the connector can read: the start of the oldest open transaction, if there is one.
+    pub end: Position,
+    /// The offset that the next record written will get.
+    pub written: Position,
+    pub committed: Option<Position>,
+    /// Where a connector with these settings would begin now.
+    pub next: Position,
+    /// The marks that it would use.
+    pub resume: Resume,
+    /// See [`Resumption::divergence`].
+    divergence: Option<Result<Position, KafkaError>>,
+}
+
+/// What a connector that started now would make of a partition's commit.
+#[derive(Default)]
+pub(super) struct Resumption {
+    pub committed: Option<Position>,
+    pub resume: Resume,
+    /// Where the log was truncated since the commit, or why that is unknown.
+    pub divergence: Option<Result<Position, KafkaError>>,
+}
+
+/// Empty with no group. Only the partitions that `selector` names are checked for a truncation.
+pub(super) fn resumptions(
+    config: &Config,
+    client: &Arc<Consumer>,
+    partitions: &[Partition],
+    selector: &Selector,
+) -> Result<BTreeMap<Partition, Resumption>, KafkaError> {
+    if config.engine.source.group().is_none() {
+        return Ok(BTreeMap::new());
+    }
+    let Stored { ids, commits } = Stored::read(&**client, partitions)?;
+    let mut history = History::default();
+    history.note(&ids);
+    let resumes = history.resume(partitions, &commits);
+    let read = resumes.iter().filter(|(partition, _)| selector.matches(partition));
+    let read = read.filter_map(|(partition, resume)| Some((partition.clone(), resume.furthest?)));
+    let mut divergences = divergences(client, &Vec::from_iter(read), PATIENCE);
+    let resumptions = resumes.into_iter().map(|(partition, mut resume)| {
+        let divergence = divergences.remove(&partition);
+        if let Some(Ok(at)) = divergence {
+            resume.truncate(at);
+        }
+        let committed = commits.get(&partition).map(|commit| commit.position);
+        (partition, Resumption { committed, resume, divergence })
+    });
+    Ok(resumptions.collect())
+}
+
+pub(super) fn unvalidated(partition: &Partition, error: &KafkaError) -> String {
+    format!(
+        "Whether {partition} was truncated since its commit is unknown, so the connector may go \
+         back further and mark its ids: {}.",
+        error.explained()
+    )
+}
+
+impl Standing {
+    /// Offsets, of which compaction and transactions may have left some without a record.
+    pub fn lag(&self) -> i64 {
+        (self.end.0 - self.next.0).max(0)
+    }
+
+    /// Says why the connector would not simply go on from the commit.
+    pub fn surprises(&self) -> impl Iterator<Item = String> + use<> {
+        self.replaced_log().into_iter().chain(self.stray_commit())
+    }
+
+    fn replaced_log(&self) -> Option<String> {
+        let Self { partition, next, .. } = self;
+        let what = match (self.resume.replaced, &self.divergence) {
+            (Some(Replacement::NewTopic), _) => {
+                format!("The topic of {partition} was deleted and made again")
+            }
+            (Some(Replacement::NewCluster), _) => {
+                format!("The commit of {partition} was made on another cluster")
+            }
+            (None, Some(Ok(at))) => {
+                format!("The log of {partition} has lost the records that were read from {at} on")
+            }
+            (None, Some(Err(error))) => return Some(unvalidated(partition, error)),
+            (None, None) => return None,
+        };
+        let mark = self.resume.log.latest_mark()?;
+        Some(format!(
+            "{what}. The connector goes on from {next}, and marks the new records' default dedupe \
+             ids with {mark}."
+        ))
+    }
+
+    fn stray_commit(&self) -> Option<String> {
+        let Self { partition, oldest, written, .. } = self;
+        let committed = self.committed.filter(|committed| *committed != self.next)?;
+        if self.resume.position != Some(committed) {
+            return None;
+        }
+        Some(if committed < *oldest {
+            format!(
+                "Retention has removed offsets {committed} to {} of {partition}, which the group \
+                 had not committed. The connector goes on from {oldest}.",
+                oldest.0 - 1
+            )
+        } else {
+            format!(
+                "The commit of {partition}, {committed}, lies past the end of its log, {written}. \
+                 The connector goes back to {oldest}."
+            )
+        })
+    }
+}
+
+pub(super) struct Standings {
+    /// In order. They may be more than the selector names.
+    pub all: Vec<Standing>,
+    /// A sentence for each thing that the settings name and that can't be read.
+    pub missing: BTreeSet<String>,
+}
+
+/// Two clients that join no group.
+pub(super) struct Clients {
+    /// Sees what the connector sees.
+    pub committed: Arc<Consumer>,
+    /// Sees open and aborted transactions too.
+    pub uncommitted: Arc<Consumer>,
+}
+
+impl Clients {
+    pub fn new(config: &Config) -> Result<Self, String> {
+        Ok(Self {
+            committed: setup::kafka_client(config)?,
+            uncommitted: setup::served(config, Consumer::uncommitted)?,
+        })
+    }
+
+    /// Covers the topics of the settings and of the selector, which must exist. Where neither names
+    /// any, it covers those on which the group has a commit.
+    pub fn standings(&self, config: &Config, selector: &Selector) -> Result<Standings, String> {
+        let client = &self.committed;
+        persist(|| client.connect().and_then(|()| self.uncommitted.connect())).map_err(
+            |error| {
+                let cause = client.last_error().unwrap_or(error).explained();
+                format!("cannot reach Kafka at {}: {cause}", config.cluster.brokers.join(","))
+            },
+        )?;
+        let mut config = config.clone();
+        match &selector.topic {
+            Some(topic) => {
+                self.expect(topic, selector.partition)?;
+                include(&mut config.engine.source, topic);
+            }
+            None if !names_topics(&config.engine.source) => {
+                let begun = ask("read the group's commits", || self.topics_with_commits())?;
+                begun.iter().for_each(|topic| include(&mut config.engine.source, topic));
+            }
+            None => {}
+        }
+        let survey = ask("list the topics", || Survey::take(&config.engine.clone(), &**client))?;
+        let all = ask("read the offsets", || self.measure(&config, &survey, selector))?;
+        Ok(Standings { all, missing: survey.missing })
+    }
+
+    fn expect(&self, topic: &str, index: Option<i32>) -> Result<(), String> {
+        let count = ask(&format!("read the topic {topic}"), || self.partition_count(topic))?;
+        match index.filter(|index| *index >= count) {
+            Some(index) => Err(format!(
+                "the partition {topic}:{index} does not exist: the topic has {count}, counted from 0"
+            )),
+            None => Ok(()),
+        }
+    }
+
+    pub fn partition_count(&self, topic: &str) -> Result<i32, KafkaError> {
+        self.committed.topics(Some(topic))?.remove(topic).ok_or_else(KafkaError::unanswered)?
+    }
+
+    fn topics_with_commits(&self) -> Result<BTreeSet<Arc<str>>, KafkaError> {
+        let partitions = self.committed.topics(None)?.into_iter().flat_map(|(name, count)| {
+            (0..count.unwrap_or(0)).map(move |index| Partition::new(name.as_str(), index))
+        });
+        let commits = self.committed.committed(&Vec::from_iter(partitions))?;
+        Ok(commits.into_keys().map(|partition| partition.topic).collect())
+    }
+
+    /// The order matters, since all of these move: no commit may seem to lie past the end, and no
+    /// new record in an open transaction.
+    fn measure(
+        &self,
+        config: &Config,
+        survey: &Survey,
+        selector: &Selector,
+    ) -> Result<Vec<Standing>, KafkaError> {
+        let (client, partitions) = (&self.committed, &survey.partitions);
+        let starts = starting_positions(&config.engine.clone(), &**client, survey)?;
+        let mut resumptions = resumptions(config, client, partitions, selector)?;
+        let oldest = client.locate(partitions, Place::Oldest)?;
+        let written = self.uncommitted.locate(partitions, Place::End)?.into_values();
+        let ends = client.locate(partitions, Place::End)?.into_values();
+        let standings = oldest.into_iter().zip(written.zip(ends));
+        let standings = standings.map(|((partition, oldest), (written, end))| {
+            let written = written.max(end);
+            let Resumption { committed, resume, divergence } =
+                resumptions.remove(&partition).unwrap_or_default();
+            let start = resume.position.or(starts.get(&partition).copied());
+            let next = start.filter(|at| (oldest..=written).contains(at)).unwrap_or(oldest);
+            Standing { partition, oldest, end, written, committed, next, resume, divergence }
+        });
+        Ok(standings.collect())
+    }
+}
+
+/// Puts a question until it is answered or patience ends. `doing` follows "cannot" in the error.
+pub(super) fn ask<T>(
+    doing: &str,
+    question: impl Fn() -> Result<T, KafkaError>,
+) -> Result<T, String> {
+    persist(question).map_err(|error| format!("cannot {doing}: {}", error.explained()))
+}
+
+fn names_topics(source: &Source) -> bool {
+    match source {
+        Source::Group { topics, .. } => !topics.listed.is_empty() || topics.pattern.is_some(),
+        Source::Assign(_) => true,
+    }
+}
+
+/// Whether the settings say what to read, and this is not among it.
+pub(super) fn leaves_out(source: &Source, partition: &Partition) -> bool {
+    let topic = &*partition.topic;
+    match source {
+        Source::Group { topics, .. } => {
+            names_topics(source) && !topics.listed.contains(topic) && !topics.matches(topic)
+        }
+        Source::Assign(topics) => (topics.get(topic))
+            .is_none_or(|chosen| !chosen.is_empty() && !chosen.contains(&partition.index)),
+    }
+}
+
+/// A topic that the pattern takes stays the pattern's, since `from` treats the two kinds differently.
+fn include(source: &mut Source, topic: &str) {
+    match source {
+        Source::Group { topics, .. } if topics.matches(topic) => {}
+        Source::Group { topics, .. } => _ = topics.listed.insert(topic.into()),
+        Source::Assign(topics) => _ = topics.insert(topic.into(), BTreeSet::new()),
+    }
+}

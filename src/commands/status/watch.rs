@@ -1,0 +1,112 @@
+//! `status --watch`: asks each second, and redraws.
+//!
+//! It changes no mode of the terminal, so however it ends there is nothing to put back.
+
+use std::io::{self, IsTerminal};
+use std::time::{Duration, Instant};
+use std::{env, thread};
+
+use crossbeam_channel::{bounded, select};
+use jiff::Timestamp;
+use log::Level;
+use terminal_size::{Height, Width, terminal_size};
+
+use super::as_json;
+use super::line::{Line, WIDTH, wrapped};
+use super::table::table;
+use super::trend::Trends;
+use crate::admin::Client;
+use crate::commands::emit;
+use crate::commands::palette::{BAD, FAINT, Palette};
+use crate::commands::run::signals;
+use crate::telemetry::Status;
+use crate::telemetry::{self, Format};
+use crate::threads::spawn;
+
+const EVERY: Duration = Duration::from_secs(1);
+const HOME: &str = "\x1b[H";
+const CLEAR_LINE: &str = "\x1b[2K";
+const CLEAR_BELOW: &str = "\x1b[J";
+
+/// Returns the exit status.
+pub(super) fn watch(client: Client, first: Status, json: bool) -> Result<u8, String> {
+    let stop = signals();
+    let mut screen = Screen::new(client.address().to_string());
+    let (tell, answers) = bounded(0);
+    // On a thread, so that a connector that hangs does not hold up Ctrl-C.
+    spawn("watch", move || {
+        let mut answer = Ok(first);
+        while tell.send(answer).is_ok() {
+            thread::sleep(EVERY);
+            answer = client.status();
+        }
+    })?;
+    loop {
+        let answer = select! {
+            recv(stop) -> _ => break,
+            recv(answers) -> answer => answer.map_err(|error| error.to_string())?,
+        };
+        let text = match answer {
+            Ok(status) if json => as_json(&status),
+            Err(why) if json => {
+                telemetry::report(Format::Text, Level::Warn, &why);
+                continue;
+            }
+            answer => screen.frame(&answer),
+        };
+        if let Err(exit) = emit(text.as_bytes()) {
+            return Ok(exit);
+        }
+    }
+    if screen.redraws && !json {
+        // Wipes the echo of Ctrl-C.
+        _ = emit(format!("\r{CLEAR_LINE}").as_bytes());
+    }
+    Ok(0)
+}
+
+struct Screen {
+    address: String,
+    /// Otherwise each frame follows the last.
+    redraws: bool,
+    is_fresh: bool,
+    trends: Trends,
+}
+
+impl Screen {
+    fn new(address: String) -> Self {
+        let is_dumb = env::var_os("TERM").is_some_and(|terminal| terminal == "dumb");
+        let redraws = io::stdout().is_terminal() && !is_dumb;
+        Self { address, redraws, is_fresh: true, trends: Trends::default() }
+    }
+
+    fn frame(&mut self, answer: &Result<Status, String>) -> String {
+        let size = terminal_size().filter(|_| self.redraws);
+        let width = size.map_or(WIDTH, |(Width(columns), _)| WIDTH.min(columns.into()));
+        // The cursor rests on the last row.
+        let height = size.map(|(_, Height(rows))| usize::from(rows).saturating_sub(1));
+        let title = format!("{} at {:.0}", self.address, Timestamp::now());
+        let mut lines = vec![Line::of(FAINT, &title)];
+        match answer {
+            Ok(status) => {
+                self.trends.add(status, Instant::now());
+                let below_title = height.map(|height| height.saturating_sub(1));
+                lines.extend(table(status, Some(&self.trends), width, below_title));
+            }
+            Err(why) => {
+                self.trends = Trends::default();
+                lines.push(Line::of(BAD, "No status; still trying."));
+                lines.extend(wrapped(FAINT, why, width, 4));
+            }
+        }
+        let palette = Palette::for_stdout();
+        let lines = lines.iter().take(height.unwrap_or(usize::MAX)).map(|l| l.show(palette, width));
+        if !self.redraws {
+            return lines.map(|line| line + "\n").collect::<String>() + "\n";
+        }
+        // What was on the screen scrolls into the history, and is not drawn over.
+        let scroll = if std::mem::take(&mut self.is_fresh) { height.unwrap_or(0) } else { 0 };
+        let body: String = lines.map(|line| format!("{CLEAR_LINE}{line}\n")).collect();
+        format!("{}{HOME}{body}{CLEAR_BELOW}", "\n".repeat(scroll))
+    }
+}
