@@ -1,7 +1,7 @@
 //! Starting a thread and taking a lock, neither of which may panic.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 
@@ -47,10 +47,15 @@ pub fn number_in(path: impl AsRef<Path>) -> Option<u64> {
     fs::read_to_string(path).ok()?.trim().parse().ok()
 }
 
+/// The directories of this process's cgroup and of those around it, innermost first.
+pub fn cgroups() -> Vec<PathBuf> {
+    let groups = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
+    let own = groups.lines().find_map(|line| line.strip_prefix("0::/")).unwrap_or_default();
+    Path::new("/sys/fs/cgroup").join(own).ancestors().map(Path::to_owned).collect()
+}
+
 fn full_cgroup() -> Option<String> {
-    let groups = fs::read_to_string("/proc/self/cgroup").ok()?;
-    let own = groups.lines().find_map(|line| line.strip_prefix("0::/"))?;
-    Path::new("/sys/fs/cgroup").join(own).ancestors().find_map(|group| {
+    cgroups().iter().find_map(|group| {
         let limit = number_in(group.join("pids.max"))?;
         (number_in(group.join("pids.current"))? + 8 > limit).then(|| {
             format!(
