@@ -25,6 +25,12 @@ pub struct Clients {
     pub access: Arc<Access>,
 }
 
+impl Clients {
+    pub fn new(cluster: &Cluster, access: &Arc<Access>) -> Self {
+        Self { config: Arc::new(cluster.clone()), access: access.clone() }
+    }
+}
+
 impl ports::Cluster for Clients {
     fn credentials(&self) -> u64 {
         self.access.generation()
