@@ -8,7 +8,8 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::{Receiver, RecvTimeoutError, bounded};
 use log::{info, warn};
 
-use crate::config::{Config, OnPoison, Snapshot, Source};
+use super::Probe;
+use crate::config::{Cluster, Snapshot};
 use crate::kafka::{Access, Consumer};
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
@@ -20,10 +21,10 @@ struct Rejected {
     try_again_at: Instant,
 }
 
-pub fn watch(config: &Config, access: &Access, closed: &Receiver<()>) {
+pub fn watch(cluster: &Cluster, probe: &Probe, access: &Access, closed: &Receiver<()>) {
     let mut rejected: Option<Rejected> = None;
     while closed.recv_timeout(LOOK_EVERY) == Err(RecvTimeoutError::Timeout) {
-        let reading = Snapshot::take(&config.cluster);
+        let reading = Snapshot::take(cluster);
         let same = rejected.take().filter(|rejected| rejected.reading == reading);
         if reading.as_ref().is_ok_and(|new| *new == access.snapshot()) {
             continue;
@@ -34,7 +35,7 @@ pub fn watch(config: &Config, access: &Access, closed: &Receiver<()>) {
         }
         match reading
             .clone()
-            .and_then(|new| verify(config, access, new))
+            .and_then(|new| verify(cluster, probe, access, new))
             .map(|new| access.adopt(new))
         {
             Ok(true) => info!("the new Kafka credentials are in use"),
@@ -50,29 +51,27 @@ pub fn watch(config: &Config, access: &Access, closed: &Receiver<()>) {
                 }
                 // The file may have been changed before the broker was.
                 let try_again_at =
-                    Instant::now() + config.engine.backoff.wait(failures, None, &mut rand::rng());
+                    Instant::now() + cluster.backoff.wait(failures, None, &mut rand::rng());
                 rejected = Some(Rejected { reading, failures, try_again_at });
             }
         }
     }
 }
 
-fn verify(config: &Config, access: &Access, new: Snapshot) -> Result<Snapshot, String> {
-    let topic = match &config.engine.source {
-        Source::Group { topics, .. } => topics.listed.first(),
-        Source::Assign(topics) => topics.keys().next(),
-    };
-    let producer =
-        new.as_producer().filter(|_| matches!(config.engine.on_poison, OnPoison::Produce { .. }));
+fn verify(
+    cluster: &Cluster,
+    probe: &Probe,
+    access: &Access,
+    new: Snapshot,
+) -> Result<Snapshot, String> {
+    let producer = new.as_producer().filter(|_| probe.has_producer);
     for snapshot in [new.clone()].into_iter().chain(producer) {
-        let client = Consumer::probe(&config.cluster, &access.trial(snapshot), bounded(1).0)
+        let client = Consumer::probe(cluster, &access.trial(snapshot), bounded(1).0)
             .map_err(|error| error.to_string())?;
         let answer = client.connect().or_else(|_| {
             // With a cause in hand there is no need to wait out a second request.
             client.poll();
-            client
-                .last_error()
-                .map_or_else(|| client.topics(topic.map(String::as_str)).map(drop), Err)
+            client.last_error().map_or_else(|| client.topics(probe.topic.as_deref()).map(drop), Err)
         });
         Arc::new(client).discard();
         answer.map_err(|error| error.explained())?;

@@ -3,9 +3,11 @@
 mod permits;
 
 use std::cell::Cell;
+use std::time::Duration;
 
+use crate::backoff::Backoff;
 use crate::config::settings::REGISTRY_URL;
-use crate::config::{Config, OnPoison};
+use crate::config::{Config, OnPoison, SchemaRegistry};
 use crate::event::schema::framing::Frame;
 use crate::event::schema::{Kind, Missing, Side};
 use crate::event::{Outcome, Shape, Surroundings};
@@ -13,6 +15,14 @@ use crate::record::{Header, Record};
 use crate::registry::{Lookup, Registry};
 use crate::verdict::Failure;
 use permits::Permits;
+
+pub struct Settings {
+    pub shape: Shape,
+    pub registry: Option<SchemaRegistry>,
+    pub backoff: Backoff,
+    /// How long the registry must lack a schema before its records are poison. `None` is never.
+    pub poison_after: Option<Duration>,
+}
 
 pub struct Shaper {
     shape: Shape,
@@ -22,14 +32,21 @@ pub struct Shaper {
 
 impl Shaper {
     pub fn new(config: &Config) -> Result<Self, String> {
-        let shape = config.shape.clone();
-        let registry = config.schema_registry.as_ref();
-        let registry = registry.map(|it| Registry::new(it, config.engine.backoff)).transpose()?;
-        // Duraton never refused a record whose schema is missing, so no policy may discard it.
-        if let Some(registry) =
-            registry.as_ref().filter(|_| config.engine.on_poison != OnPoison::Log)
-        {
-            registry.poison_after(config.engine.stall_warning);
+        Self::open(Settings {
+            shape: config.shape.clone(),
+            registry: config.schema_registry.clone(),
+            backoff: config.engine.backoff,
+            poison_after: (config.engine.on_poison != OnPoison::Log)
+                .then_some(config.engine.stall_warning),
+        })
+    }
+
+    /// Makes no connection. An error is a mistake in the settings.
+    pub fn open(settings: Settings) -> Result<Self, String> {
+        let Settings { shape, registry, backoff, poison_after } = settings;
+        let registry = registry.map(|it| Registry::new(&it, backoff)).transpose()?;
+        if let (Some(registry), Some(wait)) = (&registry, poison_after) {
+            registry.poison_after(wait);
         }
         let permits = Permits::new(shape.max_record_bytes);
         Ok(Self { shape, registry, permits })
