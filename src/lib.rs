@@ -7,6 +7,7 @@
 pub mod admin;
 pub mod answer;
 pub mod backoff;
+pub mod cli;
 pub mod commands;
 pub mod config;
 pub mod duraton;

@@ -3,5 +3,5 @@
 use std::process::ExitCode;
 
 fn main() -> ExitCode {
-    ExitCode::from(duraton_kafka::commands::main())
+    ExitCode::from(duraton_kafka::cli::main())
 }

@@ -2,10 +2,9 @@
 
 use clap::{Arg, ArgMatches, Command};
 
-use super::command::json;
-use super::prose::counted;
+use super::arguments::{Subcommand, json};
+use super::output::{BAD_USAGE, FATAL, counted, print};
 use super::status;
-use super::{BAD_USAGE, FATAL, Subcommand, print};
 use crate::admin::Client;
 use crate::config::Typed;
 use crate::record::Selector;
@@ -16,14 +15,14 @@ pub(super) const PAUSE: Subcommand = Subcommand {
     name: "pause",
     define: |command| define(command).about("Stop a running connector's sending, until resume"),
     takes_settings: true,
-    run: |own, typed| run(own, typed, Client::pause, paused),
+    run: |own, typed| Ok(run(own, typed, Client::pause, paused)),
 };
 
 pub(super) const RESUME: Subcommand = Subcommand {
     name: "resume",
     define: |command| define(command).about("End a pause, and cut short the wait for a retry"),
     takes_settings: true,
-    run: |own, typed| run(own, typed, Client::resume, |status| listed("resumed", status)),
+    run: |own, typed| Ok(run(own, typed, Client::resume, |status| listed("resumed", status))),
 };
 
 const MOST_NAMED: usize = 10;
@@ -53,7 +52,7 @@ fn run(
             // Such a request may not have reached Duraton yet, so `pause && …` must not go on.
             let busy =
                 now.partitions.iter().any(|one| one.state == State::Paused && one.in_flight > 0);
-            match print(text.as_bytes()) {
+            match print(&text) {
                 _ if busy => status::fail(typed, STILL_BUSY, FATAL),
                 printed => printed,
             }

@@ -7,9 +7,10 @@ use std::time::Duration;
 use crossbeam_channel::{Receiver, bounded};
 use log::{error, warn};
 
-use super::setup::{self, Chatter};
-use super::{BAD_USAGE, Subcommand};
-use crate::config::Config;
+use super::arguments::Subcommand;
+use super::output::BAD_USAGE;
+use super::setup::{self, ClientWarnings};
+use crate::config::{Config, Needs};
 use crate::duraton::{Client, Sender};
 use crate::engine::ports::{Abort, Connection, Delivery, Headers, PoisonLog, Ports};
 use crate::engine::{self, Exit, Monitor, Watchdog};
@@ -19,15 +20,17 @@ use crate::kafka::Clients;
 use crate::record::Record;
 use crate::shaper::Shaper;
 use crate::verdict::{AcceptResult, Verdict};
-use crate::{admin, login, runtime, telemetry};
+use crate::{admin, runtime, telemetry};
 
 pub(super) const SUBCOMMAND: Subcommand = Subcommand {
     name: "run",
     define: |command| command.about("Run the connector (the default)"),
     takes_settings: true,
-    run: |_, typed| match setup::begin(typed, Chatter::Logged, |_| Vec::new()).config {
-        Some(config) => run_until(config, signals(), telemetry::write_unfiltered).code(),
-        None => BAD_USAGE,
+    run: |_, typed| {
+        let resolution =
+            setup::begin(typed, Needs::TopicsAndGroup, ClientWarnings::Logged, |_| Vec::new());
+        let config = resolution.config.ok_or(BAD_USAGE)?;
+        Ok(run_until(config, signals(), telemetry::write_unfiltered).code())
     },
 };
 
@@ -50,24 +53,23 @@ pub(super) fn signals() -> Receiver<()> {
 }
 
 pub(super) fn run_until(config: Config, stop: Receiver<()>, poison_log: PoisonLog) -> Exit {
-    start(Arc::new(config), stop, poison_log).unwrap_or_else(|problem| {
+    start(&config, stop, poison_log).unwrap_or_else(|problem| {
         error!("{problem}");
         Exit::BadConfig
     })
 }
 
 /// After an error nothing has been consumed.
-fn start(config: Arc<Config>, stop: Receiver<()>, poison_log: PoisonLog) -> Result<Exit, String> {
+fn start(config: &Config, stop: Receiver<()>, poison_log: PoisonLog) -> Result<Exit, String> {
     let watchdog = Watchdog::start(stop, config.engine.shutdown_timeout)?;
-    let http = Client::new(&config.destination, config.engine.log_payloads)?;
-    let delivery = Arc::new(Duraton { http, shaper: Shaper::new(&config)? });
-    let (login, settings) = (login::open(&config)?, config.engine.clone());
+    let delivery = Arc::new(Duraton::new(config)?);
+    let (login, settings) = (setup::login(config)?, config.engine.clone());
     let cluster = Arc::new(Clients {
         config: Arc::new(config.cluster.clone()),
         access: login.access().clone(),
     });
     engine::discard(engine::trial_producer(&settings, &*cluster)?);
-    login.watch_files(config.clone())?;
+    setup::watch_files(&login, config)?;
     let monitor = Monitor::new(settings);
     let listener = config.admin.as_ref().map(|admin| admin::listen(admin, monitor.clone()));
     let (_listener, (_trimming, wanted)) = (listener.transpose()?, bounded(0));
@@ -80,9 +82,17 @@ fn start(config: Arc<Config>, stop: Receiver<()>, poison_log: PoisonLog) -> Resu
     Ok(engine::run(monitor, ports, watchdog))
 }
 
-struct Duraton {
+/// The engine's delivery port.
+pub(super) struct Duraton {
     http: Client,
     shaper: Shaper,
+}
+
+impl Duraton {
+    pub(super) fn new(config: &Config) -> Result<Self, String> {
+        let http = Client::new(&config.destination, config.engine.log_payloads)?;
+        Ok(Self { http, shaper: setup::shaper(config)? })
+    }
 }
 
 impl Delivery for Duraton {

@@ -8,19 +8,21 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::{Sender, bounded};
 use log::{Level, warn};
 
-use super::log_format;
-use crate::config::{Config, Resolution, Typed, resolve};
+use super::output::log_format;
+use crate::config::{Cluster, Config, Needs, Resolution, Typed, resolve};
 use crate::engine::no_client;
 use crate::kafka::{self, Access, Consumer, KafkaError};
+use crate::login::{self, Login};
+use crate::shaper::Shaper;
+use crate::telemetry;
 use crate::threads::spawn;
-use crate::{login, telemetry};
 
 /// How long a question is put again, and how long a read may stand still.
-pub(super) const PATIENCE: Duration = Duration::from_secs(7);
+pub(super) const KAFKA_TIMEOUT: Duration = Duration::from_secs(7);
 
 /// What becomes of the warnings that the clients give of their own accord.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Chatter {
+pub(super) enum ClientWarnings {
     Logged,
     /// For a command whose result says the same in its own words.
     OnlyIfVerbose,
@@ -30,12 +32,15 @@ pub(super) enum Chatter {
 /// its own. If there are none, starts the logger.
 pub(super) fn begin(
     typed: &Typed,
-    chatter: Chatter,
+    needs: Needs,
+    client_warnings: ClientWarnings,
     vet: impl FnOnce(&Config) -> Vec<String>,
 ) -> Resolution {
-    let mut resolution = resolve(typed, kafka::properties::check);
+    let mut typed = typed.clone();
+    typed.needs = needs;
+    let mut resolution = resolve(&typed, kafka::properties::check);
     let Resolution { config, logging, findings, .. } = &mut resolution;
-    let format = log_format(logging.json);
+    let format = log_format(logging);
     findings.refusals.extend(config.as_ref().map(vet).unwrap_or_default());
     if !findings.refusals.is_empty() {
         findings.warnings.iter().for_each(|text| telemetry::report(format, Level::Warn, text));
@@ -43,13 +48,29 @@ pub(super) fn begin(
         return Resolution { config: None, ..resolution };
     }
     let verbose = logging.filter.split(',').any(|level| matches!(level, "debug" | "trace"));
-    let muted = match chatter {
-        Chatter::OnlyIfVerbose if !verbose => "duraton_kafka=off,duraton_kafka::commands=warn,",
+    let muted = match client_warnings {
+        ClientWarnings::OnlyIfVerbose if !verbose => {
+            "duraton_kafka=off,duraton_kafka::commands=warn,"
+        }
         _ => "",
     };
     telemetry::start_logger(format, &format!("{muted}{}", logging.filter));
     findings.warnings.iter().for_each(|text| warn!("{text}"));
     resolution
+}
+
+pub(super) fn shaper(config: &Config) -> Result<Shaper, String> {
+    Shaper::new(config)
+}
+
+/// Reads Kafka's credentials, and renews its tokens for as long as the result is kept.
+pub(super) fn login(config: &Config) -> Result<Login, String> {
+    login::open(config)
+}
+
+/// Has `login` follow changes to the files that its credentials come from.
+pub(super) fn watch_files(login: &Login, config: &Config) -> Result<(), String> {
+    login.watch_files(Arc::new(config.clone()))
 }
 
 /// A client that joins no group, with its queue served. It lasts as long as the process, so that
@@ -58,12 +79,12 @@ pub(super) fn kafka_client(config: &Config) -> Result<Arc<Consumer>, String> {
     served(config, Consumer::outsider)
 }
 
-type Make = fn(&crate::config::Cluster, &Arc<Access>, Sender<()>) -> Result<Consumer, KafkaError>;
+type Make = fn(&Cluster, &Arc<Access>, Sender<()>) -> Result<Consumer, KafkaError>;
 
 /// As [`kafka_client`], for another kind of outsider.
 pub(super) fn served(config: &Config, make: Make) -> Result<Arc<Consumer>, String> {
     let (wake, woken) = bounded(1);
-    let login = login::open(config)?;
+    let login = login(config)?;
     let client = make(&config.cluster, login.access(), wake)
         .map_err(|error| no_client("consumer", &error))?;
     let client = Arc::new(client);
@@ -78,9 +99,9 @@ pub(super) fn served(config: &Config, make: Make) -> Result<Arc<Consumer>, Strin
     Ok(client)
 }
 
-/// A broker that has just started, or a leader that has just moved, mends itself in a moment.
-pub(super) fn persist<T>(ask: impl Fn() -> Result<T, KafkaError>) -> Result<T, KafkaError> {
-    let deadline = Instant::now() + PATIENCE;
+/// A broker that has just started, or a leader that has just moved, recovers in a moment.
+pub(super) fn retry<T>(ask: impl Fn() -> Result<T, KafkaError>) -> Result<T, KafkaError> {
+    let deadline = Instant::now() + KAFKA_TIMEOUT;
     loop {
         match ask() {
             Err(error) if !error.is_lasting() && Instant::now() < deadline => {
@@ -89,4 +110,12 @@ pub(super) fn persist<T>(ask: impl Fn() -> Result<T, KafkaError>) -> Result<T, K
             answer => return answer,
         }
     }
+}
+
+/// As [`retry`], with the error in words, where `doing` follows "cannot".
+pub(super) fn ask<T>(
+    doing: &str,
+    question: impl Fn() -> Result<T, KafkaError>,
+) -> Result<T, String> {
+    retry(question).map_err(|error| format!("cannot {doing}: {}", error.explained()))
 }

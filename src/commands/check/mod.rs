@@ -18,18 +18,17 @@ use clap::ArgMatches;
 use crossbeam_channel::{RecvTimeoutError, Sender, bounded};
 use log::Level;
 
-use super::command::{json, switch};
-use super::prose::{counted, some_of};
-use super::setup::{self, Chatter};
-use super::{BAD_USAGE, FATAL, Subcommand, log_format};
-use crate::config::{Config, Logging, Typed};
+use super::arguments::{Subcommand, json, switch};
+use super::output::{BAD_USAGE, FATAL, counted, log_format, some_of};
+use super::setup::{self, ClientWarnings};
+use crate::config::{Config, Logging, Needs, Typed};
 use crate::duraton::Client;
 use crate::engine::{no_client, trial_producer};
 use crate::http::TokenClient;
 use crate::kafka::Clients;
 use crate::kafka::Consumer;
+use crate::telemetry;
 use crate::threads::spawn;
-use crate::{login, telemetry};
 use sheet::{Outcome, Probe, Sheet};
 
 pub(super) const SUBCOMMAND: Subcommand = Subcommand {
@@ -40,7 +39,7 @@ pub(super) const SUBCOMMAND: Subcommand = Subcommand {
             .args([switch("offline", "Only validate; open no connection"), json()])
     },
     takes_settings: true,
-    run,
+    run: |matches, typed| Ok(run(matches, typed)),
 };
 
 /// When whatever has not answered has failed. The promise is 15 s, on a busy machine too.
@@ -50,7 +49,7 @@ const SETTINGS: &str = "settings";
 
 fn run(matches: &ArgMatches, typed: &Typed) -> u8 {
     let deadline = Instant::now() + LIMIT;
-    let format = log_format(Logging::of(typed).json);
+    let format = log_format(&Logging::of(typed));
     let as_json = matches.get_flag("json");
 
     let (loading, loaded) = bounded::<()>(0);
@@ -62,10 +61,11 @@ fn run(matches: &ArgMatches, typed: &Typed) -> u8 {
         }
     });
     let mut http = None;
-    let resolution = setup::begin(typed, Chatter::OnlyIfVerbose, |config| {
-        let made = Client::new(&config.destination, false).map(|client| http = Some(client));
-        made.err().into_iter().chain(rehearse(config.clone()).err()).collect()
-    });
+    let resolution =
+        setup::begin(typed, Needs::TopicsAndGroup, ClientWarnings::OnlyIfVerbose, |config| {
+            let made = Client::new(&config.destination, false).map(|client| http = Some(client));
+            made.err().into_iter().chain(rehearse(config.clone()).err()).collect()
+        });
 
     let (probes, status) = match resolution.config.zip(http) {
         None if !as_json => return BAD_USAGE,
@@ -83,7 +83,7 @@ fn run(matches: &ArgMatches, typed: &Typed) -> u8 {
         }
     };
     let render = if as_json { output::json } else { output::text };
-    status.max(super::print(render(&resolution.effective, &probes).as_bytes()))
+    status.max(super::output::print(&render(&resolution.effective, &probes)))
 }
 
 fn validity(warnings: &[String]) -> Outcome {
@@ -101,7 +101,7 @@ fn rehearse(mut config: Config) -> Result<(), String> {
     if let Some(oauth) = config.cluster.oauth.take() {
         TokenClient::new(&oauth.client, oauth.ca_file.as_deref(), LIMIT)?;
     }
-    let (login, config) = (login::open(&config)?, Arc::new(config));
+    let (login, config) = (setup::login(&config)?, Arc::new(config));
     // The clients are forgotten, since nothing here may wait for a destructor.
     let consumer = Consumer::new(&config.cluster, login.access(), 1, bounded(1).0);
     mem::forget(consumer.map_err(|error| no_client("consumer", &error))?);

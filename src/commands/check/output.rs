@@ -5,7 +5,7 @@ use std::fmt::Write;
 use serde_json::json;
 
 use super::sheet::{Probe, Status};
-use crate::commands::palette::{BAD, FAINT, GOOD, Palette, STRONG, WAITING};
+use crate::commands::output::{BAD, FAINT, GOOD, STRONG, WAITING, paint};
 use crate::config::Effective;
 use crate::telemetry::escaped;
 
@@ -20,23 +20,22 @@ pub(super) fn json(settings: &[Effective], probes: &[Probe]) -> String {
 }
 
 pub(super) fn text(settings: &[Effective], probes: &[Probe]) -> String {
-    let palette = Palette::for_stdout();
-    let mut out = palette.paint(STRONG, "Settings") + "\n";
+    let mut out = paint(STRONG, "Settings") + "\n";
     let keys = width(settings.iter().map(|setting| &setting.key));
     let values = width(settings.iter().map(|setting| &setting.value));
     for Effective { key, value, origin } in settings {
-        let origin = palette.paint(FAINT, escaped(origin));
+        let origin = paint(FAINT, escaped(origin));
         _ = writeln!(out, "  {:keys$}  {:values$}  {origin}", escaped(key), escaped(value));
     }
 
-    _ = writeln!(out, "\n{}", palette.paint(STRONG, "Probes"));
+    _ = writeln!(out, "\n{}", paint(STRONG, "Probes"));
     let names = width(probes.iter().map(|probe| &probe.name));
     for Probe { name, outcome } in probes {
         let label = match outcome.status {
-            Status::Ok => palette.paint(GOOD, "ok     "),
-            Status::Warn => palette.paint(WAITING, "warn   "),
-            Status::Fail => palette.paint(BAD, "FAIL   "),
-            Status::Skipped => palette.paint(FAINT, "skipped"),
+            Status::Ok => paint(GOOD, "ok     "),
+            Status::Warn => paint(WAITING, "warn   "),
+            Status::Fail => paint(BAD, "FAIL   "),
+            Status::Skipped => paint(FAINT, "skipped"),
         };
         _ = writeln!(out, "  {label}  {:names$}  {}", escaped(name), escaped(&outcome.detail));
         if let Some(remedy) = &outcome.remedy {

@@ -5,11 +5,11 @@ use std::mem::ManuallyDrop;
 
 use super::sheet::{Outcome, Sheet};
 use super::{brokers, counted, some_of, sources};
+use crate::commands::setup;
 use crate::config::{Config, Live, OnPoison, Snapshot};
 use crate::kafka::{
     ByTopic, Consumer, KafkaError, Rights, TopicConfig, TopicFacts, Transactor, id_prefix,
 };
-use crate::login;
 use crate::verdict::MAX_REASON_BYTES;
 
 const LOGIN: &str = "producer's login";
@@ -67,7 +67,7 @@ pub(super) fn probe(config: &Config, consumer: &Consumer, found: &BTreeSet<Strin
 /// Takes an id, as the connector does at an assignment, and opens no transaction.
 fn transactions(config: &Config, sheet: &Sheet) -> Outcome {
     let prefix = id_prefix(&config.cluster);
-    let login = match login::open(config) {
+    let login = match setup::login(config) {
         Ok(login) => login,
         Err(problem) => return Outcome::fail(problem),
     };

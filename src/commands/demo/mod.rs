@@ -10,7 +10,8 @@ use std::{io, thread};
 use crossbeam_channel::bounded;
 use log::Level;
 
-use super::{FATAL, config_from_arguments};
+use super::arguments::{Subcommand, config_from_arguments};
+use super::output::FATAL;
 use crate::kafka::KafkaError;
 use crate::kafka::mock::MockKafka;
 use crate::telemetry::{self, Format};
@@ -40,11 +41,11 @@ impl From<io::Error> for Cut {
     }
 }
 
-pub(super) const SUBCOMMAND: super::Subcommand = super::Subcommand {
+pub(super) const SUBCOMMAND: Subcommand = Subcommand {
     name: "demo",
     define: |command| command.about("See it work, with no broker and no Duraton"),
     takes_settings: false,
-    run: |_, _| run(),
+    run: |_, _| Ok(run()),
 };
 
 fn run() -> u8 {

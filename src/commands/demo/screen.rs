@@ -6,18 +6,18 @@ use std::io::{self, Write};
 use clap::builder::styling::Style;
 
 use super::Cut;
-use crate::commands::palette::{FAINT, Palette, STRONG};
+use crate::commands::output::{FAINT, STRONG, paint};
 
 #[derive(Clone, Copy)]
-pub(super) struct Screen(Palette);
+pub(super) struct Screen;
 
 impl Screen {
     pub(super) fn new() -> Self {
-        Self(Palette::for_stdout())
+        Self
     }
 
     pub(super) fn paint(self, style: Style, text: impl fmt::Display) -> String {
-        self.0.paint(style, text)
+        paint(style, text)
     }
 
     pub(super) fn heading(self, text: &str) -> Result<(), Cut> {

@@ -8,8 +8,8 @@ use super::screen::Screen;
 use super::stand_in::{ACCEPTED, DOWN, Exchange, StandIn, phrase};
 use super::totals::Totals;
 use super::{Cut, POISON_TOPIC, TOPIC};
-use crate::commands::command::EXAMPLE;
-use crate::commands::palette::{BAD, FAINT, GOOD, WAITING};
+use crate::commands::arguments::EXAMPLE;
+use crate::commands::output::{BAD, FAINT, GOOD, WAITING};
 use crate::kafka::mock::MockKafka;
 
 /// A pause for the reader.

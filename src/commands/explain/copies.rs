@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use crate::commands::setup::{PATIENCE, persist};
-use crate::commands::standing::Clients;
+use crate::commands::group_offsets::Clients;
+use crate::commands::setup::{KAFKA_TIMEOUT, retry};
 use crate::kafka::provenance::{self, Provenance};
 use crate::kafka::{KafkaError, Metadata, Place, Scan, Stretch};
 use crate::record::{Mark, Offset, Partition};
@@ -46,13 +46,13 @@ fn read(
     original: &Original,
     limit: u32,
 ) -> Result<Search, KafkaError> {
-    let (later, earlier) = persist(|| halves(clients, topic, original.timestamp))?;
+    let (later, earlier) = retry(|| halves(clients, topic, original.timestamp))?;
     let trimmed = earlier.iter().any(|(_, range)| range.start.0 > 0)
         || super::evidence::is_compacted(&clients.committed, topic) == Some(true);
     let deadline = Instant::now() + LEAST_TIME.max(TIME_PER_RECORD * limit);
     let mut read = 0;
     for stretches in [later, earlier] {
-        for copy in Scan::new(&clients.committed, stretches, PATIENCE) {
+        for copy in Scan::new(&clients.committed, stretches, KAFKA_TIMEOUT) {
             let (copy, headers) = copy?;
             if read == limit || Instant::now() > deadline {
                 return Ok(Search::CutShort { read });

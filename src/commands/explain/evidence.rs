@@ -6,8 +6,9 @@ use std::sync::Arc;
 use serde::Deserialize;
 
 use super::copies::{self, Search};
-use crate::commands::setup::PATIENCE;
-use crate::commands::standing::{Clients, Standing, ask};
+use crate::commands::group_offsets::{Clients, Standing};
+use crate::commands::setup::KAFKA_TIMEOUT;
+use crate::commands::setup::ask;
 use crate::config::{Config, OnPoison};
 use crate::event::Outcome;
 use crate::kafka::{Consumer, Headers, Scan};
@@ -130,7 +131,7 @@ fn first(
     partition: &Partition,
     range: Range<Position>,
 ) -> Result<Option<(Record, Headers)>, String> {
-    let read = Scan::new(client, [(partition.clone(), range)], PATIENCE).next();
+    let read = Scan::new(client, [(partition.clone(), range)], KAFKA_TIMEOUT).next();
     read.transpose().map_err(|error| format!("cannot read {}", error.explained()))
 }
 

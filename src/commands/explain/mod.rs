@@ -10,13 +10,12 @@ use std::num::NonZeroU32;
 use clap::{Arg, ArgMatches};
 use log::error;
 
-use super::command::json;
-use super::setup::{self, Chatter};
-use super::standing::Clients;
-use super::{BAD_USAGE, FATAL, Subcommand};
+use super::arguments::{Subcommand, json};
+use super::group_offsets::Clients;
+use super::output::{BAD_USAGE, FATAL};
+use super::setup::{self, ClientWarnings};
 use crate::config::{Needs, Typed};
 use crate::record::{Offset, Selector};
-use crate::shaper::Shaper;
 
 pub(super) const SUBCOMMAND: Subcommand = Subcommand {
     name: "explain",
@@ -34,7 +33,7 @@ pub(super) const SUBCOMMAND: Subcommand = Subcommand {
         command.about("Say what became of one record").args([record, limit, json()])
     },
     takes_settings: true,
-    run,
+    run: |matches, typed| Ok(run(matches, typed)),
 };
 
 fn run(matches: &ArgMatches, typed: &Typed) -> u8 {
@@ -42,12 +41,10 @@ fn run(matches: &ArgMatches, typed: &Typed) -> u8 {
     let place = coordinates(text("record"));
     let limit = (text("search-limit").parse::<NonZeroU32>())
         .map_err(|_| "--search-limit takes a whole number of records, from 1 up".to_owned());
-    let mut typed = typed.clone();
-    typed.needs = Needs::Nothing;
 
     let mut tools = None;
-    let resolution = setup::begin(&typed, Chatter::OnlyIfVerbose, |config| {
-        let unfit = Shaper::new(config).map(|shaper| tools = Some(shaper)).err();
+    let resolution = setup::begin(typed, Needs::Nothing, ClientWarnings::OnlyIfVerbose, |config| {
+        let unfit = setup::shaper(config).map(|shaper| tools = Some(shaper)).err();
         [place.clone().err(), limit.clone().err(), unfit].into_iter().flatten().collect()
     });
     let (Some(config), Some(shaper), Ok((selector, offset)), Ok(limit)) =

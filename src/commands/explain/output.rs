@@ -6,9 +6,9 @@ use serde_json::{Value, json};
 use super::copies::Search;
 use super::evidence::{Evidence, Slot};
 use super::verdict::{Finding, Verdict};
-use crate::commands::palette::{BAD, FAINT, GOOD, Palette, STRONG, WAITING};
-use crate::commands::print;
-use crate::commands::prose::{paragraph, print_json, time};
+use crate::commands::output::{
+    BAD, FAINT, GOOD, STRONG, WAITING, json_line, paint, paragraph, print, time,
+};
 use crate::config::Config;
 use crate::event::Outcome;
 use crate::telemetry::escaped;
@@ -19,8 +19,8 @@ pub(super) fn show(config: &Config, evidence: &Evidence, finding: &Finding, as_j
     let as_text = |bytes: &Option<Vec<u8>>| Some(String::from_utf8_lossy(bytes.as_ref()?).into());
     let contents = shown.map(|record| (as_text(&record.key), as_text(&record.value)));
     match as_json {
-        true => print_json(&object(config, evidence, finding, contents)),
-        false => print(text(evidence, finding, contents).as_bytes()),
+        true => print(&json_line(&object(config, evidence, finding, contents))),
+        false => print(&text(evidence, finding, contents)),
     }
 }
 
@@ -49,10 +49,9 @@ fn headline(verdict: Verdict) -> (Style, &'static str) {
 }
 
 fn text(evidence: &Evidence, finding: &Finding, contents: Contents) -> String {
-    let palette = Palette::for_stdout();
     let place = format!("{}:{}", evidence.standing.partition, evidence.offset);
     let (style, words) = headline(finding.verdict);
-    let mut text = format!("{}  {}\n", palette.paint(STRONG, place), palette.paint(style, words));
+    let mut text = format!("{}  {}\n", paint(STRONG, place), paint(style, words));
     text.extend(finding.notes.iter().map(|note| paragraph("  ", note)));
     let (key, payload) =
         contents.map(|(key, value)| (key, value.unwrap_or("(none: a tombstone)".into()))).unzip();
@@ -64,7 +63,7 @@ fn text(evidence: &Evidence, finding: &Finding, contents: Contents) -> String {
         ("payload   ", payload),
     ];
     let facts = String::from_iter(facts.into_iter().filter_map(|(name, value)| {
-        Some(format!("  {}  {}\n", palette.paint(FAINT, name), escaped(&value?)))
+        Some(format!("  {}  {}\n", paint(FAINT, name), escaped(&value?)))
     }));
     if facts.is_empty() { text } else { format!("{text}\n{facts}") }
 }

@@ -4,8 +4,8 @@ use serde::Serialize;
 
 use super::copies::Search;
 use super::evidence::{Evidence, Slot};
-use crate::commands::prose::counted;
-use crate::commands::standing::{Standing, leaves_out};
+use crate::commands::group_offsets::{Standing, leaves_out};
+use crate::commands::output::counted;
 use crate::config::{Config, OnPoison};
 use crate::event::Outcome;
 

@@ -7,10 +7,10 @@ mod show;
 use clap::{Arg, ArgMatches, Command};
 use log::error;
 
-use super::command::{json, switch};
-use super::setup::{self, Chatter};
-use super::standing::Clients;
-use super::{BAD_USAGE, FATAL, Subcommand};
+use super::arguments::{Subcommand, json, switch};
+use super::group_offsets::Clients;
+use super::output::{BAD_USAGE, FATAL};
+use super::setup::{self, ClientWarnings};
 use crate::config::settings::GROUP;
 use crate::config::{Config, Needs, Typed};
 use crate::record::Selector;
@@ -21,7 +21,7 @@ pub(super) const SUBCOMMAND: Subcommand = Subcommand {
     define,
     takes_settings: true,
     run: |matches, typed| {
-        run(matches, typed).unwrap_or_else(|Stop(status, problem)| {
+        run(matches, typed).map_err(|Stop(status, problem)| {
             error!("{problem}");
             status
         })
@@ -75,10 +75,8 @@ fn run(matches: &ArgMatches, typed: &Typed) -> Result<u8, Stop> {
     let selector = text("selector").map_or(Ok(Selector::default()), |text| text.parse());
     let target = (name == "reset").then(|| text("to")).flatten();
     let target = target.map(|text| text.parse::<Target>()).transpose();
-    let mut typed = typed.clone();
-    typed.needs = Needs::Nothing;
 
-    let resolution = setup::begin(&typed, Chatter::OnlyIfVerbose, |config| {
+    let resolution = setup::begin(typed, Needs::Nothing, ClientWarnings::OnlyIfVerbose, |config| {
         let no_group = config.engine.source.group().is_none().then(|| {
             format!("offsets belong to a consumer group, and --assign keeps none: set {GROUP}")
         });

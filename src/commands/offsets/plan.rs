@@ -6,9 +6,9 @@ use std::str::FromStr;
 use jiff::Timestamp;
 
 use super::{Job, Stop};
-use crate::commands::BAD_USAGE;
-use crate::commands::prose::counted;
-use crate::commands::standing::{Standing, Standings, ask, leaves_out};
+use crate::commands::group_offsets::{Standing, Standings, leaves_out};
+use crate::commands::output::{BAD_USAGE, counted};
+use crate::commands::setup::ask;
 use crate::config::{Source, Start};
 use crate::kafka::Metadata;
 use crate::kafka::Place;

@@ -6,9 +6,8 @@ use serde_json::json;
 
 use super::plan::{self, Plan, Step, Target};
 use super::{Job, Stop};
-use crate::commands::print;
-use crate::commands::prose::{counted, paragraph, print_json, some_of, table};
-use crate::commands::standing::ask;
+use crate::commands::output::{Line, PLAIN, Table, counted, json_line, paragraph, print, some_of};
+use crate::commands::setup::ask;
 use crate::kafka::Metadata;
 use crate::kafka::QUERY_TIMEOUT;
 use crate::record::Partition;
@@ -21,8 +20,8 @@ pub(super) fn run(job: &Job, target: Target, execute: bool) -> Result<u8, Stop> 
     refuse_members(job)?;
     let failures = execute.then(|| commit(job, &plan)).transpose()?;
     let status = match job.as_json {
-        true => print_json(&as_json(job, &plan, failures.as_ref())),
-        false => print(as_text(job, &plan, failures.as_ref()).as_bytes()),
+        true => print(&json_line(&as_json(job, &plan, failures.as_ref()))),
+        false => print(&as_text(job, &plan, failures.as_ref())),
     };
     match failures.filter(|failures| !failures.is_empty()) {
         None => Ok(status),
@@ -101,16 +100,17 @@ fn as_json(job: &Job, plan: &Plan, failures: Option<&Failures>) -> serde_json::V
 }
 
 fn as_text(job: &Job, plan: &Plan, failures: Option<&Failures>) -> String {
-    let mut rows = vec![["PARTITION", "COMMITTED", "NEW", "END", "EFFECT"].map(String::from)];
-    rows.extend(plan.steps.iter().map(|step| {
+    let mut table = Table::new(&["PARTITION", "COMMITTED", "NEW", "END", "EFFECT"], 1..4);
+    table.rows.extend(plan.steps.iter().map(|step| {
         let failed = failures.is_some_and(|failures| failures.contains_key(&step.from.partition));
-        [
+        let cells = [
             step.from.partition.to_string(),
             step.from.committed.map_or("none".into(), |at| at.to_string()),
             step.to.to_string(),
             step.from.end.to_string(),
             if failed { "FAILED".into() } else { effect(step) },
-        ]
+        ];
+        Line::cells(PLAIN, cells)
     }));
     let (group, partitions) = (job.group, counted(plan.steps.len(), "partition"));
     let end = match failures {
@@ -126,7 +126,7 @@ fn as_text(job: &Job, plan: &Plan, failures: Option<&Failures>) -> String {
         format!("In all, the plan skips {skips} and goes back over {rewinds}.")
     });
     let notes = total.iter().chain(&plan.notes).chain([&end]).map(|note| paragraph("", note));
-    format!("{}\n{}", table(&rows, 1..4), String::from_iter(notes))
+    format!("{table}\n{}", String::from_iter(notes))
 }
 
 fn effect(step: &Step) -> String {

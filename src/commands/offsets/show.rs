@@ -7,10 +7,10 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use super::{Job, Stop};
-use crate::commands::print;
-use crate::commands::prose::{counted, paragraph, print_json, table, time};
-use crate::commands::setup::PATIENCE;
-use crate::commands::standing::{Standing, Standings, ask};
+use crate::commands::group_offsets::{Standing, Standings};
+use crate::commands::output::{Line, PLAIN, Table, counted, json_line, paragraph, print, time};
+use crate::commands::setup::KAFKA_TIMEOUT;
+use crate::commands::setup::ask;
 use crate::kafka::Scan;
 use crate::record::{Offset, Partition};
 use crate::telemetry::whole_span;
@@ -59,20 +59,21 @@ pub(super) fn run(job: &Job) -> Result<u8, Stop> {
                 "nextAgeSeconds": age(standing).map(|millis| millis as f64 / 1e3),
             })
         });
-        return Ok(print_json(&json!({
+        return Ok(print(&json_line(&json!({
             "group": job.group,
             "members": Vec::from_iter(members.iter().map(ToString::to_string)),
             "partitions": Vec::from_iter(partitions),
             "notes": notes,
-        })));
+        }))));
     }
 
-    let mut rows = vec![
-        ["PARTITION", "OLDEST", "COMMITTED", "END", "LAG", "NEXT AGE", "MARK"].map(String::from),
-    ];
-    rows.extend(all.iter().map(|standing| {
+    let heading = ["PARTITION", "OLDEST", "COMMITTED", "END", "LAG", "NEXT AGE", "MARK"];
+    let has_marks = all.iter().any(|standing| standing.resume.log.latest_mark().is_some());
+    let columns = heading.len() - usize::from(!has_marks);
+    let mut table = Table::new(&heading[..columns], 1..columns);
+    table.rows.extend(all.iter().map(|standing| {
         let none_waits = heads.get(&standing.partition) == Some(&None);
-        [
+        let cells = [
             standing.partition.to_string(),
             standing.oldest.to_string(),
             standing.committed.map_or("none".into(), |at| at.to_string()),
@@ -84,12 +85,9 @@ pub(super) fn run(job: &Job) -> Result<u8, Stop> {
                 None => "unknown".into(),
             },
             standing.resume.log.latest_mark().map_or("-".into(), String::from),
-        ]
+        ];
+        Line::cells(PLAIN, &cells[..columns])
     }));
-    let table = match all.iter().any(|standing| standing.resume.log.latest_mark().is_some()) {
-        true => table(&rows, 1..7),
-        false => table(&Vec::from_iter(rows.into_iter().map(|[shown @ .., _]| shown)), 1..6),
-    };
     let summary = format!(
         "The group {} has {}, and {} to read.",
         job.group,
@@ -100,7 +98,7 @@ pub(super) fn run(job: &Job) -> Result<u8, Stop> {
         }
     );
     let notes: String = [summary].iter().chain(&notes).map(|note| paragraph("", note)).collect();
-    Ok(print(format!("{table}\n{notes}").as_bytes()))
+    Ok(print(&format!("{table}\n{notes}")))
 }
 
 fn remarks(standing: &Standing) -> impl Iterator<Item = String> {
@@ -115,7 +113,7 @@ fn remarks(standing: &Standing) -> impl Iterator<Item = String> {
 fn heads(job: &Job, all: &[Standing], notes: &mut Vec<String>) -> Heads {
     let deadline = Instant::now() + READING_TIME;
     let stretches = all.iter().map(|it| (it.partition.clone(), it.next..it.end));
-    let mut scan = Scan::new(&job.clients.committed, stretches, PATIENCE);
+    let mut scan = Scan::new(&job.clients.committed, stretches, KAFKA_TIMEOUT);
     let mut heads = Heads::new();
     let trouble = loop {
         match scan.next() {

@@ -11,16 +11,15 @@ use std::num::NonZeroU32;
 use clap::{Arg, ArgMatches};
 use log::error;
 
-use super::command::{json, switch};
-use super::setup::{self, Chatter};
-use super::{BAD_USAGE, FATAL, Subcommand};
+use super::arguments::{Subcommand, json, switch};
+use super::output::{BAD_USAGE, FATAL};
+use super::setup::{self, ClientWarnings};
 use crate::config::{Config, Needs, Typed};
 use crate::duraton::Outline;
 use crate::record::{Header, Record};
 use crate::shaper::Shaper;
 pub use input::Input;
 use output::Output;
-pub(super) use sample::logs;
 
 pub(super) const SUBCOMMAND: Subcommand = Subcommand {
     name: "preview",
@@ -38,7 +37,7 @@ pub(super) const SUBCOMMAND: Subcommand = Subcommand {
         ])
     },
     takes_settings: true,
-    run: |matches, typed| run(matches, typed).err().unwrap_or(0),
+    run: |matches, typed| run(matches, typed).map(|()| 0),
 };
 
 const DEFAULT_COUNT: usize = 10;
@@ -50,11 +49,10 @@ type Specimen = (Record, Vec<Header>);
 fn run(matches: &ArgMatches, typed: &Typed) -> Result<(), u8> {
     let from_stdin = matches.get_flag("stdin");
     let count = matches.get_one::<String>("count").map(|text| text.parse::<NonZeroU32>());
-    let mut typed = typed.clone();
-    typed.needs = if from_stdin { Needs::Nothing } else { Needs::Topics };
+    let needs = if from_stdin { Needs::Nothing } else { Needs::Topics };
 
     let mut tools = None;
-    let resolution = setup::begin(&typed, Chatter::Logged, |config| {
+    let resolution = setup::begin(typed, needs, ClientWarnings::Logged, |config| {
         let bad_count = matches!(count, Some(Err(_)))
             .then(|| "-n (--count) takes a whole number of records, from 1 up".to_owned());
         prepare(config).map(|made| tools = Some(made)).err().into_iter().chain(bad_count).collect()
@@ -77,7 +75,7 @@ fn run(matches: &ArgMatches, typed: &Typed) -> Result<(), u8> {
 }
 
 fn prepare(config: &Config) -> Result<(Shaper, Outline), String> {
-    Ok((Shaper::new(config)?, Outline::new(&config.destination)?))
+    Ok((setup::shaper(config)?, Outline::new(&config.destination)?))
 }
 
 fn show(

@@ -4,8 +4,7 @@ use log::info;
 use serde_json::json;
 
 use super::fail;
-use crate::commands::palette::{BAD, FAINT, GOOD, Palette, STRONG, WAITING};
-use crate::commands::{FATAL, emit};
+use crate::commands::output::{BAD, FAINT, FATAL, GOOD, STRONG, WAITING, emit, paint};
 use crate::duraton::Outline;
 use crate::event::Outcome;
 use crate::record::Record;
@@ -15,7 +14,6 @@ use crate::telemetry::escaped;
 pub(super) struct Output {
     outline: Outline,
     as_json: bool,
-    palette: Palette,
     /// By [`Fate`].
     counts: [u64; 3],
 }
@@ -35,7 +33,7 @@ impl Fate {
 
 impl Output {
     pub(super) fn new(outline: Outline, as_json: bool) -> Self {
-        Self { outline, as_json, palette: Palette::for_stdout(), counts: [0; 3] }
+        Self { outline, as_json, counts: [0; 3] }
     }
 
     pub(super) fn heading(&self, text: &str) -> Result<(), u8> {
@@ -43,7 +41,7 @@ impl Output {
             info!("{text}");
             return Ok(());
         }
-        emit(format!("{}\n\n", escaped(text)).as_bytes())
+        emit(&format!("{}\n\n", escaped(text)))
     }
 
     pub(super) fn record(&mut self, record: &Record, outcome: Outcome) -> Result<(), u8> {
@@ -61,11 +59,11 @@ impl Output {
             true => line(record, fate, &detail),
             false => self.block(&place, fate, &detail),
         };
-        emit(text.as_bytes())
+        emit(&text)
     }
 
     fn block(&self, place: &str, fate: Fate, detail: &str) -> String {
-        let paint = |style, text: &str| self.palette.paint(style, escaped(text));
+        let paint = |style, text: &str| paint(style, escaped(text));
         let style = [GOOD, WAITING, BAD][fate as usize];
         let mut lines = vec![format!("{}  {}", paint(STRONG, place), paint(style, fate.word()))];
         let shown = escaped(detail);
@@ -86,7 +84,7 @@ impl Output {
         }
         let [deliver, filtered, poison] = self.counts;
         let totals = format!("{deliver} to deliver, {filtered} filtered, {poison} poison.");
-        emit(format!("{totals} Nothing was sent or committed.\n").as_bytes())
+        emit(&format!("{totals} Nothing was sent or committed.\n"))
     }
 }
 

@@ -6,11 +6,11 @@ use std::sync::Arc;
 use log::warn;
 
 use super::Specimen;
-use crate::commands::setup::{PATIENCE, persist};
-use crate::commands::standing::{resumptions, unvalidated};
+use crate::commands::group_offsets::{log_ranges, resumptions, unvalidated};
+use crate::commands::setup::{KAFKA_TIMEOUT, retry};
 use crate::config::{Config, Source};
 use crate::engine::{Survey, starting_positions};
-use crate::kafka::{Consumer, KafkaError, Metadata, Place, Scan, Stretch};
+use crate::kafka::{Consumer, KafkaError, Scan, Stretch};
 use crate::record::{Partition, Position, Selector};
 
 pub(super) struct Sample {
@@ -35,7 +35,7 @@ pub(super) fn take(
     from_is_given: bool,
 ) -> Result<Sample, String> {
     let survey =
-        persist(|| client.connect().and_then(|()| Survey::take(&config.engine.clone(), &**client)));
+        retry(|| client.connect().and_then(|()| Survey::take(&config.engine.clone(), &**client)));
     let survey = survey.map_err(|error| {
         let cause = client.last_error().unwrap_or(error).explained();
         format!("cannot reach Kafka at {}: {cause}", config.cluster.brokers.join(","))
@@ -54,10 +54,10 @@ pub(super) fn take(
     // The ends are read last, so that no start lies past one merely because it is newer.
     let starts = reader
         .as_ref()
-        .map(|_| persist(|| starting_positions(&config.engine.clone(), &**client, &survey)));
+        .map(|_| retry(|| starting_positions(&config.engine.clone(), &**client, &survey)));
     let starts = starts.transpose().map_err(unplaced)?;
     let resumptions =
-        persist(|| resumptions(config, client, &survey.partitions, &Selector::default()))
+        retry(|| resumptions(config, client, &survey.partitions, &Selector::default()))
             .map_err(unplaced)?;
     for (partition, resumption) in &resumptions {
         if let Some(Err(error)) = &resumption.divergence {
@@ -72,7 +72,7 @@ pub(super) fn take(
         }
         Ok::<_, String>(records)
     };
-    let logs = persist(|| logs(client, &survey.partitions)).map_err(unplaced)?;
+    let logs = retry(|| log_ranges(client, &survey.partitions)).map_err(unplaced)?;
 
     if let Some((reader, starts)) = reader.as_ref().zip(starts) {
         let ahead = logs.iter().map(|(partition, log)| {
@@ -102,12 +102,6 @@ fn counted(records: &[Specimen]) -> String {
         1 => "record".into(),
         count => format!("{count} records"),
     }
-}
-
-pub fn logs(client: &Consumer, partitions: &[Partition]) -> Result<Vec<Stretch>, KafkaError> {
-    let oldest = client.locate(partitions, Place::Oldest)?;
-    let ends = client.locate(partitions, Place::End)?.into_values();
-    Ok(oldest.into_iter().zip(ends).map(|((partition, at), end)| (partition, at..end)).collect())
 }
 
 /// The `count` records at one side of all the stretches, oldest first. A few partitions are read at
@@ -144,7 +138,7 @@ fn choose(
 }
 
 fn heads(client: &Arc<Consumer>, batch: &[Stretch], count: usize) -> Result<Runs, KafkaError> {
-    let (mut runs, mut scan) = (Runs::new(), Scan::new(client, batch.to_vec(), PATIENCE));
+    let (mut runs, mut scan) = (Runs::new(), Scan::new(client, batch.to_vec(), KAFKA_TIMEOUT));
     while let Some((record, headers)) = scan.next().transpose()? {
         let run = runs.entry(record.partition.clone()).or_default();
         if run.len() + 1 == count {
@@ -165,7 +159,7 @@ fn tails(client: &Arc<Consumer>, batch: &[Stretch], count: usize) -> Result<Runs
             (partition.clone(), rest.end..end)
         });
         let mut earlier = Runs::new();
-        for read in Scan::new(client, step, PATIENCE) {
+        for read in Scan::new(client, step, KAFKA_TIMEOUT) {
             let (record, headers) = read?;
             let room = count - runs.get(&record.partition).map_or(0, VecDeque::len);
             let run = earlier.entry(record.partition.clone()).or_default();

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use clap::ArgMatches;
 use jiff::Timestamp;
 
-use crate::commands::standing::leaves_out;
+use crate::commands::group_offsets::leaves_out;
 use crate::config::Source;
 use crate::kafka::provenance::{self, Provenance};
 use crate::record::{Header, Record};

@@ -18,14 +18,13 @@ use crossbeam_channel::{Receiver, bounded, select};
 use jiff::Timestamp;
 use log::{error, info, warn};
 
-use super::command::{json, switch};
-use super::setup::{self, Chatter};
-use super::{BAD_USAGE, FATAL, Subcommand};
+use super::arguments::{Subcommand, json, switch};
+use super::output::{BAD_USAGE, FATAL};
+use super::setup::{self, ClientWarnings};
 use crate::commands::run::signals;
 use crate::config::{Needs, Typed};
 use crate::duraton::Client;
 use crate::engine::{Exit, Watchdog};
-use crate::shaper::Shaper;
 use crate::telemetry;
 use crate::threads::spawn;
 use choice::Choice;
@@ -47,7 +46,7 @@ pub(super) const SUBCOMMAND: Subcommand = Subcommand {
         ])
     },
     takes_settings: true,
-    run: |matches, typed| run(matches, typed).unwrap_or_else(|status| status),
+    run,
 };
 
 const REDRAW_EVERY: Duration = Duration::from_millis(100);
@@ -64,11 +63,9 @@ enum Ending {
 
 /// The error is an exit status too, and its cause has been told.
 fn run(matches: &ArgMatches, typed: &Typed) -> Result<u8, u8> {
-    let mut typed = typed.clone();
-    typed.needs = Needs::Copies;
     let (choice, dry_run) = (Choice::parse(matches), matches.get_flag("dry-run"));
     let refusals = choice.as_ref().err().cloned().unwrap_or_default();
-    let config = setup::begin(&typed, Chatter::Logged, |_| refusals).config;
+    let config = setup::begin(typed, Needs::Copies, ClientWarnings::Logged, |_| refusals).config;
     let (config, choice) = config.zip(choice.ok()).ok_or(BAD_USAGE)?;
     let unfit = |problem: String| {
         error!("{problem}");
@@ -80,7 +77,7 @@ fn run(matches: &ArgMatches, typed: &Typed) -> Result<u8, u8> {
     let config = &pass.config;
     let courier = (!dry_run).then(|| {
         let http = Client::new(&config.destination, config.engine.log_payloads)?;
-        Ok(Courier::new(&pass, Shaper::new(config)?, http.sender()))
+        Ok(Courier::new(&pass, setup::shaper(config)?, http.sender()))
     });
     let courier = courier.transpose().map_err(unfit)?;
     let abort = courier.as_ref().map(Courier::abort_handle);

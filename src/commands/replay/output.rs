@@ -7,8 +7,7 @@ use super::Ending;
 use super::choice::Skip;
 use super::pass::State;
 use super::tally::Tally;
-use crate::commands::palette::{BAD, FAINT, GOOD, Palette, STRONG, WAITING};
-use crate::commands::print;
+use crate::commands::output::{BAD, FAINT, GOOD, STRONG, WAITING, paint, print};
 use crate::telemetry::escaped;
 
 const BAR_WIDTH: u64 = 24;
@@ -47,7 +46,7 @@ impl Summary<'_> {
     /// Returns the exit status of the write.
     pub(super) fn print(&self, as_json: bool) -> u8 {
         let text = if as_json { escaped(&self.json()) } else { self.text().join("\n") };
-        print((text + "\n").as_bytes())
+        print(&(text + "\n"))
     }
 
     fn since(&self) -> Option<String> {
@@ -76,12 +75,12 @@ impl Summary<'_> {
     }
 
     fn text(&self) -> Vec<String> {
-        let (state, topic, palette) = (self.state, self.topic, Palette::for_stdout());
+        let (state, topic) = (self.state, self.topic);
         let (done, total) = (state.done(), state.chosen.total());
         let copies = format!("{total} {} in {topic}", if total == 1 { "copy" } else { "copies" });
         let count = |style, count: u64, what: &str| match count {
             0 => format!("0 {what}"),
-            _ => palette.paint(style, format!("{count} {what}")),
+            _ => paint(style, format!("{count} {what}")),
         };
         let outcomes = [
             count(GOOD, state.accepted, "accepted"),
@@ -103,11 +102,11 @@ impl Summary<'_> {
         if !skipped.is_empty() {
             lines.push(format!("Skipped {}.", skipped.join(", ")));
         }
-        lines.extend(table(if self.dry_run { &state.chosen } else { &state.refused }, palette));
+        lines.extend(table(if self.dry_run { &state.chosen } else { &state.refused }));
         if !self.dry_run {
             lines.push(match self.since() {
                 Some(time) => {
-                    let flag = palette.paint(STRONG, format!("--since {time}"));
+                    let flag = paint(STRONG, format!("--since {time}"));
                     format!("\nTo go on from here, run it again with {flag}")
                 }
                 None => "\nTo go on from here, run it again as it is.".into(),
@@ -117,17 +116,14 @@ impl Summary<'_> {
     }
 }
 
-fn table(tally: &Tally, palette: Palette) -> Vec<String> {
+fn table(tally: &Tally) -> Vec<String> {
     if tally.total() == 0 {
         return Vec::new();
     }
     let rows = tally.groups().into_iter().map(|group| {
         let status = group.status.map_or("none".into(), |status| status.to_string());
-        let reason = group.reason.map_or_else(|| palette.paint(FAINT, "(other reasons)"), escaped);
+        let reason = group.reason.map_or_else(|| paint(FAINT, "(other reasons)"), escaped);
         format!("{:>8}  {status:<6}  {reason}", group.count)
     });
-    [String::new(), palette.paint(FAINT, "  COPIES  STATUS  REASON")]
-        .into_iter()
-        .chain(rows)
-        .collect()
+    [String::new(), paint(FAINT, "  COPIES  STATUS  REASON")].into_iter().chain(rows).collect()
 }

@@ -11,8 +11,8 @@ use super::backlog::Backlog;
 use super::choice::{Choice, Skip, made_at};
 use super::courier::{Courier, Fate};
 use super::tally::Tally;
-use crate::commands::preview::logs;
-use crate::commands::setup::{self, persist};
+use crate::commands::group_offsets::log_ranges;
+use crate::commands::setup::{self, retry};
 use crate::config::{Config, OnPoison};
 use crate::engine::state::RetryState;
 use crate::kafka::provenance::Provenance;
@@ -105,7 +105,7 @@ impl Pass {
         let count = client.topics(Some(&self.topic))?.into_values().next().unwrap_or(Ok(0))?;
         let partitions =
             Vec::from_iter((0..count).map(|index| Partition::new(&*self.topic, index)));
-        let mut logs = logs(client, &partitions)?;
+        let mut logs = log_ranges(client, &partitions)?;
         if let Some(since) = self.choice.since.filter(|since| *since > 0) {
             let starts = client.locate(&partitions, Place::Time(since))?;
             for (partition, log) in &mut logs {
@@ -116,7 +116,7 @@ impl Pass {
     }
 
     fn count(&self) -> Result<(), KafkaError> {
-        let stretches = persist(|| self.stretches(&self.client))?;
+        let stretches = retry(|| self.stretches(&self.client))?;
         self.state().ends = stretches.iter().map(|(it, log)| (it.clone(), log.end)).collect();
         for read in Scan::new(&self.client, stretches, PATIENCE) {
             let (copy, headers) = read?;
@@ -175,7 +175,7 @@ impl Pass {
     pub(super) fn oldest_newcomer(&self) -> Result<Option<i64>, String> {
         let client = setup::served(&self.config, Consumer::uncommitted)?;
         let mut later =
-            persist(|| self.stretches(&client)).map_err(|error| self.unreadable(error))?;
+            retry(|| self.stretches(&client)).map_err(|error| self.unreadable(error))?;
         later.retain_mut(|(partition, log)| {
             log.start = log.start.max(*self.state().ends.get(partition).unwrap_or(&log.start));
             !log.is_empty()

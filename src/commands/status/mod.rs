@@ -8,14 +8,12 @@ mod watch;
 use clap::ArgMatches;
 use log::Level;
 
-use super::command::{json, switch};
-use super::palette::Palette;
-use super::{BAD_USAGE, FATAL, Subcommand, log_format, print};
+use super::arguments::{Subcommand, json, switch};
+use super::output::{BAD_USAGE, FATAL, WIDTH, log_format, print};
 use crate::admin::Client;
 use crate::config::{Logging, Remote, Typed};
 use crate::telemetry::Status;
 use crate::telemetry::{self, escaped};
-use line::WIDTH;
 
 pub(super) const SUBCOMMAND: Subcommand = Subcommand {
     name: "status",
@@ -28,23 +26,22 @@ pub(super) const SUBCOMMAND: Subcommand = Subcommand {
         ])
     },
     takes_settings: true,
-    run,
+    run: |matches, typed| Ok(run(matches, typed)),
 };
 
 fn run(own: &ArgMatches, typed: &Typed) -> u8 {
     let Some(client) = client(typed) else { return BAD_USAGE };
     let json = own.get_flag("json");
     let outcome = if own.get_flag("ready") {
-        client.is_ready().map(|ready| if ready { print(b"ready\n") } else { not_ready() })
+        client.is_ready().map(|ready| if ready { print("ready\n") } else { not_ready() })
     } else {
         client.status().and_then(|status| match (own.get_flag("watch"), json) {
             (true, _) => watch::watch(client, status, json),
-            (false, true) => Ok(print(as_json(&status).as_bytes())),
+            (false, true) => Ok(print(&as_json(&status))),
             (false, false) => {
-                let (lines, palette) =
-                    (table::table(&status, None, WIDTH, None), Palette::for_stdout());
-                let text: String = lines.iter().map(|l| l.show(palette, WIDTH) + "\n").collect();
-                Ok(print(text.as_bytes()))
+                let lines = table::table(&status, None, WIDTH, None);
+                let text: String = lines.iter().map(|line| line.show(WIDTH)).collect();
+                Ok(print(&text))
             }
         })
     };
@@ -52,7 +49,7 @@ fn run(own: &ArgMatches, typed: &Typed) -> u8 {
 }
 
 fn not_ready() -> u8 {
-    print(b"not ready\n");
+    print("not ready\n");
     FATAL
 }
 
@@ -64,7 +61,7 @@ pub(super) fn client(typed: &Typed) -> Option<Client> {
 
 /// Writes to stderr, and hands `exit` back.
 pub(super) fn fail(typed: &Typed, message: &str, exit: u8) -> u8 {
-    telemetry::report(log_format(Logging::of(typed).json), Level::Error, message);
+    telemetry::report(log_format(&Logging::of(typed)), Level::Error, message);
     exit
 }
 

@@ -5,10 +5,9 @@ use std::cmp::Reverse;
 use clap::builder::styling::Style;
 use jiff::Timestamp;
 
-use super::line::{Line, PLAIN, wrapped};
+use super::line::wrapped;
 use super::trend::Trends;
-use crate::commands::palette::{BAD, FAINT, GOOD, STRONG, WAITING};
-use crate::commands::prose::counted;
+use crate::commands::output::{BAD, FAINT, GOOD, Line, PLAIN, STRONG, WAITING, counted};
 use crate::telemetry::{PartitionStatus, State, Status, whole_span};
 
 const MOST_HEALTHY: usize = 20;

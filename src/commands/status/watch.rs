@@ -12,12 +12,11 @@ use log::Level;
 use terminal_size::{Height, Width, terminal_size};
 
 use super::as_json;
-use super::line::{Line, WIDTH, wrapped};
+use super::line::wrapped;
 use super::table::table;
 use super::trend::Trends;
 use crate::admin::Client;
-use crate::commands::emit;
-use crate::commands::palette::{BAD, FAINT, Palette};
+use crate::commands::output::{BAD, FAINT, Line, WIDTH, emit};
 use crate::commands::run::signals;
 use crate::telemetry::Status;
 use crate::telemetry::{self, Format};
@@ -54,13 +53,13 @@ pub(super) fn watch(client: Client, first: Status, json: bool) -> Result<u8, Str
             }
             answer => screen.frame(&answer),
         };
-        if let Err(exit) = emit(text.as_bytes()) {
+        if let Err(exit) = emit(&text) {
             return Ok(exit);
         }
     }
     if screen.redraws && !json {
         // Wipes the echo of Ctrl-C.
-        _ = emit(format!("\r{CLEAR_LINE}").as_bytes());
+        _ = emit(&format!("\r{CLEAR_LINE}"));
     }
     Ok(0)
 }
@@ -99,14 +98,13 @@ impl Screen {
                 lines.extend(wrapped(FAINT, why, width, 4));
             }
         }
-        let palette = Palette::for_stdout();
-        let lines = lines.iter().take(height.unwrap_or(usize::MAX)).map(|l| l.show(palette, width));
+        let lines = lines.iter().take(height.unwrap_or(usize::MAX)).map(|l| l.show(width));
         if !self.redraws {
-            return lines.map(|line| line + "\n").collect::<String>() + "\n";
+            return lines.collect::<String>() + "\n";
         }
         // What was on the screen scrolls into the history, and is not drawn over.
         let scroll = if std::mem::take(&mut self.is_fresh) { height.unwrap_or(0) } else { 0 };
-        let body: String = lines.map(|line| format!("{CLEAR_LINE}{line}\n")).collect();
+        let body: String = lines.map(|line| format!("{CLEAR_LINE}{line}")).collect();
         format!("{}{HOME}{body}{CLEAR_BELOW}", "\n".repeat(scroll))
     }
 }

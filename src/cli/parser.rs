@@ -1,16 +1,15 @@
-//! Builds the argument parser and its help from the table of settings.
-
-use std::ffi::{OsStr, OsString};
+//! Builds the argument parser, its help and its completions from the table of settings.
 
 use clap::builder::PossibleValuesParser;
-use clap::{Arg, ArgAction, ArgMatches, Command, ValueHint, value_parser};
+use clap::{Arg, ArgMatches, Command, value_parser};
+use clap_complete::Shell;
 
-use super::SUBCOMMANDS;
-use crate::config::{Kind, Secrecy, Setting, Typed, settings};
+use crate::commands;
+use crate::commands::arguments::{EXAMPLE, Subcommand, flag};
+use crate::commands::output::print;
+use crate::config::{Secrecy, Setting, settings};
 
-pub(super) const NAME: &str = "duraton-kafka";
-pub(super) const EXAMPLE: &str =
-    "duraton-kafka -b localhost:9092 -G orders-to-duraton -t orders --url http://localhost:6770";
+const NAME: &str = "duraton-kafka";
 
 const AFTER_LONG_HELP: &str = "\
 A flag beats its variable, and an empty variable counts as unset. The API key comes from \
@@ -25,17 +24,32 @@ Exit status:
 
 The manual has the delivery rules: man duraton-kafka";
 
-/// Values stay raw here. Were clap to judge them, it would stop at the first bad one, and echo it.
+const COMPLETIONS: Subcommand = Subcommand {
+    name: "completions",
+    define: |command| {
+        let shell = Arg::new("shell").value_name("SHELL").value_parser(value_parser!(Shell));
+        command.about("Print completions for a shell").arg(shell.required(true))
+    },
+    takes_settings: false,
+    run: |matches, _| Ok(print(&completions(matches))),
+};
+
+pub(super) fn subcommands() -> impl Iterator<Item = &'static Subcommand> {
+    commands::ALL.iter().chain([&COMPLETIONS])
+}
+
 pub(super) fn command() -> Command {
     command_with(settings::ALL.iter().map(|setting| argument(setting)).collect())
 }
 
 fn command_with(flags: Vec<Arg>) -> Command {
-    let subcommands = SUBCOMMANDS.iter().map(|subcommand| {
+    let subcommands = subcommands().map(|subcommand| {
         let command = (subcommand.define)(Command::new(subcommand.name));
         if subcommand.takes_settings { with_settings(command, &flags) } else { command }
     });
     with_settings(Command::new(NAME), &flags)
+        .bin_name(NAME)
+        .no_binary_name(true)
         .version(env!("CARGO_PKG_VERSION"))
         .about("Send the records of Kafka topics to Duraton as events")
         .long_about(format!("{}.\n\nExample:\n  {EXAMPLE}", env!("CARGO_PKG_DESCRIPTION")))
@@ -52,41 +66,20 @@ fn with_settings(command: Command, flags: &[Arg]) -> Command {
     command.args(flags).after_long_help(AFTER_LONG_HELP)
 }
 
-/// A subcommand's own flag that takes no value.
-pub(super) fn switch(name: &'static str, help: &'static str) -> Arg {
-    Arg::new(name).long(name).help(help).action(ArgAction::SetTrue).overrides_with(name)
-}
-
-pub(super) fn json() -> Arg {
-    switch("json", "Print the result as JSON")
-}
-
 fn argument(setting: &Setting) -> Arg {
     let default = setting.default.map(|value| format!(" [default: {value}]")).unwrap_or_default();
     let facts: Vec<_> = setting.facts().iter().map(|(k, v)| format!("[{k}: {v}]")).collect();
-    let arg = Arg::new(setting.flag)
-        .long(setting.flag)
-        .short(setting.short)
+    flag(setting)
         .help(format!("{}{default}", setting.summary))
         .long_help(format!("{}. {}\n{}", setting.summary, setting.details, facts.join("\n")))
         .help_heading(setting.subject.title())
-        .hide(setting.secrecy == Secrecy::NoFlag);
-    match setting.kind {
-        Kind::Switch => return arg.action(ArgAction::SetTrue).overrides_with(setting.flag),
-        Kind::Count => return arg.action(ArgAction::Count),
-        _ => {}
-    }
-    arg.action(ArgAction::Append)
-        .value_name(setting.value_name)
-        .value_parser(value_parser!(OsString))
-        .value_hint(if setting.kind == Kind::Path { ValueHint::FilePath } else { ValueHint::Other })
-        .allow_hyphen_values(setting.kind == Kind::Number || setting.secrecy == Secrecy::NoFlag)
+        .hide(setting.secrecy == Secrecy::NoFlag)
 }
 
 /// For `-h`: the common options in one block and the commands by name, so that they fit a screen.
 pub(super) fn for_short_help() -> Command {
     let flags = settings::ALL.iter().map(|s| argument(s).help_heading(None).hide(!s.common));
-    let names: Vec<_> = SUBCOMMANDS.iter().map(|subcommand| subcommand.name).collect();
+    let names: Vec<_> = subcommands().map(|subcommand| subcommand.name).collect();
     let lines: Vec<_> = names.chunks(7).map(|line| line.join(", ")).collect();
     command_with(flags.collect())
         .disable_version_flag(true)
@@ -95,7 +88,7 @@ pub(super) fn for_short_help() -> Command {
 }
 
 /// For completions, which offer a setting's choices, and would offer a hidden flag too.
-pub(super) fn for_completions() -> Command {
+fn for_completions() -> Command {
     let offered = settings::ALL.iter().filter(|setting| setting.secrecy != Secrecy::NoFlag);
     let flags = offered.map(|setting| match setting.choices {
         [] => argument(setting),
@@ -104,15 +97,12 @@ pub(super) fn for_completions() -> Command {
     command_with(flags.collect())
 }
 
-/// Adds the flags that were given at one level of the command line.
-pub(super) fn add_flags(matches: &ArgMatches, typed: &mut Typed) {
-    let on = OsStr::new("true");
-    for setting in settings::ALL.iter() {
-        let values = match setting.kind {
-            Kind::Switch => vec![on; matches.get_flag(setting.flag).into()],
-            Kind::Count => vec![on; matches.get_count(setting.flag).into()],
-            _ => matches.get_raw(setting.flag).into_iter().flatten().collect(),
-        };
-        values.into_iter().for_each(|value| typed.add_flag(setting, value));
-    }
+fn completions(matches: &ArgMatches) -> String {
+    let shell = *matches.get_one::<Shell>("shell").expect("the parser requires it");
+    // The generator panics when a write fails, so it never sees stdout.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut for_completions(), NAME, &mut script);
+    // For bash it spells a hyphenated program's name in two ways, so nothing after a subcommand
+    // would complete.
+    String::from_utf8_lossy(&script).replace("duraton__subcmd__kafka", "duraton__kafka")
 }

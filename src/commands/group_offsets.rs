@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::setup::{self, PATIENCE, persist};
+use super::setup::{self, KAFKA_TIMEOUT, ask, retry};
 use crate::config::{Config, Source};
 use crate::engine::checkpoint::Resume;
 use crate::engine::identity::Replacement;
 use crate::engine::{History, Stored, Survey, starting_positions};
-use crate::kafka::{Consumer, KafkaError, Metadata, Place, divergences};
+use crate::kafka::{Consumer, KafkaError, Metadata, Place, Stretch, divergences};
 use crate::record::{Partition, Position, Selector};
 
 /// One partition's log, and the group's place in it.
@@ -54,7 +54,7 @@ pub(super) fn resumptions(
     let resumes = history.resume(partitions, &commits);
     let read = resumes.iter().filter(|(partition, _)| selector.matches(partition));
     let read = read.filter_map(|(partition, resume)| Some((partition.clone(), resume.furthest?)));
-    let mut divergences = divergences(client, &Vec::from_iter(read), PATIENCE);
+    let mut divergences = divergences(client, &Vec::from_iter(read), KAFKA_TIMEOUT);
     let resumptions = resumes.into_iter().map(|(partition, mut resume)| {
         let divergence = divergences.remove(&partition);
         if let Some(Ok(at)) = divergence {
@@ -155,12 +155,10 @@ impl Clients {
     /// any, it covers those on which the group has a commit.
     pub fn standings(&self, config: &Config, selector: &Selector) -> Result<Standings, String> {
         let client = &self.committed;
-        persist(|| client.connect().and_then(|()| self.uncommitted.connect())).map_err(
-            |error| {
-                let cause = client.last_error().unwrap_or(error).explained();
-                format!("cannot reach Kafka at {}: {cause}", config.cluster.brokers.join(","))
-            },
-        )?;
+        retry(|| client.connect().and_then(|()| self.uncommitted.connect())).map_err(|error| {
+            let cause = client.last_error().unwrap_or(error).explained();
+            format!("cannot reach Kafka at {}: {cause}", config.cluster.brokers.join(","))
+        })?;
         let mut config = config.clone();
         match &selector.topic {
             Some(topic) => {
@@ -227,12 +225,14 @@ impl Clients {
     }
 }
 
-/// Puts a question until it is answered or patience ends. `doing` follows "cannot" in the error.
-pub(super) fn ask<T>(
-    doing: &str,
-    question: impl Fn() -> Result<T, KafkaError>,
-) -> Result<T, String> {
-    persist(question).map_err(|error| format!("cannot {doing}: {}", error.explained()))
+/// From the oldest record of each partition to its end.
+pub(super) fn log_ranges(
+    client: &Consumer,
+    partitions: &[Partition],
+) -> Result<Vec<Stretch>, KafkaError> {
+    let oldest = client.locate(partitions, Place::Oldest)?;
+    let ends = client.locate(partitions, Place::End)?.into_values();
+    Ok(oldest.into_iter().zip(ends).map(|((partition, at), end)| (partition, at..end)).collect())
 }
 
 fn names_topics(source: &Source) -> bool {
