@@ -1,10 +1,13 @@
-//! The names of librdkafka's properties, and which client each is for. The library will say whether
-//! it takes a value, but not what a name is an alias of, or that a client would ignore it.
+//! librdkafka's properties: their names, which client each is for, and which a user may not change.
+//! The library will say whether it takes a value, but not what a name is an alias of, or that a
+//! client would ignore it.
 
 use std::sync::LazyLock;
 
+use super::settings::{BROKERS, GROUP};
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Client {
+pub enum Client {
     Consumer,
     Producer,
 }
@@ -29,7 +32,7 @@ impl Client {
 }
 
 /// Every name that can be typed, aliases included.
-pub(super) fn names() -> impl Iterator<Item = &'static str> {
+pub fn names() -> impl Iterator<Item = &'static str> {
     static NAMES: LazyLock<Vec<&str>> = LazyLock::new(|| {
         let canonical = [SHARED, CONSUMER, PRODUCER].into_iter().flat_map(str::split_whitespace);
         canonical.chain(ALIASES.iter().map(|(alias, _)| *alias)).collect()
@@ -37,7 +40,7 @@ pub(super) fn names() -> impl Iterator<Item = &'static str> {
     NAMES.iter().copied()
 }
 
-pub(super) fn canonical(typed: &str) -> Option<&'static str> {
+pub fn canonical(typed: &str) -> Option<&'static str> {
     let bare = typed
         .strip_prefix("topic.")
         .filter(|bare| TOPIC_LEVEL.split_whitespace().any(|name| name == *bare))
@@ -46,12 +49,122 @@ pub(super) fn canonical(typed: &str) -> Option<&'static str> {
     aliased.or_else(|| names().find(|name| *name == bare))
 }
 
+/// A key's `consumer.` or `producer.`, which may be missing, and the rest.
+pub(super) fn split_client(key: &str) -> (&str, &str) {
+    let client = ["consumer.", "producer."].into_iter().find(|client| key.starts_with(client));
+    key.split_at(client.map_or(0, str::len))
+}
+
 /// Errs towards hiding: all of the login and TLS settings but the few that pick a method.
-pub(super) fn is_secret(canonical: &str) -> bool {
+pub fn is_secret(canonical: &str) -> bool {
     const METHODS: [&str; 3] =
         ["sasl.mechanisms", "sasl.oauthbearer.method", "ssl.endpoint.identification.algorithm"];
     ["sasl.", "ssl.", "https.", "metadata.broker.list"].iter().any(|s| canonical.starts_with(s))
         && !METHODS.contains(&canonical)
+}
+
+/// Set on the consumer after everything else. A user's map never holds these under any name.
+pub const FORCED_CONSUMER: &[(&str, &str)] = &[
+    ("enable.auto.commit", "false"),
+    ("enable.auto.offset.store", "false"),
+    ("auto.offset.reset", "earliest"),
+    ("isolation.level", "read_committed"),
+    ("check.crcs", "true"),
+    ("enable.partition.eof", "true"),
+    ("allow.auto.create.topics", "false"),
+];
+
+/// The same for the producer of poison copies.
+pub const FORCED_PRODUCER: &[(&str, &str)] = &[
+    ("acks", "all"),
+    ("enable.idempotence", "true"),
+    ("partitioner", "murmur2_random"),
+    ("delivery.report.only.error", "false"),
+];
+
+pub(super) enum Ruling {
+    Free,
+    /// It asks for what is forced anyway.
+    Redundant,
+    Refused(String),
+}
+
+/// Whether a user may set this property, given that the delivery promises rest on some.
+pub(super) fn rule(client: Client, name: &str, value: &str) -> Ruling {
+    let table = match client {
+        Client::Consumer => FORCED_CONSUMER,
+        Client::Producer => FORCED_PRODUCER,
+    };
+    let value = plain_spelling(name, value);
+    let voids = |remedy: &str| {
+        Ruling::Refused(format!("that would void the promise that {}; {remedy}", promise(name)))
+    };
+    if let Some((_, forced)) = table.iter().find(|(key, _)| canonical(key) == Some(name)) {
+        return match name {
+            _ if value == *forced => Ruling::Redundant,
+            "auto.offset.reset" => voids("choose where a new group starts with --from"),
+            "allow.auto.create.topics" => voids("for the poison topic, put producer. before it"),
+            _ => voids(&format!("remove it, since it is always {forced}")),
+        };
+    }
+    let is_zero = value.trim_start_matches(['+', '-']).trim_start_matches(['0', 'x']).is_empty();
+    let refused = |why: &str| Ruling::Refused(why.to_owned());
+    match name {
+        "group.id" => refused(&format!("name the group with -G, which is {GROUP}")),
+        "metadata.broker.list" => refused(&format!("name the brokers with -b, which is {BROKERS}")),
+        "log_level" => refused("choose what is logged with -v, -q or RUST_LOG"),
+        "topic.blacklist" => voids("leave topics out with --exclude-topics"),
+        "fetch.queue.backoff.ms" if is_zero => voids("use 1 or more"),
+        "message.timeout.ms" if is_zero => voids("use 1 or more"),
+        "api.version.request" if value != "true" => voids("remove it"),
+        "offset.store.method" if value != "broker" => voids("remove it"),
+        "group.protocol.type" if value != "consumer" => voids("remove it"),
+        "log.queue" | "enable.gapless.guarantee" if value != "false" => voids("remove it"),
+        "transactional.id" => voids("remove it; --poison-exactly-once sets one for each partition"),
+        "enabled_events" | "internal.termination.signal" => voids("remove it"),
+        _ => Ruling::Free,
+    }
+}
+
+fn promise(name: &str) -> &'static str {
+    match name {
+        "enable.auto.commit" | "enable.auto.offset.store" => {
+            "a committed offset never passes an unsettled record"
+        }
+        "auto.offset.reset" => "no record that Kafka still holds is skipped",
+        "isolation.level" | "api.version.request" => {
+            "records of aborted transactions are never sent"
+        }
+        "check.crcs" => "a corrupt batch is never delivered or skipped",
+        "enable.partition.eof" => "commits reach the end of a partition",
+        "allow.auto.create.topics" => "reading never creates a topic",
+        "request.required.acks" | "delivery.report.only.error" | "transactional.id" => {
+            "a poison record is committed only once its copy is safely stored"
+        }
+        "enable.idempotence" => "a resent poison copy is neither doubled nor reordered",
+        "partitioner" => "poison copies are partitioned by key as Java clients do it",
+        "topic.blacklist" => "every chosen topic is read",
+        "fetch.queue.backoff.ms" => "a stall stays local, since a full queue would spin a core",
+        "message.timeout.ms" | "enable.gapless.guarantee" => {
+            "a failed poison write is logged and retried"
+        }
+        "offset.store.method" => "no state is kept outside Kafka",
+        "group.protocol.type" => "the members of a group share its partitions",
+        _ => "failures, rebalances and signals reach the connector",
+    }
+}
+
+/// librdkafka has several spellings for some values, and ignores case.
+fn plain_spelling(name: &str, value: &str) -> String {
+    let value = value.trim().to_lowercase();
+    match (name, value.as_str()) {
+        ("request.required.acks", "-1") => "all".into(),
+        ("auto.offset.reset", "smallest" | "beginning") => "earliest".into(),
+        ("fetch.queue.backoff.ms" | "message.timeout.ms", _) => value,
+        (_, "t" | "1") => "true".into(),
+        (_, "f" | "0") => "false".into(),
+        _ => value,
+    }
 }
 
 const ALIASES: &[(&str, &str)] = &[

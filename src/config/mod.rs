@@ -1,53 +1,183 @@
 //! The settings: each defined once, gathered as [`Typed`] text, then resolved into a [`Config`].
 
-mod admin;
-mod authentication;
-mod catalogue;
-mod certificates;
+pub mod catalogue;
 mod client_file;
-mod destination;
-mod effective;
+mod cluster;
+mod credentials;
+mod endpoints;
+mod engine;
 mod file;
-mod findings;
-mod guarded;
-mod kafka_login;
-mod live;
-mod logging;
-mod properties;
 mod reader;
-mod reference;
-mod registry;
-mod resolve;
-mod resolved;
-mod secret;
+mod secrets;
 mod setting;
 pub mod settings;
 mod shape;
-mod snapshot;
-mod source;
-mod speed;
-mod text;
 mod typed;
 mod values;
-mod yaml;
 
 pub use crate::engine::{
     MAX_PARTITIONS, NO_GROUP, OnPoison, Pattern, Source, Speed, Start, Subscription,
 };
-pub use admin::{Address, Admin, Remote};
-pub use authentication::header_text;
-pub use certificates::{Identity, Pair, PemFile, TlsFiles, crypto_provider};
-pub use destination::{bare_host, is_loopback};
-pub use effective::Effective;
-pub use findings::{Findings, nearest};
-pub use guarded::{FORCED_CONSUMER, FORCED_PRODUCER};
-pub use live::{Live, read_file};
-pub use logging::Logging;
-pub use properties::PropertyCheck;
-pub use resolve::{Resolution, resolve};
-pub use resolved::*;
-pub use secret::Secret;
+pub use catalogue::{FORCED_CONSUMER, FORCED_PRODUCER};
+pub use cluster::{Cluster, KafkaOAuth, Properties, PropertyCheck, Snapshot};
+pub use credentials::{Identity, OAuth, Pair, PemFile, TlsFiles, crypto_provider, header_text};
+pub use endpoints::{Admin, Destination, RegistryLogin, Remote, SchemaRegistry};
+pub use reader::{Effective, Findings, nearest};
+pub use secrets::{Live, Secret, decode_text, java_properties};
 pub use setting::{Kind, Secrecy, Setting, Subject};
-pub use snapshot::{Properties, Snapshot};
-pub use text::{decode_text, java_properties, read_text};
 pub use typed::{Needs, Typed};
+pub use values::{Address, Url, bare_host, is_loopback};
+
+use std::ffi::OsStr;
+
+use self::reader::{Reader, effective, quoted};
+use self::settings::*;
+use self::values::Parsed;
+use crate::engine::Settings;
+use crate::event::Shape;
+
+/// Settings that have passed every start-up check.
+#[derive(Clone, Debug)]
+pub struct Config {
+    pub cluster: Cluster,
+    pub engine: Settings,
+    pub destination: Destination,
+    pub shape: Shape,
+    /// Set when the value's or the key's format is `registry`, or is `auto` and a URL is given.
+    pub schema_registry: Option<SchemaRegistry>,
+    pub admin: Option<Admin>,
+}
+
+pub struct Resolution {
+    /// `None` when there are refusals.
+    pub config: Option<Config>,
+    pub logging: Logging,
+    pub findings: Findings,
+    pub effective: Vec<Effective>,
+}
+
+/// Turns what was typed into a [`Config`], or into every reason why it can't be one.
+pub fn resolve(typed: &Typed, check: PropertyCheck) -> Resolution {
+    let mut typed = typed.clone();
+    let mut findings = match file::load(&mut typed) {
+        Ok(findings) => findings,
+        // All that the file would have set is missing, and to list that would bury the cause.
+        Err(refusal) => {
+            let findings = Findings { refusals: vec![refusal], warnings: Vec::new() };
+            let logging = Logging::of(&typed);
+            return Resolution { config: None, logging, findings, effective: Vec::new() };
+        }
+    };
+    findings.refusals.extend(typed.expand());
+    client_file::load(&mut typed, &mut findings);
+    let mut reader = Reader::new(&typed, findings);
+    let (config, logging) = (config(&mut reader, check), logging(&mut reader));
+    let findings = reader.findings;
+    let config = config.filter(|_| findings.refusals.is_empty());
+    Resolution { config, logging, findings, effective: effective(&typed) }
+}
+
+fn config(reader: &mut Reader, check: PropertyCheck) -> Option<Config> {
+    // No `?` until everything is read, or the first problem would hide the rest.
+    let brokers = reader.many(&BROKERS, values::broker);
+    let ([consumer, producer], oauth) = cluster::properties(reader, &brokers, check);
+    let poison_topic = reader.one(&POISON_TOPIC, values::topic);
+    let source = engine::source(reader, poison_topic.as_deref());
+    let from = engine::start(reader);
+    let topic_refresh = reader.one(&TOPIC_REFRESH, values::duration);
+    let exit_at_end = reader.switch(&EXIT_AT_END);
+    let destination = endpoints::destination(reader);
+    let shape = shape::shape(reader);
+    let schema_registry = endpoints::registry(reader);
+    let on_poison = engine::on_poison(reader, poison_topic);
+    let poison_exactly_once = engine::exactly_once(reader, on_poison.as_ref());
+    let backoff = engine::backoff(reader);
+    let stall_warning = reader.one(&STALL_WARNING, values::duration);
+    let commit_interval = reader.one(&COMMIT_INTERVAL, values::duration);
+    let hold_after = reader.one(&HOLD_AFTER, values::count_or_never);
+    let max_consecutive_poison = reader.one(&MAX_CONSECUTIVE_POISON, values::count);
+    let commit_records = reader.one(&COMMIT_RECORDS, values::count);
+    let shutdown_timeout = reader.one(&SHUTDOWN_TIMEOUT, values::duration);
+    let speed = engine::speed(reader);
+    let admin = endpoints::admin(reader);
+    let log_payloads = reader.switch(&LOG_PAYLOADS);
+    let (destination, shape) = (destination?, shape?);
+    let engine = Settings {
+        source: source?,
+        from: from?.unwrap_or(Start::Earliest),
+        needs_commits: from?.is_none(),
+        topic_refresh: topic_refresh?,
+        exit_at_end,
+        on_poison: on_poison?,
+        poison_exactly_once,
+        backoff: backoff?,
+        stall_warning: stall_warning?,
+        commit_interval: commit_interval?,
+        hold_after: hold_after?,
+        max_consecutive_poison,
+        commit_records: commit_records?,
+        shutdown_timeout: shutdown_timeout?,
+        speed: speed?,
+        has_dedupe_template: shape.dedupe_id.is_some(),
+        log_payloads,
+        brokers: brokers.clone(),
+        url: destination.url.address.clone(),
+    };
+    let group = engine.source.group().map(str::to_owned);
+    let Settings { backoff, topic_refresh, .. } = engine;
+    let cluster = Cluster { brokers, consumer, producer, oauth, group, backoff, topic_refresh };
+    Some(Config { cluster, engine, destination, shape, schema_registry, admin })
+}
+
+/// Always usable, even beside refusals, since those have to be written in some form too.
+#[derive(Clone, Debug)]
+pub struct Logging {
+    pub json: bool,
+    /// Valid directives, in the syntax of `RUST_LOG`.
+    pub filter: String,
+}
+
+impl Logging {
+    /// For when the other settings are not wanted.
+    pub fn of(typed: &Typed) -> Self {
+        logging(&mut Reader::new(typed, Findings::default()))
+    }
+}
+
+fn logging(reader: &mut Reader) -> Logging {
+    let json = reader.choice(&LOG_FORMAT, &[false, true]).unwrap_or(false);
+    let verbosity: usize = reader.many(&VERBOSE, verbosity).into_iter().sum();
+    let quiet = reader.switch(&QUIET);
+    if quiet && verbosity > 0 && reader.layer(&QUIET) == reader.layer(&VERBOSE) {
+        reader.refuse(format!("{VERBOSE} and {QUIET} contradict each other; keep one"));
+    }
+    let filter = match verbosity {
+        0 if quiet => "warn".into(),
+        0 => from_rust_log(reader),
+        _ if quiet && reader.layer(&QUIET) > reader.layer(&VERBOSE) => "warn".into(),
+        1 => "debug".into(),
+        _ => "trace".into(),
+    };
+    Logging { json, filter }
+}
+
+fn verbosity(text: &str) -> Parsed<usize> {
+    let times = text.parse::<u8>().map(usize::from);
+    times.or_else(|_| values::switch(text).map(usize::from)).map_err(|_| "use 0, 1 or 2".into())
+}
+
+/// `RUST_LOG` is often set for another program, so it adds to our default, and a bad one is no
+/// reason not to start.
+fn from_rust_log(reader: &mut Reader) -> String {
+    let set = reader.typed.variables.get(OsStr::new("RUST_LOG")).filter(|text| !text.is_empty());
+    let Some(text) = set.map(|text| text.to_string_lossy()) else { return "info".into() };
+    let filter = format!("info,{text}");
+    if env_filter::Builder::new().try_parse(&filter).is_ok() {
+        return filter;
+    }
+    reader.warn(format!(
+        "the variable RUST_LOG is {}, which is ignored; use a level such as debug, or MODULE=LEVEL",
+        quoted(&text)
+    ));
+    "info".into()
+}

@@ -1,11 +1,36 @@
-//! Reads one setting at a time out of what was typed, and words the refusals.
+//! Reads one setting at a time out of what was typed, and words what the user is told of it:
+//! refusals, warnings, and the list of the settings in force. None of them holds a secret.
 
-use super::Live;
-use super::findings::{Findings, nearest, quoted};
-use super::setting::Setting;
-use super::settings::PROPERTY;
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use super::catalogue;
+use super::secrets::Live;
+use super::setting::{Kind, Secrecy, Setting, VARIABLE_PREFIX};
+use super::settings::{ALL, ASSIGN, BROKERS, PROPERTY, TOPICS};
 use super::typed::{Given, Layer, Origin, Typed};
 use super::values::{self, Parsed};
+
+/// A file with this many mistakes is likely the wrong file, and each costs a search for advice.
+const MOST_REFUSALS: usize = 50;
+
+/// What was wrong, gathered so that one run reports all of it. Each entry is a whole message.
+#[derive(Debug, Default)]
+pub struct Findings {
+    /// Any of these stops the start.
+    pub refusals: Vec<String>,
+    pub warnings: Vec<String>,
+}
+
+/// Whether a file has drawn so many refusals that the rest of it is not worth reading.
+pub(super) fn is_enough(refusals: &[String]) -> bool {
+    refusals.len() >= MOST_REFUSALS
+}
+
+/// The last refusal of a file that is not read to its end.
+pub(super) fn given_up(path: &Path) -> String {
+    format!("{} has too many mistakes to list; check that it is the right file", path.display())
+}
 
 /// A method returns `None`, or leaves an item out, when the setting is unset or it has recorded a
 /// refusal. Callers read on regardless, so that every problem is found.
@@ -15,9 +40,9 @@ pub(super) struct Reader<'a> {
 }
 
 impl<'a> Reader<'a> {
-    pub fn new(typed: &'a Typed) -> Self {
-        let warnings = [typed.stray_warnings(), typed.replaced_lists()].concat();
-        let findings = Findings { refusals: Vec::new(), warnings };
+    /// `findings` are those of the files that `typed` was filled from.
+    pub fn new(typed: &'a Typed, mut findings: Findings) -> Self {
+        findings.warnings.splice(..0, [stray_warnings(typed), replaced_lists(typed)].concat());
         Self { typed, findings }
     }
 
@@ -29,8 +54,11 @@ impl<'a> Reader<'a> {
         }
     }
 
+    /// The two Kafka clients mostly share their properties, and so would say the same twice.
     pub fn warn(&mut self, message: String) {
-        self.findings.warnings.push(message);
+        if !self.findings.warnings.contains(&message) {
+            self.findings.warnings.push(message);
+        }
     }
 
     pub fn layer(&self, setting: &Setting) -> Layer {
@@ -57,6 +85,15 @@ impl<'a> Reader<'a> {
     /// Refuses a setting's value as a whole.
     pub fn refuse_value(&mut self, setting: &Setting, why: &str) {
         self.refuse(format!("{}: {why}", self.describe(setting)));
+    }
+
+    /// Refuses two values that can't go together.
+    pub fn refuse_both(&mut self, one: &Setting, other: &Setting, why: &str) {
+        self.refuse(format!("{} and {}: {why}", self.describe(one), self.describe(other)));
+    }
+
+    pub fn first_given<'s>(&self, settings: &[&'s Setting]) -> Option<&'s Setting> {
+        settings.iter().copied().find(|setting| self.is_given(setting))
     }
 
     fn text<'g>(&mut self, setting: &Setting, given: &'g Given) -> Option<&'g str> {
@@ -140,9 +177,143 @@ fn without_value(message: String, property: &Given) -> String {
 }
 
 fn statement(setting: &Setting, verb: &str, shown: Option<&str>, origin: &Origin) -> String {
-    if let Some(value) = shown {
-        format!("{setting} {verb} {} {origin}", quoted(value))
-    } else {
-        format!("{setting} {verb} a hidden value {origin}")
+    format!("{setting} {verb} {} {origin}", shown.map_or("a hidden value".into(), quoted))
+}
+
+/// The candidate that `typed` is most likely a misspelling of, if any is close.
+pub fn nearest<T: AsRef<str>>(typed: &str, candidates: impl IntoIterator<Item = T>) -> Option<T> {
+    let fold = |text: &str| text.to_lowercase().replace(['_', '-'], ".");
+    let typed = fold(typed);
+    candidates
+        .into_iter()
+        // Comparing takes time and memory for each pair of characters.
+        .filter(|name| typed.len() <= 8 * name.as_ref().len())
+        .map(|name| (strsim::normalized_damerau_levenshtein(&typed, &fold(name.as_ref())), name))
+        .filter(|(likeness, _)| *likeness >= 0.6)
+        .max_by(|a, b| a.0.total_cmp(&b.0))
+        .map(|(_, name)| name)
+}
+
+/// A value as a message shows it, cut short so that the remedy stays in sight.
+pub(super) fn quoted(value: &str) -> String {
+    match value.char_indices().nth(120) {
+        Some((end, _)) => format!("'{}...'", &value[..end]),
+        None => format!("'{value}'"),
     }
+}
+
+/// A warning for each list that loses items to a stronger layer. Whoever names brokers or
+/// topics means those alone, while a filter or a header is as likely meant to be one more.
+fn replaced_lists(typed: &Typed) -> Vec<String> {
+    let adds_up = |setting: &&&Setting| {
+        matches!(setting.kind, Kind::List | Kind::Repeated)
+            && ![&BROKERS, &TOPICS, &ASSIGN].iter().any(|chooser| chooser.flag == setting.flag)
+    };
+    let warning = |setting: &&Setting| {
+        let winners = typed.effective(setting);
+        let kept: BTreeSet<_> = winners.iter().flat_map(|it| it.items(setting)).collect();
+        let is_lost = |it: &&Given| it.items(setting).iter().any(|item| !kept.contains(item));
+        let lost = typed.all(setting).iter().find(is_lost)?;
+        Some(format!(
+            "{setting} {} replaces the whole list {}, which is ignored; give all of the \
+             items in one place",
+            winners.first()?.origin,
+            lost.origin
+        ))
+    };
+    ALL.iter().filter(adds_up).filter_map(warning).collect()
+}
+
+/// These are no refusal: Kubernetes makes such variables for a service of our name.
+fn stray_warnings(typed: &Typed) -> Vec<String> {
+    let advise = |name: &String| {
+        // The shared prefix would make any two names look alike.
+        let meant = nearest(&name[VARIABLE_PREFIX.len()..], ALL.iter().map(|s| s.flag));
+        let meant = ALL.iter().find(|s| Some(s.flag) == meant && s.kind != Kind::Properties);
+        let advice = match meant {
+            Some(setting) => format!("did you mean {}?", setting.variable()),
+            None => "--help lists the variables".to_owned(),
+        };
+        format!("the variable {name} names no setting and is ignored; {advice}")
+    };
+    typed.strays.iter().map(advise).collect()
+}
+
+const HIDDEN: &str = "[hidden]";
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Effective {
+    /// `duraton.retry.min`, `kafka.client.id`, or the flag of a setting that has no key.
+    pub key: String,
+    pub value: String,
+    /// Reads on from the value: `by default`, `from the command line`.
+    pub origin: String,
+}
+
+/// The settings in force and where each came from, in a form that is safe to print.
+pub(super) fn effective(typed: &Typed) -> Vec<Effective> {
+    let settings = ALL.iter().filter(|setting| setting.kind != Kind::Properties);
+    let mut list: Vec<_> = settings.filter_map(|setting| of_setting(typed, setting)).collect();
+    list.extend(properties(typed));
+    list
+}
+
+fn of_setting(typed: &Typed, setting: &Setting) -> Option<Effective> {
+    let givens = typed.effective(setting);
+    let values: Vec<_> = givens.iter().map(|given| masked(setting, given)).collect();
+    Some(Effective {
+        key: setting.key.map_or_else(|| setting.to_string(), |key| format!("duraton.{key}")),
+        value: values.join(", "),
+        origin: givens.first()?.origin.to_string(),
+    })
+}
+
+fn masked(setting: &Setting, given: &Given) -> String {
+    let text = given.text.to_string_lossy();
+    if given.may_show(setting) {
+        text.into_owned()
+    } else if setting.secrecy == Secrecy::Address && !given.referenced {
+        bare_address(&text)
+    } else {
+        HIDDEN.into()
+    }
+}
+
+fn bare_address(text: &str) -> String {
+    let is_scheme = |scheme: &str| scheme.chars().all(|c| c.is_ascii_alphabetic() || c == '_');
+    let scheme = text.split_once("://").filter(|(scheme, _)| is_scheme(scheme));
+    let (scheme, rest) = text.split_at(scheme.map_or(0, |(scheme, _)| scheme.len() + 3));
+    let (address, query) = rest.split_at(rest.find(['?', '#']).unwrap_or(rest.len()));
+    // Either a password holds a `?` or the query holds an `@`, and there is no telling which.
+    if query.contains('@') {
+        return HIDDEN.into();
+    }
+    format!("{scheme}{}", address.rsplit('@').next().unwrap_or_default())
+}
+
+fn properties(typed: &Typed) -> impl Iterator<Item = Effective> {
+    let mut givens: Vec<_> = typed.all(&PROPERTY).iter().collect();
+    givens.sort_by_key(|given| given.origin.layer());
+    let mut winners: BTreeMap<(&str, &str), (Layer, Effective)> = BTreeMap::new();
+    for given in givens {
+        let Some((key, value)) = given.property() else { continue };
+        let (client, bare) = catalogue::split_client(key);
+        let Some(name) = catalogue::canonical(bare) else { continue };
+        let value = match value {
+            _ if given.referenced || catalogue::is_secret(name) => HIDDEN.into(),
+            url if url.contains("://") => bare_address(url),
+            value => value.to_owned(),
+        };
+        let layer = given.origin.layer();
+        if client.is_empty() {
+            // A value for both clients beats one for a single client from a weaker layer.
+            winners.retain(|(other, _), (old, _)| *other != name || *old == layer);
+        }
+        let origin = given.origin.to_string();
+        winners.insert(
+            (name, client),
+            (layer, Effective { key: format!("kafka.{key}"), value, origin }),
+        );
+    }
+    winners.into_values().map(|(_, effective)| effective)
 }

@@ -95,34 +95,10 @@ impl Subject {
 }
 
 impl Setting {
-    /// What a definition is unless it says otherwise.
-    pub(super) const PLAIN: Self = Self {
-        flag: "",
-        short: None,
-        key: None,
-        shared_variable: None,
-        kind: Kind::Text,
-        value_name: "",
-        joiner: None,
-        choices: &[],
-        default: None,
-        default_beside: None,
-        subject: Subject::Kafka,
-        secrecy: Secrecy::Public,
-        common: false,
-        summary: "",
-        details: "",
-    };
-
     pub fn variable(&self) -> String {
-        match self.shared_variable {
-            Some(name) => name.to_owned(),
-            None => self.variable_after_flag(),
-        }
-    }
-
-    fn variable_after_flag(&self) -> String {
-        format!("{VARIABLE_PREFIX}{}", self.flag.to_uppercase().replace('-', "_"))
+        let after_flag =
+            || VARIABLE_PREFIX.to_owned() + &self.flag.to_uppercase().replace('-', "_");
+        self.shared_variable.map_or_else(after_flag, str::to_owned)
     }
 
     pub fn takes_value(&self) -> bool {

@@ -4,11 +4,11 @@
 use std::cell::Cell;
 use std::path::Path;
 
-use super::findings::quoted;
-use super::reader::Reader;
+use super::reader::{Reader, quoted};
+use super::secrets::{decode_text, read_file};
+use super::setting::Setting;
 use super::settings::*;
 use super::values::{self, Parsed};
-use super::{Setting, decode_text, read_file};
 use crate::event::ValueFormat::{Auto, Base64, Json, Registry, Text};
 use crate::event::{Expression, HashKeys, Shape, Template, Tombstones};
 

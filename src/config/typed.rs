@@ -5,11 +5,9 @@ use std::ffi::OsString;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use super::Live;
-use super::findings::nearest;
-use super::reference::{self, Variables};
+use super::secrets::{self, Live, Variables};
 use super::setting::{Kind, Secrecy, Setting, Subject, VARIABLE_PREFIX};
-use super::settings::{ALL, ASSIGN, BROKERS, PROPERTY, TOPICS};
+use super::settings::{ALL, PROPERTY};
 
 /// Where a value came from. A later variant beats an earlier one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -83,6 +81,11 @@ impl Given {
         Self { text: text.into(), origin, live: None, referenced: false }
     }
 
+    /// The key and the value, where it is a Kafka property.
+    pub fn property(&self) -> Option<(&str, &str)> {
+        self.text.to_str()?.split_once('=').map(|(key, value)| (key.trim(), value))
+    }
+
     pub fn may_show(&self, setting: &Setting) -> bool {
         setting.may_show(&self.text.to_string_lossy())
             && (!self.referenced || setting.secrecy == Secrecy::Public)
@@ -103,7 +106,7 @@ impl Given {
     pub fn expand(&mut self, setting: &Setting, variables: &Variables) -> Result<(), String> {
         let directory = self.origin.directory();
         // Outside a file, a `${` that starts no reference has been through a shell and is meant.
-        let wanted = |text: &&str| directory.is_some() || reference::has_reference(text);
+        let wanted = |text: &&str| directory.is_some() || secrets::has_reference(text);
         let Some(text) = self.text.to_str().filter(wanted) else { return Ok(()) };
         let directory = directory.unwrap_or(Path::new(""));
         let (key, value) = match text.split_once('=') {
@@ -111,9 +114,9 @@ impl Given {
             Some((key, value)) => (Some(key), value),
             None => return Ok(()),
         };
-        let expanded = reference::expand(value, variables, directory).map_err(|why| {
+        let expanded = secrets::expand(value, variables, directory).map_err(|why| {
             let name = key.map_or_else(|| setting.to_string(), |key| format!("kafka.{key}"));
-            let hint = match setting.subject == Subject::Events && why == reference::MALFORMED {
+            let hint = match setting.subject == Subject::Events && why == secrets::MALFORMED {
                 true => "; a template takes a field of the record as \\(.value.NAME)",
                 false => "",
             };
@@ -127,7 +130,7 @@ impl Given {
             text.push(directory.join(&expanded.text));
         } else {
             text.push(&expanded.text);
-            self.live = expanded.live;
+            self.live = Some(expanded.live).filter(|live| !live.is_fixed());
         }
         self.text = text;
         self.referenced = expanded.referenced;
@@ -155,9 +158,8 @@ pub struct Typed {
     pub(super) variables: Variables,
     /// The flags of settings whose value is already refused, and needs no second message.
     pub(super) refused: BTreeSet<&'static str>,
-    pub(super) rust_log: Option<OsString>,
     /// Variables that look like ours and name no setting.
-    strays: Vec<String>,
+    pub(super) strays: Vec<String>,
 }
 
 impl Typed {
@@ -172,11 +174,9 @@ impl Typed {
             if let Some(key) = name.strip_prefix(&properties) {
                 let mut pair = OsString::from(key.to_lowercase().replace('_', ".") + "=");
                 pair.push(text);
-                typed.add(&PROPERTY, pair, Origin::Variable(name));
+                typed.add(&PROPERTY, Given::new(pair, Origin::Variable(name)));
             } else if let Some(setting) = known.get(&name) {
-                typed.add(setting, text, Origin::Variable(name));
-            } else if name == "RUST_LOG" {
-                typed.rust_log = Some(text);
+                typed.add(setting, Given::new(text, Origin::Variable(name)));
             } else if name.starts_with(VARIABLE_PREFIX) {
                 typed.strays.push(name);
             }
@@ -186,14 +186,10 @@ impl Typed {
 
     /// Records one use of a flag. Call it in the order of the command line.
     pub fn add_flag(&mut self, setting: &Setting, text: impl Into<OsString>) {
-        self.add(setting, text.into(), Origin::Flag);
+        self.add(setting, Given::new(text, Origin::Flag));
     }
 
-    pub(super) fn add(&mut self, setting: &Setting, text: OsString, origin: Origin) {
-        self.add_given(setting, Given::new(text, origin));
-    }
-
-    pub(super) fn add_given(&mut self, setting: &Setting, given: Given) {
+    pub(super) fn add(&mut self, setting: &Setting, given: Given) {
         self.given.entry(setting.flag).or_default().push(given);
     }
 
@@ -204,7 +200,7 @@ impl Typed {
     /// Expands the references in every value that is not overridden, and returns the refusals.
     pub(super) fn expand(&mut self) -> Vec<String> {
         let mut refusals = Vec::new();
-        for setting in ALL.iter() {
+        for setting in ALL {
             let Some(givens) = self.given.get_mut(setting.flag) else { continue };
             let top = givens.iter().map(|given| given.origin.layer()).max();
             let merged = setting.kind == Kind::Properties;
@@ -247,12 +243,8 @@ impl Typed {
             return default.map(|text| Given::new(text, Origin::Default)).into_iter().collect();
         };
         let winners = all.iter().filter(|given| given.origin.layer() == top).cloned();
-        match setting.kind {
-            Kind::Switch | Kind::Text | Kind::Number | Kind::Path => {
-                winners.rev().take(1).collect()
-            }
-            Kind::Count | Kind::List | Kind::Repeated | Kind::Properties => winners.collect(),
-        }
+        let last_wins = setting.takes_one_value() || setting.kind == Kind::Switch;
+        if last_wins { winners.rev().take(1).collect() } else { winners.collect() }
     }
 
     /// A refusal for each flag that takes one value and was given more.
@@ -264,42 +256,5 @@ impl Typed {
             })
         };
         ALL.iter().filter_map(refusal).collect()
-    }
-
-    /// A warning for each list that loses items to a stronger layer. Whoever names brokers or
-    /// topics means those alone, while a filter or a header is as likely meant to be one more.
-    pub(super) fn replaced_lists(&self) -> Vec<String> {
-        let adds_up = |setting: &&&Setting| {
-            matches!(setting.kind, Kind::List | Kind::Repeated)
-                && ![&BROKERS, &TOPICS, &ASSIGN].iter().any(|chooser| chooser.flag == setting.flag)
-        };
-        let warning = |setting: &&Setting| {
-            let winners = self.effective(setting);
-            let kept: BTreeSet<_> = winners.iter().flat_map(|it| it.items(setting)).collect();
-            let is_lost = |it: &&Given| it.items(setting).iter().any(|item| !kept.contains(item));
-            let lost = self.all(setting).iter().find(is_lost)?;
-            Some(format!(
-                "{setting} {} replaces the whole list {}, which is ignored; give all of the \
-                 items in one place",
-                winners.first()?.origin,
-                lost.origin
-            ))
-        };
-        ALL.iter().filter(adds_up).filter_map(warning).collect()
-    }
-
-    /// These are no refusal: Kubernetes makes such variables for a service of our name.
-    pub(super) fn stray_warnings(&self) -> Vec<String> {
-        let advise = |name: &String| {
-            // The shared prefix would make any two names look alike.
-            let meant = nearest(&name[VARIABLE_PREFIX.len()..], ALL.iter().map(|s| s.flag));
-            let meant = ALL.iter().find(|s| Some(s.flag) == meant && s.kind != Kind::Properties);
-            let advice = match meant {
-                Some(setting) => format!("did you mean {}?", setting.variable()),
-                None => "--help lists the variables".to_owned(),
-            };
-            format!("the variable {name} names no setting and is ignored; {advice}")
-        };
-        self.strays.iter().map(advise).collect()
     }
 }

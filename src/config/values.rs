@@ -1,11 +1,16 @@
 //! Parsers for single values. An error says what is wrong and what to write, and never repeats the
 //! value, which only the caller knows whether it may show.
 
-use std::net::Ipv6Addr;
+use std::fmt;
+use std::net::{IpAddr, Ipv6Addr};
 use std::time::Duration;
 
 use jiff::SignedDuration;
 use jiff::fmt::friendly::SpanParser;
+use percent_encoding::percent_decode_str;
+use ureq::http::Uri;
+
+use super::secrets::Secret;
 
 pub(super) type Parsed<T> = Result<T, String>;
 
@@ -13,6 +18,11 @@ pub(super) type Parsed<T> = Result<T, String>;
 const LONGEST_HOURS: i64 = 8_760;
 const LARGEST_SIZE: u64 = 1 << 30;
 const LONGEST_TOPIC: usize = 249;
+
+/// Whether it is made of the characters of a topic, a key, a variable or a host, and has any.
+pub(super) fn is_plain(text: &str) -> bool {
+    !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
+}
 
 pub(super) fn switch(text: &str) -> Parsed<bool> {
     match text.trim().to_lowercase().as_str() {
@@ -97,8 +107,7 @@ pub(super) fn status(text: &str) -> Parsed<u16> {
 
 pub(super) fn topic(text: &str) -> Parsed<String> {
     let text = text.trim();
-    let legal = |c: char| c.is_ascii_alphanumeric() || matches!(c, '.' | '_' | '-');
-    if matches!(text, "" | "." | "..") || text.len() > LONGEST_TOPIC || !text.chars().all(legal) {
+    if matches!(text, "." | "..") || text.len() > LONGEST_TOPIC || !is_plain(text) {
         let hint =
             if text.contains(['*', '^']) { "; only --topic-pattern takes a pattern" } else { "" };
         return Err(format!(
@@ -125,17 +134,12 @@ pub(super) fn broker(text: &str) -> Parsed<String> {
 }
 
 /// `HOST`, `HOST:PORT` or `[IPV6]:PORT`.
-pub(super) fn host_and_port(text: &str) -> Parsed<()> {
+fn host_and_port(text: &str) -> Parsed<()> {
     let (host, port) = match text.rsplit_once(':') {
         Some((host, port)) if !text.ends_with(']') => (host, Some(port)),
         _ => (text, None),
     };
-    let named = |c: char| c.is_ascii_alphanumeric() || matches!(c, '.' | '_' | '-');
-    let valid = match host.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
-        Some(address) => address.parse::<Ipv6Addr>().is_ok(),
-        None => !host.is_empty() && host.chars().all(named),
-    };
-    if !valid {
+    if !is_host(host) {
         return Err("the host must be an ASCII name, an IPv4 address, or an IPv6 address in \
                     brackets, as in example.com:9000 or [::1]:9000"
             .into());
@@ -146,4 +150,117 @@ pub(super) fn host_and_port(text: &str) -> Parsed<()> {
     } else {
         Err("the port must be a number from 1 to 65535".into())
     }
+}
+
+fn is_host(host: &str) -> bool {
+    match host.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
+        Some(address) => address.parse::<Ipv6Addr>().is_ok(),
+        None => is_plain(host),
+    }
+}
+
+/// A host in lower case, without an IPv6 address's brackets or a name's final dot.
+pub fn bare_host(host: &str) -> String {
+    host.trim_matches(['[', ']']).trim_end_matches('.').to_ascii_lowercase()
+}
+
+/// Whether a [`bare_host`] is this machine.
+pub fn is_loopback(host: &str) -> bool {
+    match host.parse::<IpAddr>() {
+        Ok(address) => address.to_canonical().is_loopback() || address.is_unspecified(),
+        Err(_) => host == "localhost" || host.ends_with(".localhost"),
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Address {
+    /// A [`bare_host`].
+    pub host: String,
+    pub port: u16,
+}
+
+impl Address {
+    /// Where to connect: a wildcard stands for loopback.
+    pub(super) fn to_call(&self) -> Self {
+        let host = match self.host.parse::<IpAddr>() {
+            Ok(IpAddr::V4(any)) if any.is_unspecified() => "127.0.0.1",
+            Ok(IpAddr::V6(any)) if any.is_unspecified() => "::1",
+            _ => &self.host,
+        };
+        Self { host: host.into(), port: self.port }
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { host, port } = self;
+        if host.contains(':') { write!(f, "[{host}]:{port}") } else { write!(f, "{host}:{port}") }
+    }
+}
+
+pub(super) fn address(text: &str) -> Parsed<Address> {
+    const FORM: &str = "write HOST:PORT, such as 127.0.0.1:9464 or [::1]:9464, with a port up to \
+                        65535";
+    let (host, port) = match text.trim().rsplit_once(':') {
+        None => ("127.0.0.1", text.trim()),
+        Some(("", port)) => ("0.0.0.0", port),
+        Some(both) => both,
+    };
+    match port.parse() {
+        Ok(port) if is_host(host) && !bare_host(host).is_empty() => {
+            Ok(Address { host: bare_host(host), port })
+        }
+        _ => Err(FORM.into()),
+    }
+}
+
+/// A URL, taken apart so that its secrets stay out of messages.
+#[derive(Clone, Debug)]
+pub struct Url {
+    /// Scheme, host, port and path. Safe to print.
+    pub address: String,
+    /// What followed `?`, as typed.
+    pub query: Option<Secret>,
+    /// `user:password`, percent-decoded, for Basic authentication.
+    pub login: Option<Secret>,
+}
+
+impl Url {
+    pub fn crosses_network_in_clear(&self) -> bool {
+        self.address.parse::<Uri>().is_ok_and(|uri| {
+            uri.scheme_str() == Some("http")
+                && !is_loopback(&bare_host(uri.host().unwrap_or_default()))
+        })
+    }
+}
+
+/// Any http or https URL, with its path as typed.
+pub(super) fn url(text: &str) -> Parsed<Url> {
+    let (scheme, rest) = text.trim().split_once("://").unwrap_or_default();
+    let scheme = scheme.to_lowercase();
+    if scheme != "http" && scheme != "https" {
+        return Err("the URL must start with http:// or https://".into());
+    }
+    let (authority, tail) = rest.split_at(rest.find(['/', '?']).unwrap_or(rest.len()));
+    // A password with a bare `/` would be read as a port and a path, and those are logged.
+    if tail.contains('@') || rest.contains('#') {
+        return Err("percent-encode each '#', any '/' or '?' in the login, and any '@' after it \
+                    (%23, %2F, %3F, %40)"
+            .into());
+    }
+    let (login, host) = authority.rsplit_once('@').unwrap_or(("", authority));
+    host_and_port(host)?;
+    if !tail.is_ascii() || format!("{scheme}://{host}{tail}").parse::<Uri>().is_err() {
+        return Err("percent-encode spaces and special characters in the path and the query".into());
+    }
+    let (path, query) = tail.split_once('?').unwrap_or((tail, ""));
+
+    let colon = if login.is_empty() || login.contains(':') { "" } else { ":" };
+    let login = percent_decode_str(login).decode_utf8().map_err(|_| "write the login in UTF-8")?;
+    let secret = |text: String| (!text.is_empty()).then(|| Secret::new(text));
+    Ok(Url {
+        address: format!("{scheme}://{host}{path}"),
+        query: secret(query.to_owned()),
+        login: secret(format!("{login}{colon}")),
+    })
 }

@@ -1,16 +1,12 @@
 //! Holds what the project assumes of librdkafka against the library that is linked.
 
-#[path = "../../src/config/catalogue.rs"]
-mod catalogue;
-
 use std::ffi::CString;
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
 
+use duraton_kafka::config::catalogue::{self, Client};
 use duraton_kafka::kafka::properties::check;
 use rdkafka::ClientConfig;
-
-use self::catalogue::Client;
 
 /// The cells of each row of the library's own tables: name, clients, ..., description.
 fn documented() -> Vec<Vec<String>> {

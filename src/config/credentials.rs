@@ -1,18 +1,25 @@
-//! Resolves what a request shows a server to be let in: a key or a token, headers, a certificate.
+//! What a request shows a server to be let in: a key or a token, headers, a certificate.
 
 use std::path::PathBuf;
 
+use rustls::RootCertStore;
+use rustls::crypto::CryptoProvider;
+use rustls::pki_types::pem::{self, PemObject};
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::sign::CertifiedKey;
 use ureq::http::{HeaderName, header};
 
 use super::reader::Reader;
-use super::settings::{API_KEY, API_KEY_FILE, HTTP_HEADER, OAUTH_TOKEN_URL};
+use super::secrets::{Live, Secret, read_file};
+use super::setting::Setting;
 use super::typed::{Layer, Origin};
-use super::values::Parsed;
-use super::{Identity, Live, OAuth, PemFile, Secret, Setting, TlsFiles, destination};
+use super::values::{self, Parsed, Url};
 
 /// More than servers take in a header, and less than the request buffer holds.
 const LONGEST_VALUE: usize = 12 * 1024;
 const LONGEST_NAME: usize = 256;
+
+pub(super) const ONLY_ONE: &str = "only one can be sent; unset the other";
 
 /// These say how the request is framed or encoded, or how its answer may be.
 const RESERVED_HEADERS: [&str; 11] = [
@@ -82,8 +89,7 @@ pub(super) fn secret(
         return None;
     }
     if direct_layer == file_layer && reader.is_given(file) {
-        let both = format!("{} and {}", reader.describe(direct), reader.describe(file));
-        reader.refuse(format!("{both}: only one can be sent; unset the other"));
+        reader.refuse_both(direct, file, ONLY_ONE);
     }
     let (setting, source) = if direct_layer > file_layer {
         (direct, Ok(reader.live(direct)?))
@@ -94,8 +100,16 @@ pub(super) fn secret(
     live.map_err(|why| reader.refuse_value(setting, &why)).ok()
 }
 
-pub(super) fn api_key(reader: &mut Reader) -> Option<Live> {
-    secret(reader, [&API_KEY, &API_KEY_FILE], header_text)
+/// OAuth2 client credentials.
+#[derive(Clone, Debug)]
+pub struct OAuth {
+    pub token_url: Url,
+    pub client_id: Live,
+    pub client_secret: Live,
+    pub scope: Option<String>,
+    pub audience: Option<String>,
+    /// More fields for the body of the token request.
+    pub params: Vec<(String, Secret)>,
 }
 
 /// The settings of one OAuth client.
@@ -112,16 +126,16 @@ pub(super) struct OAuthSettings {
 pub(super) fn oauth(reader: &mut Reader, settings: &OAuthSettings) -> Option<OAuth> {
     let OAuthSettings { token_url, client_id, secrets, scope, audience, params } = *settings;
     let needed = [&[token_url][..], &[client_id], &secrets];
-    let given = first_given(reader, &[&needed.concat()[..], &[scope, audience, params]].concat())?;
+    let given = reader.first_given(&[&needed.concat()[..], &[scope, audience, params]].concat())?;
     let named =
         |either: &[&Setting]| Vec::from_iter(either.iter().map(ToString::to_string)).join(" or ");
-    let missing = needed.into_iter().filter(|either| first_given(reader, either).is_none());
+    let missing = needed.into_iter().filter(|either| reader.first_given(either).is_none());
     let missing = Vec::from_iter(missing.map(named)).join(", and ");
     if !missing.is_empty() {
         reader.refuse_value(given, &format!("OAuth also needs {missing}"));
     }
     let text = |text: &str| not_blank(text).map(|text| text.expose().to_owned());
-    let token_url = reader.one(token_url, |text| match destination::url(text)? {
+    let token_url = reader.one(token_url, |text| match values::url(text)? {
         url if url.login.is_some() => {
             Err(format!("a login has no place here; give it in {client_id} and {}", secrets[1]))
         }
@@ -152,26 +166,6 @@ pub(super) fn oauth(reader: &mut Reader, settings: &OAuthSettings) -> Option<OAu
         audience,
         params,
     })
-}
-
-fn first_given<'s>(reader: &Reader, settings: &[&'s Setting]) -> Option<&'s Setting> {
-    settings.iter().copied().find(|setting| reader.is_given(setting))
-}
-
-/// Refuses two users of the `Authorization` header, and returns the one that has it.
-pub(super) fn authorizer(reader: &mut Reader, headers: &[(HeaderName, Live)]) -> Option<String> {
-    let by_header = headers.iter().any(|(name, _)| name == header::AUTHORIZATION);
-    let users =
-        [first_given(reader, &[&API_KEY_FILE, &API_KEY]), first_given(reader, &[&OAUTH_TOKEN_URL])];
-    let mut users: Vec<_> = users.into_iter().flatten().map(ToString::to_string).collect();
-    users.extend(by_header.then(|| HTTP_HEADER.to_string()));
-    if users.len() > 1 {
-        let all = users.join(" and ");
-        reader.refuse(format!(
-            "{all} each set the Authorization header, and a request has only one; unset the others"
-        ));
-    }
-    users.pop()
 }
 
 pub(super) fn headers(reader: &mut Reader, setting: &Setting) -> Vec<(HeaderName, Live)> {
@@ -219,6 +213,122 @@ fn header_name(item: &str) -> Parsed<HeaderName> {
         return Err(format!("setting {name} would break the request; leave it out"));
     }
     Ok(name)
+}
+
+/// What an HTTPS client trusts besides the system's roots, and what it shows of itself.
+#[derive(Clone, Debug, Default)]
+pub struct TlsFiles {
+    pub authorities: Option<PemFile>,
+    pub identity: Option<Identity>,
+}
+
+#[derive(Clone, Debug)]
+pub struct PemFile {
+    pub path: PathBuf,
+    text: Live,
+}
+
+#[derive(Clone, Debug)]
+pub struct Identity {
+    pub certificate: PemFile,
+    pub key: PemFile,
+}
+
+/// A chain of certificates, and a key in PEM that has been checked against the first.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Pair {
+    pub chain: Vec<CertificateDer<'static>>,
+    pub key: Secret,
+}
+
+/// Deprecated for its lack of post-quantum key exchange. The provider that has it is a C library
+/// eight times the size.
+#[allow(deprecated)]
+pub fn crypto_provider() -> CryptoProvider {
+    rustls::crypto::ring::default_provider()
+}
+
+impl PemFile {
+    pub fn open(path: PathBuf) -> Result<Self, String> {
+        let text = Live::file(path.clone()).map_err(|why| {
+            // DER and PKCS12 both open with a long ASN.1 sequence.
+            let binary = |bytes: Vec<u8>| matches!(bytes[..], [0x30, 0x80..=0x84, ..]);
+            if path.is_file() && read_file(&path).is_ok_and(binary) {
+                format!("{} is DER or PKCS12; convert it to PEM with openssl", path.display())
+            } else {
+                why
+            }
+        })?;
+        Ok(Self { path, text })
+    }
+
+    /// The file's certificates as they are now, each fit to be a root.
+    pub fn authorities(&self) -> Result<Vec<CertificateDer<'static>>, String> {
+        let all = self.certificates()?;
+        for (number, certificate) in (1..).zip(&all) {
+            RootCertStore::empty().add(certificate.clone()).map_err(|error| {
+                let path = self.path.display();
+                format!("certificate {number} in {path} is unusable ({error}); export it again")
+            })?;
+        }
+        Ok(all)
+    }
+
+    pub(super) fn certificates(&self) -> Result<Vec<CertificateDer<'static>>, String> {
+        let all: Result<Vec<_>, _> =
+            CertificateDer::pem_slice_iter(self.text.read()?.expose().as_bytes()).collect();
+        (all.and_then(|all| if all.is_empty() { Err(pem::Error::NoItemsFound) } else { Ok(all) }))
+            .map_err(|error| self.not_pem(&error, "CERTIFICATE"))
+    }
+
+    fn key(&self) -> Result<(Secret, PrivateKeyDer<'static>), String> {
+        let text = self.text.read()?;
+        let marks = ["BEGIN ENCRYPTED PRIVATE KEY", "Proc-Type: 4,ENCRYPTED"];
+        if marks.iter().any(|mark| text.expose().contains(mark)) {
+            let path = self.path.display();
+            return Err(format!(
+                "the key in {path} is encrypted; write it without a passphrase, as with \
+                 `openssl pkey -in {path} -out plain.key`"
+            ));
+        }
+        let key = PrivateKeyDer::from_pem_slice(text.expose().as_bytes());
+        Ok((text, key.map_err(|error| self.not_pem(&error, "PRIVATE KEY"))?))
+    }
+
+    /// The parser's own words may quote a line of a key.
+    fn not_pem(&self, error: &pem::Error, label: &str) -> String {
+        let path = self.path.display();
+        match error {
+            pem::Error::NoItemsFound => {
+                format!("{path} has no BEGIN {label} block; check that it is the right PEM file")
+            }
+            _ => format!("{path} is cut short or damaged; write the whole PEM file again"),
+        }
+    }
+}
+
+impl Identity {
+    /// The two files as they are now. ureq panics on a pair that has not passed this.
+    pub fn pair(&self) -> Result<Pair, String> {
+        let (chain, (key, der)) = (self.certificate.certificates()?, self.key.key()?);
+        let (certificate_path, key_path) =
+            (self.certificate.path.display(), self.key.path.display());
+        match CertifiedKey::from_der(chain.clone(), der, &crypto_provider()) {
+            Ok(_) => Ok(Pair { chain, key }),
+            Err(rustls::Error::InconsistentKeys(_)) => Err(format!(
+                "the key in {key_path} does not match the first certificate in \
+                 {certificate_path}; give a pair, with the key's own certificate first"
+            )),
+            Err(error @ rustls::Error::InvalidCertificate(_)) => Err(format!(
+                "the certificate in {certificate_path} is unusable ({error}); issue it again as \
+                 X.509 version 3"
+            )),
+            Err(error) => Err(format!(
+                "the key in {key_path} is unusable ({error}); use RSA of 2048 to 4096 bits, ECDSA \
+                 P-256 or P-384, or Ed25519"
+            )),
+        }
+    }
 }
 
 pub(super) fn tls(reader: &mut Reader, [ca_file, cert_file, key_file]: [&Setting; 3]) -> TlsFiles {

@@ -1,14 +1,20 @@
-//! Resolves which partitions are read, and from where.
+//! Resolves the engine's settings: which partitions are read and from where, what becomes of
+//! poison, and how requests are paced.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use jiff::Timestamp;
 use regex::Regex;
 
 use super::reader::Reader;
-use super::settings::{ASSIGN, EXCLUDE_TOPICS, FROM, GROUP, POISON_TOPIC, TOPIC_PATTERN, TOPICS};
+use super::settings::*;
+use super::typed::Needs;
 use super::values::{self, Parsed};
-use super::{MAX_PARTITIONS, NO_GROUP, Needs, Pattern, Source, Start, Subscription};
+use crate::backoff::Backoff;
+use crate::engine::{
+    MAX_PARTITIONS, NO_GROUP, OnPoison, Pattern, Source, Speed, Start, Subscription,
+};
 
 type Assignment = BTreeMap<String, BTreeSet<i32>>;
 
@@ -24,20 +30,16 @@ pub(super) fn source(reader: &mut Reader, poison_topic: Option<&str>) -> Option<
     }
 
     if reader.is_given(&ASSIGN) {
+        let why = "assigned partitions are read alone and with no group; drop one of the two";
         for other in [&GROUP, &TOPICS, &TOPIC_PATTERN] {
             if reader.is_given(other) {
-                reader.refuse(format!(
-                    "{} and {}: assigned partitions are read alone and with no group; drop one of \
-                     the two",
-                    reader.describe(&ASSIGN),
-                    reader.describe(other)
-                ));
+                reader.refuse_both(&ASSIGN, other, why);
             }
         }
         return Some(Source::Assign(assigned));
     }
     let needs = reader.typed.needs;
-    if needs != Needs::Nothing && !reader.is_given(&TOPICS) && !reader.is_given(&TOPIC_PATTERN) {
+    if needs != Needs::Nothing && reader.first_given(&[&TOPICS, &TOPIC_PATTERN]).is_none() {
         reader
             .refuse(format!("there is nothing to read: set {TOPICS}, {TOPIC_PATTERN} or {ASSIGN}"));
     }
@@ -123,12 +125,8 @@ fn refuse_poison_loop(
         (topics.matches(topic), &TOPIC_PATTERN, format!("list it in {EXCLUDE_TOPICS}")),
     ];
     for (_, setting, remedy) in ways.into_iter().filter(|(is_read, ..)| *is_read) {
-        reader.refuse(format!(
-            "{} and {}: the poison topic would be consumed, and each copy refused and copied \
-             again; {remedy}",
-            reader.describe(&POISON_TOPIC),
-            reader.describe(setting)
-        ));
+        let why = "the poison topic would be consumed, and each copy refused and copied again";
+        reader.refuse_both(&POISON_TOPIC, setting, &format!("{why}; {remedy}"));
     }
 }
 
@@ -162,5 +160,99 @@ fn place(text: &str, assigned: bool) -> Parsed<Start> {
                     .into())
             }
         },
+    }
+}
+
+pub(super) fn on_poison(reader: &mut Reader, topic: Option<String>) -> Option<OnPoison> {
+    let policies = [Some(&OnPoison::Log), None, Some(&OnPoison::Halt)];
+    let without_topic = reader.choice(&ON_POISON, &policies)?;
+    if reader.typed.needs == Needs::Copies {
+        if !reader.is_given(&POISON_TOPIC) {
+            reader.refuse_value(&POISON_TOPIC, "name the topic that holds the copies");
+        }
+        return topic.map(|topic| OnPoison::Produce { topic });
+    }
+    let both = format!("{}, but {}", reader.describe(&ON_POISON), reader.describe(&POISON_TOPIC));
+    match (without_topic, reader.is_given(&POISON_TOPIC)) {
+        (None, false) => reader.refuse(format!("{both}: name the topic that takes the copies")),
+        (Some(_), true) => {
+            reader.warn(format!("{both}: nothing is copied there without commit-and-produce"));
+        }
+        _ => {}
+    }
+    without_topic.cloned().or(topic.map(|topic| OnPoison::Produce { topic }))
+}
+
+pub(super) fn exactly_once(reader: &mut Reader, policy: Option<&OnPoison>) -> bool {
+    // The commands that only look, or send copies again, write none.
+    if !reader.switch(&POISON_EXACTLY_ONCE) || reader.typed.needs != Needs::TopicsAndGroup {
+        return false;
+    }
+    let asked = reader.describe(&POISON_EXACTLY_ONCE);
+    if matches!(policy, Some(OnPoison::Log | OnPoison::Halt)) {
+        reader.refuse(format!(
+            "{asked}, but {}: only commit-and-produce writes copies; choose it, or leave \
+             --poison-exactly-once out",
+            reader.describe(&ON_POISON)
+        ));
+    }
+    if reader.is_given(&ASSIGN) {
+        reader.refuse(format!(
+            "{asked}, but {}: a copy is written together with a group's commit, and --assign \
+             commits nothing; use --topics and --group",
+            reader.describe(&ASSIGN)
+        ));
+    }
+    true
+}
+
+pub(super) fn backoff(reader: &mut Reader) -> Option<Backoff> {
+    let min = reader.one(&RETRY_MIN, values::duration_if_positive);
+    let max = reader.one(&RETRY_MAX, values::duration_if_positive);
+    let backoff = match (min, max) {
+        (Some(None), _) | (_, Some(None)) => None,
+        _ => Backoff::new(min??, max??),
+    };
+    if backoff.is_none() {
+        let why = "both must be above zero, and the minimum must not be above the maximum";
+        reader.refuse_both(&RETRY_MIN, &RETRY_MAX, why);
+    }
+    backoff
+}
+
+/// Each request in flight takes a thread and a connection.
+const MOST_CONCURRENT: usize = 1_024;
+/// Keeps the gap far from overflowing an `Instant`.
+const SLOWEST_RATE: f64 = 0.001;
+/// A gap of a nanosecond, the shortest that a `Duration` holds.
+const FASTEST_RATE: f64 = 1e9;
+
+pub(super) fn speed(reader: &mut Reader) -> Option<Speed> {
+    let concurrency = reader.one(&CONCURRENCY, concurrency);
+    let by_key = reader.choice(&ORDERING, &[true, false]);
+    let max_in_flight = reader.one(&MAX_IN_FLIGHT, values::count);
+    let request_gap = reader.one(&RATE_LIMIT, gap);
+    Some(Speed {
+        concurrency: concurrency?,
+        by_key: by_key?,
+        max_in_flight: usize::try_from(max_in_flight?).unwrap_or(usize::MAX),
+        request_gap,
+    })
+}
+
+fn concurrency(text: &str) -> Parsed<usize> {
+    let count = text.trim().parse().ok().filter(|count| (1..=MOST_CONCURRENT).contains(count));
+    count.ok_or_else(|| format!("use a whole number from 1 to {MOST_CONCURRENT}"))
+}
+
+fn gap(text: &str) -> Parsed<Duration> {
+    match text.trim().parse::<f64>() {
+        Ok(rate) if (SLOWEST_RATE..=FASTEST_RATE).contains(&rate) => {
+            Ok(Duration::from_secs_f64(rate.recip()))
+        }
+        _ => Err(format!(
+            "use a number of requests a second from {SLOWEST_RATE} to {FASTEST_RATE}, such as \
+             200 or 0.5, or leave it unset for no limit"
+        )),
     }
 }
