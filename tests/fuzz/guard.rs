@@ -10,15 +10,15 @@ use std::time::{Duration, Instant};
 use base64::display::Base64Display;
 use base64::prelude::BASE64_STANDARD;
 
-/// For one case, whose input is at most 8 KiB.
+/// `scripts/fuzz` gives libFuzzer the same limit.
+pub const LONGEST_INPUT: usize = 8 << 10;
+/// For one case.
 pub const MOST_BYTES: usize = 64 << 20;
 /// No case needs a second, but the machine may be loaded.
 const LONGEST: Duration = Duration::from_secs(60);
 
 pub struct Case {
     pub test: String,
-    pub seed: u64,
-    pub number: usize,
     pub input: Vec<u8>,
 }
 
@@ -66,11 +66,11 @@ pub fn take_peak() -> usize {
 /// Allocates nothing.
 pub fn report(what: &str) {
     let Ok(running) = RUNNING.lock() else { return };
-    let Some((Case { test, seed, number, input }, _)) = &*running else { return };
+    let Some((Case { test, input }, _)) = &*running else { return };
     let (shown, encoded) = (input.escape_ascii(), Base64Display::new(input, &BASE64_STANDARD));
     _ = writeln!(
         stderr().lock(),
-        "\n{test} {what} on case {number} of FUZZ_SEED={seed}. The input:\n{shown}\nTo replay it:\n\
+        "\n{test} {what} on this input:\n{shown}\nTo replay it:\n\
          FUZZ_INPUT={encoded} cargo test --test fuzz -- --exact {test}"
     );
 }

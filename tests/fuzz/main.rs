@@ -1,13 +1,9 @@
-//! A seeded mutation fuzzer for all that the product parses itself. Each test is one target.
+//! Fuzz targets for all that the product parses itself. Each test is one target.
 //!
-//! | Variable | Meaning |
-//! |---|---|
-//! | `FUZZ_SEED` | another seed than 0 |
-//! | `FUZZ_SECONDS` | how long each target runs, in place of its count of cases |
-//! | `FUZZ_INPUT` | one input in base64, as a failure prints it, and no other |
+//! `cargo test` runs each on the same inputs every time, and `scripts/fuzz` runs one under
+//! libFuzzer. A failure prints its input as `FUZZ_INPUT`, which makes a target run on that alone.
 
-mod engine;
 mod guard;
-mod mutate;
 mod planted;
+mod target;
 mod targets;

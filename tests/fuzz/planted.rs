@@ -4,8 +4,8 @@ use std::env;
 use std::hint::black_box;
 use std::process::Command;
 
-use crate::engine::{Fate, Fuzzer};
 use crate::guard::MOST_BYTES;
+use crate::target::{Parsed, Target};
 
 const TEST: &str = "planted::each_fault_is_found_and_its_input_replays_it";
 
@@ -14,15 +14,15 @@ fn descend(levels: usize) -> usize {
 }
 
 fn fuzz(fault: &str) {
-    Fuzzer::new(1000, ["a b c"]).words(["bad"]).run_on_text(|text| {
+    Target::new(1000, ["a b c"]).words(["bad"]).run_on_text(|text| {
         match fault {
-            "idle" => return Fate::Refused,
+            "idle" => return Parsed::Refused,
             _ if !text.contains("bad") => {}
             "panic" => panic!("planted"),
             "memory" => drop(black_box(Vec::<u8>::with_capacity(2 * MOST_BYTES))),
             _ => _ = descend(usize::MAX),
         }
-        Fate::of(text.len() % 2 == 0)
+        Parsed::of(text.len() % 2 == 0)
     });
 }
 
@@ -42,10 +42,13 @@ fn each_fault_is_found_and_its_input_replays_it() {
     }
     for (fault, words) in [("panic", "panicked"), ("memory", "much memory"), ("stack", "aborted")] {
         let said = failure(&[("FUZZ_PLANTED", fault)]);
-        assert!(said.contains(&format!("{words} on case")), "{said}");
+        assert!(said.contains(&format!("{words} on this input")), "{said}");
         let input = said.split_once("FUZZ_INPUT=").unwrap().1.split(' ').next().unwrap();
         let again = failure(&[("FUZZ_PLANTED", fault), ("FUZZ_INPUT", input)]);
-        assert!(again.contains(&format!("{words} on case 0")), "{again}");
+        assert!(
+            again.contains(&format!("{words} on this input")) && again.contains(input),
+            "{again}"
+        );
     }
     assert!(failure(&[("FUZZ_PLANTED", "idle")]).contains("the fuzzer is idle"));
 }

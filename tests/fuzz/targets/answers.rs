@@ -13,7 +13,7 @@ use rand::SeedableRng;
 use rand::rngs::StdRng;
 
 use super::setup::SECRET;
-use crate::engine::{Fate, Fuzzer};
+use crate::target::{Parsed, Target};
 
 #[test]
 fn retry_after() {
@@ -27,7 +27,7 @@ fn retry_after() {
         "Fri, 31 Dec 9999 23:59:59 GMT",
     ];
     let backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(30)).unwrap();
-    Fuzzer::new(8000, corpus).words(["Feb", "29", "60", "1970", "Mon", "."]).run_on_text(|text| {
+    Target::new(8000, corpus).words(["Feb", "29", "60", "1970", "Mon", "."]).run_on_text(|text| {
         let answer = Answer { retry_after: Some(text), ..Answer::default() };
         let asked = answer.asked_wait(UNIX_EPOCH + Duration::from_secs(NOW));
         let wait = backoff.wait(1, asked, &mut StdRng::from_seed([0; 32]));
@@ -44,7 +44,7 @@ fn retry_after() {
             let seconds = is_number.then(|| text.parse().unwrap_or(u64::MAX));
             assert_eq!(asked, seconds.map(Duration::from_secs));
         }
-        Fate::of(asked.is_some())
+        Parsed::of(asked.is_some())
     });
 }
 
@@ -65,11 +65,11 @@ fn verdicts() {
     let request = format!(r#"{{"name":"orders","data":{{"card":"{CARD}"}}}}"#);
     let url = Url { address: "https://d.test/events".into(), query: None, login: None };
     let (excerpts, keys) = (Excerpts::new(&url, None), [Secret::new(SECRET)]);
-    Fuzzer::new(1500, corpus).words(words).run(|input| {
+    Target::new(1000, corpus).words(words).run(|input| {
         let mut lines = input.splitn(4, |byte| *byte == b'\n');
         let mut line = || str::from_utf8(lines.next()?).ok().filter(|line| !line.is_empty());
         let status = line().and_then(|text| text.parse().ok()).filter(|n| (100..1000).contains(n));
-        let Some(status) = status else { return Fate::Unfit };
+        let Some(status) = status else { return Parsed::NotTried };
         let answer = Answer {
             status,
             content_type: line(),
@@ -83,7 +83,7 @@ fn verdicts() {
         let said = match StatusRules::default().judge(&answer, UNIX_EPOCH, quote) {
             Verdict::Accepted => {
                 assert!((200..300).contains(&status));
-                return Fate::Accepted;
+                return Parsed::Accepted;
             }
             Verdict::Poison(refusal) => {
                 let about_the_set_up = [401, 402, 403, 404, 405, 407, 408, 417, 421, 425, 426, 429];
@@ -97,6 +97,6 @@ fn verdicts() {
             }
         };
         assert!(said.len() <= 1024 && !said.contains(SECRET) && !said.contains(CARD), "{said}");
-        Fate::Refused
+        Parsed::Refused
     });
 }

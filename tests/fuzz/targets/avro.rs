@@ -8,7 +8,7 @@ use duraton_kafka::event::schema::Kind;
 use serde_json::{Value, json};
 
 use super::schemas::{compile, decode};
-use crate::engine::{Fate, Fuzzer};
+use crate::target::{Parsed, Target};
 
 pub const PLAIN: &str = r#"{"type":"record","name":"R","fields":[
     {"name":"s","type":"string"}, {"name":"n","type":"long"}, {"name":"b","type":"boolean"},
@@ -68,19 +68,19 @@ fn plain_types() {
     let schema = apache_avro::Schema::parse_str(PLAIN).unwrap();
     let reader = GenericDatumReader::builder(&schema).build().unwrap();
     let writer = GenericDatumWriter::builder(&schema).build().unwrap();
-    Fuzzer::new(5000, &payloads()[..3]).words(WORDS).run(|input| {
+    Target::new(5000, &payloads()[..3]).words(WORDS).run(|input| {
         let theirs = reader.read_value(&mut &*input);
         match decode(&ours, input) {
             Ok(json) => {
                 let theirs = as_json(&theirs.expect("what we accept"));
                 assert_eq!(serde_json::from_str::<Value>(&json).unwrap(), theirs);
-                Fate::Accepted
+                Parsed::Accepted
             }
             // Its reader overlooks some damage, but what its writer makes is sound.
             Err(why) => {
                 let written = theirs.and_then(|datum| writer.write_value_to_vec(datum));
                 assert!(why.contains("bytes that") || written.ok().is_none_or(|w| w != input));
-                Fate::Refused
+                Parsed::Refused
             }
         }
     });
@@ -89,6 +89,6 @@ fn plain_types() {
 #[test]
 fn logical_and_recursive_types() {
     let ours = compile(Kind::Avro, LOGICAL).unwrap();
-    let fuzzer = Fuzzer::new(5000, &payloads()[3..]).words(WORDS);
-    fuzzer.run(|input| Fate::of(decode(&ours, input).is_ok()));
+    let target = Target::new(5000, &payloads()[3..]).words(WORDS);
+    target.run(|input| Parsed::of(decode(&ours, input).is_ok()));
 }

@@ -4,7 +4,7 @@ use duraton_kafka::engine::checkpoint::{Checkpoint, Resume};
 use duraton_kafka::engine::identity::LogIdentity;
 use duraton_kafka::record::{Offset, Position};
 
-use crate::engine::{Fate, Fuzzer};
+use crate::target::{Parsed, Target};
 
 #[test]
 fn objects() {
@@ -13,7 +13,7 @@ fn objects() {
         r#"{"duraton-kafka":1,"mark":"0123abcd","truncations":[[5,"5f0c19ab"],[9,"00000000"]]}"#,
     ];
     let words = [r#""offset":12,"#, r#""read":[0,0],"#, "-", "9223372036854775807", "null"];
-    Fuzzer::new(6000, corpus.map(String::from)).words(words).run(|input| {
+    Target::new(6000, corpus.map(String::from)).words(words).run(|input| {
         let at = Position(13);
         let commit = Checkpoint::read(at, input);
         // No metadata moves a commit, and what was understood of it survives being written again.
@@ -25,6 +25,6 @@ fn objects() {
         resume.truncate(Position(7));
         assert!(resume.log.mark_at(Offset(7)).is_some());
         assert_eq!(resume.log.mark_at(Offset(6)), commit.log.mark_at(Offset(6)));
-        if commit == Checkpoint::bare(at) { Fate::Refused } else { Fate::Accepted }
+        if commit == Checkpoint::bare(at) { Parsed::Refused } else { Parsed::Accepted }
     });
 }

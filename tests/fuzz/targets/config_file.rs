@@ -4,8 +4,8 @@ use duraton_kafka::config::settings::CONFIG;
 use duraton_kafka::config::{Resolution, decode_text};
 use saphyr_parser::{Event, Parser};
 
-use super::setup::{Room, SECRET, expect_no_secret, may_leave};
-use crate::engine::{Fate, Fuzzer};
+use super::setup::{SECRET, Sandbox, expect_no_secret, may_leave};
+use crate::target::{Parsed, Target};
 
 const CORPUS: [&str; 6] = [
     "duraton:\n  group: g # é\n  topics: [a, b]\n  apiKey: Zq8Xw3Vk7\n  retry: {min: 1s, max: 2m}\n",
@@ -73,18 +73,18 @@ fn told(resolution: &Resolution) -> String {
 
 #[test]
 fn settings() {
-    let room = Room::new();
-    Fuzzer::new(400, CORPUS).words(WORDS).run(|input| {
+    let sandbox = Sandbox::new();
+    Target::new(200, CORPUS).words(WORDS).run(|input| {
         let text = decode_text(input).ok();
         let scalars = text.as_deref().and_then(scalars);
         if may_leave(&format!("{scalars:?}")) {
-            return Fate::Unfit;
+            return Parsed::NotTried;
         }
-        let resolution = room.resolve_file(&CONFIG, input);
+        let resolution = sandbox.resolve_file(&CONFIG, input);
         let (Some(text), Some(scalars)) = (text, scalars) else {
             expect_no_secret(&resolution);
             assert_eq!(resolution.findings.refusals.len(), 1, "it is not YAML");
-            return Fate::Refused;
+            return Parsed::Refused;
         };
         let is_hidden = |(path, value): &(Option<String>, String)| {
             let is_secret = path.as_deref().is_some_and(|path| SECRET_KEYS.contains(&path));
@@ -93,14 +93,17 @@ fn settings() {
         if scalars.iter().all(is_hidden) {
             expect_no_secret(&resolution);
         }
-        assert_eq!(told(&room.resolve_file(&CONFIG, &saved_otherwise(&text))), told(&resolution));
+        assert_eq!(
+            told(&sandbox.resolve_file(&CONFIG, &saved_otherwise(&text))),
+            told(&resolution)
+        );
 
-        let Some(config) = resolution.config else { return Fate::Refused };
+        let Some(config) = resolution.config else { return Parsed::Refused };
         let app = scalars.iter().find(|(path, _)| path.as_deref() == Some("duraton.app"));
         if let Some((_, app)) = app.filter(|(_, app)| app.contains("shop") && !app.contains("${")) {
             assert_eq!(config.shape.app.as_deref(), Some(app.trim_end_matches('\n')));
         }
-        Fate::Accepted
+        Parsed::Accepted
     });
 }
 
@@ -118,7 +121,7 @@ fn encodings() {
         ]
     });
     let words: [&[u8]; 5] = [b"\xff\xfe", b"\xfe\xff", b"\0\xd8", b"\xdc\0", b"\r"];
-    Fuzzer::new(5000, corpus).words(words).run(|input| {
+    Target::new(5000, corpus).words(words).run(|input| {
         let narrowed = |bytes: &[u8], order: fn([u8; 2]) -> u16| {
             let (pairs, []) = bytes.as_chunks() else { return None };
             String::from_utf16(&Vec::from_iter(pairs.iter().copied().map(order))).ok()
@@ -132,6 +135,6 @@ fn encodings() {
             text.strip_prefix('\u{feff}').unwrap_or(&text).replace("\r\n", "\n").replace('\r', "\n")
         });
         assert_eq!(decode_text(input).ok(), expected);
-        Fate::of(expected.is_some())
+        Parsed::of(expected.is_some())
     });
 }

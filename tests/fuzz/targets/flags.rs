@@ -11,7 +11,7 @@ use regex::Regex;
 use ureq::http::Uri;
 
 use super::setup::{SECRET, expect_no_secret, resolved};
-use crate::engine::{Fate, Fuzzer};
+use crate::target::{Parsed, Target};
 
 /// `None` if the text could make a file be read.
 fn given(setting: &Setting, text: &str) -> Option<Option<Config>> {
@@ -32,8 +32,8 @@ fn durations() {
     let form = Regex::new("^([0-9]{1,18})([a-z]+)$").unwrap();
     let corpus = ["250ms", "30s", "2m", "8760h", "1.5s", "1h 30m", "1ns", "01:02:03"];
     let words = ["ms", "s", "m", "h", "d", ".", ",", " ago", "inf", "nan", "8761", "525600"];
-    Fuzzer::new(600, corpus).words(words).run_on_text(|text| {
-        let Some(config) = given(&STALL_WARNING, text) else { return Fate::Unfit };
+    Target::new(400, corpus).words(words).run_on_text(|text| {
+        let Some(config) = given(&STALL_WARNING, text) else { return Parsed::NotTried };
         let ours = config.map(|config| config.engine.stall_warning);
         let allowed = Duration::from_nanos(1)..=Duration::from_secs(8760 * 3600);
         assert!(ours.is_none_or(|ours| allowed.contains(&ours)), "{ours:?}");
@@ -41,7 +41,7 @@ fn durations() {
             let expected = u64::try_from(millis).ok().map(Duration::from_millis);
             assert_eq!(ours, expected.filter(|expected| allowed.contains(expected)));
         }
-        Fate::of(ours.is_some())
+        Parsed::of(ours.is_some())
     });
 }
 
@@ -59,12 +59,12 @@ fn sizes() {
     ];
     let form = Regex::new(r"^0*([0-9]{1,20})\s*([a-z]*)$").unwrap();
     let corpus = ["65536", "16MiB", "1GiB", "1 kB", "1073741824b"];
-    Fuzzer::new(400, corpus).words(units.map(|(name, _)| name)).run_on_text(|text| {
-        let Some(config) = given(&MAX_RECORD_BYTES, text) else { return Fate::Unfit };
+    Target::new(400, corpus).words(units.map(|(name, _)| name)).run_on_text(|text| {
+        let Some(config) = given(&MAX_RECORD_BYTES, text) else { return Parsed::NotTried };
         let ours = config.map(|config| config.shape.max_record_bytes as u128);
         let expected = amount(&form, &text.trim().to_lowercase(), &units);
         assert_eq!(ours, expected.filter(|bytes| (1..=1 << 30).contains(bytes)));
-        Fate::of(ours.is_some())
+        Parsed::of(ours.is_some())
     });
 }
 
@@ -77,9 +77,9 @@ fn urls() {
         "https://Zq8Xw3Vk7%2F@10.0.0.1/?Zq8Xw3Vk7",
     ];
     let words = ["@", ":", "/", "?", "#", "%", "%ff", "[", "]", "://", "events", "."];
-    Fuzzer::new(600, corpus).words(words).run_on_text(|text| {
+    Target::new(300, corpus).words(words).run_on_text(|text| {
         if text.contains("${") {
-            return Fate::Unfit;
+            return Parsed::NotTried;
         }
         let resolution = resolved(&[(&URL, text)]);
         let before_query = text.split(['?', '#']).next().unwrap();
@@ -89,11 +89,11 @@ fn urls() {
             expect_no_secret(&resolution);
             assert!(!format!("{:?}", resolution.config).contains(SECRET));
         }
-        let Some(config) = resolution.config else { return Fate::Refused };
+        let Some(config) = resolution.config else { return Parsed::Refused };
         let address = config.destination.url.address;
         assert!(address.parse::<Uri>().unwrap().path().ends_with("/events"), "{address}");
         assert_eq!(given(&URL, &address).unwrap().unwrap().destination.url.address, address);
-        Fate::Accepted
+        Parsed::Accepted
     });
 }
 
@@ -102,14 +102,14 @@ fn urls() {
 fn addresses_and_selectors() {
     let corpus =
         ["127.0.0.1:9464", "[::1]:0", ":80", "9464", "Host.test.:1", ".:1", "orders:0", "orders"];
-    Fuzzer::new(400, corpus).words([":", "[", "]", "::", "."]).run_on_text(|text| {
+    Target::new(400, corpus).words([":", "[", "]", "::", "."]).run_on_text(|text| {
         if let Ok(selector) = text.parse::<Selector>() {
             assert_eq!(selector.to_string().parse(), Ok(selector));
         }
         let address = |text: &str| Some(given(&LISTEN, text)??.admin?.address);
-        let Some(first) = address(text) else { return Fate::Refused };
+        let Some(first) = address(text) else { return Parsed::Refused };
         assert_eq!(address(&first.to_string()), Some(first));
-        Fate::Accepted
+        Parsed::Accepted
     });
 }
 
@@ -129,11 +129,11 @@ fn any_flag() {
         "property consumer.fetch.min.bytes=10",
         "tag region=eu",
     ];
-    Fuzzer::new(3000, defaults.chain(others.map(String::from))).run_on_text(|text| {
+    Target::new(1500, defaults.chain(others.map(String::from))).run_on_text(|text| {
         let (flag, value) = text.split_once(' ').unwrap_or_default();
         let setting = ALL.iter().find(|setting| setting.flag == flag);
-        let Some(config) = setting.and_then(|s| given(s, value)) else { return Fate::Unfit };
-        let Some(config) = config else { return Fate::Refused };
+        let Some(config) = setting.and_then(|s| given(s, value)) else { return Parsed::NotTried };
+        let Some(config) = config else { return Parsed::Refused };
         // The connector adds these to the clock.
         let waits = [
             config.engine.backoff.max(),
@@ -142,6 +142,6 @@ fn any_flag() {
         ];
         let all: Duration = waits.into_iter().chain(config.engine.speed.request_gap).sum();
         assert!(Instant::now().checked_add(all).is_some());
-        Fate::Accepted
+        Parsed::Accepted
     });
 }

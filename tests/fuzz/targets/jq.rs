@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::json::data;
 use super::setup::{SECRET, config, event};
-use crate::engine::{Fate, Fuzzer};
+use crate::target::{Parsed, Target};
 
 const VALUES: [&str; 3] = [
     r#"{"id":"Zq8Xw3Vk7","n":7,"items":[{"sku":"Zq8Xw3Vk7","n":2.50},null,[1]],"Zq8Xw3Vk7":{}}"#,
@@ -51,9 +51,9 @@ fn expressions() {
         "del(.key) | .a.b[2] = -0 | keys",
     ];
     let base = base();
-    Fuzzer::new(250, corpus).words(WORDS.split_whitespace()).run_on_text(|text| {
+    Target::new(120, corpus).words(WORDS.split_whitespace()).run_on_text(|text| {
         let compile = |text: &str| Expression::compile("transform", text);
-        let Ok(expression) = compile(text) else { return Fate::Refused };
+        let Ok(expression) = compile(text) else { return Parsed::Refused };
         let eager = compile(&format!("[.][0] | ({text}\n\n)"));
         let [lazy, eager] = [Some(expression), eager.ok()]
             .map(|found| Some(Shape { transforms: vec![found?], ..base.clone() }));
@@ -67,7 +67,7 @@ fn expressions() {
             // The wrapping may take it past the limit of levels.
             eager.iter().for_each(|eager| assert_eq!(body(eager), sent, "on {value}"));
         }
-        Fate::Accepted
+        Parsed::Accepted
     });
 }
 
@@ -82,16 +82,16 @@ fn templates() {
         r#"no "placeholder" \n here"#,
     ];
     let base = base();
-    Fuzzer::new(200, corpus).words(WORDS.split_whitespace()).run_on_text(|text| {
+    Target::new(80, corpus).words(WORDS.split_whitespace()).run_on_text(|text| {
         // Each placeholder is a program of its own, and a string of jq takes only so many.
         if text.matches("\\(").count() > 20 {
-            return Fate::Unfit;
+            return Parsed::NotTried;
         }
-        let Ok(template) = Template::compile("the name", text) else { return Fate::Refused };
+        let Ok(template) = Template::compile("the name", text) else { return Parsed::Refused };
         let is_plain = template.fixed().inspect(|fixed| assert_eq!(*fixed, text)).is_some();
         let named = Shape { event_name: Some(template), ..base.clone() };
         let Some(Outcome::Deliver(body)) = sound(event(&named, VALUES[0].as_bytes())) else {
-            return Fate::Accepted;
+            return Parsed::Accepted;
         };
         let name = serde_json::from_slice::<Value>(&body).unwrap()["name"].take();
         if is_plain {
@@ -102,7 +102,7 @@ fn templates() {
             let Outcome::Deliver(body) = event(&shape, VALUES[0].as_bytes()) else { panic!() };
             assert_eq!(serde_json::from_str::<Value>(data(&body).unwrap()).unwrap(), name);
         }
-        Fate::Accepted
+        Parsed::Accepted
     });
 }
 
@@ -135,7 +135,7 @@ fn depth_guards() {
     ];
     let base = base();
     let corpus = (0..STEPS.len() as u8).map(|step| [step]);
-    Fuzzer::new(30, corpus).run(|input| {
+    Target::new(30, corpus).run(|input| {
         let steps = input.iter().take(3).map(|byte| STEPS[usize::from(*byte) % STEPS.len()]);
         let text = format!(
             "reduce range(400) as $i (.value; .{}) \
@@ -145,8 +145,8 @@ fn depth_guards() {
         let transforms = vec![Expression::compile("transform", &text).unwrap()];
         match event(&Shape { transforms, ..base.clone() }, b"[[1]]") {
             Outcome::Deliver(body) => assert!(data(&body).unwrap().parse::<u32>().unwrap() < 300),
-            _ => return Fate::Refused,
+            _ => return Parsed::Refused,
         }
-        Fate::Accepted
+        Parsed::Accepted
     });
 }

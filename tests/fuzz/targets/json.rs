@@ -8,7 +8,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::setup::{SECRET, config, event};
-use crate::engine::{Fate, Fuzzer};
+use crate::target::{Parsed, Target};
 
 const CORPUS: [&str; 5] = [
     r#"{"id":"Zq8Xw3Vk7","n":[1,-0,1.10,1e-7,18446744073709551617],"t":true,"z":null}"#,
@@ -32,14 +32,14 @@ pub fn data(body: &[u8]) -> Option<&str> {
 #[test]
 fn values() {
     let (plain, rebuilt) = (config(&[]).shape, config(&[(&TRANSFORM, ".value")]).shape);
-    Fuzzer::new(6000, CORPUS).words(WORDS).run(|input| {
+    Target::new(6000, CORPUS).words(WORDS).run(|input| {
         let unmarked = input.strip_prefix("\u{feff}".as_bytes()).unwrap_or(input);
         let theirs = serde_json::from_slice::<Value>(unmarked);
         let body = match event(&plain, input) {
             Outcome::Deliver(body) => body,
             Outcome::Poison(why) => {
                 assert!(theirs.is_err() && !why.contains(SECRET), "{why}");
-                return Fate::Refused;
+                return Parsed::Refused;
             }
             other => panic!("{other:?}"),
         };
@@ -53,6 +53,6 @@ fn values() {
             (Outcome::Poison(why), Err(_)) => assert!(why.contains("128 levels"), "{why}"),
             (other, _) => panic!("{other:?}"),
         }
-        Fate::Accepted
+        Parsed::Accepted
     });
 }

@@ -5,7 +5,7 @@ use duraton_kafka::record::{Header, Offset, Partition, Record};
 
 use super::json::WORDS;
 use super::setup::config;
-use crate::engine::{Fate, Fuzzer};
+use crate::target::{Parsed, Target};
 
 const LINE: &str = r#"{"topic":"t","partition":2,"offset":9,"tstype":"create","ts":5,"broker":1,"#;
 
@@ -28,7 +28,7 @@ fn lines() {
     ];
     let config = config(&[]);
     let read = |input: &[u8]| PreviewInput::new(input, &config).collect::<Result<Vec<_>, _>>();
-    Fuzzer::new(1200, corpus).words(WORDS).run(|input| {
+    Target::new(1200, corpus).words(WORDS).run(|input| {
         // Whatever the bytes are, they come back from a line that carries them.
         let (name, value) = input[..input.len().min(400)].split_at(input.len().min(8));
         let [name_text, value_text] = [name, value].map(string);
@@ -47,7 +47,7 @@ fn lines() {
             Ok(vec![(record, headers)])
         );
 
-        let Ok(records) = read(input) else { return Fate::Refused };
+        let Ok(records) = read(input) else { return Parsed::Refused };
         let has_lines = records.iter().any(|(record, _)| &*record.partition.topic != "stdin");
         if !has_lines && !input.windows(5).any(|word| word == b"stdin") {
             // Cutting the input into values loses nothing but space.
@@ -55,6 +55,6 @@ fn lines() {
             let values = records.into_iter().flat_map(|(record, _)| record.value.unwrap());
             assert_eq!(solid(&Vec::from_iter(values)), solid(input));
         }
-        Fate::of(has_lines)
+        Parsed::of(has_lines)
     });
 }

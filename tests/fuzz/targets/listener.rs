@@ -9,7 +9,7 @@ use duraton_kafka::engine::Monitor;
 use httparse::{EMPTY_HEADER, Request, Response};
 
 use super::setup::{SECRET, config};
-use crate::engine::{Fate, Fuzzer};
+use crate::target::{Parsed, Target};
 
 const CORPUS: [&str; 7] = [
     "POST /resume?topic=a HTTP/1.1\r\n\r\n",
@@ -54,7 +54,7 @@ fn requests() {
     let open = duraton_kafka::config::Admin { token: None, ..guarded.clone() };
     let monitor = Monitor::new(config.engine.clone());
     let [guarded, open] = [guarded, open].map(|admin| listen(&admin, monitor.clone()).unwrap());
-    Fuzzer::new(3000, CORPUS).words(WORDS).run(|input| {
+    Target::new(3000, CORPUS).words(WORDS).run(|input| {
         let mut headers = [EMPTY_HEADER; 64];
         let mut request = Request::new(&mut headers);
         let is_whole = request.parse(input).is_ok_and(|parsed| parsed.is_complete());
@@ -65,7 +65,7 @@ fn requests() {
         });
         if !is_whole {
             assert!(statuses.iter().all(|status| matches!(status, None | Some(400 | 431))));
-            return Fate::Refused;
+            return Parsed::Refused;
         }
         let target = request.path.unwrap();
         let (path, query) = target.split_once('?').unwrap_or((target, ""));
@@ -84,6 +84,6 @@ fn requests() {
                 assert!(header("transfer-encoding").is_none());
             }
         }
-        Fate::of(with_token)
+        Parsed::of(with_token)
     });
 }

@@ -3,7 +3,7 @@
 use duraton_kafka::kafka::provenance;
 use duraton_kafka::record::Header;
 
-use crate::engine::{Fate, Fuzzer};
+use crate::target::{Parsed, Target};
 
 fn set(offset: i64, status: &str) -> String {
     format!(
@@ -27,13 +27,13 @@ fn sets() {
         "status",
         "offset",
     ];
-    Fuzzer::new(6000, corpus).words(words).run(|input| {
+    Target::new(6000, corpus).words(words).run(|input| {
         let header = |line: &[u8]| {
             let mut parts = line.splitn(2, |byte| *byte == b'=').map(Vec::from);
             Header { name: parts.next().unwrap(), value: parts.next() }
         };
         let headers = Vec::from_iter(input.split(|byte| *byte == b'\n').map(header));
-        let Some(read) = provenance::read(&headers) else { return Fate::Refused };
+        let Some(read) = provenance::read(&headers) else { return Parsed::Refused };
 
         // All of it comes from the last set, where each name stands once.
         let only = |name: &str| {
@@ -55,6 +55,6 @@ fn sets() {
         // The original's own headers change nothing.
         let alone = provenance::read(&headers[read.own_headers..]);
         assert_eq!(alone, Some(provenance::Provenance { own_headers: 0, ..read }));
-        Fate::Accepted
+        Parsed::Accepted
     });
 }

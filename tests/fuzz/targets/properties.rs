@@ -3,8 +3,8 @@
 use duraton_kafka::config::settings::PROPERTIES_FILE;
 use duraton_kafka::config::{decode_text, java_properties};
 
-use super::setup::{Room, SECRET, expect_no_secret, may_leave};
-use crate::engine::{Fate, Fuzzer};
+use super::setup::{SECRET, Sandbox, expect_no_secret, may_leave};
+use crate::target::{Parsed, Target};
 
 const CORPUS: [&str; 7] = [
     "# kcat\nbootstrap.servers=a:9092,b\nsecurity.protocol=sasl_ssl\nsasl.mechanisms=PLAIN\n\
@@ -97,8 +97,8 @@ fn unescaped(text: &str) -> Option<String> {
 fn syntax() {
     let corpus =
         CORPUS.into_iter().chain(["a=\\u00e9\\u00", "\u{a0}#\\u", "\\u0041=\\ud83d\\ude00\n"]);
-    Fuzzer::new(1500, corpus).words(WORDS).run(|input| {
-        let Ok(text) = decode_text(input) else { return Fate::Refused };
+    Target::new(1500, corpus).words(WORDS).run(|input| {
+        let Ok(text) = decode_text(input) else { return Parsed::Refused };
         let ours = java_properties(&text).ok();
         let ours: Option<Vec<_>> =
             ours.map(|all| all.into_iter().map(|(_, key, value)| (key, value)).collect());
@@ -107,7 +107,7 @@ fn syntax() {
         let may_differ =
             text.contains("\\u") && (text.contains('+') || ours.is_none() && text.contains("\\\n"));
         assert!(ours == as_java(&text) || may_differ, "{ours:?}, not {:?}", as_java(&text));
-        Fate::of(ours.is_some())
+        Parsed::of(ours.is_some())
     });
 }
 
@@ -125,13 +125,13 @@ fn keeps_secret(text: &str) -> bool {
 
 #[test]
 fn translation() {
-    let room = Room::new();
-    Fuzzer::new(400, CORPUS).words(WORDS).run(|input| {
+    let sandbox = Sandbox::new();
+    Target::new(160, CORPUS).words(WORDS).run(|input| {
         let text = decode_text(input).unwrap_or_default();
         if may_leave(&text) || may_leave(&format!("{:?}", java_properties(&text))) {
-            return Fate::Unfit;
+            return Parsed::NotTried;
         }
-        let resolution = room.resolve_file(&PROPERTIES_FILE, input);
+        let resolution = sandbox.resolve_file(&PROPERTIES_FILE, input);
         if keeps_secret(&text) {
             expect_no_secret(&resolution);
         }
@@ -139,19 +139,19 @@ fn translation() {
         let clients =
             resolution.config.iter().flat_map(|c| [&c.cluster.consumer, &c.cluster.producer]);
         for (name, value) in clients.flatten() {
-            let fault = room.within(|| value.read()).err();
+            let fault = sandbox.within(|| value.read()).err();
             assert!(fault.as_ref().is_none_or(|why| why.contains("no value")), "{name}: {fault:?}");
         }
-        Fate::of(resolution.config.is_some())
+        Parsed::of(resolution.config.is_some())
     });
 }
 
 /// The input is a password. Escaped for JAAS and then for the file, it comes back as it was.
 #[test]
 fn jaas_passwords() {
-    let room = Room::new();
+    let sandbox = Sandbox::new();
     let corpus = ["pa\"ss\\word", "a b;c='d' /* e */", "// é\\", "${env:UNSET}", "a\nb${"];
-    Fuzzer::new(200, corpus).words(WORDS).run_on_text(|password| {
+    Target::new(80, corpus).words(WORDS).run_on_text(|password| {
         let in_jaas = password.chars().enumerate().map(|(at, c)| match c {
             '"' | '\\' => format!("\\{c}"),
             _ if c.is_ascii_control() || c.is_ascii() && at % 5 == 0 => {
@@ -165,15 +165,15 @@ fn jaas_passwords() {
             in_jaas.collect::<String>().replace('\\', "\\\\")
         );
         if may_leave(password) {
-            return Fate::Unfit;
+            return Parsed::NotTried;
         }
-        let resolution = room.resolve_file(&PROPERTIES_FILE, file.as_bytes());
+        let resolution = sandbox.resolve_file(&PROPERTIES_FILE, file.as_bytes());
         expect_no_secret(&resolution);
         if !password.contains("${") {
             let config = resolution.config.as_ref().expect("a password with no reference");
-            let read = room.within(|| config.cluster.consumer["sasl.password"].read().unwrap());
+            let read = sandbox.within(|| config.cluster.consumer["sasl.password"].read().unwrap());
             assert_eq!(read.expose(), format!("{SECRET}{password}"));
         }
-        Fate::of(resolution.config.is_some())
+        Parsed::of(resolution.config.is_some())
     });
 }

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::schemas::{compile, decode};
 use super::setup::SECRET;
-use crate::engine::{Fate, Fuzzer};
+use crate::target::{Parsed, Target};
 
 const SCHEMA: &str = r#"syntax = "proto3"; package t;
     import "google/protobuf/any.proto"; import "google/protobuf/duration.proto";
@@ -58,7 +58,7 @@ fn messages() {
         b"\x84\x01",
         b"\xff\xff\xff\xff\xff\xff\xff\xff\xff\x01",
     ];
-    Fuzzer::new(4000, payloads()).words(words).run(|input| {
+    Target::new(4000, payloads()).words(words).run(|input| {
         let json = decode(&ours, input);
         if let [0, body @ ..] = input
             && let Ok(message) = DynamicMessage::decode(descriptor.clone(), body)
@@ -76,15 +76,15 @@ fn messages() {
                 ),
             }
         }
-        Fate::of(json.is_ok())
+        Parsed::of(json.is_ok())
     });
 }
 
-fn read_with(text: &str, payloads: &[Vec<u8>]) -> Fate {
-    let Ok(schema) = compile(Kind::Protobuf, text) else { return Fate::Refused };
+fn read_with(text: &str, payloads: &[Vec<u8>]) -> Parsed {
+    let Ok(schema) = compile(Kind::Protobuf, text) else { return Parsed::Refused };
     payloads.iter().for_each(|payload| _ = decode(&schema, payload));
     assert!(schema.warning().is_none_or(|warning| !warning.is_empty()));
-    Fate::Accepted
+    Parsed::Accepted
 }
 
 #[test]
@@ -97,7 +97,7 @@ fn texts_with_options_and_editions() {
     ];
     let words = "option features json_name map_entry reserved [ ] { } < , ; = ' \" \\ /* */ // é";
     let payloads = payloads();
-    Fuzzer::new(1500, corpus)
+    Target::new(1500, corpus)
         .words(words.split(' '))
         .run_on_text(|text| read_with(text, &payloads));
 }
@@ -109,7 +109,7 @@ fn compiled_files() {
     let words: [&[u8]; 4] =
         [b"\x62\x08editions\x70\xe8\x07", b"\x50\x01", b"\x28\x0a", b"\x48\x7f"];
     let payloads = payloads();
-    Fuzzer::new(1000, [file])
+    Target::new(1000, [file])
         .words(words)
         .run(|input| read_with(&BASE64_STANDARD.encode(input), &payloads));
 }

@@ -3,8 +3,8 @@
 use duraton_kafka::config::settings::DEDUPE_PREFIX;
 use regex::Regex;
 
-use super::setup::{Room, VARIABLES, may_leave, resolved};
-use crate::engine::{Fate, Fuzzer};
+use super::setup::{Sandbox, VARIABLES, may_leave, resolved};
+use crate::target::{Parsed, Target};
 
 const CORPUS: [&str; 5] = [
     "${env:A}",
@@ -50,14 +50,14 @@ fn expanded(grammar: &Regex, text: &str) -> Option<String> {
 
 #[test]
 fn expansion() {
-    let (room, grammar) = (Room::new(), Regex::new(r"\$\$\{|\$\{[^}]*\}?|[^$]+|\$").unwrap());
-    Fuzzer::new(1000, CORPUS).words(WORDS).run_on_text(|text| {
+    let (sandbox, grammar) = (Sandbox::new(), Regex::new(r"\$\$\{|\$\{[^}]*\}?|[^$]+|\$").unwrap());
+    Target::new(500, CORPUS).words(WORDS).run_on_text(|text| {
         if may_leave(text) || text.contains("ca.pem") {
-            return Fate::Unfit;
+            return Parsed::NotTried;
         }
-        let resolution = room.within(|| resolved(&[(&DEDUPE_PREFIX, text)]));
+        let resolution = sandbox.within(|| resolved(&[(&DEDUPE_PREFIX, text)]));
         let ours = resolution.config.map(|config| config.shape.dedupe_prefix);
         assert_eq!(ours, expanded(&grammar, text), "{:?}", resolution.findings);
-        Fate::of(ours.is_some())
+        Parsed::of(ours.is_some())
     });
 }

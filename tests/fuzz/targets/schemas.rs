@@ -7,7 +7,7 @@ use serde_json::value::RawValue;
 
 use super::setup::SECRET;
 use super::{avro, json, protobuf};
-use crate::engine::{Fate, Fuzzer};
+use crate::target::{Parsed, Target};
 
 const MAX_BYTES: usize = 32 << 10;
 
@@ -36,15 +36,15 @@ fn framing() {
         b"Obj\x01",
         b"\x03\0",
     ];
-    Fuzzer::new(4000, corpus).words(json::WORDS).run(|input| {
+    Target::new(4000, corpus).words(json::WORDS).run(|input| {
         let Ok((id, payload)) = unframe(input) else {
             assert!(input.len() < 5 || input[0] != 0);
-            return Fate::Refused;
+            return Parsed::Refused;
         };
         assert_eq!([&[0], &id.to_be_bytes()[..], payload].concat(), input);
-        let Ok(json) = decode(&schema, payload) else { return Fate::Refused };
+        let Ok(json) = decode(&schema, payload) else { return Parsed::Refused };
         assert!(payload.trim_ascii_end().ends_with(json.as_bytes()));
-        Fate::Accepted
+        Parsed::Accepted
     });
 }
 
@@ -55,22 +55,22 @@ fn schema_headers() {
         b"\x01a-guid-of-16byte\0",
         b"\0\0\0\0\x07\x02\x02",
     ];
-    Fuzzer::new(4000, corpus).run(|input| {
+    Target::new(4000, corpus).run(|input| {
         let headers = || vec![Header { name: "__key_schema_id".into(), value: Some(input.into()) }];
         assert!(is_framed(Side::Key, b"", &headers) && !is_framed(Side::Value, b"", &headers));
-        let Ok(frame) = Frame::read(Side::Key, b"data", headers()) else { return Fate::Refused };
+        let Ok(frame) = Frame::read(Side::Key, b"data", headers()) else { return Parsed::Refused };
         assert_eq!(frame.payload, b"data");
-        let Ok(indexed) = frame.protobuf() else { return Fate::Refused };
+        let Ok(indexed) = frame.protobuf() else { return Parsed::Refused };
         let indexes = indexed.strip_suffix(b"data").unwrap();
         assert!(!indexes.is_empty() && input.ends_with(indexes));
-        Fate::Accepted
+        Parsed::Accepted
     });
 }
 
-fn decodes_soundly(kind: Kind, text: &str, payloads: &[Vec<u8>]) -> Fate {
-    let Ok(schema) = compile(kind, text) else { return Fate::Refused };
+fn decodes_soundly(kind: Kind, text: &str, payloads: &[Vec<u8>]) -> Parsed {
+    let Ok(schema) = compile(kind, text) else { return Parsed::Refused };
     payloads.iter().for_each(|payload| _ = decode(&schema, payload));
-    Fate::Accepted
+    Parsed::Accepted
 }
 
 #[test]
@@ -83,7 +83,7 @@ fn avro_texts() {
     let words = "null int long bytes string record enum fixed array map error name namespace type \
         fields symbols items size uuid duration decimal date . R Tree [] {} \"\"";
     let payloads = [avro::payloads(), vec![vec![2; 600], vec![0; 16], vec![1, 2]]].concat();
-    Fuzzer::new(5000, small.into_iter().chain([avro::PLAIN, avro::LOGICAL]))
+    Target::new(5000, small.into_iter().chain([avro::PLAIN, avro::LOGICAL]))
         .words(words.split(' '))
         .run_on_text(|text| decodes_soundly(Kind::Avro, text, &payloads));
 }
@@ -103,7 +103,7 @@ fn protobuf_texts() {
     let words = "message enum group repeated optional map oneof extend import public reserved \
         double bytes M E Any Value ListValue Timestamp 1 2 536870911 . ; { }";
     let payloads = protobuf::payloads();
-    Fuzzer::new(1500, corpus)
+    Target::new(1500, corpus)
         .words(words.split(' '))
         .run_on_text(|text| decodes_soundly(Kind::Protobuf, text, &payloads));
 }

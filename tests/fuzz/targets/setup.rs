@@ -42,17 +42,17 @@ pub fn expect_no_secret(resolution: &Resolution) {
 }
 
 /// A directory with a few files that an input may name. No name or content has a slash.
-pub struct Room {
+pub struct Sandbox {
     _parent: TempDir,
     path: PathBuf,
     /// No input can guess it, and so none reads itself in another format.
     input: String,
 }
 
-impl Room {
+impl Sandbox {
     pub fn new() -> Self {
         let parent = TempDir::new().unwrap();
-        let path = parent.path().join("room");
+        let path = parent.path().join("sandbox");
         fs::create_dir(&path).unwrap();
         let files = [
             ("word", " two\r\n"),
@@ -78,7 +78,7 @@ impl Room {
     }
 }
 
-/// Whether a parser that is given `text` could name a file outside its [`Room`]. That takes a
+/// Whether a parser that is given `text` could name a file outside its [`Sandbox`]. That takes a
 /// slash, and a setting or a reference that reads a file. JAAS can spell either in octal.
 pub fn may_leave(text: &str) -> bool {
     let has_octal = text.as_bytes().windows(2).any(|two| matches!(two, [b'\\', b'0'..=b'7']));
