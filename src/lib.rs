@@ -13,7 +13,7 @@ pub mod config;
 pub mod duraton;
 pub mod engine;
 pub mod event;
-mod ffi;
+pub mod ffi;
 pub mod http;
 pub mod kafka;
 pub mod login;

@@ -3,6 +3,8 @@
 use std::time::{Duration, Instant};
 
 use super::checkpoint::Resume;
+use super::settings::Settings;
+use super::state::Policy;
 use crate::record::{Offset, Position};
 
 const WARN_EVERY: Duration = Duration::from_secs(600);
@@ -31,8 +33,15 @@ pub struct Unexplained {
 }
 
 impl DedupeWatch {
+    pub fn resume(settings: &Settings, start: &Resume) -> Self {
+        let window = Policy::new(settings).window_records() as u64 - 1;
+        // A template may be meant to drop some repeats, while the default id never repeats.
+        let least = if settings.has_dedupe_template { 10 } else { 3 };
+        Self::new(start, settings.commit_records, window, least)
+    }
+
     /// `window` is 0 where records go one at a time.
-    pub fn new(resume: &Resume, commit_records: u64, window: u64, least: u64) -> Self {
+    fn new(resume: &Resume, commit_records: u64, window: u64, least: u64) -> Self {
         let read_before = resume.furthest.filter(|_| resume.after_owner).map(|read| read.after);
         let may_repeat = if resume.after_owner { commit_records.saturating_add(window) } else { 0 };
         Self { read_before, may_repeat, window, least, run: 0, warned_at: None }

@@ -7,12 +7,13 @@ use std::sync::{Arc, Mutex};
 use crossbeam_channel::{Receiver, Sender, bounded};
 
 use super::dedupes::DedupeWatch;
-use super::lag_monitor::Lag;
+use super::lag::Lag;
 use super::ledger::Jump;
 use super::ports::{Abort, Headers, PartitionQueue};
+use super::report;
 use super::state::{Note, Task};
-use super::{lock, report};
 use crate::record::{Offset, Partition, Record};
+use crate::runtime::{self, lock};
 use crate::telemetry::metrics::{self, TopicMeter};
 
 pub type PartitionState = crate::engine::state::PartitionState<Arc<Unsettled>>;
@@ -25,13 +26,13 @@ pub struct Unsettled {
 }
 
 pub struct PartitionHandle {
-    /// Tells this tenure of the partition from any other.
+    /// Tells this assignment of the partition from any other.
     pub id: u64,
     pub partition: Partition,
     /// Closes at the fence.
     pub fenced: Receiver<()>,
     /// Gets a message at a stop or a pause, for the one job that waits for the rate limit.
-    pub jolted: Receiver<()>,
+    pub interrupted: Receiver<()>,
     pub meter: Arc<TopicMeter>,
     pub lag: Mutex<Lag>,
     pub dedupes: Mutex<DedupeWatch>,
@@ -39,7 +40,7 @@ pub struct PartitionHandle {
     pub last_timestamp: AtomicI64,
     /// Records that halted the process while earlier ones were unsettled.
     pub untold_halts: Mutex<Vec<Offset>>,
-    barred: AtomicBool,
+    commit_denied: AtomicBool,
     state: Mutex<PartitionState>,
     /// The coordinator takes it away, so a thread that was left behind in DNS or a connect can't
     /// come back and take records from the partition's next thread.
@@ -47,7 +48,7 @@ pub struct PartitionHandle {
     /// `None` after the fence.
     requests: Mutex<Option<Requests>>,
     wake: Sender<()>,
-    jolt: Sender<()>,
+    interrupt: Sender<()>,
 }
 
 struct Requests {
@@ -65,10 +66,10 @@ impl PartitionHandle {
         partition: Partition,
         state: PartitionState,
         dedupes: DedupeWatch,
-        queue: Box<dyn PartitionQueue>,
+        queue: Option<Box<dyn PartitionQueue>>,
         wake: Sender<()>,
     ) -> Self {
-        let ((unfenced, fenced), (jolt, jolted)) = (bounded(0), bounded(1));
+        let ((unfenced, fenced), (interrupt, interrupted)) = (bounded(0), bounded(1));
         Self {
             id: next_id(),
             meter: metrics::topic(&partition.topic),
@@ -77,14 +78,14 @@ impl PartitionHandle {
             last_timestamp: AtomicI64::new(-1),
             untold_halts: Mutex::default(),
             partition,
-            barred: AtomicBool::new(false),
+            commit_denied: AtomicBool::new(false),
             fenced,
-            jolted,
+            interrupted,
             state: Mutex::new(state),
-            queue: Mutex::new(Some(queue)),
+            queue: Mutex::new(queue),
             requests: Mutex::new(Some(Requests { aborts: BTreeMap::new(), _unfenced: unfenced })),
             wake,
-            jolt,
+            interrupt,
         }
     }
 
@@ -126,6 +127,12 @@ impl PartitionHandle {
         }
     }
 
+    /// Has the thread start nothing new.
+    pub fn stop(&self) {
+        self.with(|state| state.stop(runtime::now()));
+        self.interrupt();
+    }
+
     /// Ends whatever is in flight, and lets nothing more start or settle.
     pub fn fence(&self) {
         // Held throughout, so that every sender whose answer is ignored has been aborted.
@@ -143,15 +150,15 @@ impl PartitionHandle {
     /// Has the thread and its senders look again at what may start.
     pub fn interrupt(&self) {
         self.wake();
-        _ = self.jolt.try_send(());
+        _ = self.interrupt.try_send(());
     }
 
     /// Whether its last commit was refused for a reason that waiting will not fix.
-    pub fn is_barred(&self) -> bool {
-        self.barred.load(Ordering::Relaxed)
+    pub fn is_commit_denied(&self) -> bool {
+        self.commit_denied.load(Ordering::Relaxed)
     }
 
-    pub fn set_barred(&self, barred: bool) {
-        self.barred.store(barred, Ordering::Relaxed);
+    pub fn set_commit_denied(&self, commit_denied: bool) {
+        self.commit_denied.store(commit_denied, Ordering::Relaxed);
     }
 }

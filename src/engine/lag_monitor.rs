@@ -10,18 +10,16 @@ use crossbeam_channel::Receiver;
 use jiff::Timestamp;
 use log::{Level, debug};
 
-use super::connectivity::Connectivity;
 use super::handle::{PartitionHandle, Unsettled};
+use super::lag::{Lag, Outlook, Retention, Watermarks};
+use super::metadata::Connectivity;
 use super::monitor::Monitor;
 use super::ports::{Consumer, KafkaError, Place, Positions, QUERY_TIMEOUT};
-use super::progress::{Cause, Progress, Watermarks};
-use super::record_log::line;
-use super::retention::{Outlook, Retention};
+use super::report::{self, line};
 use super::settings::Settings;
 use super::state::{Completion, View};
-use super::{lock, report};
 use crate::record::{Partition, Position, Selector};
-use crate::runtime::{self};
+use crate::runtime::{self, lock};
 use crate::telemetry::{metrics, span};
 
 const EVERY: Duration = Duration::from_secs(1);
@@ -32,19 +30,6 @@ const WARN_OF_STALL_EVERY: Duration = Duration::from_secs(60);
 /// The longest that an idle partition's end goes unread.
 const SWEEP_EVERY: Duration = Duration::from_secs(30);
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(40);
-
-#[derive(Clone, Copy, Default)]
-pub struct Lag {
-    pub end: Option<Position>,
-    pub rate: f64,
-    pub outlook: Outlook,
-    pub progress: Progress,
-    /// When the stall that the log has told of began, and when it was last told.
-    stalled: Option<(Instant, Instant)>,
-    /// How many records had settled, and when.
-    counted: Option<(u64, Instant)>,
-    warned: Option<Instant>,
-}
 
 /// One partition, in one round of measuring.
 struct Sample {
@@ -124,7 +109,7 @@ pub fn watch(monitor: &Monitor, client: &dyn Consumer, wanted: &Receiver<()>) {
             let Sample { handle, view, mut lag, is_unfed, high } = sample;
             let stable = ends.get(&handle.partition).copied();
             lag.end = stable.or(lag.end);
-            lag.count(view.totals.accepted + view.totals.skipped + view.totals.poison, now);
+            lag.count(view.totals.accepted + view.totals.filtered + view.totals.poison, now);
             let at = view.next_to_read.or(starts.get(&handle.partition).copied());
             if let Some(at) = at.filter(|_| is_unfed) {
                 lag.progress.compare(at, Watermarks { stable, high }, answered);
@@ -145,25 +130,6 @@ pub fn watch(monitor: &Monitor, client: &dyn Consumer, wanted: &Receiver<()>) {
     }
 }
 
-/// Why no record arrives, and what to do.
-pub fn explain(settings: &Settings, partition: &Partition, cause: Cause) -> String {
-    match cause {
-        Cause::Fetch { end } => format!(
-            "fetches bring no records, though the log goes on to offset {end}; check the \
-             partition's leader; for tiered storage raise -X fetch.wait.max.ms above the time of a \
-             remote read, or from Kafka 3.8 the broker's remote.fetch.max.wait.ms"
-        ),
-        Cause::Transaction { first, high } => format!(
-            "a transaction that began at offset {first} is still open, and holds back all up to \
-             offset {high}; find its producer with `kafka-transactions.sh --bootstrap-server {} \
-             describe-producers --topic {} --partition {}`",
-            settings.brokers.first().map_or("", String::as_str),
-            partition.topic,
-            partition.index
-        ),
-    }
-}
-
 impl Lag {
     fn report_stall(
         &mut self,
@@ -181,7 +147,7 @@ impl Lag {
         };
         if self.stalled.is_none_or(|(_, told)| now >= told + WARN_OF_STALL_EVERY) {
             self.stalled = Some((now - lasted, now));
-            let why = explain(settings, partition, cause);
+            let why = cause.explain(settings, partition);
             line(Level::Warn, partition, at, &[], &format!("stalled for {}: {why}", span(lasted)));
         }
     }

@@ -3,8 +3,7 @@
 
 use std::sync::Arc;
 
-use super::checkpoint::{Checkpoint, Furthest, Resume};
-use super::identity::LogIdentity;
+use super::checkpoint::{Checkpoint, Furthest, LogIdentity, Resume};
 use crate::record::{Mark, Offset, Position};
 
 /// A commit to make, with how many records had settled when it was taken.

@@ -8,15 +8,14 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use log::{info, warn};
 
-use super::connectivity::Connectivity;
 use super::handle::PartitionHandle;
+use super::lag::Cause;
+use super::metadata::{Connectivity, Survey};
 use super::ports::{KafkaError, Metadata};
-use super::progress::Cause;
 use super::settings::Settings;
 use super::state::Task;
-use super::{Survey, lag_monitor, lock};
 use crate::record::{Partition, Selector};
-use crate::runtime::{self};
+use crate::runtime::{self, lock};
 use crate::telemetry::{PartitionStatus, State, Status};
 
 /// How long the coordinator may go without turning, besides a wait to leave the group.
@@ -29,12 +28,12 @@ pub struct Monitor {
     ready: AtomicBool,
     /// No rebalance or stop is under way, either of which holds fetches up.
     steady: AtomicBool,
-    board: Mutex<Board>,
+    partitions: Mutex<Partitions>,
 }
 
 /// Under one lock, so that a partition that arrives during a pause can't miss it.
 #[derive(Default)]
-struct Board {
+struct Partitions {
     held: BTreeMap<Partition, Arc<PartitionHandle>>,
     pauses: Pauses,
     /// All that the settings select, held here or not.
@@ -50,14 +49,14 @@ impl Monitor {
             turned: Mutex::new(runtime::now()),
             ready: AtomicBool::new(false),
             steady: AtomicBool::new(false),
-            board: Mutex::default(),
+            partitions: Mutex::default(),
         })
     }
 
     /// Takes a survey, and notes what it shows of the cluster.
     pub(super) fn survey(&self, client: &dyn Metadata) -> Result<Survey, KafkaError> {
         let survey = Survey::take_noting(&self.settings, client, &self.connectivity)?;
-        lock(&self.board).missing_topics.clone_from(&survey.missing_topics);
+        lock(&self.partitions).missing_topics.clone_from(&survey.missing_topics);
         Ok(survey)
     }
 
@@ -78,28 +77,28 @@ impl Monitor {
     }
 
     pub(super) fn chosen(&self) -> Vec<Partition> {
-        lock(&self.board).chosen.clone()
+        lock(&self.partitions).chosen.clone()
     }
 
     pub(super) fn set_chosen(&self, partitions: &[Partition]) {
-        lock(&self.board).chosen = partitions.to_vec();
+        lock(&self.partitions).chosen = partitions.to_vec();
     }
 
     /// Must come before the partition's thread starts.
     pub(super) fn add(&self, handle: &Arc<PartitionHandle>) {
-        let mut board = lock(&self.board);
-        if board.pauses.holds(&handle.partition) {
+        let mut all = lock(&self.partitions);
+        if all.pauses.holds(&handle.partition) {
             handle.with(|state| state.pause());
         }
-        board.held.insert(handle.partition.clone(), handle.clone());
+        all.held.insert(handle.partition.clone(), handle.clone());
     }
 
     pub(super) fn remove(&self, partition: &Partition) {
-        lock(&self.board).held.remove(partition);
+        lock(&self.partitions).held.remove(partition);
     }
 
     pub(super) fn held(&self, selector: &Selector) -> Vec<Arc<PartitionHandle>> {
-        lock(&self.board)
+        lock(&self.partitions)
             .held
             .values()
             .filter(|handle| selector.matches(&handle.partition))
@@ -148,16 +147,16 @@ impl Monitor {
     }
 
     fn order(&self, selector: &Selector, paused: bool) -> Result<(), String> {
-        let mut board = lock(&self.board);
+        let mut all = lock(&self.partitions);
         if *selector != Selector::default()
-            && !board.chosen.iter().any(|partition| selector.matches(partition))
+            && !all.chosen.iter().any(|partition| selector.matches(partition))
         {
             return Err(format!(
                 "this connector does not read {selector}; `status` lists what it holds"
             ));
         }
-        board.pauses.set(selector, paused);
-        for handle in board.held.values().filter(|handle| selector.matches(&handle.partition)) {
+        all.pauses.set(selector, paused);
+        for handle in all.held.values().filter(|handle| selector.matches(&handle.partition)) {
             handle.with(|state| if paused { state.pause() } else { state.resume(runtime::now()) });
             handle.interrupt();
         }
@@ -168,7 +167,7 @@ impl Monitor {
         Status {
             partitions: self.held(selector).iter().map(|handle| self.describe(handle)).collect(),
             connected: Some(self.connectivity.is_connected()),
-            missing_topics: Some(lock(&self.board).missing_topics.clone()),
+            missing_topics: Some(lock(&self.partitions).missing_topics.clone()),
         }
     }
 
@@ -223,8 +222,7 @@ impl Monitor {
             status.waiting_for = Some(waiting_for.into());
             status.behind_transaction = behind;
             status.stall_seconds = lasted.as_millis() as f64 / 1e3;
-            status.last_error =
-                Some(lag_monitor::explain(&self.settings, &handle.partition, cause));
+            status.last_error = Some(cause.explain(&self.settings, &handle.partition));
         }
         status
     }
@@ -242,7 +240,7 @@ fn word(task: Task) -> &'static str {
 
 /// The orders that still count, oldest first, each with whether it pauses.
 #[derive(Debug, Default)]
-pub struct Pauses(Vec<(Selector, bool)>);
+struct Pauses(Vec<(Selector, bool)>);
 
 impl Pauses {
     pub fn set(&mut self, selector: &Selector, paused: bool) {

@@ -7,23 +7,45 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::Receiver;
 
+use super::committer::Committer;
+use super::concurrency::{Limits, Senders};
 use super::dedupes::Unexplained;
 use super::handle::{Job, PartitionHandle, Unsettled};
 use super::poison::{NotCopied, PoisonWriter};
-use super::ports::{Connection, Fetched, Headers};
-use super::senders::Senders;
-use super::settings::OnPoison;
-use super::shared::{Event, Shared};
+use super::ports::{Connection, Consumer, Delivery, Fetched, Headers};
+use super::report;
+use super::settings::{OnPoison, Settings};
 use super::state::{Arrival, Poison, Refused, Step, Ticket};
-use super::{lock, report};
 use crate::event::Outcome;
 use crate::record::Record;
-use crate::runtime::{self, Random};
+use crate::runtime::{self, Random, lock};
 use crate::telemetry::metrics;
 use crate::verdict::{AcceptResult, Failure, Refusal, Verdict};
 
 /// How long an idle partition trusts its queue to ring.
 const LOOK_AGAIN: Duration = Duration::from_secs(2);
+
+/// What every partition's thread needs.
+pub struct Shared {
+    pub settings: Arc<Settings>,
+    pub consumer: Arc<dyn Consumer>,
+    pub delivery: Arc<dyn Delivery>,
+    /// `None` where no copies are written.
+    pub poison: Option<PoisonWriter>,
+    pub committer: Committer,
+    pub limits: Limits,
+    pub listener: Box<dyn Listener>,
+}
+
+/// Whoever started the partitions' threads.
+pub trait Listener: Send + Sync {
+    /// Returns once the record's line is written.
+    fn poison(&self, record: &Record, why: &Refusal) -> Result<(), Failure>;
+    /// The process is to stop at a poison record.
+    fn halted(&self) {}
+    /// A partition is fetched afresh, and its topic may have been made anew meanwhile.
+    fn refetching(&self) {}
+}
 
 pub struct Worker {
     pub shared: Arc<Shared>,
@@ -32,11 +54,9 @@ pub struct Worker {
 }
 
 impl Worker {
-    pub fn run(self) {
-        let Self { shared, handle, .. } = &self;
-        let mut http = shared.ports.delivery.connection();
-        let senders = (shared.settings.speed.concurrency > 1)
-            .then(|| Senders::new(shared.clone(), handle.clone(), attempt));
+    pub fn run(&self, http: &mut dyn Connection) {
+        let Self { shared, handle, .. } = self;
+        let senders = (shared.settings.speed.concurrency > 1).then(|| self.senders());
         let claim = |using, wants_more| shared.limits.claim(handle, using, wants_more);
         handle.abortable(http.abort_handle(), || {
             loop {
@@ -49,7 +69,7 @@ impl Worker {
                             Some(senders) => senders.start(job).err(),
                             None => Some(job),
                         };
-                        own.into_iter().for_each(|job| attempt(shared, handle, &mut *http, job));
+                        own.into_iter().for_each(|job| attempt(shared, handle, http, job));
                     }
                     Step::Log(poison) => self.log(&poison),
                     Step::AwaitCommit(until) => {
@@ -63,6 +83,14 @@ impl Worker {
         });
         claim(0, false);
         shared.committer.hurry();
+    }
+
+    fn senders(&self) -> Senders {
+        let (shared, handle) = (self.shared.clone(), self.handle.clone());
+        let Shared { delivery, settings, .. } = &*self.shared;
+        let work =
+            Box::new(move |http: &mut dyn Connection, job| attempt(&shared, &handle, http, job));
+        Senders::new(self.handle.clone(), delivery.clone(), &settings.speed, work)
     }
 
     fn wait(&self, until: Option<Instant>) {
@@ -80,8 +108,7 @@ impl Worker {
 
     fn refetch(&self) {
         let Self { shared, handle, .. } = self;
-        // The topic may have been made anew while nothing was being fetched.
-        _ = shared.survey.try_send(());
+        shared.listener.refetching();
         let ((start, epoch), suspect) = handle.with(|state| {
             (state.fetch_start(), state.has_stepped_back().then(|| state.log().clone()))
         });
@@ -89,7 +116,7 @@ impl Worker {
         if suspect
             .is_some_and(|log| log.replacement(&shared.consumer.ids(&[topic]).log(topic)).is_some())
         {
-            // The survey finds the same, and the coordinator ends this tenure.
+            // The survey finds the same, and the coordinator ends this assignment.
             let cause = "the topic is no longer the one that was being read".into();
             return self.fail(Failure { cause, ..Failure::default() });
         }
@@ -102,7 +129,7 @@ impl Worker {
     fn log(&self, poison: &Poison<Arc<Unsettled>>) {
         let written = match poison.is_logged {
             true => Ok(()),
-            false => report::poison(&self.shared, &poison.record.record, &poison.why),
+            false => self.shared.listener.poison(&poison.record.record, &poison.why),
         };
         let rng = &mut Random;
         if self.handle.with(|state| state.logged(poison.offset, written, runtime::now(), rng)) {
@@ -137,7 +164,7 @@ impl Worker {
         self.shared.committer.wake();
     }
 
-    fn arrival(
+    pub fn arrival(
         &self,
         record: Record,
         headers: Box<dyn Headers>,
@@ -164,7 +191,7 @@ impl Worker {
 }
 
 /// One attempt to settle one record: make its event, send it, and apply the poison policy.
-pub fn attempt(shared: &Shared, handle: &PartitionHandle, http: &mut dyn Connection, job: Job) {
+fn attempt(shared: &Shared, handle: &PartitionHandle, http: &mut dyn Connection, job: Job) {
     let attempt = Attempt {
         shared,
         handle,
@@ -193,7 +220,7 @@ impl Attempt<'_> {
     /// pure, so the bytes are the same.
     fn deliver(&self, http: &mut dyn Connection) -> Option<Refused> {
         let record = &self.unsettled.record;
-        let verdict = match self.shared.ports.delivery.event(record, &*self.unsettled.headers) {
+        let verdict = match self.shared.delivery.event(record, &*self.unsettled.headers) {
             Outcome::Deliver(body) => {
                 self.shared.limits.await_turn(self.handle, self.ticket);
                 self.begin().then(|| self.send(http, &body))?
@@ -201,7 +228,7 @@ impl Attempt<'_> {
             Outcome::Poison(reason) => Verdict::Poison(Refusal { status: None, reason }),
             Outcome::Unavailable(failure) => self.begin().then_some(Verdict::Retry(failure))?,
             Outcome::Skip(why) => {
-                if self.handle.with(|state| state.skipped(self.ticket, runtime::now())) {
+                if self.handle.with(|state| state.filtered(self.ticket, runtime::now())) {
                     report::dropped(record, &why);
                     self.handle.meter.settled(metrics::Outcome::Filtered);
                 }
@@ -260,14 +287,14 @@ impl Attempt<'_> {
             report::halt(settings, record, why, false);
             lock(&self.handle.untold_halts).push(record.offset);
         }
-        runtime::send(&self.shared.events, Event::Halted);
+        self.shared.listener.halted();
         self.handle.with(|state| state.halted(self.ticket, runtime::now()));
     }
 
     fn set_aside(&self, why: &Refusal) {
-        if self.shared.poison.as_ref().is_some_and(|writer| self.copy(writer, why)) {
+        if self.shared.poison.as_ref().is_none_or(|writer| self.copy(writer, why)) {
             // The copy is the record now, so a log that fails holds nothing up.
-            _ = report::poison(self.shared, &self.unsettled.record, why);
+            _ = self.shared.listener.poison(&self.unsettled.record, why);
             self.handle.meter.settled(metrics::Outcome::Poison);
             self.handle.with(|state| state.set_aside(self.ticket, runtime::now()));
         }

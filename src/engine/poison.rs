@@ -1,28 +1,30 @@
 //! Writes a refused record's copy: plainly, or in one transaction with its commit.
 
+use std::collections::{BTreeSet, VecDeque};
 use std::slice;
-use std::sync::Arc;
-use std::time::Instant;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::{Duration, Instant};
 
-use crossbeam_channel::Receiver;
+use crossbeam_channel::{Receiver, Sender, bounded};
+use log::{debug, warn};
 
 use super::handle::{PartitionHandle, Unsettled};
 use super::ports::{
     Ack, Cluster, Consumer, KafkaError, PoisonCopy, Producer, QUERY_TIMEOUT, Transactor,
 };
+use super::report;
 use super::settings::{OnPoison, Settings};
-use super::transactors::Transactors;
-use super::{discard, report};
+use super::stopping::discard;
 use crate::record::Partition;
-use crate::runtime::{self, select};
+use crate::runtime::{self, lock, select, spawn};
 use crate::verdict::{Failure, Refusal};
 
 pub struct PoisonWriter {
     topic: String,
-    way: Way,
+    mode: Mode,
 }
 
-enum Way {
+enum Mode {
     Plain(Box<dyn Producer>),
     ExactlyOnce(Transactors),
 }
@@ -56,22 +58,22 @@ impl PoisonWriter {
         cluster: &Arc<dyn Cluster>,
     ) -> Result<Option<Self>, String> {
         let OnPoison::Produce { topic } = &settings.on_poison else { return Ok(None) };
-        let way = if settings.poison_exactly_once {
-            Way::ExactlyOnce(Transactors::new(settings, cluster)?)
+        let mode = if settings.poison_exactly_once {
+            Mode::ExactlyOnce(Transactors::new(settings, cluster)?)
         } else {
-            Way::Plain(cluster.producer().map_err(refused)?)
+            Mode::Plain(cluster.producer().map_err(refused)?)
         };
-        Ok(Some(Self { topic: topic.clone(), way }))
+        Ok(Some(Self { topic: topic.clone(), mode }))
     }
 
     pub fn assigned(&self, partitions: &[Partition], consumer: &dyn Consumer) {
-        if let Way::ExactlyOnce(transactors) = &self.way {
+        if let Mode::ExactlyOnce(transactors) = &self.mode {
             transactors.assigned(partitions, consumer);
         }
     }
 
     pub fn given_up(&self, partition: &Partition) {
-        if let Way::ExactlyOnce(transactors) = &self.way {
+        if let Mode::ExactlyOnce(transactors) = &self.mode {
             transactors.given_up(partition);
         }
     }
@@ -92,9 +94,9 @@ impl PoisonWriter {
         };
         let writing = Writing { consumer, handle, copy };
         writing.will_be_kept()?;
-        match &self.way {
-            Way::Plain(producer) => writing.plainly(&**producer),
-            Way::ExactlyOnce(transactors) => writing.once(transactors),
+        match &self.mode {
+            Mode::Plain(producer) => writing.plainly(&**producer),
+            Mode::ExactlyOnce(transactors) => writing.once(transactors),
         }
     }
 }
@@ -204,5 +206,199 @@ impl Writing<'_> {
         self.acknowledged(&passed, Some(runtime::now() + 2 * QUERY_TIMEOUT))?;
         self.still_ours()?;
         self.check(transactor.commit())
+    }
+}
+
+/// A producer costs threads and connections, so there are at most this many, each kept for so long.
+const MOST_PRODUCERS: usize = 64;
+const IDLE: Duration = Duration::from_secs(10);
+
+/// How many ids are fenced side by side after an assignment.
+const FENCERS: usize = 8;
+
+/// How often a wait for a producer looks whether it is still wanted.
+const LOOK_AGAIN: Duration = Duration::from_millis(100);
+
+/// The transactional producers of `--poison-exactly-once`. Each partition has an id of its own, and a
+/// producer only while it writes copies.
+struct Transactors {
+    pool: Arc<Pool>,
+    _reaping: Sender<()>,
+}
+
+struct Pool {
+    settings: Arc<Settings>,
+    cluster: Arc<dyn Cluster>,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// One user an id, or this process would fence itself.
+    leased: BTreeSet<Partition>,
+    /// Oldest first.
+    idle: VecDeque<(Partition, Arc<dyn Transactor>, Instant)>,
+    to_fence: BTreeSet<Partition>,
+    /// They go first, if they are still to be fenced.
+    urgent: BTreeSet<Partition>,
+    fencers: usize,
+    /// Dropped when a lease ends, which wakes those that wait for one.
+    waiters: Vec<Sender<()>>,
+    /// A failure to fence has been logged since the last assignment.
+    warned: bool,
+}
+
+/// The sole use of a partition's id.
+struct Lease<'a> {
+    pool: &'a Pool,
+    partition: Partition,
+    /// Its last transaction committed.
+    kept: Option<Arc<dyn Transactor>>,
+}
+
+impl Transactors {
+    pub fn new(settings: &Arc<Settings>, cluster: &Arc<dyn Cluster>) -> Result<Self, String> {
+        let (settings, cluster) = (settings.clone(), cluster.clone());
+        let pool = Arc::new(Pool { settings, cluster, state: Mutex::default() });
+        let ((reaping, wanted), reaped) = (bounded(0), pool.clone());
+        spawn("transactors", move || {
+            while runtime::stays_open(&wanted, IDLE / 10) {
+                let idle = &mut lock(&reaped.state).idle;
+                while let Some(old) = idle.pop_front_if(|(.., since)| runtime::since(*since) > IDLE)
+                {
+                    discard(old);
+                }
+            }
+            lock(&reaped.state).to_fence.clear();
+        })?;
+        Ok(Self { pool, _reaping: reaping })
+    }
+
+    /// Ends, in the background, any transaction that these partitions' last owners left open. Until
+    /// then the group withholds the commit that such a transaction would move.
+    pub fn assigned(&self, partitions: &[Partition], consumer: &dyn Consumer) {
+        // Thousands of ids take minutes, and one withheld commit holds up the whole assignment.
+        let group = self.pool.settings.source.group().filter(|_| partitions.len() > FENCERS);
+        let withheld = group.and_then(|group| consumer.withheld(group, partitions).ok());
+        let mut state = lock(&self.pool.state);
+        state.urgent = withheld.unwrap_or_default();
+        state.to_fence.extend(partitions.iter().cloned());
+        state.warned = false;
+        while state.fencers < FENCERS.min(state.to_fence.len()) {
+            let pool = self.pool.clone();
+            if spawn("fencer", move || pool.fence_all()).is_err() {
+                return;
+            }
+            state.fencers += 1;
+        }
+    }
+
+    /// The id is the next owner's, whose producer a late fence would only disturb.
+    pub fn given_up(&self, partition: &Partition) {
+        let mut state = lock(&self.pool.state);
+        state.to_fence.remove(partition);
+        state.take_idle(partition).into_iter().for_each(discard);
+    }
+
+    /// Waits until there is room for this partition's producer, for as long as it is `wanted`.
+    pub fn lease(&self, partition: &Partition, wanted: impl Fn() -> bool) -> Option<Lease<'_>> {
+        while wanted() {
+            let mut state = lock(&self.pool.state);
+            if state.leased.len() < MOST_PRODUCERS && !state.leased.contains(partition) {
+                return Some(self.pool.lease(&mut state, partition.clone()));
+            }
+            drop(self.pool.wait(state));
+        }
+        None
+    }
+}
+
+impl State {
+    fn take_idle(&mut self, partition: &Partition) -> Option<Arc<dyn Transactor>> {
+        let at = self.idle.iter().position(|(idle, ..)| idle == partition)?;
+        self.idle.remove(at).map(|(_, transactor, _)| transactor)
+    }
+}
+
+impl Pool {
+    fn wait<'a>(&'a self, mut state: MutexGuard<'a, State>) -> MutexGuard<'a, State> {
+        let (waiter, woken) = bounded(0);
+        state.waiters.push(waiter);
+        drop(state);
+        _ = runtime::recv_timeout(&woken, LOOK_AGAIN);
+        lock(&self.state)
+    }
+
+    fn lease(&self, state: &mut State, partition: Partition) -> Lease<'_> {
+        let mut kept = state.take_idle(&partition);
+        // One from an earlier assignment may have been shut out since.
+        if state.to_fence.remove(&partition) {
+            kept.take().into_iter().for_each(discard);
+        }
+        state.leased.insert(partition.clone());
+        if state.leased.len() + state.idle.len() > MOST_PRODUCERS {
+            discard(state.idle.pop_front());
+        }
+        Lease { pool: self, partition, kept }
+    }
+
+    fn fence_all(&self) {
+        while let Some(lease) = self.next_to_fence() {
+            let partition = &lease.partition;
+            debug!("fencing the transactional id of {partition}");
+            match lease.fence() {
+                Ok(transactor) => {
+                    debug!("fenced the transactional id of {partition}");
+                    discard(transactor);
+                }
+                Err(error) if !std::mem::replace(&mut lock(&self.state).warned, true) => warn!(
+                    "cannot fence the transactional id of {partition}, so a transaction that its \
+                     last owner left open ends only at its timeout: {}",
+                    error.explained()
+                ),
+                Err(_) => {}
+            }
+        }
+    }
+
+    fn next_to_fence(&self) -> Option<Lease<'_>> {
+        let mut state = lock(&self.state);
+        while !state.to_fence.is_empty() {
+            let free = {
+                let mut in_order =
+                    state.urgent.intersection(&state.to_fence).chain(&state.to_fence);
+                in_order.find(|partition| !state.leased.contains(partition)).cloned()
+            };
+            match free.filter(|_| state.leased.len() < MOST_PRODUCERS) {
+                Some(partition) => return Some(self.lease(&mut state, partition)),
+                None => state = self.wait(state),
+            }
+        }
+        state.fencers -= 1;
+        None
+    }
+}
+
+impl Lease<'_> {
+    /// A new producer, with every earlier one of this id shut out.
+    pub fn fence(&self) -> Result<Arc<dyn Transactor>, KafkaError> {
+        let transactor = self.pool.cluster.transactor(&self.partition)?;
+        match transactor.fence() {
+            Ok(()) => Ok(transactor),
+            Err(error) => {
+                discard(transactor);
+                Err(error)
+            }
+        }
+    }
+}
+
+impl Drop for Lease<'_> {
+    fn drop(&mut self) {
+        let mut state = lock(&self.pool.state);
+        state.leased.remove(&self.partition);
+        let kept = self.kept.take();
+        state.idle.extend(kept.map(|kept| (self.partition.clone(), kept, runtime::now())));
+        state.waiters.clear();
     }
 }

@@ -9,8 +9,7 @@ use std::{fmt, io};
 
 use crossbeam_channel::{Receiver, Sender};
 
-use super::checkpoint::Checkpoint;
-use super::identity::{ClusterIds, TopicId};
+use super::checkpoint::{Checkpoint, ClusterIds, TopicId};
 use crate::event::Outcome;
 use crate::record::{Header, Partition, Position, Record};
 use crate::verdict::{AcceptResult, Failure, Refusal, Verdict};
@@ -158,6 +157,16 @@ pub trait PartitionQueue: Send {
 pub trait Headers: Any + Send + Sync {
     fn to_vec(&self) -> Vec<Header>;
     fn bytes(&self) -> usize;
+}
+
+impl Headers for Vec<Header> {
+    fn to_vec(&self) -> Vec<Header> {
+        self.clone()
+    }
+
+    fn bytes(&self) -> usize {
+        self.iter().map(|it| it.name.len() + it.value.as_ref().map_or(0, Vec::len)).sum()
+    }
 }
 
 /// A refused record, on its way to the poison topic.

@@ -3,18 +3,17 @@
 use std::fmt::Write as _;
 use std::time::Duration;
 
+use log::kv::{ToValue, Value};
 use log::{Level, info, warn};
 
-use super::Exit;
-use super::identity::Replacement;
-use super::ports::KafkaError;
-pub use super::record_log::{dropped, note, settled, stall};
-use super::record_log::{line, poison_line, refusal};
-use super::retention::Outlook;
-use super::settings::{OnPoison, Settings, Source};
-use super::shared::Shared;
-use super::startup::START_TIMEOUT;
-use super::state::Totals;
+use super::checkpoint::Replacement;
+use super::lag::Outlook;
+use super::ledger::Jump;
+use super::ports::{KafkaError, PoisonLog};
+use super::settings::{OnPoison, START_TIMEOUT, Settings, Source};
+use super::state::{Note, Stall, Task, Totals};
+use super::stopping::Exit;
+use crate::event::Dropped;
 use crate::record::{Offset, Partition, Position, Record};
 use crate::telemetry::span;
 use crate::threads;
@@ -32,18 +31,11 @@ pub fn start(settings: &Settings) {
             format!("{} as the group {group}", names.join(", "))
         }
         Source::Assign(topics) => {
-            let name = |(topic, chosen): (&String, &std::collections::BTreeSet<i32>)| match chosen
-                .is_empty()
-            {
-                true => topic.clone(),
-                false => list(
-                    &chosen
-                        .iter()
-                        .map(|index| Partition::new(topic.as_str(), *index))
-                        .collect::<Vec<_>>(),
-                ),
-            };
-            let names: Vec<_> = topics.iter().map(name).collect();
+            let names = topics.iter().map(|(topic, chosen)| {
+                let chosen = chosen.iter().map(|index| Partition::new(topic.as_str(), *index));
+                if chosen.len() == 0 { topic.clone() } else { list(&Vec::from_iter(chosen)) }
+            });
+            let names = Vec::from_iter(names);
             format!("{} with no group and no commits", names.join(" "))
         }
     };
@@ -132,18 +124,20 @@ pub fn held_at_end() -> String {
 }
 
 /// Returns once the line is written, whatever the log's filter.
-pub fn poison(shared: &Shared, record: &Record, why: &Refusal) -> Result<(), Failure> {
-    let Shared { settings, ports, .. } = shared;
+pub fn poison(
+    settings: &Settings,
+    record: &Record,
+    why: &Refusal,
+    write: PoisonLog,
+) -> Result<(), Failure> {
     let message = match &settings.on_poison {
         OnPoison::Produce { topic } => format!("poison record, copied to {topic}"),
         OnPoison::Log | OnPoison::Halt => "poison record, skipped".into(),
     };
-    poison_line(settings.log_payloads, record, why, &message, ports.poison_log).map_err(|error| {
-        Failure {
-            cause: format!("cannot write to stderr: {error}"),
-            remedy: Some("free the log's disk, or restart whatever reads it".into()),
-            ..Failure::default()
-        }
+    refusal_entry(Level::Warn, settings, record, why, &message, write).map_err(|error| Failure {
+        cause: format!("cannot write to stderr: {error}"),
+        remedy: Some("free the log's disk, or restart whatever reads it".into()),
+        ..Failure::default()
     })
 }
 
@@ -156,7 +150,7 @@ pub fn brake(settings: &Settings, record: &Record, why: &Refusal, position: Opti
         settings.max_consecutive_poison.unwrap_or_default(),
         position.unwrap_or(record.offset.at()),
     );
-    refusal(Level::Error, settings.log_payloads, record, why, &message);
+    refusal(Level::Error, settings, record, why, &message);
 }
 
 /// The way past the record is given only if it `is_oldest`: the reset would skip any unsettled one below.
@@ -169,7 +163,7 @@ pub fn halt(settings: &Settings, record: &Record, why: &Refusal, is_oldest: bool
         false => "earlier records are unsettled, and a line below says how to go on".into(),
     };
     let message = format!("halting on a poison record, which stays uncommitted; {advice}");
-    refusal(Level::Error, settings.log_payloads, record, why, &message);
+    refusal(Level::Error, settings, record, why, &message);
 }
 
 /// For a halt at `offset` that came while earlier records were unsettled, once the partition has drained.
@@ -215,9 +209,9 @@ pub fn retention(partition: &Partition, at: Option<Position>, outlook: Outlook) 
 }
 
 pub fn summary(totals: Totals, ran: Duration, exit: Exit) {
-    let Totals { accepted, skipped, poison, retries } = totals;
+    let Totals { accepted, filtered, poison, retries } = totals;
     if exit != Exit::BadConfig {
-        info!(accepted, skipped, poison, retries, exit = exit.code(); "stopped after {}", span(ran));
+        info!(accepted, skipped = filtered, poison, retries, exit = exit.code(); "stopped after {}", span(ran));
     }
 }
 
@@ -234,4 +228,171 @@ fn list(partitions: &[Partition]) -> String {
         };
     }
     if text.is_empty() { "no partitions".into() } else { text }
+}
+
+/// The most of a value that `--log-payloads` shows.
+const PAYLOAD_SHOWN: usize = 4_096;
+
+/// A line about one place in a partition. A field that is `None` is left out.
+pub fn line(
+    level: Level,
+    partition: &Partition,
+    at: Option<Position>,
+    more: &[(&str, Option<Value>)],
+    message: &str,
+) {
+    if level <= log::max_level() {
+        entry(level, partition, at, more, message, |entry| log::logger().log(entry));
+    }
+}
+
+fn entry<T>(
+    level: Level,
+    partition: &Partition,
+    at: Option<Position>,
+    more: &[(&str, Option<Value>)],
+    message: &str,
+    write: impl FnOnce(&log::Record) -> T,
+) -> T {
+    let place = [
+        ("topic", Some(Value::from(&*partition.topic))),
+        ("partition", Some(partition.index.into())),
+        ("offset", at.map(|at| at.0.into())),
+    ];
+    let fields = place
+        .iter()
+        .chain(more)
+        .filter_map(|(name, value)| Some((*name, value.as_ref()?.to_value())));
+    let fields: Vec<_> = fields.collect();
+    write(
+        &log::Record::builder()
+            .level(level)
+            .target(module_path!())
+            .key_values(&fields)
+            .args(format_args!("{message}"))
+            .build(),
+    )
+}
+
+pub fn note(partition: &Partition, note: Note) {
+    match note {
+        Note::Failed { task, at, attempt, failure, wait, told } => {
+            let level = if told { Level::Warn } else { Level::Debug };
+            let fields =
+                [("status", failure.status.map(Value::from)), ("attempts", Some(attempt.into()))];
+            let message =
+                format!("{} failed, and is retried in {}: {}", noun(task), span(wait), failure);
+            line(level, partition, at, &fields, &message);
+        }
+        Note::Recovered { at, failures, after } => {
+            let fields = [("failures", Some(failures.into()))];
+            line(Level::Info, partition, at, &fields, &format!("recovered after {}", span(after)));
+        }
+        Note::Jumped(Jump::Removed { from, to }) => {
+            let message = format!(
+                "offsets {from} to {} were deleted from Kafka before they were delivered; going on \
+                 from {to}; check the topic's retention",
+                to.0 - 1
+            );
+            line(
+                Level::Error,
+                partition,
+                Some(from),
+                &[("missing", Some((to.0 - from.0).into()))],
+                &message,
+            );
+        }
+        Note::Jumped(Jump::Back { from, to }) => {
+            let message = format!(
+                "the log went back from offset {from} to {to}, and no leader epoch shows why; if it \
+                 was truncated or its topic was made again, its dedupe ids repeat, and Duraton may \
+                 drop new records: restart with a new duraton.dedupePrefix (--dedupe-prefix)"
+            );
+            line(Level::Warn, partition, Some(to), &[], &message);
+        }
+        Note::Jumped(Jump::Truncated { from, to, mark }) => {
+            let message = format!(
+                "the log was truncated from offset {from} to {to}, as after an unclean election; \
+                 reading goes on from there, and the default dedupe ids carry a new mark"
+            );
+            let mark = mark.map(|mark| mark.to_string());
+            let fields = [("mark", mark.as_deref().map(Value::from))];
+            line(Level::Warn, partition, Some(to), &fields, &message);
+        }
+        Note::Held { first, refusals, failure } => {
+            let message = format!(
+                "held here, after {refusals} of the topic's records in a row were refused: {failure}"
+            );
+            let fields = [("status", failure.status.map(Value::from))];
+            line(Level::Warn, partition, Some(first.at()), &fields, &message);
+        }
+        Note::TryingAgain { from, records } => {
+            let message = "a record of the topic was accepted, so the refused ones are tried again";
+            line(Level::Info, partition, Some(from), &[("records", Some(records.into()))], message);
+        }
+    }
+}
+
+pub fn stall(partition: &Partition, stall: &Stall) {
+    let why = match (&stall.last, stall.task) {
+        (Some(failure), task) => format!("{} keeps failing: {}", noun(task), failure),
+        (None, Task::Commit) => {
+            "Kafka has not confirmed a commit; check the group's coordinator".into()
+        }
+        (None, task) => format!("{} has had no answer yet", noun(task)),
+    };
+    let status = stall.last.as_ref().and_then(|failure| failure.status);
+    let fields = [("status", status.map(Value::from)), ("attempts", Some(stall.attempts.into()))];
+    line(
+        Level::Warn,
+        partition,
+        stall.at,
+        &fields,
+        &format!("stalled for {}: {why}", span(stall.lasted)),
+    );
+}
+
+pub fn settled(record: &Record, how: &str) {
+    line(Level::Debug, &record.partition, Some(record.offset.at()), &[], how);
+}
+
+pub fn dropped(record: &Record, why: &Dropped) {
+    if log::log_enabled!(Level::Debug) {
+        settled(record, &format!("filtered: {why}"));
+    }
+}
+
+pub fn refusal(level: Level, settings: &Settings, record: &Record, why: &Refusal, message: &str) {
+    refusal_entry(level, settings, record, why, message, |entry| log::logger().log(entry));
+}
+
+fn refusal_entry<T>(
+    level: Level,
+    settings: &Settings,
+    record: &Record,
+    why: &Refusal,
+    message: &str,
+    write: impl FnOnce(&log::Record) -> T,
+) -> T {
+    let mark = record.mark.map(|mark| mark.to_string());
+    let shown = record.value.as_deref().filter(|_| settings.log_payloads);
+    let payload =
+        shown.map(|value| String::from_utf8_lossy(&value[..value.len().min(PAYLOAD_SHOWN)]));
+    let fields = [
+        ("mark", mark.as_deref().map(Value::from)),
+        ("status", why.status.map(Value::from)),
+        ("reason", Some(why.reason.as_str().into())),
+        ("payload", payload.as_deref().map(Value::from)),
+    ];
+    entry(level, &record.partition, Some(record.offset.at()), &fields, message, write)
+}
+
+fn noun(task: Task) -> &'static str {
+    match task {
+        Task::Fetch => "the fetch",
+        Task::Send => "the delivery",
+        Task::Copy => "the copy to the poison topic",
+        Task::Commit => "the commit",
+        Task::Log => "the line of a poison record",
+    }
 }

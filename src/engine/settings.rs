@@ -10,6 +10,9 @@ use crate::backoff::Backoff;
 /// The most partitions that one process is built to hold.
 pub const MAX_PARTITIONS: usize = 4_000;
 
+/// How long a start with `exitAtEnd` may take to reach its topics.
+pub const START_TIMEOUT: Duration = Duration::from_secs(30);
+
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub source: Source,

@@ -1,23 +1,69 @@
 //! The first contact with the cluster. It comes before the consumer is made, because the consumer's
 //! fetch sizes depend on how many partitions there are.
 
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender, bounded};
 use log::{error, info, warn};
 
-use super::ports::{Consumer, KafkaError};
-use super::settings::{MAX_PARTITIONS, Settings, Source, Speed};
-use super::starts::{self, Seeds, StartPlan};
-use super::topics::Survey;
-use super::{Exit, Monitor, Run, report, spawn};
-use crate::runtime::{self, Random, select};
-
-/// How long a start with `exitAtEnd` may take to reach its topics.
-pub const START_TIMEOUT: Duration = Duration::from_secs(30);
+use super::metadata::Survey;
+use super::monitor::Monitor;
+use super::ports::{Consumer, KafkaError, Ports};
+use super::report;
+use super::settings::{MAX_PARTITIONS, START_TIMEOUT, Settings, Source, Speed};
+use super::starts::{self, History, Seeds, StartPlan};
+use super::state::Totals;
+use super::stopping::{Exit, Watchdog};
+use crate::runtime::{self, Random, select, spawn};
 
 /// Files besides one connection a request: brokers, their wake-up pipes, and the standard streams.
 const SPARE_FILES: u64 = 256;
+
+/// What outlives one Kafka client.
+pub struct Run {
+    pub settings: Arc<Settings>,
+    pub ports: Ports,
+    pub monitor: Arc<Monitor>,
+    pub watchdog: Watchdog,
+    /// When a start with `exitAtEnd` must have reached its topics.
+    pub give_up_at: Option<Instant>,
+    pub predecessor: Predecessor,
+    pub survey: Survey,
+    pub seeds: Seeds,
+    pub history: History,
+    pub totals: Totals,
+}
+
+/// An earlier client of this process. One that could not leave its group keeps its
+/// `group.instance.id` until its session ends, and a broker's restart begins that session again.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Predecessor {
+    None,
+    GivenUp,
+    /// It left its group, to force a rebalance.
+    Left,
+    /// The group has refused the id since then.
+    Holding(Instant),
+}
+
+impl Run {
+    pub fn new(monitor: Arc<Monitor>, ports: Ports, watchdog: Watchdog) -> Self {
+        let settings = monitor.settings.clone();
+        Self {
+            give_up_at: settings.exit_at_end.then(|| runtime::now() + START_TIMEOUT),
+            settings,
+            ports,
+            monitor,
+            watchdog,
+            predecessor: Predecessor::None,
+            survey: Survey::default(),
+            seeds: Seeds::default(),
+            history: History::default(),
+            totals: Totals::default(),
+        }
+    }
+}
 
 /// Fills in the survey and the seeds, or says how the process ends instead.
 pub fn reach_cluster(run: &mut Run) -> Result<(), Exit> {

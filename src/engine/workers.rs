@@ -10,41 +10,42 @@ use super::checkpoint::Resume;
 use super::dedupes::DedupeWatch;
 use super::handle::{PartitionHandle, PartitionState};
 use super::ledger::Ledger;
-use super::partition::Worker;
+use super::monitor::Monitor;
+use super::partition::{Shared, Worker};
 use super::ports::Checkpoints;
-use super::refusals::RefusalRuns;
-use super::settings::{OnPoison, Settings, Source};
-use super::shared::Shared;
-use super::state::{Completion, Policy};
+use super::report;
+use super::settings::OnPoison;
+use super::startup::Run;
+use super::state::{Completion, Policy, RefusalRuns};
 use super::stopping::{Next, Release};
-use super::{Run, lock, report, spawn};
 use crate::record::Partition;
-use crate::runtime;
+use crate::runtime::{self, lock, spawn};
 
 pub struct Workers {
     shared: Arc<Shared>,
-    members: BTreeMap<Partition, Member>,
+    monitor: Arc<Monitor>,
+    running: BTreeMap<Partition, Running>,
     /// By topic.
     refusals: BTreeMap<Arc<str>, Arc<RefusalRuns>>,
 }
 
-struct Member {
+struct Running {
     handle: Arc<PartitionHandle>,
     /// Its thread holds the other end until it returns.
     thread: Weak<()>,
 }
 
 impl Workers {
-    pub fn new(shared: Arc<Shared>) -> Self {
-        Self { shared, members: BTreeMap::new(), refusals: BTreeMap::new() }
+    pub fn new(shared: Arc<Shared>, monitor: Arc<Monitor>) -> Self {
+        Self { shared, monitor, running: BTreeMap::new(), refusals: BTreeMap::new() }
     }
 
     pub fn partitions(&self) -> Vec<Partition> {
-        self.members.keys().cloned().collect()
+        self.running.keys().cloned().collect()
     }
 
     pub fn holds(&self, partition: &Partition) -> bool {
-        self.members.contains_key(partition)
+        self.running.contains_key(partition)
     }
 
     /// Takes the partitions on. Their threads start last, because they may seek.
@@ -62,16 +63,22 @@ impl Workers {
                 .queue(partition, wake.clone())
                 .map_err(|error| format!("cannot open the queue of {partition}: {error}"))?;
             let committed = commits.get(partition).map(|commit| commit.position);
-            let mut state = PartitionState::new(policy(settings), Ledger::resume(start, committed));
+            let mut state =
+                PartitionState::new(Policy::new(settings), Ledger::resume(start, committed));
             if settings.on_poison == OnPoison::Log {
                 let runs = self.refusals.entry(partition.topic.clone());
                 let runs = runs.or_insert_with(|| Arc::new(RefusalRuns::new(settings.hold_after)));
                 state = state.holding(runs.clone());
             }
-            let dedupes = dedupe_watch(settings, start);
-            let handle =
-                Arc::new(PartitionHandle::new(partition.clone(), state, dedupes, queue, wake));
-            self.shared.monitor.add(&handle);
+            let dedupes = DedupeWatch::resume(settings, start);
+            let handle = Arc::new(PartitionHandle::new(
+                partition.clone(),
+                state,
+                dedupes,
+                Some(queue),
+                wake,
+            ));
+            self.monitor.add(&handle);
             workers.push(Worker { shared: self.shared.clone(), handle, woken });
         }
         let positions = starts.iter().map(|(partition, start)| (partition.clone(), start.position));
@@ -84,44 +91,42 @@ impl Workers {
             let running = Arc::new(());
             let thread = Arc::downgrade(&running);
             spawn(&handle.partition.to_string(), move || {
-                worker.run();
+                worker.run(&mut *worker.shared.delivery.connection());
+                drop(worker);
                 drop(running);
             })?;
-            self.members.insert(handle.partition.clone(), Member { handle, thread });
+            self.running.insert(handle.partition.clone(), Running { handle, thread });
         }
         Ok(())
     }
 
-    fn among<'a>(&'a self, partitions: &'a [Partition]) -> impl Iterator<Item = &'a Member> {
-        partitions.iter().filter_map(|partition| self.members.get(partition))
+    fn among<'a>(&'a self, partitions: &'a [Partition]) -> impl Iterator<Item = &'a Running> {
+        partitions.iter().filter_map(|partition| self.running.get(partition))
     }
 
     /// Has the threads start nothing new.
     pub fn stop(&self, partitions: &[Partition]) {
-        for Member { handle, .. } in self.among(partitions) {
-            handle.with(|state| state.stop(runtime::now()));
-            handle.interrupt();
-        }
+        self.among(partitions).for_each(|it| it.handle.stop());
     }
 
     /// Moves the release of stopped partitions on, and returns whether it is over.
     pub fn drain(&self, partitions: &[Partition], release: Release) -> bool {
         // In this order, since only a thread that has ended can't settle one more record.
-        let running = self.among(partitions).any(|Member { handle, thread }| {
+        let running = self.among(partitions).any(|Running { handle, thread }| {
             thread.strong_count() > 0 && !handle.with(|state| state.is_over())
         });
         if !running {
             self.among(partitions).for_each(|it| it.handle.with(PartitionState::prepare_handover));
         }
-        let unconfirmed = self.among(partitions).any(|Member { handle, .. }| {
-            handle.with(|state| state.is_unconfirmed()) && !handle.is_barred()
+        let unconfirmed = self.among(partitions).any(|Running { handle, .. }| {
+            handle.with(|state| state.is_unconfirmed()) && !handle.is_commit_denied()
         });
         if unconfirmed {
             self.shared.committer.hurry();
         }
         let next = release.next(runtime::now(), running, unconfirmed);
         if next == Next::Commit {
-            self.among(partitions).for_each(|member| member.handle.fence());
+            self.among(partitions).for_each(|it| it.handle.fence());
         }
         next == Next::LetGo
     }
@@ -129,7 +134,7 @@ impl Workers {
     /// Cuts the partitions off from their queues and the committer, whatever their threads are doing.
     /// Returns those whose last position was never confirmed.
     pub fn let_go(&mut self, partitions: &[Partition], run: &mut Run) -> Vec<Partition> {
-        for Member { handle, .. } in self.among(partitions) {
+        for Running { handle, .. } in self.among(partitions) {
             handle.fence();
             self.shared.committer.forget(&handle.partition);
         }
@@ -140,8 +145,8 @@ impl Workers {
 
     /// Takes a fenced partition's queue away, and adds its figures to the run's.
     fn remove(&mut self, partition: &Partition, run: &mut Run) -> Option<Arc<PartitionHandle>> {
-        let Member { handle, .. } = self.members.remove(partition)?;
-        self.shared.monitor.remove(partition);
+        let Running { handle, .. } = self.running.remove(partition)?;
+        self.monitor.remove(partition);
         self.shared.poison.iter().for_each(|writer| writer.given_up(partition));
         handle.drop_queue();
         let (totals, position) = handle.with(|state| (state.totals(), state.position()));
@@ -155,23 +160,23 @@ impl Workers {
 
     /// Runs `change` on each partition's state.
     pub fn each(&self, mut change: impl FnMut(&Partition, &mut PartitionState)) {
-        for (partition, member) in &self.members {
-            member.handle.with(|state| change(partition, state));
+        for (partition, it) in &self.running {
+            it.handle.with(|state| change(partition, state));
         }
     }
 
     pub fn any(&self, test: impl Fn(&PartitionState) -> bool) -> bool {
-        self.members.values().any(|member| member.handle.with(|state| test(state)))
+        self.running.values().any(|it| it.handle.with(|state| test(state)))
     }
 
     /// That of the partition that has come least far.
     pub fn completion(&self) -> Completion {
-        let each = self.members.values().map(|member| member.handle.with(|it| it.completion()));
+        let each = self.running.values().map(|it| it.handle.with(|state| state.completion()));
         each.min().unwrap_or(Completion::Finished)
     }
 
     pub fn discard_refused(&self) {
-        for Member { handle, .. } in self.members.values() {
+        for Running { handle, .. } in self.running.values() {
             handle.with(PartitionState::discard_refused);
             handle.wake();
         }
@@ -179,7 +184,7 @@ impl Workers {
 
     /// Does for stalled partitions what their threads can't, being perhaps inside a request.
     pub fn tend(&self, now: Instant) {
-        for (partition, Member { handle, .. }) in &self.members {
+        for (partition, Running { handle, .. }) in &self.running {
             let stall = handle.with(|state| {
                 // Under the state's lock, or the pause could land after the thread's next restart.
                 if state.take_shed(now) {
@@ -194,30 +199,5 @@ impl Workers {
                 report::stall(partition, &stall);
             }
         }
-    }
-}
-
-fn dedupe_watch(settings: &Settings, start: &Resume) -> DedupeWatch {
-    let window = policy(settings).window_records() as u64 - 1;
-    // A template may be meant to drop some repeats, while the default id never repeats.
-    let least = if settings.has_dedupe_template { 10 } else { 3 };
-    DedupeWatch::new(start, settings.commit_records, window, least)
-}
-
-fn policy(settings: &Settings) -> Policy {
-    Policy {
-        backoff: settings.backoff,
-        stall_warning: settings.stall_warning,
-        commit_records: matches!(settings.source, Source::Group { .. })
-            .then_some(settings.commit_records),
-        concurrency: settings.speed.concurrency,
-        paced: settings.speed.request_gap.is_some(),
-        halt_at_refusal: if settings.on_poison == OnPoison::Halt {
-            Some(1)
-        } else {
-            settings.max_consecutive_poison
-        },
-        exit_at_end: settings.exit_at_end,
-        exactly_once: settings.poison_exactly_once,
     }
 }

@@ -1,10 +1,14 @@
-//! The logger: env_logger on stderr, with our line format and a cap on the HTTP libraries.
+//! Writes the log to stderr, with a cap on the HTTP libraries, and the last line of a process that has
+//! to end.
 
-use std::env;
-use std::io::{self, IsTerminal, Write};
-use std::sync::OnceLock;
+use std::io::{self, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{LazyLock, OnceLock};
+use std::time::Duration;
+use std::{panic, process, thread};
 
+use crossbeam_channel::{Sender, bounded};
+use indicatif::ProgressBar;
 use jiff::Timestamp;
 use log::{Level, Log, Metadata, Record};
 
@@ -15,13 +19,10 @@ const CAPPED: [&str; 2] = ["ureq", "rustls"];
 
 static FORMAT: OnceLock<Format> = OnceLock::new();
 
-/// Whether a terminal's last line may hold a [`footer`].
-static FOOTER: AtomicBool = AtomicBool::new(false);
+static PROGRESS: OnceLock<ProgressBar> = OnceLock::new();
 
 /// Whether stderr refused the last line that had to be written.
 static FAILING: AtomicBool = AtomicBool::new(false);
-
-const WIPE_LINE: &str = "\r\x1b[K";
 
 /// The cap sits outside env_logger, where the most specific directive would win over it.
 struct Capped(env_logger::Logger);
@@ -30,7 +31,6 @@ impl Capped {
     fn new(format: Format, filter: &str) -> Self {
         let mut builder = env_logger::Builder::new();
         builder.parse_filters(filter).format(move |out, record| {
-            out.write_all(wipe_footer().as_bytes())?;
             out.write_all(render(format, Timestamp::now(), record).as_bytes())
         });
         Self(builder.build())
@@ -48,7 +48,7 @@ impl Log for Capped {
 
     fn log(&self, record: &Record) {
         if self.enabled(record.metadata()) {
-            self.0.log(record);
+            above_progress(|| self.0.log(record));
         }
     }
 
@@ -66,7 +66,7 @@ pub fn start_logger(format: Format, filter: &str) {
 }
 
 /// The form that the log has, or text before there is one.
-pub(super) fn format() -> Format {
+fn format() -> Format {
     FORMAT.get().copied().unwrap_or(Format::Text)
 }
 
@@ -85,15 +85,15 @@ pub fn report(format: Format, level: Level, message: &str) {
         }
     };
     // There is nowhere left to say that stderr has closed.
-    let _ = io::stderr().write_all([wipe_footer(), &line].concat().as_bytes());
+    let _ = above_progress(|| io::stderr().write_all(line.as_bytes()));
 }
 
 /// Writes a line that stands for a record, whatever the filter. env_logger would swallow the error.
 pub fn write_unfiltered(record: &Record) -> io::Result<()> {
     // A full disk may have taken only the start of the line before.
     let fresh_line = if is_log_failing() { "\n" } else { "" };
-    let line = [fresh_line, wipe_footer(), &render(format(), Timestamp::now(), record)].concat();
-    let written = io::stderr().write_all(line.as_bytes());
+    let line = fresh_line.to_owned() + &render(format(), Timestamp::now(), record);
+    let written = above_progress(|| io::stderr().write_all(line.as_bytes()));
     FAILING.store(written.is_err(), Ordering::Relaxed);
     written
 }
@@ -102,22 +102,68 @@ pub fn is_log_failing() -> bool {
     FAILING.load(Ordering::Relaxed)
 }
 
-/// On a terminal, shows `text` under the log, until the next log line or footer takes its place.
-pub fn footer(text: &str) {
-    if io::stderr().is_terminal() && env::var_os("TERM").is_none_or(|name| name != "dumb") {
-        FOOTER.store(true, Ordering::Relaxed);
-        // Wrapping is off meanwhile, since only one line is ever wiped.
-        let drawn = format!("{WIPE_LINE}\x1b[?7l{}\x1b[?7h", escaped(text));
-        let _ = io::stderr().write_all(drawn.as_bytes());
+/// The process's one progress bar, which stays below the log. It is drawn only on a terminal.
+pub fn progress() -> &'static ProgressBar {
+    PROGRESS.get_or_init(ProgressBar::no_length)
+}
+
+fn above_progress<T>(write: impl FnOnce() -> T) -> T {
+    match PROGRESS.get().filter(|bar| !bar.is_hidden()) {
+        Some(bar) => bar.suspend(write),
+        None => write(),
     }
 }
 
-fn wipe_footer() -> &'static str {
-    if FOOTER.load(Ordering::Relaxed) { WIPE_LINE } else { "" }
+/// How long the last line may wait for a stderr that nobody reads.
+const LAST_WORDS: Duration = Duration::from_millis(500);
+
+/// Takes an exit status, and ends the process with it after [`LAST_WORDS`].
+static EXIT_TIMER: LazyLock<Sender<u8>> = LazyLock::new(|| {
+    let (start, started) = bounded::<u8>(1);
+    _ = crate::threads::spawn("exit-timer", move || {
+        if let Ok(status) = started.recv() {
+            thread::sleep(LAST_WORDS);
+            process::exit(status.into());
+        }
+    });
+    start
+});
+
+/// Ends the process when any thread panics, since one that died quietly would stall for ever.
+pub fn exit_on_panic() {
+    // Now, since a process that has to end may have no thread to spare.
+    LazyLock::force(&EXIT_TIMER);
+    panic::set_hook(Box::new(|info| {
+        if crate::event::catches_panics() {
+            return;
+        }
+        let message = format!(
+            "thread '{}' panicked at {}: {}; this is a bug in duraton-kafka",
+            thread::current().name().unwrap_or("unnamed"),
+            info.location().map_or_else(|| "an unknown place".into(), ToString::to_string),
+            info.payload_as_str().unwrap_or("no message"),
+        );
+        exit_with(&message);
+    }));
+}
+
+/// Logs why, and ends the process with exit 1 whatever its other threads are doing.
+pub fn exit_with(message: &str) -> ! {
+    exit_after(1, || report(format(), Level::Error, message))
+}
+
+/// Ends the process once `log` returns, or soon after if it blocks.
+pub fn exit_after(status: u8, log: impl FnOnce()) -> ! {
+    _ = EXIT_TIMER.try_send(status);
+    log();
+    process::exit(status.into());
 }
 
 #[cfg(test)]
 mod tests {
+    use std::env;
+    use std::process::Command;
+
     use super::*;
 
     #[test]
@@ -131,5 +177,41 @@ mod tests {
             assert!(enabled(target, Level::Warn), "{target}");
             assert!(enabled("duraton_kafka::duraton", Level::Trace));
         }
+    }
+
+    /// No input makes the binary panic, so the test runs itself again as the process that does.
+    #[test]
+    fn a_panic_in_any_thread_logs_one_line_and_exits_1() {
+        const CHILD: &str = "PANIC_TEST_CHILD";
+        if env::var_os(CHILD).is_some() {
+            exit_on_panic();
+            start_logger(Format::Json, "off");
+            let worker = thread::Builder::new().name("orders-3".into());
+            let _ = worker.spawn(|| panic!("two\nlines")).unwrap().join();
+            return;
+        }
+        let mut child = Command::new(env::current_exe().unwrap());
+        let output =
+            child.args(["a_panic_in_any_thread", "--nocapture"]).env(CHILD, "1").output().unwrap();
+        assert_eq!(output.status.code(), Some(1), "{output:?}");
+        let line: serde_json::Value = serde_json::from_slice(&output.stderr).unwrap();
+        let message = line["message"].as_str().unwrap();
+        assert!(message.contains("'orders-3'") && message.contains("two\nlines"), "{message}");
+    }
+
+    #[test]
+    fn a_panic_exits_1_while_stderr_is_a_full_pipe() {
+        const CHILD: &str = "FULL_PIPE_TEST_CHILD";
+        if env::var_os(CHILD).is_some() {
+            exit_on_panic();
+            panic!("{}", "more than a pipe holds ".repeat(100_000));
+        }
+        let (_unread, pipe) = std::io::pipe().unwrap();
+        let mut child = Command::new(env::current_exe().unwrap());
+        child.args(["a_panic_exits_1_while", "--nocapture"]).env(CHILD, "1");
+        let mut child = child.stdout(std::process::Stdio::null()).stderr(pipe).spawn().unwrap();
+        let (tell, told) = crossbeam_channel::bounded(1);
+        thread::spawn(move || tell.send(child.wait().unwrap().code()));
+        assert_eq!(told.recv_timeout(Duration::from_secs(60)), Ok(Some(1)));
     }
 }

@@ -1,15 +1,17 @@
 //! The process's Prometheus metrics. Nothing is counted until [`enable`] is called.
 
-use std::sync::{Arc, OnceLock};
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use prometheus::core::Collector;
 use prometheus::{
-    GaugeVec, Histogram, HistogramOpts, HistogramVec, IntCounter, IntCounterVec, IntGauge, Opts,
-    Registry, TextEncoder,
+    GaugeVec, Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGauge, Opts, Registry,
+    TextEncoder,
 };
 
 use super::status::{PartitionStatus, State, Status};
+use crate::threads::lock;
 use crate::verdict::AcceptResult;
 
 const NAMESPACE: &str = "duraton_kafka";
@@ -57,7 +59,9 @@ pub fn is_enabled() -> bool {
 
 /// The meter of a topic. Every partition of it feeds the same series.
 pub fn topic(name: &str) -> Arc<TopicMeter> {
-    Arc::new(TopicMeter(enabled().map(|metrics| metrics.of_topic(name))))
+    let Some(metrics) = enabled() else { return Arc::new(TopicMeter(None)) };
+    let new = || TopicMeter(TopicSeries::new(&metrics.registry, name).inspect_err(complain).ok());
+    lock(&metrics.topics).entry(name.to_owned()).or_insert_with(|| Arc::new(new())).clone()
 }
 
 /// Counts a commit that Kafka did not confirm.
@@ -115,8 +119,7 @@ impl TopicMeter {
     pub fn answered(&self, status: Option<u16>, took: Duration) {
         let Some(series) = &self.0 else { return };
         let status = status.map(|code| code.to_string());
-        let labels = [series.topic.as_str(), status.as_deref().unwrap_or(NO_ANSWER)];
-        series.answers.with_label_values(&labels).inc();
+        series.answers.with_label_values(&[status.as_deref().unwrap_or(NO_ANSWER)]).inc();
         series.request_time.observe(took.as_secs_f64());
     }
 
@@ -153,7 +156,6 @@ impl TopicMeter {
 }
 
 struct TopicSeries {
-    topic: String,
     records: [IntCounter; 3],
     accepted: [IntCounter; AcceptResult::ALL.len()],
     unexplained_dedupes: IntCounter,
@@ -165,17 +167,64 @@ struct TopicSeries {
     lost: IntCounter,
 }
 
+impl TopicSeries {
+    /// Each series starts at 0, since Prometheus can't see the rise of one that is born at 1.
+    fn new(registry: &Registry, topic: &str) -> prometheus::Result<Self> {
+        let named = |name, help| named(name, help).const_label("topic", topic);
+        let counter = |name, help| register(registry, IntCounter::with_opts(named(name, help))?);
+        let counters = |name, help, label| {
+            register(registry, IntCounterVec::new(named(name, help), &[label])?)
+        };
+        let histogram = |name, help, buckets: &[f64]| {
+            let options = HistogramOpts::from(named(name, help)).buckets(buckets.to_vec());
+            register(registry, Histogram::with_opts(options)?)
+        };
+        let records = counters("records_total", "Records settled, by outcome.", "outcome")?;
+        let accepted = counters(
+            "accepted_total",
+            "Events that Duraton accepted, by what it did with them.",
+            "result",
+        )?;
+        let answers = counters(
+            "answers_total",
+            "Requests to Duraton that ended, by HTTP status, or none without an answer.",
+            "status",
+        )?;
+        answers.with_label_values(&[NO_ANSWER]);
+        Ok(Self {
+            records: ["accepted", "filtered", "poison"].map(|it| records.with_label_values(&[it])),
+            accepted: AcceptResult::ALL.map(|result| accepted.with_label_values(&[result.label()])),
+            unexplained_dedupes: counter(
+                "unexplained_dedupes_total",
+                "Answers in a run of deduped that no crash or handover explains.",
+            )?,
+            answers,
+            request_time: histogram(
+                "request_duration_seconds",
+                "How long requests to Duraton took.",
+                REQUEST_BUCKETS,
+            )?,
+            age: histogram(
+                "record_age_seconds",
+                "Time from a record's timestamp until Duraton accepted it.",
+                AGE_BUCKETS,
+            )?,
+            retries: counter("retries_total", "Attempts that failed and were to be repeated.")?,
+            poison_write_failures: counter(
+                "poison_write_failures_total",
+                "Failed attempts to copy a record to the poison topic.",
+            )?,
+            lost: counter(
+                "records_lost_total",
+                "Offsets that Kafka removed before they were read.",
+            )?,
+        })
+    }
+}
+
 struct Metrics {
     registry: Registry,
-    records: IntCounterVec,
-    accepted: IntCounterVec,
-    unexplained_dedupes: IntCounterVec,
-    answers: IntCounterVec,
-    request_time: HistogramVec,
-    age: HistogramVec,
-    retries: IntCounterVec,
-    poison_write_failures: IntCounterVec,
-    lost: IntCounterVec,
+    topics: Mutex<BTreeMap<String, Arc<TopicMeter>>>,
     commit_failures: IntCounter,
     rebalances: [IntCounter; 3],
 }
@@ -183,91 +232,19 @@ struct Metrics {
 impl Metrics {
     fn new() -> prometheus::Result<Self> {
         let registry = Registry::new();
-        let counters = |name, help, labels: &[&str]| {
-            register(&registry, IntCounterVec::new(named(name, help), labels)?)
-        };
-        let histograms = |name, help, buckets: &[f64]| {
-            let options = HistogramOpts::from(named(name, help)).buckets(buckets.to_vec());
-            register(&registry, HistogramVec::new(options, &["topic"])?)
-        };
-
         let build = named("build_info", "Always 1; the label gives the version.")
             .const_label("version", env!("CARGO_PKG_VERSION"));
         register(&registry, IntGauge::with_opts(build)?)?.set(1);
-        let rebalances =
-            counters("rebalances_total", "Changes to this member's partitions.", &["change"])?;
+        let rebalances = named("rebalances_total", "Changes to this member's partitions.");
+        let rebalances = register(&registry, IntCounterVec::new(rebalances, &["change"])?)?;
         let commit_failures = named("commit_failures_total", "Commits that Kafka did not confirm.");
-
         Ok(Self {
-            records: counters(
-                "records_total",
-                "Records settled, by outcome.",
-                &["topic", "outcome"],
-            )?,
-            accepted: counters(
-                "accepted_total",
-                "Events that Duraton accepted, by what it did with them.",
-                &["topic", "result"],
-            )?,
-            unexplained_dedupes: counters(
-                "unexplained_dedupes_total",
-                "Answers in a run of deduped that no crash or handover explains.",
-                &["topic"],
-            )?,
-            answers: counters(
-                "answers_total",
-                "Requests to Duraton that ended, by HTTP status, or none without an answer.",
-                &["topic", "status"],
-            )?,
-            request_time: histograms(
-                "request_duration_seconds",
-                "How long requests to Duraton took.",
-                REQUEST_BUCKETS,
-            )?,
-            age: histograms(
-                "record_age_seconds",
-                "Time from a record's timestamp until Duraton accepted it.",
-                AGE_BUCKETS,
-            )?,
-            retries: counters(
-                "retries_total",
-                "Attempts that failed and were to be repeated.",
-                &["topic"],
-            )?,
-            poison_write_failures: counters(
-                "poison_write_failures_total",
-                "Failed attempts to copy a record to the poison topic.",
-                &["topic"],
-            )?,
-            lost: counters(
-                "records_lost_total",
-                "Offsets that Kafka removed before they were read.",
-                &["topic"],
-            )?,
+            topics: Mutex::default(),
             commit_failures: register(&registry, IntCounter::with_opts(commit_failures)?)?,
             rebalances: ["assigned", "revoked", "lost"]
                 .map(|change| rebalances.with_label_values(&[change])),
             registry,
         })
-    }
-
-    /// Each series starts at 0, since Prometheus can't see the rise of one that is born at 1.
-    fn of_topic(&self, topic: &str) -> TopicSeries {
-        self.answers.with_label_values(&[topic, NO_ANSWER]);
-        TopicSeries {
-            topic: topic.to_owned(),
-            records: ["accepted", "filtered", "poison"]
-                .map(|outcome| self.records.with_label_values(&[topic, outcome])),
-            accepted: AcceptResult::ALL
-                .map(|result| self.accepted.with_label_values(&[topic, result.label()])),
-            unexplained_dedupes: self.unexplained_dedupes.with_label_values(&[topic]),
-            answers: self.answers.clone(),
-            request_time: self.request_time.with_label_values(&[topic]),
-            age: self.age.with_label_values(&[topic]),
-            retries: self.retries.with_label_values(&[topic]),
-            poison_write_failures: self.poison_write_failures.with_label_values(&[topic]),
-            lost: self.lost.with_label_values(&[topic]),
-        }
     }
 }
 

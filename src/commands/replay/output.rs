@@ -1,36 +1,45 @@
 //! What `replay` shows: the progress bar, and the summary as text or JSON.
 
+use indicatif::{ProgressBar, ProgressStyle};
 use jiff::Timestamp;
 use serde_json::json;
 
-use super::Ending;
-use super::choice::Skip;
-use super::pass::State;
-use super::tally::Tally;
-use crate::commands::output::{BAD, FAINT, GOOD, STRONG, WAITING, paint, print};
+use super::backlog::Tally;
+use super::pass::{LeftOut, State};
+use crate::commands::output::{
+    BAD, FAINT, GOOD, Line, PLAIN, STRONG, Table, WAITING, paint, print,
+};
+use crate::record::{Offset, Partition};
 use crate::telemetry::escaped;
 
-const BAR_WIDTH: u64 = 24;
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Ending {
+    Finished,
+    Interrupted,
+    Failed,
+}
 
 /// Each with its name in JSON and its words. Other times go uncounted, as most are never read.
-const SKIPS: [(Skip, &str, &str); 3] = [
-    (Skip::OtherSource, "otherSource", "from other topics or partitions"),
-    (Skip::OtherStatus, "otherStatus", "with another status"),
-    (Skip::NotACopy, "notACopy", "without readable duraton.* headers"),
+const LEFT_OUT: [(LeftOut, &str, &str); 3] = [
+    (LeftOut::OtherSource, "otherSource", "from other topics or partitions"),
+    (LeftOut::OtherStatus, "otherStatus", "with another status"),
+    (LeftOut::NotACopy, "notACopy", "without readable duraton.* headers"),
 ];
 
-pub(super) fn bar(state: &State) -> String {
-    if !state.counted {
-        return format!("counting the copies: {} read", state.read);
+pub(super) fn draw(bar: &ProgressBar, state: &State, retrying: Option<(Partition, Offset)>) {
+    let template = match state.counted {
+        true => "[{bar:24}] {pos}/{len}, {wide_msg}",
+        false => "counting the copies: {pos} read",
+    };
+    if let Ok(style) = ProgressStyle::with_template(template) {
+        bar.set_style(style.progress_chars("#-"));
     }
-    let (done, total) = (state.done(), state.chosen.total());
-    let filled = (done * BAR_WIDTH).checked_div(total).unwrap_or(BAR_WIDTH);
-    let bar = String::from_iter((0..BAR_WIDTH).map(|at| if at < filled { '#' } else { '-' }));
-    let retrying = state.in_hand.as_ref().filter(|(.., trouble)| trouble.has_failed());
-    let retrying =
-        retrying.map(|(partition, offset, _)| format!(", retrying {partition}:{offset}"));
-    let refused = state.refused.total();
-    format!("[{bar}] {done}/{total}, {refused} refused{}", retrying.unwrap_or_default())
+    bar.update(|bar| {
+        bar.set_len(state.chosen.total());
+        bar.set_pos(if state.counted { state.done() } else { state.read });
+    });
+    let retrying = retrying.map(|(partition, offset)| format!(", retrying {partition}:{offset}"));
+    bar.set_message(format!("{} refused{}", state.refused.total(), retrying.unwrap_or_default()));
 }
 
 pub(super) struct Summary<'a> {
@@ -62,8 +71,8 @@ impl Summary<'_> {
             "selected": state.chosen.total(),
             "reasons": if self.dry_run { &state.chosen } else { &state.refused }.groups(),
         });
-        for (skip, name, _) in SKIPS {
-            object["skipped"][name] = state.skipped[skip as usize].into();
+        for (why, name, _) in LEFT_OUT {
+            object["skipped"][name] = state.left_out[why as usize].into();
         }
         if !self.dry_run {
             object["accepted"] = state.accepted.into();
@@ -96,11 +105,11 @@ impl Summary<'_> {
             Ending::Finished => format!("Replayed {copies}: {outcomes}."),
             _ => format!("Stopped after {done} of {copies}: {outcomes}."),
         }];
-        let skipped = SKIPS.map(|(skip, _, words)| (state.skipped[skip as usize], words));
-        let skipped = skipped.iter().filter(|(count, _)| *count > 0);
-        let skipped = Vec::from_iter(skipped.map(|(count, words)| format!("{count} {words}")));
-        if !skipped.is_empty() {
-            lines.push(format!("Skipped {}.", skipped.join(", ")));
+        let left_out = LEFT_OUT.map(|(why, _, words)| (state.left_out[why as usize], words));
+        let left_out = left_out.iter().filter(|(count, _)| *count > 0);
+        let left_out = Vec::from_iter(left_out.map(|(count, words)| format!("{count} {words}")));
+        if !left_out.is_empty() {
+            lines.push(format!("Left out {}.", left_out.join(", ")));
         }
         lines.extend(table(if self.dry_run { &state.chosen } else { &state.refused }));
         if !self.dry_run {
@@ -116,14 +125,16 @@ impl Summary<'_> {
     }
 }
 
-fn table(tally: &Tally) -> Vec<String> {
+fn table(tally: &Tally) -> Option<String> {
     if tally.total() == 0 {
-        return Vec::new();
+        return None;
     }
     let rows = tally.groups().into_iter().map(|group| {
         let status = group.status.map_or("none".into(), |status| status.to_string());
-        let reason = group.reason.map_or_else(|| paint(FAINT, "(other reasons)"), escaped);
-        format!("{:>8}  {status:<6}  {reason}", group.count)
+        let (style, reason) = group.reason.map_or((FAINT, "(other reasons)"), |it| (PLAIN, it));
+        Line::cells(PLAIN, [group.count.to_string(), status]).and(style, reason)
     });
-    [String::new(), paint(FAINT, "  COPIES  STATUS  REASON")].into_iter().chain(rows).collect()
+    let mut table = Table { indent: "  ", ..Table::new(&["COPIES", "STATUS", "REASON"], 0..1) };
+    table.rows.extend(rows);
+    Some(format!("\n{}", table.to_string().trim_end()))
 }

@@ -1,35 +1,34 @@
-//! Goes over the poison topic: once to count the copies and learn their times, and again to send them.
+//! Goes over the poison topic: once to choose the copies and learn their times, and again to send them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use crossbeam_channel::{Receiver, RecvTimeoutError};
+use clap::ArgMatches;
+use jiff::Timestamp;
 use log::{debug, info};
 
-use super::backlog::Backlog;
-use super::choice::{Choice, Skip, made_at};
-use super::courier::{Courier, Fate};
-use super::tally::Tally;
-use crate::commands::group_offsets::log_ranges;
+use super::backlog::{Backlog, Tally};
+use crate::commands::group_offsets::{leaves_out, log_ranges};
+use crate::commands::run::Duraton;
 use crate::commands::setup::{self, retry};
-use crate::config::{Config, OnPoison};
-use crate::engine::state::RetryState;
-use crate::kafka::provenance::Provenance;
+use crate::config::{Config, OnPoison, Source};
+use crate::engine::{Replay, Replayed};
+use crate::kafka::provenance::{self, Provenance};
 use crate::kafka::{Consumer, KafkaError, Metadata, Place, Scan, Stretch};
-use crate::record::{Offset, Partition, Position, Record};
+use crate::record::{Header, Partition, Position, Record};
 use crate::threads::lock;
 
 /// How long a read may stand still. It outlasts a change of leader.
-pub(super) const PATIENCE: Duration = Duration::from_secs(30);
+pub(super) const READ_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(super) struct Pass {
     pub config: Config,
     pub choice: Choice,
     pub topic: String,
     client: Arc<Consumer>,
-    /// Closes when nothing new may start.
-    halted: Receiver<()>,
+    /// `None` in a dry run.
+    pub engine: Option<Replay>,
     state: Mutex<State>,
 }
 
@@ -43,11 +42,9 @@ pub(super) struct State {
     pub counted: bool,
     /// The copies that are taken, by their first refusal.
     pub chosen: Tally,
-    /// By [`Skip`].
-    pub skipped: [u64; 4],
+    /// By [`LeftOut`].
+    pub left_out: [u64; 4],
     pub backlog: Backlog,
-    /// The original that is being delivered.
-    pub in_hand: Option<(Partition, Offset, RetryState)>,
     pub accepted: u64,
     pub filtered: u64,
     pub refused: Tally,
@@ -60,34 +57,26 @@ impl State {
 }
 
 impl Pass {
-    pub(super) fn new(
-        config: Config,
-        choice: Choice,
-        halted: Receiver<()>,
-    ) -> Result<Self, String> {
+    pub(super) fn new(config: Config, choice: Choice, dry_run: bool) -> Result<Self, String> {
         let OnPoison::Produce { topic } = config.engine.on_poison.clone() else {
             return Err("replay needs duraton.poisonTopic (--poison-topic)".into());
         };
         let client = setup::kafka_client(&config)?;
-        Ok(Self { config, choice, topic, client, halted, state: Mutex::default() })
+        let delivery = (!dry_run).then(|| Duraton::new(&config)).transpose()?;
+        let engine = delivery.map(|it| Replay::new(&config.engine, client.clone(), Arc::new(it)));
+        Ok(Self { config, choice, topic, client, engine, state: Mutex::default() })
     }
 
     pub(super) fn state(&self) -> MutexGuard<'_, State> {
         lock(&self.state)
     }
 
-    /// Waits until `time`. `None` means that the replay is stopping.
-    pub(super) fn go_on_at(&self, time: Instant) -> Option<()> {
-        (self.halted.recv_deadline(time) == Err(RecvTimeoutError::Timeout)).then_some(())
-    }
-
-    /// With no courier it only counts.
-    pub(super) fn run(&self, courier: Option<Courier>) -> Result<(), String> {
+    pub(super) fn run(&self) -> Result<(), String> {
         self.count().map_err(|error| self.unreadable(error))?;
-        let Some(courier) = courier else { return Ok(()) };
+        let Some(engine) = &self.engine else { return Ok(()) };
         let copies = self.state().chosen.total();
         info!(copies; "replaying {} to {}", self.topic, self.config.destination.url.address);
-        self.send(courier).map_err(|error| self.unreadable(error))
+        self.send(engine).map_err(|error| self.unreadable(error))
     }
 
     fn unreadable(&self, error: KafkaError) -> String {
@@ -118,10 +107,10 @@ impl Pass {
     fn count(&self) -> Result<(), KafkaError> {
         let stretches = retry(|| self.stretches(&self.client))?;
         self.state().ends = stretches.iter().map(|(it, log)| (it.clone(), log.end)).collect();
-        for read in Scan::new(&self.client, stretches, PATIENCE) {
+        for read in Scan::new(&self.client, stretches, READ_TIMEOUT) {
             let (copy, headers) = read?;
             let judged = self.choice.judge(&self.config.engine.source, &copy, &headers.to_vec());
-            if let Err(Skip::NotACopy) = judged {
+            if let Err(LeftOut::NotACopy) = judged {
                 debug!("{}:{} has no readable duraton.* headers", copy.partition, copy.offset);
             }
             let mut state = self.state();
@@ -131,18 +120,19 @@ impl Pass {
                     state.chosen.add(origin.status, &origin.reason);
                     state.backlog.add(&copy.partition, copy.offset, made_at(&copy));
                 }
-                Err(why) => state.skipped[why as usize] += 1,
+                Err(why) => state.left_out[why as usize] += 1,
             }
         }
         self.state().counted = true;
         Ok(())
     }
 
-    fn send(&self, mut courier: Courier) -> Result<(), KafkaError> {
-        let mut scans = BTreeMap::new();
-        while self.go_on_at(Instant::now()).is_some() {
+    fn send(&self, engine: &Replay) -> Result<(), KafkaError> {
+        let (mut scans, mut http) = (BTreeMap::new(), engine.connection());
+        loop {
             let Some((partition, rest)) = self.state().backlog.next() else { break };
-            let open = || Scan::new(&self.client, [(partition.clone(), rest.clone())], PATIENCE);
+            let open =
+                || Scan::new(&self.client, [(partition.clone(), rest.clone())], READ_TIMEOUT);
             let read = scans.entry(partition.clone()).or_insert_with(open).next().transpose()?;
             let Some((copy, headers)) = read else {
                 // Compaction has taken the rest since it was counted.
@@ -154,18 +144,17 @@ impl Pass {
                 headers.truncate(origin.own_headers);
                 let Provenance { partition, offset, mark, timestamp, .. } = origin;
                 let original = Record { partition, offset, mark, timestamp, ..copy };
-                let Some(settled) = courier.deliver(&original, &headers) else { break };
+                let Some(settled) = engine.deliver(&mut *http, original, headers) else { break };
                 fate = Some(settled);
             }
             let mut state = self.state();
             match fate {
-                Some(Fate::Accepted) => state.accepted += 1,
-                Some(Fate::Filtered) => state.filtered += 1,
-                Some(Fate::Refused(why)) => state.refused.add(why.status, &why.reason),
+                Some(Replayed::Accepted) => state.accepted += 1,
+                Some(Replayed::Filtered) => state.filtered += 1,
+                Some(Replayed::Refused(why)) => state.refused.add(why.status, &why.reason),
                 None => {}
             }
             state.backlog.advance(&partition, after);
-            state.in_hand = None;
         }
         Ok(())
     }
@@ -181,12 +170,95 @@ impl Pass {
             !log.is_empty()
         });
         let mut oldest = None::<i64>;
-        for read in Scan::new(&client, later, PATIENCE) {
+        for read in Scan::new(&client, later, READ_TIMEOUT) {
             let (copy, headers) = read.map_err(|error| self.unreadable(error))?;
             if self.choice.judge(&self.config.engine.source, &copy, &headers.to_vec()).is_ok() {
                 oldest = Some(oldest.unwrap_or(i64::MAX).min(made_at(&copy)));
             }
         }
         Ok(oldest)
+    }
+}
+
+/// Which copies a replay takes.
+pub(super) struct Choice {
+    /// Empty means any. `None` stands for a record that never became a request.
+    statuses: BTreeSet<Option<u16>>,
+    /// Epoch milliseconds, the first included and the second not.
+    pub since: Option<i64>,
+    until: Option<i64>,
+}
+
+/// Why a record of the poison topic is left out.
+#[derive(Clone, Copy)]
+pub(super) enum LeftOut {
+    OtherTime,
+    OtherSource,
+    OtherStatus,
+    NotACopy,
+}
+
+impl Choice {
+    /// The error has every refusal.
+    pub(super) fn parse(matches: &ArgMatches) -> Result<Self, Vec<String>> {
+        let mut refusals = Vec::new();
+        let lists = matches.get_many::<String>("status").into_iter().flatten();
+        let statuses: Option<_> = lists.flat_map(|list| list.split(',')).map(status).collect();
+        if statuses.is_none() {
+            refusals.push(
+                "--status takes codes from 400 to 499, and none for a record that was never sent, \
+                 as in 400,422,none"
+                    .to_owned(),
+            );
+        }
+        let [since, until] = ["since", "until"].map(|flag| {
+            let time = matches.get_one::<String>(flag)?.trim().parse::<Timestamp>();
+            if time.is_err() {
+                refusals.push(format!(
+                    "--{flag} takes an RFC 3339 time with its zone, such as 2026-01-31T09:00:00Z"
+                ));
+            }
+            Some(time.ok()?.as_millisecond())
+        });
+        if since.zip(until).is_some_and(|(since, until)| since > until) {
+            refusals.push("--since must not be later than --until".into());
+        }
+        match statuses {
+            Some(statuses) if refusals.is_empty() => Ok(Self { statuses, since, until }),
+            _ => Err(refusals),
+        }
+    }
+
+    pub(super) fn judge(
+        &self,
+        source: &Source,
+        copy: &Record,
+        headers: &[Header],
+    ) -> Result<Provenance, LeftOut> {
+        let time = made_at(copy);
+        if self.since.is_some_and(|since| time < since) || self.until.is_some_and(|end| time >= end)
+        {
+            return Err(LeftOut::OtherTime);
+        }
+        let origin = provenance::read(headers).ok_or(LeftOut::NotACopy)?;
+        if leaves_out(source, &origin.partition) {
+            return Err(LeftOut::OtherSource);
+        }
+        if !self.statuses.is_empty() && !self.statuses.contains(&origin.status) {
+            return Err(LeftOut::OtherStatus);
+        }
+        Ok(origin)
+    }
+}
+
+/// A copy with no timestamp counts as made at the epoch, which a `--since` can still name.
+pub(super) fn made_at(copy: &Record) -> i64 {
+    copy.timestamp.max(0)
+}
+
+fn status(text: &str) -> Option<Option<u16>> {
+    match text.trim() {
+        "none" => Some(None),
+        code => code.parse().ok().filter(|code| (400..500).contains(code)).map(Some),
     }
 }

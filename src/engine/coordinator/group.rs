@@ -1,77 +1,32 @@
 //! How the coordinator answers the group, and how it stops. The group waits for each answer, and
 //! the coordinator goes on turning meanwhile.
 
-use std::collections::{BTreeSet, VecDeque};
-use std::time::{Duration, Instant};
+use std::collections::BTreeSet;
+use std::time::Duration;
 
-use crossbeam_channel::{Sender, bounded};
-use log::{info, warn};
+use crossbeam_channel::{Receiver, bounded};
+use log::{debug, info, warn};
 
-use super::Coordinator;
-use crate::engine::lookup;
-use crate::engine::ports::{Checkpoints, ErrorKind, GroupEvent};
+use super::{Coordinator, Event, Found, Owed};
+use crate::engine::partition::Shared;
+use crate::engine::ports::{Checkpoints, ErrorKind, GroupEvent, KafkaError};
 use crate::engine::report;
 use crate::engine::settings::MAX_PARTITIONS;
-use crate::engine::shared::Found;
-use crate::engine::stopping::Ending;
-use crate::engine::stopping::Release;
+use crate::engine::starts::Stored;
+use crate::engine::stopping::{Ending, Release};
 use crate::record::Partition;
-use crate::runtime::{now, spawn};
+use crate::runtime::{self, now};
 use crate::telemetry::metrics::{self, Rebalance};
 
 /// While an assignment is unanswered, librdkafka fetches nothing, changes no subscription and does
 /// not notice an eviction. After this long a new client is the way out.
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(15);
 
-/// How often the coordinator turns by itself: at rest, and while partitions are being given up.
-const TICK: Duration = Duration::from_millis(100);
-const BUSY_TICK: Duration = Duration::from_millis(4);
-
-#[derive(Default)]
-pub struct GroupState {
-    waiting: VecDeque<(Rebalance, Vec<Partition>)>,
-    owed: Option<Owed>,
-    ending: Option<(Ending, Release)>,
-    /// Assignments and revokes so far.
-    pub changes: u64,
-}
-
-/// The rebalance that the group is waiting for us to answer.
-enum Owed {
-    /// Dropping the sender calls the look-up off.
-    Assign {
-        partitions: Vec<Partition>,
-        due: Instant,
-        _lookup: Sender<()>,
-    },
-    Unassign {
-        partitions: Vec<Partition>,
-        release: Release,
-    },
-}
-
-impl GroupState {
-    pub fn is_ending(&self) -> bool {
-        self.ending.is_some()
-    }
-
-    /// Whether it has had an assignment, and nothing is under way that would change it.
-    pub fn is_steady(&self) -> bool {
-        self.changes > 0 && self.owed.is_none() && !self.is_ending()
-    }
-
-    /// The longest wait before the next turn.
-    pub fn tick(&self) -> Duration {
-        let busy = self.is_ending() || matches!(self.owed, Some(Owed::Unassign { .. }));
-        if busy { BUSY_TICK } else { TICK }
-    }
-}
-
 impl Coordinator<'_> {
     /// Takes in what the client has to tell, and gives each answer that is ready. An error is fatal.
     pub(super) fn serve_group(&mut self) -> Result<(), String> {
         for event in self.shared.consumer.poll() {
-            if let Err(problem) = self.heed(event) {
+            if let Err(problem) = self.handle_group_event(event) {
                 self.workers.let_go(&self.workers.partitions(), self.run);
                 return Err(problem);
             }
@@ -93,7 +48,7 @@ impl Coordinator<'_> {
         Ok(())
     }
 
-    fn heed(&mut self, event: GroupEvent) -> Result<(), String> {
+    fn handle_group_event(&mut self, event: GroupEvent) -> Result<(), String> {
         match event {
             GroupEvent::Assigned(partitions) => {
                 self.refuse_unchosen(&partitions);
@@ -113,7 +68,7 @@ impl Coordinator<'_> {
             }
             GroupEvent::Denied => self.denied = true,
             // The brokers may come back at other addresses.
-            GroupEvent::CutOff => _ = self.shared.survey.try_send(()),
+            GroupEvent::CutOff => _ = self.survey.try_send(()),
             GroupEvent::Stranded => self.start_over(),
             GroupEvent::Stray if self.group.is_ending() => {}
             GroupEvent::Stray => {
@@ -140,8 +95,12 @@ impl Coordinator<'_> {
             Rebalance::Assigned => {
                 let (_lookup, wanted) = bounded(0);
                 if !self.group.is_ending() {
-                    let (shared, asked) = (self.shared.clone(), partitions.clone());
-                    spawn("lookup", move || lookup::look_up(&shared, asked, &wanted))?;
+                    let asked = partitions.clone();
+                    self.spawn("lookup", move |_, shared, events| {
+                        if let Some(found) = look_up(shared, &asked, &wanted) {
+                            runtime::send(events, Event::Found(found));
+                        }
+                    })?;
                 }
                 let due = now() + LOOKUP_TIMEOUT;
                 self.group.owed = Some(Owed::Assign { partitions, due, _lookup });
@@ -261,4 +220,34 @@ impl Coordinator<'_> {
         self.shared.consumer.close(release.leave_by(), self.leaving);
         Some(ending)
     }
+}
+
+/// Finds the commits of newly assigned partitions, off the coordinator's thread. It keeps trying until
+/// `wanted` closes.
+fn look_up(shared: &Shared, partitions: &[Partition], wanted: &Receiver<()>) -> Option<Found> {
+    debug!(partitions = partitions.len(); "looking up the commits of an assignment");
+    shared.poison.iter().for_each(|writer| writer.assigned(partitions, &*shared.consumer));
+    shared.committer.wait_out();
+    for failures in 1.. {
+        match find(shared, partitions) {
+            Ok(found) => return Some(found),
+            Err(error) if failures == 1 => {
+                warn!("cannot read the group's commits, and will retry: {}", error.explained());
+            }
+            Err(_) => {}
+        }
+        // Not the backoff: librdkafka holds every partition still until the assignment is answered.
+        if !runtime::stays_open(wanted, Duration::from_millis(500)) {
+            break;
+        }
+    }
+    None
+}
+
+fn find(shared: &Shared, partitions: &[Partition]) -> Result<Found, KafkaError> {
+    let stored = Stored::read(&*shared.consumer, partitions)?;
+    // Last, so that it speaks for all the time before.
+    let group = shared.settings.source.group().unwrap_or_default();
+    let overtaken = shared.consumer.is_overtaken(group, partitions)?;
+    Ok(Found { partitions: partitions.to_vec(), stored, overtaken })
 }

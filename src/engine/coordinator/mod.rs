@@ -1,35 +1,80 @@
 //! The coordinator: one loop that answers rebalances, signals and halts, for the life of one Kafka
 //! client. It never waits for anything but its own channels; other threads ask the cluster.
 
-mod finish;
+mod exit_at_end;
 mod group;
-mod rejoining;
-mod static_member;
+mod topics;
 
-use std::sync::Arc;
-use std::time::Instant;
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender, bounded};
 use log::{error, info, warn};
 
 use super::committer::Committer;
-use super::limits::Limits;
+use super::concurrency::Limits;
+use super::metadata::Survey;
+use super::monitor::Monitor;
+use super::partition::{Listener, Shared};
 use super::poison::PoisonWriter;
-use super::shared::Event;
-use super::shared::Shared;
-use super::topics;
+use super::ports::{PoisonLog, Ports, Positions};
+use super::settings::Settings;
+use super::starts::Stored;
+use super::startup::{self, Predecessor, Run};
+use super::stopping::{Ending, Exit, Release, Watchdog, discard};
 use super::workers::Workers;
-use super::{Exit, Run, discard, lag_monitor, report, spawn};
-use crate::engine::stopping::Ending;
+use super::{lag_monitor, report};
+use crate::record::{Partition, Record};
 use crate::runtime::{self, Random, select};
-use finish::Ends;
-use group::GroupState;
-pub use rejoining::Predecessor;
+use crate::telemetry::metrics::Rebalance;
+use crate::verdict::{Failure, Refusal};
 
-pub struct Coordinator<'a> {
+/// Runs with the monitor's settings until a signal, a halt, a fatal error or the end.
+pub fn run(monitor: Arc<Monitor>, ports: Ports, watchdog: Watchdog) -> Exit {
+    let (mut run, started) = (Run::new(monitor, ports, watchdog), runtime::now());
+    let exit = startup::reach_cluster(&mut run).err().unwrap_or_else(|| {
+        loop {
+            if let Ending::Exit(exit) = Coordinator::run(&mut run) {
+                break exit;
+            }
+        }
+    });
+    report::summary(run.totals, runtime::since(started), exit);
+    exit
+}
+
+enum Event {
+    Signal,
+    /// Time has passed, or the Kafka client has something to say.
+    Tick,
+    Halted,
+    Surveyed(Survey),
+    Found(Found),
+    /// Chosen partitions have had no owner for longer than a handover takes.
+    Unowned(String),
+    /// Whether the partitions that were not ours after `changes` assignment changes are seen to.
+    OthersChecked {
+        changes: u64,
+        done: bool,
+    },
+}
+
+/// What the coordinator needs to answer an assignment.
+struct Found {
+    partitions: Vec<Partition>,
+    stored: Stored,
+    /// Some of the partitions may be another member's by now.
+    overtaken: bool,
+}
+
+struct Coordinator<'a> {
     run: &'a mut Run,
     shared: Arc<Shared>,
     workers: Workers,
+    events: Sender<Event>,
+    /// Asks for the topics to be looked at now.
+    survey: Sender<()>,
     /// The generation of the credentials that the clients were made with.
     credentials: u64,
     _watching: Sender<()>,
@@ -40,13 +85,14 @@ pub struct Coordinator<'a> {
     turned_away: bool,
     /// A static member gives up its place when this client ends.
     leaving: bool,
-    ends: Ends,
+    /// The end of each partition, as it was when first asked for.
+    ends: Arc<Mutex<Positions>>,
     /// `None` while the other members' partitions are being checked.
     check_others_at: Option<Instant>,
 }
 
 impl<'a> Coordinator<'a> {
-    pub fn run(run: &'a mut Run) -> Ending {
+    fn run(run: &'a mut Run) -> Ending {
         let ((wake, woken), (tell, events)) = (bounded(1), bounded(64));
         for failures in 1.. {
             match Coordinator::new(run, wake.clone(), tell.clone()) {
@@ -76,42 +122,52 @@ impl<'a> Coordinator<'a> {
         let committer = Committer::start(&settings, consumer.clone())?;
         let ((survey, asks), (watching, unwanted)) = (bounded(1), bounded(0));
         run.watchdog.ping(consumer.clone(), unwanted.clone())?;
-        let parts = || (monitor.clone(), consumer.clone(), unwanted.clone());
-        let ((board, client, _), tell) = (parts(), events.clone());
-        let complete = run.survey.missing.is_empty();
-        spawn("topics", move || topics::watch(&board, &*client, complete, &asks, &tell))?;
-        let ((board, client, until), resurvey) = (parts(), survey.clone());
-        spawn("connectivity", move || board.connectivity.watch(&*client, &resurvey, &until))?;
-        let (board, client, until) = parts();
-        spawn("lag-monitor", move || lag_monitor::watch(&board, &*client, &until))?;
-        let limits = Limits::new(&settings.speed);
-        let shared = Arc::new(Shared {
-            settings,
-            ports,
-            monitor,
-            limits,
-            consumer,
-            poison,
-            committer,
-            events,
-            survey,
+        let listener = Box::new(Relay {
+            settings: settings.clone(),
+            poison_log: ports.poison_log,
+            events: events.clone(),
+            survey: survey.clone(),
         });
+        let (delivery, limits) = (ports.delivery, Limits::new(&settings.speed));
+        let shared =
+            Arc::new(Shared { settings, consumer, delivery, poison, committer, limits, listener });
         let coordinator = Self {
             group: GroupState::default(),
             run,
-            workers: Workers::new(shared.clone()),
+            workers: Workers::new(shared.clone(), monitor),
             shared,
+            events,
+            survey,
             credentials,
             _watching: watching,
             subscribed: Vec::new(),
             denied: false,
             turned_away: false,
             leaving: false,
-            ends: Ends::default(),
+            ends: Arc::default(),
             check_others_at: Some(runtime::now()),
         };
-        coordinator.watch_owners(unwanted)?;
+        coordinator.watch_topics(asks)?;
+        coordinator.watch_owners(unwanted.clone())?;
+        let (survey, until) = (coordinator.survey.clone(), unwanted.clone());
+        coordinator.spawn("connectivity", move |monitor, shared, _| {
+            monitor.connectivity.watch(&*shared.consumer, &survey, &until)
+        })?;
+        coordinator.spawn("lag-monitor", move |monitor, shared, _| {
+            lag_monitor::watch(monitor, &*shared.consumer, &unwanted)
+        })?;
         Ok(coordinator)
+    }
+
+    /// Starts a thread that asks the cluster something on the coordinator's behalf.
+    fn spawn(
+        &self,
+        name: &str,
+        work: impl FnOnce(&Monitor, &Shared, &Sender<Event>) + Send + 'static,
+    ) -> Result<(), String> {
+        let (monitor, shared) = (self.run.monitor.clone(), self.shared.clone());
+        let events = self.events.clone();
+        runtime::spawn(name, move || work(&monitor, &shared, &events))
     }
 
     fn turn(mut self, woken: &Receiver<()>, events: &Receiver<Event>) -> Ending {
@@ -127,7 +183,7 @@ impl<'a> Coordinator<'a> {
                 && let Some(ending) = self.close()
             {
                 discard((self.workers, self.shared));
-                return rejoining::after(self.run, ending, self.turned_away, self.leaving);
+                return between_clients(self.run, ending, self.turned_away, self.leaving);
             }
             event = select! {
                 recv(self.run.watchdog.stop) -> _ => Event::Signal,
@@ -166,5 +222,86 @@ impl<'a> Coordinator<'a> {
             self.watch_for_end(now)?;
         }
         Ok(())
+    }
+}
+
+const BETWEEN_JOINS: Duration = Duration::from_secs(3);
+
+/// Comes between the end of one client and the start of the next.
+fn between_clients(run: &mut Run, ending: Ending, turned_away: bool, left: bool) -> Ending {
+    if !turned_away {
+        run.predecessor = if left { Predecessor::Left } else { Predecessor::GivenUp };
+    } else if ending == Ending::Renew
+        && runtime::recv_timeout(&run.watchdog.stop, BETWEEN_JOINS).is_ok()
+    {
+        info!("stopping on a signal");
+        return Ending::Exit(Exit::Clean);
+    }
+    ending
+}
+
+/// Passes on what the partitions' threads have to tell.
+struct Relay {
+    settings: Arc<Settings>,
+    poison_log: PoisonLog,
+    events: Sender<Event>,
+    survey: Sender<()>,
+}
+
+impl Listener for Relay {
+    fn poison(&self, record: &Record, why: &Refusal) -> Result<(), Failure> {
+        report::poison(&self.settings, record, why, self.poison_log)
+    }
+
+    fn halted(&self) {
+        runtime::send(&self.events, Event::Halted);
+    }
+
+    fn refetching(&self) {
+        _ = self.survey.try_send(());
+    }
+}
+
+/// How often the coordinator turns by itself: at rest, and while partitions are being given up.
+const TICK: Duration = Duration::from_millis(100);
+const BUSY_TICK: Duration = Duration::from_millis(4);
+
+#[derive(Default)]
+struct GroupState {
+    waiting: VecDeque<(Rebalance, Vec<Partition>)>,
+    owed: Option<Owed>,
+    ending: Option<(Ending, Release)>,
+    /// Assignments and revokes so far.
+    changes: u64,
+}
+
+/// The rebalance that the group is waiting for us to answer.
+enum Owed {
+    /// Dropping the sender calls the look-up off.
+    Assign {
+        partitions: Vec<Partition>,
+        due: Instant,
+        _lookup: Sender<()>,
+    },
+    Unassign {
+        partitions: Vec<Partition>,
+        release: Release,
+    },
+}
+
+impl GroupState {
+    fn is_ending(&self) -> bool {
+        self.ending.is_some()
+    }
+
+    /// Whether it has had an assignment, and nothing is under way that would change it.
+    fn is_steady(&self) -> bool {
+        self.changes > 0 && self.owed.is_none() && !self.is_ending()
+    }
+
+    /// The longest wait before the next turn.
+    fn tick(&self) -> Duration {
+        let busy = self.is_ending() || matches!(self.owed, Some(Owed::Unassign { .. }));
+        if busy { BUSY_TICK } else { TICK }
     }
 }

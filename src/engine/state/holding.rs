@@ -6,28 +6,14 @@ use std::time::{Duration, Instant};
 
 use rand::Rng;
 
-use super::hold::{Hold, Part, Poison, held_up_by};
-use super::intake::Queue;
+use super::hold::{Hold, Part, Poison, RefusalRuns, Try, held_up_by};
 use super::window::Fate;
-use super::{Arrival, Note, PartitionState, Step, Ticket};
-use crate::engine::refusals::{RefusalRuns, Try};
+use super::{Arrival, Completion, Note, PartitionState, Queue, Step, Ticket};
 use crate::record::{Offset, Position};
 use crate::verdict::{Failure, Refusal};
 
 /// How long a round waits for a further record, before the first held one has its turn again.
 const FETCH_TIMEOUT: Duration = Duration::from_secs(10);
-
-/// How far a partition has come under `exitAtEnd`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Completion {
-    Working,
-    /// It is held, and has looked to its end in vain.
-    HeldAtEnd,
-    /// All is sent. Refused records may wait for [`PartitionState::discard_refused`], and a commit.
-    AtEnd,
-    /// All that existed at assignment is done and committed.
-    Finished,
-}
 
 impl<R: Clone> PartitionState<R> {
     /// Has refusals counted with the topic's other partitions, and logged through [`Step::Log`].
@@ -114,7 +100,7 @@ impl<R: Clone> PartitionState<R> {
             held.ends_by = now + FETCH_TIMEOUT;
             if held.first.offset == offset {
                 let failure = held_up_by(&poison.why);
-                held.wait = hold.trouble.fail(&failure, self.policy.backoff, now, rng).1;
+                held.wait = hold.retry.fail(&failure, self.policy.backoff, now, rng).1;
             }
         }
         if this_try == Try::Last {
@@ -164,9 +150,9 @@ impl<R: Clone> PartitionState<R> {
         let (is_trying_again, position) = (self.is_trying_again(), self.ledger.lowest_open());
         let Some(hold) = &mut self.hold else { return };
         position.into_iter().for_each(|position| hold.forget_below(position));
-        if hold.held.is_none() && !is_trying_again && hold.trouble.since().is_some() {
+        if hold.held.is_none() && !is_trying_again && hold.retry.since().is_some() {
             hold.waiting = hold.undecided.len() as u64;
-            let ended = hold.trouble.clear(now);
+            let ended = hold.retry.clear(now);
             let at = self.ledger.next_to_read();
             self.notes.extend(ended.map(|(failures, after)| Note::Recovered {
                 at,
@@ -183,7 +169,7 @@ impl<R: Clone> PartitionState<R> {
         } else if hold.keep_first(self.policy.backoff.min(), now)
             && let Some(held) = hold.held.as_ref().filter(|_| !self.stopping && !run.has_ended())
         {
-            hold.trouble.tell_if(true);
+            hold.retry.tell_if(true);
             let (first, failure) = (held.first.offset, held_up_by(&held.first.why));
             self.notes.push(Note::Held { first, refusals: run.length(), failure });
         }
@@ -193,7 +179,7 @@ impl<R: Clone> PartitionState<R> {
         if hold.owes_second_tries() {
             return self.read_again(now);
         }
-        if self.failing > 0 || self.trouble.retry_at() > Some(now) {
+        if self.failing > 0 || self.retry.retry_at() > Some(now) {
             self.stop_looking(now);
         }
         if self.window.is_empty() && self.is_looking() && !self.paused {
@@ -224,7 +210,7 @@ impl<R: Clone> PartitionState<R> {
         };
         let next = lowest.map(Offset::at).or(self.ledger.next_to_read());
         if held.left.take().is_some() || lowest.is_some() {
-            hold.trouble.move_retry(retry_at.unwrap_or(now).max(now + held.wait));
+            hold.retry.move_retry(retry_at.unwrap_or(now).max(now + held.wait));
         }
         hold.end_second_tries_at(next);
         if let Some(lowest) = lowest {
@@ -243,7 +229,7 @@ impl<R: Clone> PartitionState<R> {
         hold.last_below = hold.refused_twice_below.take().filter(|_| part.run.is_confirmed());
         hold.held = None;
         hold.undecided.clear();
-        hold.trouble.begin(now);
+        hold.retry.begin(now);
         // These are poison already, and only their lines are still to be written.
         hold.accepted.extend(hold.to_log.keys());
         self.notes.push(Note::TryingAgain { from, records: hold.waiting });
@@ -258,7 +244,7 @@ impl<R: Clone> PartitionState<R> {
         let Some(held) = &mut hold.held else { return };
         hold.tried_below = hold.tried_below.max(self.ledger.next_to_read());
         let Some(left) = held.left else {
-            if hold.trouble.retry_at() <= Some(now) {
+            if hold.retry.retry_at() <= Some(now) {
                 let Poison { offset, record, .. } = held.first.clone();
                 self.window.push(Arrival { offset, epoch: None, lane: None, bytes: 0, record });
                 (held.left, held.at_end) = (Some(held.reach.saturating_add(1)), false);
@@ -284,7 +270,7 @@ impl<R: Clone> PartitionState<R> {
         } else if held.at_end || left == 0 || held.ends_by <= now {
             held.left = None;
             held.reach = held.reach.saturating_mul(if left == 0 { 2 } else { 1 });
-            hold.trouble.move_retry(now + held.wait);
+            hold.retry.move_retry(now + held.wait);
         }
     }
 
@@ -304,7 +290,7 @@ impl<R: Clone> PartitionState<R> {
             } else if held.left.is_some() {
                 return None;
             } else {
-                hold.trouble.retry_at()
+                hold.retry.retry_at()
             }
         };
         Some(Step::Wait(until.into_iter().chain(retry_at).min()))

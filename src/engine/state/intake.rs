@@ -10,8 +10,8 @@ use rand::Rng;
 
 use super::hold::Hold;
 use super::outcomes::MOST_PARKED;
-use super::{Arrival, Note, PartitionState, Step, Task};
-use crate::engine::ledger::Ledger;
+use super::window::WINDOW_BYTES;
+use super::{Arrival, Note, PartitionState, Queue, Step, Task, Validation};
 use crate::record::Position;
 use crate::verdict::Failure;
 
@@ -20,19 +20,6 @@ use crate::verdict::Failure;
 const SHED_FAILING: Duration = Duration::from_secs(1);
 const SHED_WAITING: Duration = Duration::from_secs(5);
 
-/// Under concurrency, the window's least size in records, and its size in bytes.
-pub const WINDOW_RECORDS: usize = 1_000;
-const WINDOW_BYTES: usize = 16 * 1024 * 1024;
-
-/// Whether the queue's next record is the one that the ledger expects.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Queue {
-    InStep,
-    /// A fetch failed, and librdkafka may have moved past what it could not read.
-    Spoiled,
-    Shed,
-}
-
 impl<R: Clone> PartitionState<R> {
     /// The step when a request could start and no record is ready. `retry_at` ends any wait.
     pub(super) fn read_on(&mut self, now: Instant, retry_at: Option<Instant>) -> Step<R> {
@@ -40,7 +27,7 @@ impl<R: Clone> PartitionState<R> {
         let retry_at = retry_at.into_iter().chain(next_look).min();
         if let Some(wait) = self.held_wait(retry_at) {
             wait
-        } else if let Some(at) = self.trouble.retry_at().max(self.admit_at).filter(|at| now < *at) {
+        } else if let Some(at) = self.retry.retry_at().max(self.admit_at).filter(|at| now < *at) {
             Step::Wait(Some(retry_at.map_or(at, |retry| retry.min(at))))
         } else if self.policy.exit_at_end && self.end.is_none() {
             Step::FindEnd
@@ -54,7 +41,7 @@ impl<R: Clone> PartitionState<R> {
         {
             Step::Wait(retry_at)
         } else if self.commit_is_due() {
-            self.trouble.begin(now);
+            self.retry.begin(now);
             Step::AwaitCommit(retry_at)
         } else if std::mem::replace(&mut self.queue, Queue::InStep) == Queue::InStep {
             Step::Fetch(retry_at)
@@ -67,9 +54,9 @@ impl<R: Clone> PartitionState<R> {
     /// Whether to stop fetching now and free the queue. Each queued record pins the whole response
     /// that it came in, so a queue behind a stall grows far past its nominal size.
     pub fn take_shed(&mut self, now: Instant) -> bool {
-        let patience = if self.failing > 0 { SHED_FAILING } else { SHED_WAITING };
+        let timeout = if self.failing > 0 { SHED_FAILING } else { SHED_WAITING };
         let due = match self.queue {
-            Queue::InStep => self.not_reading_since.is_some_and(|since| now >= since + patience),
+            Queue::InStep => self.not_reading_since.is_some_and(|since| now >= since + timeout),
             Queue::Spoiled => true,
             Queue::Shed => false,
         };
@@ -150,40 +137,19 @@ impl<R: Clone> PartitionState<R> {
     pub fn fetch_failed(&mut self, failure: Failure, now: Instant, rng: &mut impl Rng) {
         if !self.over {
             self.queue = Queue::Spoiled;
-            let (attempt, wait) = self.trouble.fail(&failure, self.policy.backoff, now, rng);
+            let (attempt, wait) = self.retry.fail(&failure, self.policy.backoff, now, rng);
             let (task, at, told) =
-                (Task::Fetch, self.ledger.next_to_read(), self.trouble.tell_if(attempt == 1));
+                (Task::Fetch, self.ledger.next_to_read(), self.retry.tell_if(attempt == 1));
             self.notes.push(Note::Failed { task, at, attempt, failure, wait, told });
         }
     }
 
     pub(super) fn clear_retry(&mut self, now: Instant) {
-        if let Some((failures, after)) = self.trouble.clear(now) {
+        if let Some((failures, after)) = self.retry.clear(now) {
             self.notes.push(Note::Recovered { at: self.ledger.next_to_read(), failures, after });
         }
     }
-}
 
-#[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Validation {
-    /// Of the record that called for it.
-    epoch: Option<i32>,
-    pub stepped_back: bool,
-    /// The seek has been made, so what comes next is where it landed.
-    pub sought: bool,
-    /// An earlier seek has landed below the furthest record.
-    fell_short: bool,
-}
-
-impl Validation {
-    /// While nobody read it, the log may have been truncated and have grown back to the commit.
-    /// The first record's epoch tells. If the end of the log comes first, only a seek can.
-    pub fn at_start(ledger: &Ledger) -> Option<Self> {
-        ledger.furthest().map(|_| Self::default())
-    }
-}
-
-impl<R: Clone> PartitionState<R> {
     /// Where the next fetch must begin, and the leader epoch to validate there.
     pub fn fetch_start(&self) -> (Option<Position>, Option<i32>) {
         match self.ledger.furthest().filter(|_| self.validation.is_some()) {

@@ -14,30 +14,24 @@ mod window;
 
 use std::time::{Duration, Instant};
 
-use super::checkpoint::{Checkpoint, Resume};
-use super::identity::{LogIdentity, Replacement};
+use super::checkpoint::{Checkpoint, LogIdentity, Replacement, Resume};
 use super::ledger::{Jump, Ledger, Snapshot};
-use super::refusals::Try;
+use super::settings::{OnPoison, Settings, Source};
 use crate::backoff::Backoff;
 use crate::record::{Mark, Offset, Position};
 use crate::verdict::{Failure, Refusal};
-use hold::Hold;
-pub use hold::Poison;
-pub use holding::Completion;
-use intake::Queue;
-use intake::Validation;
-pub use intake::WINDOW_RECORDS;
+use hold::{Hold, Try};
+use retry::{RetryState, Throttle};
+use window::Window;
+
+pub use hold::{Poison, RefusalRuns};
 pub use operating::View;
 pub use outcomes::Refused;
-use retry::Throttle;
-pub use retry::{RetryState, Stall, Task};
-use window::Window;
-pub use window::{Arrival, Ticket};
+pub use retry::{Stall, Task};
+pub use window::{Arrival, Ticket, WINDOW_RECORDS};
 
 /// How long a stop waits for a backoff to end, where that would close a gap.
 const LAST_RETRY_WITHIN: Duration = Duration::from_secs(1);
-
-const WARN_EVERY: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Policy {
@@ -56,6 +50,24 @@ pub struct Policy {
 }
 
 impl Policy {
+    pub fn new(settings: &Settings) -> Self {
+        Self {
+            backoff: settings.backoff,
+            stall_warning: settings.stall_warning,
+            commit_records: matches!(settings.source, Source::Group { .. })
+                .then_some(settings.commit_records),
+            concurrency: settings.speed.concurrency,
+            paced: settings.speed.request_gap.is_some(),
+            halt_at_refusal: if settings.on_poison == OnPoison::Halt {
+                Some(1)
+            } else {
+                settings.max_consecutive_poison
+            },
+            exit_at_end: settings.exit_at_end,
+            exactly_once: settings.poison_exactly_once,
+        }
+    }
+
     /// The most records from the lowest unsettled one on that may have been sent.
     pub fn window_records(&self) -> usize {
         match self.concurrency {
@@ -128,7 +140,7 @@ pub enum Note {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Totals {
     pub accepted: u64,
-    pub skipped: u64,
+    pub filtered: u64,
     pub poison: u64,
     pub retries: u64,
 }
@@ -136,9 +148,49 @@ pub struct Totals {
 impl std::ops::AddAssign for Totals {
     fn add_assign(&mut self, other: Self) {
         self.accepted += other.accepted;
-        self.skipped += other.skipped;
+        self.filtered += other.filtered;
         self.poison += other.poison;
         self.retries += other.retries;
+    }
+}
+
+/// How far a partition has come under `exitAtEnd`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Completion {
+    Working,
+    /// It is held, and has looked to its end in vain.
+    HeldAtEnd,
+    /// All is sent. Refused records may wait for [`PartitionState::discard_refused`], and a commit.
+    AtEnd,
+    /// All that existed at assignment is done and committed.
+    Finished,
+}
+
+/// Whether the queue's next record is the one that the ledger expects.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Queue {
+    InStep,
+    /// A fetch failed, and librdkafka may have moved past what it could not read.
+    Spoiled,
+    Shed,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Validation {
+    /// Of the record that called for it.
+    epoch: Option<i32>,
+    stepped_back: bool,
+    /// The seek has been made, so what comes next is where it landed.
+    sought: bool,
+    /// An earlier seek has landed below the furthest record.
+    fell_short: bool,
+}
+
+impl Validation {
+    /// While nobody read it, the log may have been truncated and have grown back to the commit.
+    /// The first record's epoch tells. If the end of the log comes first, only a seek can.
+    fn at_start(ledger: &Ledger) -> Option<Self> {
+        ledger.furthest().map(|_| Self::default())
     }
 }
 
@@ -158,7 +210,7 @@ pub struct PartitionState<R> {
 
     queue: Queue,
     /// Of fetching and committing. Each record has its own.
-    trouble: RetryState,
+    retry: RetryState,
     end: Option<Position>,
     validation: Option<Validation>,
     /// Leaders up to this epoch are known to continue the log.
@@ -175,7 +227,7 @@ pub struct PartitionState<R> {
     told_at: Option<Instant>,
     warned_at: Option<Instant>,
 
-    /// The first commit of this tenure that was given up on. It may land at any time.
+    /// The first commit of this assignment that was given up on. It may land at any time.
     late_commit: Option<Checkpoint>,
     paused: bool,
     stopping: bool,
@@ -200,7 +252,7 @@ impl<R: Clone> PartitionState<R> {
             in_flight: 0,
             parked: 0,
             queue: Queue::InStep,
-            trouble: RetryState::default(),
+            retry: RetryState::default(),
             end: None,
             valid_epoch: None,
             not_reading_since: None,
@@ -261,7 +313,7 @@ impl<R: Clone> PartitionState<R> {
         self.jobs += 1;
         let entry = self.window.entry(ticket);
         let record = entry.record.clone().expect("a settled record is never ready");
-        let (offset, has_failed) = (entry.offset, entry.trouble.has_failed());
+        let (offset, has_failed) = (entry.offset, entry.retry.has_failed());
         let refusal = entry.refusal.clone();
         Job { ticket, record, refusal, is_repeat: has_failed || self.try_of(offset) != Try::First }
     }
@@ -323,7 +375,7 @@ impl<R: Clone> PartitionState<R> {
     pub fn confirm(&mut self, snapshot: &Snapshot, now: Instant) -> bool {
         let waiting = self.commit_is_due();
         self.ledger.confirm(snapshot);
-        if waiting && !self.commit_is_due() && !self.trouble.has_failed() {
+        if waiting && !self.commit_is_due() && !self.retry.has_failed() {
             self.clear_retry(now);
         }
         waiting || self.window.parked_front().is_some()
@@ -369,7 +421,7 @@ impl<R: Clone> PartitionState<R> {
     }
 
     /// Takes in what the cluster's ids say of this partition's log. If they show that it was
-    /// replaced, the tenure is over, and its last commit tells the next owner.
+    /// replaced, the assignment is over, and its last commit tells the next owner.
     pub fn identify(&mut self, resume: &Resume) {
         match resume.replaced {
             None => self.ledger.identify(resume.log.clone()),
@@ -388,33 +440,7 @@ impl<R: Clone> PartitionState<R> {
 
     /// Whether Kafka has failed this partition without ever serving it.
     pub fn is_unreached(&self) -> bool {
-        !self.ledger.has_read() && self.trouble.has_failed()
-    }
-
-    /// The stall to warn of, if a warning is due. Asked from outside the partition's thread, which
-    /// may be inside a request that hangs.
-    pub fn overdue(&mut self, now: Instant) -> Option<Stall> {
-        let warned = self.warned_at.is_some_and(|at| now < at + WARN_EVERY);
-        if self.stopping || self.paused || self.over || (warned && self.failing > 1) {
-            return None;
-        }
-        let (at, after) = (self.ledger.position(), self.policy.stall_warning);
-        let own = self.own_task();
-        let front = self.window.front();
-        let stall = front.and_then(|entry| {
-            entry.trouble.overdue(entry.task(), Some(entry.offset.at()), after, now)
-        });
-        let stall =
-            stall.or_else(|| self.trouble.overdue(own, self.ledger.next_to_read(), after, now));
-        let stall = stall.or_else(|| {
-            let hold = self.hold.as_mut()?;
-            let of_log = hold.log_retry.overdue(Task::Log, at, after, now);
-            of_log.or_else(|| {
-                hold.held.as_ref().and_then(|_| hold.trouble.overdue(Task::Send, at, after, now))
-            })
-        })?;
-        self.warned_at = Some(now);
-        Some(stall)
+        !self.ledger.has_read() && self.retry.has_failed()
     }
 
     pub fn position(&self) -> Option<Position> {

@@ -2,6 +2,7 @@
 
 use std::time::Instant;
 
+use super::retry::WARN_EVERY;
 use super::{PartitionState, Stall, Task, Totals};
 use crate::record::Position;
 
@@ -27,14 +28,13 @@ impl<R: Clone> PartitionState<R> {
         let (position, after) = (self.ledger.position(), self.policy.stall_warning);
         let counts = |stall: &Stall| stall.last.is_some() || stall.lasted >= after;
         let of_record = self.window.front().and_then(|entry| {
-            entry.trouble.describe(entry.task(), Some(entry.offset.at()), now).filter(counts)
+            entry.retry.describe(entry.task(), Some(entry.offset.at()), now).filter(counts)
         });
-        let own = || {
-            self.trouble.describe(self.own_task(), self.ledger.next_to_read(), now).filter(counts)
-        };
+        let own =
+            || self.retry.describe(self.own_task(), self.ledger.next_to_read(), now).filter(counts);
         let hold = self.hold.as_ref();
         let of_log = || hold?.log_retry.describe(Task::Log, position, now).filter(counts);
-        let of_hold = hold.and_then(|hold| hold.trouble.describe(Task::Send, position, now));
+        let of_hold = hold.and_then(|hold| hold.retry.describe(Task::Send, position, now));
         let first_held = hold.and_then(|hold| Some(hold.held.as_ref()?.first.record.clone()));
         View {
             held: hold.filter(|_| of_hold.is_some()).map_or(0, |hold| hold.waiting),
@@ -50,6 +50,32 @@ impl<R: Clone> PartitionState<R> {
         }
     }
 
+    /// The stall to warn of, if a warning is due. Asked from outside the partition's thread, which
+    /// may be inside a request that hangs.
+    pub fn overdue(&mut self, now: Instant) -> Option<Stall> {
+        let warned = self.warned_at.is_some_and(|at| now < at + WARN_EVERY);
+        if self.stopping || self.paused || self.over || (warned && self.failing > 1) {
+            return None;
+        }
+        let (at, after) = (self.ledger.position(), self.policy.stall_warning);
+        let own = self.own_task();
+        let front = self.window.front();
+        let stall = front.and_then(|entry| {
+            entry.retry.overdue(entry.task(), Some(entry.offset.at()), after, now)
+        });
+        let stall =
+            stall.or_else(|| self.retry.overdue(own, self.ledger.next_to_read(), after, now));
+        let stall = stall.or_else(|| {
+            let hold = self.hold.as_mut()?;
+            let of_log = hold.log_retry.overdue(Task::Log, at, after, now);
+            of_log.or_else(|| {
+                hold.held.as_ref().and_then(|_| hold.retry.overdue(Task::Send, at, after, now))
+            })
+        })?;
+        self.warned_at = Some(now);
+        Some(stall)
+    }
+
     /// What the partition is waiting for, when it is not a record's turn.
     pub(super) fn own_task(&self) -> Task {
         if self.commit_is_due() { Task::Commit } else { Task::Fetch }
@@ -63,10 +89,10 @@ impl<R: Clone> PartitionState<R> {
     /// Also cuts every backoff short.
     pub fn resume(&mut self, now: Instant) {
         (self.paused, self.admit_at) = (false, None);
-        self.trouble.move_retry(now);
+        self.retry.move_retry(now);
         self.window.end_rests(now);
         if let Some(hold) = &mut self.hold {
-            hold.trouble.move_retry(now);
+            hold.retry.move_retry(now);
             hold.log_retry.move_retry(now);
         }
     }

@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 
 use rand::Rng;
 
+use super::hold::Try;
 use super::window::Fate;
 use super::{Note, PartitionState, Task, Ticket};
-use crate::engine::refusals::Try;
 use crate::verdict::{Failure, Refusal, Verdict};
 
 /// While one record is failing, how often the first failure of another is worth a warning.
@@ -34,7 +34,7 @@ impl<R: Clone> PartitionState<R> {
         if allowed {
             let entry = self.window.entry(ticket);
             self.in_flight += usize::from(!std::mem::replace(&mut entry.reached, true));
-            entry.trouble.begin(now);
+            entry.retry.begin(now);
             entry.started_in = self.hold.as_ref().and_then(|hold| hold.runs.open());
         } else if !self.over {
             self.end_job(ticket);
@@ -81,7 +81,7 @@ impl<R: Clone> PartitionState<R> {
                     return None;
                 }
                 let entry = self.window.entry(ticket);
-                entry.trouble.restart_attempts();
+                entry.retry.restart_attempts();
                 entry.refusal = Some(why.clone());
                 return (!self.park(ticket)).then_some(Refused { why, halts });
             }
@@ -100,12 +100,11 @@ impl<R: Clone> PartitionState<R> {
             return self.leave_open(ticket);
         }
         let entry = self.window.entry(ticket);
-        let (task, at, is_new) =
-            (entry.task(), Some(entry.offset.at()), !entry.trouble.has_failed());
-        let (attempt, wait) = entry.trouble.fail(&failure, self.policy.backoff, now, rng);
+        let (task, at, is_new) = (entry.task(), Some(entry.offset.at()), !entry.retry.has_failed());
+        let (attempt, wait) = entry.retry.fail(&failure, self.policy.backoff, now, rng);
         self.failing += usize::from(is_new);
         let quiet = self.failing > 1 && self.told_at.is_some_and(|told| now < told + TELL_EVERY);
-        let told = entry.trouble.tell_if(attempt == 1 && !quiet);
+        let told = entry.retry.tell_if(attempt == 1 && !quiet);
         if told {
             self.told_at = Some(now);
         }
@@ -119,7 +118,7 @@ impl<R: Clone> PartitionState<R> {
                 self.admit_at = Some(now + self.policy.backoff.window(batches));
             }
             if is_new && (failure.timed_out || matches!(failure.status, Some(429 | 503))) {
-                self.throttle.overloaded(entry.trouble.since().unwrap_or(now), now);
+                self.throttle.overloaded(entry.retry.since().unwrap_or(now), now);
             }
         }
         self.window.put_back(ticket, now + wait);
@@ -127,13 +126,13 @@ impl<R: Clone> PartitionState<R> {
     }
 
     /// The record is not to be sent. Returns whether that is news, and not a second reading.
-    pub fn skipped(&mut self, ticket: Ticket, now: Instant) -> bool {
+    pub fn filtered(&mut self, ticket: Ticket, now: Instant) -> bool {
         if self.over {
             return false;
         }
         let offset = self.window.entry(ticket).offset;
         let is_new = self.try_of(offset) == Try::First;
-        self.totals.skipped += u64::from(is_new);
+        self.totals.filtered += u64::from(is_new);
         self.hold.iter_mut().for_each(|hold| _ = hold.untried.remove(&offset));
         self.settle(ticket, Fate::Filtered, now);
         is_new
@@ -166,8 +165,8 @@ impl<R: Clone> PartitionState<R> {
     pub(super) fn settle(&mut self, ticket: Ticket, fate: Fate, now: Instant) {
         self.end_job(ticket);
         let entry = self.window.entry(ticket);
-        self.failing -= usize::from(entry.trouble.has_failed());
-        if let Some((failures, after)) = entry.trouble.clear(now) {
+        self.failing -= usize::from(entry.retry.has_failed());
+        if let Some((failures, after)) = entry.retry.clear(now) {
             self.notes.push(Note::Recovered { at: Some(entry.offset.at()), failures, after });
         }
         if self.failing == 0 {
@@ -201,14 +200,14 @@ impl<R: Clone> PartitionState<R> {
             self.parked += 1;
             let entry = self.window.entry(ticket);
             entry.parked = true;
-            entry.trouble.stand_by();
+            entry.retry.stand_by();
         }
         parks
     }
 
     pub(super) fn unpark(&mut self, now: Instant) {
         let Some(ticket) = self.window.parked_front() else { return };
-        self.window.entry(ticket).trouble.begin(now);
+        self.window.entry(ticket).retry.begin(now);
         if self.ledger.due().is_none() {
             self.parked -= 1;
             self.window.unpark(ticket);

@@ -4,10 +4,12 @@ use std::time::{Duration, Instant};
 
 use rand::Rng;
 
-use super::WARN_EVERY;
 use crate::backoff::Backoff;
 use crate::record::Position;
 use crate::verdict::Failure;
+
+/// How often a stall is warned of.
+pub const WARN_EVERY: Duration = Duration::from_secs(60);
 
 /// What a partition is trying to do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,9 +1,5 @@
 mod holding;
-mod pacing;
-mod reading;
-mod reporting;
-mod stopping;
-mod validation;
+mod steps;
 
 use std::collections::{BTreeMap, BTreeSet};
 

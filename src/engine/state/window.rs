@@ -5,10 +5,14 @@ use std::collections::{BinaryHeap, HashMap, VecDeque};
 use std::sync::Arc;
 use std::time::Instant;
 
+use super::hold::RefusalRun;
 use super::retry::{RetryState, Task};
-use crate::engine::refusals::RefusalRun;
 use crate::record::Offset;
 use crate::verdict::Refusal;
+
+/// Under concurrency, the window's least size in records, and its size in bytes.
+pub const WINDOW_RECORDS: usize = 1_000;
+pub const WINDOW_BYTES: usize = 16 * 1024 * 1024;
 
 /// Names a record in the window. Tickets rise with offsets, and have no gaps.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -46,7 +50,7 @@ pub(super) struct Entry<R> {
     pub started_in: Option<Arc<RefusalRun>>,
     /// Once set, the record is never sent again.
     pub refusal: Option<Refusal>,
-    pub trouble: RetryState,
+    pub retry: RetryState,
     /// A request or a copy is on its way, or the process halts at it.
     pub reached: bool,
     /// It is refused, and its copy waits for its turn.
@@ -155,7 +159,7 @@ impl<R> Window<R> {
             fate: None,
             started_in: None,
             refusal: None,
-            trouble: RetryState::default(),
+            retry: RetryState::default(),
             reached: false,
             parked: false,
             lane,
@@ -184,7 +188,7 @@ impl<R> Window<R> {
 
     pub fn end_rests(&mut self, now: Instant) {
         for Reverse((_, ticket)) in std::mem::take(&mut self.resting) {
-            self.entry(ticket).trouble.move_retry(now);
+            self.entry(ticket).retry.move_retry(now);
             self.ready.push(Reverse(ticket));
         }
     }

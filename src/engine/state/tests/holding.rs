@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use super::*;
-use crate::engine::refusals::RefusalRuns;
+use crate::engine::state::hold::RefusalRuns;
 
 const HOLD_AFTER: u64 = 10;
 
@@ -106,7 +106,7 @@ impl Topic {
                 }
             },
             Step::Start(job) if reader.log[job.record as usize] == Kind::Filtered => {
-                state.skipped(job.ticket, now);
+                state.filtered(job.ticket, now);
             }
             Step::Start(job) => reader.out.extend(state.begin(job.ticket, now).then_some(job)),
             Step::Log(poison) => {
@@ -161,7 +161,7 @@ impl Reader {
         assert_eq!(accepted, self.offsets(Kind::Good), "seed {seed}");
         assert_eq!(self.logged, self.offsets(Kind::Bad), "seed {seed}");
         assert_eq!(self.state.position(), Some(Position(self.log.len() as i64)), "seed {seed}");
-        assert_eq!(self.state.totals().skipped, self.offsets(Kind::Filtered).len() as u64);
+        assert_eq!(self.state.totals().filtered, self.offsets(Kind::Filtered).len() as u64);
         let view = self.state.view(Instant::now());
         assert_eq!((view.held, view.hold_up), (0, None), "seed {seed}");
     }

@@ -1,14 +1,123 @@
-//! The limits that all partitions share: requests in flight, and requests a second.
+//! Several requests at once: a partition's senders, and the limits that all partitions share, on requests
+//! in flight and requests a second.
 
 use std::collections::{BTreeSet, HashMap};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use super::handle::PartitionHandle;
-use super::lock;
+use crossbeam_channel::{Receiver, Sender, bounded};
+
+use super::handle::{Job, PartitionHandle, next_id};
+use super::ports::{Connection, Delivery};
 use super::settings::Speed;
 use super::state::Ticket;
-use crate::runtime::{self};
+use crate::runtime::{self, lock, spawn};
+
+/// As long as its connection is kept, which is all that an idle thread is good for.
+const IDLE: Duration = Duration::from_secs(4);
+
+/// How many idle senders the process keeps, unless `maxInFlight` is more.
+const MOST_PARKED: usize = 512;
+
+/// The idle threads' inboxes, latest last: a quiet partition keeps one thread warm, and the rest end.
+/// `None` once the partition's thread has ended.
+type Idle = Mutex<Option<Vec<(u64, Sender<Message>, Parked)>>>;
+
+/// Counts as one of the process's idle senders.
+struct Parked;
+
+static PARKED: AtomicUsize = AtomicUsize::new(0);
+
+impl Parked {
+    fn take(most: usize) -> Option<Self> {
+        let place = Self;
+        (PARKED.fetch_add(1, Ordering::Relaxed) <= most).then_some(place)
+    }
+}
+
+impl Drop for Parked {
+    fn drop(&mut self) {
+        PARKED.fetch_sub(1, Ordering::Relaxed);
+    }
+}
+
+/// A thread holds its own inbox only while it works, so one that is dropped from the list ends.
+struct Message {
+    job: Job,
+    inbox: Sender<Message>,
+}
+
+/// The threads that send for one partition under concurrency. They exist only while there is work.
+pub struct Senders(Arc<Pool>);
+
+struct Pool {
+    handle: Arc<PartitionHandle>,
+    delivery: Arc<dyn Delivery>,
+    attempt: Box<Attempt>,
+    most_parked: usize,
+    idle: Idle,
+}
+
+type Attempt = dyn Fn(&mut dyn Connection, Job) + Send + Sync;
+
+impl Senders {
+    pub fn new(
+        handle: Arc<PartitionHandle>,
+        delivery: Arc<dyn Delivery>,
+        speed: &Speed,
+        attempt: Box<Attempt>,
+    ) -> Self {
+        let (most_parked, idle) =
+            (speed.max_in_flight.max(MOST_PARKED), Mutex::new(Some(Vec::new())));
+        Self(Arc::new(Pool { handle, delivery, attempt, most_parked, idle }))
+    }
+
+    /// Gives the job back if the system will not start another thread.
+    pub fn start(&self, job: Job) -> Result<(), Job> {
+        let idle = lock(&self.0.idle).as_mut().and_then(Vec::pop);
+        let inbox = idle.map(|(_, inbox, _)| inbox).unwrap_or_else(|| {
+            let ((inbox, jobs), pool) = (bounded(1), self.0.clone());
+            // On a failure the receiver is dropped, and the send below says so.
+            _ = spawn(&self.0.handle.partition.to_string(), move || pool.work(&jobs));
+            inbox
+        });
+        inbox.send(Message { job, inbox: inbox.clone() }).map_err(|refused| refused.0.job)
+    }
+}
+
+impl Drop for Senders {
+    fn drop(&mut self) {
+        *lock(&self.0.idle) = None;
+    }
+}
+
+impl Pool {
+    fn work(&self, jobs: &Receiver<Message>) {
+        let (own, mut http) = (next_id(), self.delivery.connection());
+        self.handle.abortable(http.abort_handle(), || {
+            while let Some(Message { job, inbox }) = self.next(own, jobs) {
+                (self.attempt)(&mut *http, job);
+                // Before the wake, so that the partition's thread finds this one and starts no other.
+                // Bursts that move between partitions must not leave every partition's threads behind.
+                if let Some(idle) = &mut *lock(&self.idle)
+                    && let Some(place) = Parked::take(self.most_parked)
+                {
+                    idle.push((own, inbox, place));
+                }
+                self.handle.wake();
+            }
+        });
+    }
+
+    fn next(&self, own: u64, jobs: &Receiver<Message>) -> Option<Message> {
+        runtime::recv_timeout(jobs, IDLE).ok().or_else(|| {
+            // That closes the inbox, unless this thread has just been picked and a job is on its way.
+            lock(&self.idle).iter_mut().for_each(|idle| idle.retain(|(id, ..)| *id != own));
+            runtime::recv(jobs, None).ok()
+        })
+    }
+}
 
 /// The partitions that were refused a permit, so that the next in line can be woken.
 type Waiting = HashMap<u64, Arc<PartitionHandle>>;
@@ -50,7 +159,7 @@ impl Limits {
         let mut turn = None;
         while handle.with(|state| state.may_start(ticket)) {
             let at = *turn.get_or_insert_with(|| lock(pace).reserve(runtime::now()));
-            if runtime::recv(&handle.jolted, Some(at)).is_err() {
+            if runtime::recv(&handle.interrupted, Some(at)).is_err() {
                 return;
             }
         }
@@ -59,7 +168,7 @@ impl Limits {
 
 /// The permits of `maxInFlight`. A partition's first request needs none, so none can starve.
 #[derive(Debug)]
-pub struct InFlightPermits {
+struct InFlightPermits {
     free: usize,
     holders: HashMap<u64, Holder>,
     /// Fewest permits first, then longest wait: `(permits, turn, partition)`.
@@ -115,7 +224,7 @@ const CATCH_UP: Duration = Duration::from_millis(2);
 
 /// Spaces requests evenly, in the order in which they ask.
 #[derive(Debug)]
-pub struct Pace {
+struct Pace {
     gap: Duration,
     next: Instant,
 }

@@ -1,26 +1,21 @@
-//! Finds out which of the chosen topics exist, and keeps looking.
+//! What the cluster's metadata tells: which of the chosen topics exist, and whether any broker answers.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::sync::Arc;
-use std::time::Duration;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender};
-use log::{debug, warn};
+use log::{info, warn};
 
-use super::connectivity::Connectivity;
-use super::identity::ClusterIds;
-use super::monitor::Monitor;
-use super::ports::{KafkaError, Metadata};
+use super::checkpoint::ClusterIds;
+use super::ports::{Consumer, KafkaError, Metadata};
 use super::settings::{Settings, Source};
-use super::shared::Event;
 use crate::record::Partition;
-use crate::runtime::{self, Random};
+use crate::runtime::{self, lock};
+use crate::telemetry::span;
 
 /// Up to this many topics are asked for by name: on a large cluster the whole list is costly.
 const FEW: usize = 8;
-
-/// The least time between two surveys, however many partitions ask for one.
-const REST: Duration = Duration::from_millis(250);
 
 #[derive(Clone, Debug, Default)]
 pub struct Survey {
@@ -131,34 +126,54 @@ impl Survey {
     }
 }
 
-/// Surveys every `topicRefresh`, sooner while something is missing or when asked. Ends when `asks` closes.
-pub fn watch(
-    monitor: &Monitor,
-    client: &dyn Metadata,
-    mut complete: bool,
-    asks: &Receiver<()>,
-    events: &Sender<Event>,
-) {
-    _ = client.connect();
-    let (settings, mut misses) = (&*monitor.settings, 0);
-    loop {
-        misses = if complete { 0 } else { misses + 1 };
-        let wait = match misses {
-            0 => settings.topic_refresh,
-            _ => settings.backoff.wait(misses, None, &mut Random).min(settings.topic_refresh),
-        };
-        runtime::sleep(REST.min(wait));
-        if !runtime::stays_open(asks, wait.saturating_sub(REST)) {
-            return;
+const ASK_AFTER: Duration = Duration::from_secs(3);
+
+/// Long enough to have tried more than one broker.
+const SILENCE_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// The start-up's client and each later one all add to it.
+#[derive(Default)]
+pub struct Connectivity(Mutex<Known>);
+
+#[derive(Default)]
+struct Known {
+    connected: bool,
+    answered: Option<Instant>,
+}
+
+impl Connectivity {
+    /// Takes note of a request that only a broker can have answered, and hands its result on.
+    pub fn noted<T>(&self, result: Result<T, KafkaError>) -> Result<T, KafkaError> {
+        let mut known = lock(&self.0);
+        if result.is_ok() {
+            (known.connected, known.answered) = (true, Some(runtime::now()));
+        } else if known.answered.is_none_or(|at| runtime::since(at) >= SILENCE_TIMEOUT) {
+            known.connected = false;
         }
-        match monitor.survey(client) {
-            Ok(survey) => {
-                complete = survey.missing.is_empty();
-                runtime::send(events, Event::Surveyed(survey));
+        result
+    }
+
+    pub fn is_connected(&self) -> bool {
+        lock(&self.0).connected
+    }
+
+    /// Keeps asking, since an open connection says nothing of a broker that hangs. Ends when `wanted`
+    /// closes.
+    pub fn watch(&self, client: &dyn Consumer, survey: &Sender<()>, wanted: &Receiver<()>) {
+        let mut warned = false;
+        while runtime::stays_open(wanted, ASK_AFTER) {
+            let is_due =
+                lock(&self.0).answered.is_none_or(|at| runtime::since(at) >= ASK_AFTER / 2);
+            if is_due && let Err(error) = self.noted(client.connect()) {
+                // That request goes to one certain broker, and a survey to any.
+                _ = survey.try_send(());
+                if !self.is_connected() && !std::mem::replace(&mut warned, true) {
+                    let why = client.last_error().unwrap_or(error).explained();
+                    warn!("no Kafka broker has answered for {}: {why}", span(SILENCE_TIMEOUT));
+                }
             }
-            Err(error) => {
-                complete = false;
-                debug!("cannot list the topics: {error}");
+            if self.is_connected() && std::mem::take(&mut warned) {
+                info!("Kafka answers again");
             }
         }
     }

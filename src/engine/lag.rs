@@ -1,9 +1,24 @@
-//! Finds the stalls in which nothing fails: a partition waits for records, the log has some, and
-//! none arrive.
+//! What is known of a partition's lag: whether records are there that don't arrive, which is a stall in
+//! which nothing fails, and how near retention is to a backlog that is not moving.
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use crate::record::Position;
+use super::settings::Settings;
+use crate::record::{Partition, Position};
+
+#[derive(Clone, Copy, Default)]
+pub struct Lag {
+    pub end: Option<Position>,
+    pub rate: f64,
+    pub outlook: Outlook,
+    pub progress: Progress,
+    /// When the stall that the log has told of began, and when it was last told.
+    pub stalled: Option<(Instant, Instant)>,
+    /// How many records had settled, and when.
+    pub counted: Option<(u64, Instant)>,
+    pub warned: Option<Instant>,
+}
 
 /// What is known of a log's ends.
 #[derive(Clone, Copy, Debug, Default)]
@@ -20,6 +35,27 @@ pub enum Cause {
     Fetch { end: Position },
     /// Nothing from `first` on can be read until the transaction that began there ends.
     Transaction { first: Position, high: Position },
+}
+
+impl Cause {
+    /// Why no record arrives, and what to do.
+    pub fn explain(self, settings: &Settings, partition: &Partition) -> String {
+        match self {
+            Self::Fetch { end } => format!(
+                "fetches bring no records, though the log goes on to offset {end}; check the \
+             partition's leader; for tiered storage raise -X fetch.wait.max.ms above the time of a \
+             remote read, or from Kafka 3.8 the broker's remote.fetch.max.wait.ms"
+            ),
+            Self::Transaction { first, high } => format!(
+                "a transaction that began at offset {first} is still open, and holds back all up to \
+             offset {high}; find its producer with `kafka-transactions.sh --bootstrap-server {} \
+             describe-producers --topic {} --partition {}`",
+                settings.brokers.first().map_or("", String::as_str),
+                partition.topic,
+                partition.index
+            ),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -70,6 +106,54 @@ impl Progress {
     }
 }
 
+/// A topic's limits, where it has them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Retention {
+    time: Option<Duration>,
+    bytes: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Outlook {
+    /// Until the oldest unsettled record may be deleted. Kafka deletes whole segments, so it may
+    /// last longer.
+    pub time_left: Option<Duration>,
+    /// Under a quarter of `retention.ms` is left.
+    pub short_of_time: bool,
+    /// The backlog is over three quarters of `retention.bytes`.
+    pub short_of_room: bool,
+}
+
+impl Outlook {
+    pub fn is_risky(&self) -> bool {
+        self.short_of_time || self.short_of_room
+    }
+}
+
+impl Retention {
+    pub fn of_topic(config: &BTreeMap<String, String>) -> Self {
+        let deletes = config.get("cleanup.policy").is_some_and(|policy| policy.contains("delete"));
+        // No limit is -1, which does not parse.
+        let limit = |name| {
+            config.get(name).filter(|_| deletes).and_then(|value: &String| value.parse().ok())
+        };
+        Self {
+            time: limit("retention.ms").map(Duration::from_millis),
+            bytes: limit("retention.bytes"),
+        }
+    }
+
+    /// `age` is that of the oldest unsettled record.
+    pub fn outlook(&self, age: Option<Duration>, backlog_bytes: u64) -> Outlook {
+        let time_left = self.time.zip(age).map(|(time, age)| time.saturating_sub(age));
+        Outlook {
+            time_left,
+            short_of_time: self.time.zip(time_left).is_some_and(|(time, left)| left <= time / 4),
+            short_of_room: self.bytes.is_some_and(|bytes| backlog_bytes > bytes / 4 * 3),
+        }
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -109,6 +193,30 @@ mod tests {
         ];
         for (name, looks, stall) in cases {
             assert_eq!(stall_after(looks), stall, "{name}");
+        }
+    }
+
+    #[test]
+    fn only_the_last_quarter_of_a_limit_that_deletes_is_a_risk() {
+        for (policy, millis, bytes, age, backlog, expected) in [
+            ("delete", "1000", "-1", 749, u64::MAX, (Some(251), false)),
+            ("compact,delete", "1000", "-1", 750, 0, (Some(250), true)),
+            ("delete", "1000", "-1", 9_000, 0, (Some(0), true)),
+            ("compact", "1000", "400", 9_000, 900, (None, false)),
+            ("delete", "-1", "400", 9_000, 300, (None, false)),
+            ("delete", "-1", "400", 0, 301, (None, true)),
+        ] {
+            let config =
+                [("cleanup.policy", policy), ("retention.ms", millis), ("retention.bytes", bytes)];
+            let retention = Retention::of_topic(
+                &config.map(|(name, value)| (name.into(), value.into())).into(),
+            );
+            let outlook = retention.outlook(Some(Duration::from_millis(age)), backlog);
+            assert_eq!(
+                (outlook.time_left.map(|left| left.as_millis()), outlook.is_risky()),
+                expected,
+                "{config:?}"
+            );
         }
     }
 }

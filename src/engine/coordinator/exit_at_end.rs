@@ -3,19 +3,19 @@
 //! Between the rounds of a rebalance a partition belongs to nobody. If every member left once its
 //! own share was done, they could all exit 0 with that partition unread.
 
-use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use log::info;
 
-use super::{Coordinator, Ending, Event};
+use super::{Coordinator, Event};
 use crate::engine::handle::PartitionState;
 use crate::engine::ports::{Consumer, KafkaError, Place, Positions};
+use crate::engine::report;
 use crate::engine::settings::Source;
 use crate::engine::state::Completion;
-use crate::engine::{Exit, lock, report, spawn};
+use crate::engine::stopping::{Ending, Exit};
 use crate::record::Partition;
-use crate::runtime::{self};
+use crate::runtime::{self, lock};
 
 /// The wait between two looks at the other members' partitions.
 const LOOK_AGAIN: Duration = Duration::from_millis(300);
@@ -51,13 +51,13 @@ impl Coordinator<'_> {
         match &self.run.settings.source {
             Source::Group { group, .. } if !others.is_empty() => {
                 if self.check_others_at.take_if(|at| *at <= now).is_some() {
-                    let (shared, ends, group) =
-                        (self.shared.clone(), self.ends.clone(), group.clone());
+                    let (ends, group) = (self.ends.clone(), group.clone());
                     let (changes, had_a_share) = (self.group.changes, self.workers.any(|_| true));
-                    spawn("finish", move || {
-                        let done = ends.seen_to(&*shared.consumer, &group, &others, had_a_share);
+                    self.spawn("finish", move |_, shared, events| {
+                        let (client, ends) = (&*shared.consumer, &mut *lock(&ends));
+                        let done = are_seen_to(&others, client, &group, ends, had_a_share);
                         let done = done.unwrap_or(false);
-                        runtime::send(&shared.events, Event::OthersChecked { changes, done });
+                        runtime::send(events, Event::OthersChecked { changes, done });
                     })?;
                 }
             }
@@ -79,33 +79,25 @@ impl Coordinator<'_> {
     }
 }
 
-/// The end of each partition, as it was when first asked for.
-#[derive(Clone, Default)]
-pub struct Ends(Arc<Mutex<Positions>>);
+/// True if each of `others` is committed to its end, or is in another member's hands. A member
+/// with no partitions waits for the commits: the one that holds them all may be dead.
+fn are_seen_to(
+    others: &[Partition],
+    client: &dyn Consumer,
+    group: &str,
+    ends: &mut Positions,
+    had_a_share: bool,
+) -> Result<bool, KafkaError> {
+    let new: Vec<_> = others.iter().filter(|other| !ends.contains_key(other)).cloned().collect();
+    ends.append(&mut client.locate(&new, Place::End)?);
 
-impl Ends {
-    /// True if each of `others` is committed to its end, or is in another member's hands. A member
-    /// with no partitions waits for the commits: the one that holds them all may be dead.
-    fn seen_to(
-        &self,
-        client: &dyn Consumer,
-        group: &str,
-        others: &[Partition],
-        had_a_share: bool,
-    ) -> Result<bool, KafkaError> {
-        let mut ends = lock(&self.0);
-        let new: Vec<_> =
-            others.iter().filter(|other| !ends.contains_key(other)).cloned().collect();
-        ends.append(&mut client.locate(&new, Place::End)?);
-
-        let mut next = client.locate(others, Place::Oldest)?;
-        next.append(&mut client.committed(others)?);
-        let unfinished: Vec<_> =
-            others.iter().filter(|other| next.get(other) < ends.get(other)).collect();
-        if unfinished.is_empty() || !had_a_share {
-            return Ok(unfinished.is_empty());
-        }
-        let held = client.held_by_others(group)?;
-        Ok(held.is_some_and(|held| unfinished.iter().all(|other| held.contains(other))))
+    let mut next = client.locate(others, Place::Oldest)?;
+    next.append(&mut client.committed(others)?);
+    let unfinished: Vec<_> =
+        others.iter().filter(|other| next.get(other) < ends.get(other)).collect();
+    if unfinished.is_empty() || !had_a_share {
+        return Ok(unfinished.is_empty());
     }
+    let held = client.held_by_others(group)?;
+    Ok(held.is_some_and(|held| unfinished.iter().all(|other| held.contains(other))))
 }
