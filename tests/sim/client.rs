@@ -6,8 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::Sender;
-use duraton_kafka::engine::checkpoint::Checkpoint;
-use duraton_kafka::engine::identity::TopicId;
+use duraton_kafka::engine::checkpoint::{Checkpoint, TopicId};
 use duraton_kafka::engine::ports::{
     self, Answer, ByTopic, Checkpoints, ErrorKind, GroupEvent, KafkaError, Listing, PartitionQueue,
     PendingCommit, Place, Positions, TopicConfig, TopicFacts,
@@ -150,9 +149,9 @@ impl ports::Metadata for Consumer {
     }
 
     fn describe_topics(&self, topics: &[&str]) -> Answer<ByTopic<TopicFacts>> {
-        let partitions = self.ask(|world| world.logs.len() as i32)?;
+        let (partitions, id) = self.ask(|world| (world.logs.len() as i32, world.topic_id))?;
         let facts =
-            TopicFacts { partitions, leaderless: vec![], id: Some(TopicId(0, 1)), rights: None };
+            TopicFacts { partitions, leaderless: vec![], id: Some(TopicId(1, id)), rights: None };
         Ok(topics.iter().map(|topic| (topic.to_string(), Ok(facts.clone()))).collect())
     }
 

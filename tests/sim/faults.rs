@@ -33,6 +33,9 @@ faults! {
     Pause 10 "pause and resume",
     Growth 6 "partition added",
     Retention 200 "unread records deleted",
+    Election 20 "leader changed",
+    Truncation 20 "log truncated",
+    Recreation 10 "topic made again",
     FatalError 2 "fatal client error",
     StrayRecord 2 "record on the main queue",
     // At a request.
@@ -96,16 +99,21 @@ impl Odds {
     /// A `long` run gets no more faults for its length, but for the one that fills a window.
     pub fn draw(rng: &mut impl Rng, settings: &Settings) -> Self {
         let share = |kind: &Kind| {
-            let thinned =
-                match kind.fault {
-                    // Only the rules for held runs allow for these.
-                    Fault::RefusalStorm | Fault::LogFails if settings.hold_after.is_none() => {
-                        return 0;
-                    }
-                    Fault::Stuck => 1,
-                    _ if settings.long => 10,
-                    _ => 1,
-                } * if (kind.fault as usize) < OF_A_STEP { STEPS_PER_OCCASION } else { 1 };
+            let thinned = match kind.fault {
+                // Only the rules for held runs allow for these.
+                Fault::RefusalStorm | Fault::LogFails | Fault::Truncation | Fault::Recreation
+                    if settings.hold_after.is_none() =>
+                {
+                    return 0;
+                }
+                Fault::Stuck => 1,
+                _ if settings.long => 10,
+                _ => 1,
+            } * if (kind.fault as usize) < OF_A_STEP {
+                STEPS_PER_OCCASION
+            } else {
+                1
+            };
             u32::MAX / 10_000 / thinned * kind.odds * [0, 0, 1, 1, 3][rng.random_range(0..5)]
         };
         let each: Vec<_> = FAULTS.iter().map(share).collect();

@@ -47,6 +47,8 @@ pub struct Log {
     /// By offset. `None` is what a reader never sees: a marker, an aborted or a compacted record.
     entries: Vec<Option<Record>>,
     pub start: i64,
+    /// Where each leader epoch after the first began.
+    epochs: Vec<i64>,
     /// No reader has been given a record from here on.
     unread: i64,
     pub commit: Option<Checkpoint>,
@@ -64,6 +66,15 @@ impl Log {
         self.entries.len() as i64
     }
 
+    fn epoch_at(&self, offset: i64) -> i32 {
+        self.epochs.partition_point(|began| *began <= offset) as i32
+    }
+
+    /// Where a reader goes on that stands at `next`, after a record of this `epoch`.
+    fn validate(&self, next: i64, epoch: i32) -> i64 {
+        next.min(self.epochs.get(epoch as usize).copied().unwrap_or(self.end()))
+    }
+
     pub fn committed(&self) -> Option<i64> {
         self.commit.as_ref().map(|commit| commit.position.0)
     }
@@ -77,6 +88,8 @@ pub struct Reader {
     /// The offset that was handed over last, since the last seek.
     last: Option<i64>,
     told_end: Option<i64>,
+    /// What it validates its place by, when the leader changes.
+    epoch: Option<i32>,
     /// Its owner may have made its last commit.
     pub is_leaving: bool,
 }
@@ -88,7 +101,8 @@ pub struct Queue {
 
 impl Queue {
     pub fn open(client: usize, partition: Partition, wake: Sender<()>) -> Self {
-        let reader = Reader { wake, next: None, last: None, told_end: None, is_leaving: false };
+        let (next, last, told_end, epoch) = Default::default();
+        let reader = Reader { wake, next, last, told_end, epoch, is_leaving: false };
         let old = world(|world| world.clients[client].readers.insert(partition, reader));
         assert!(old.is_none(), "two queues take one partition's records");
         Self { client, partition }
@@ -109,8 +123,8 @@ impl PartitionQueue for Queue {
         Ok(())
     }
 
-    fn restart(&mut self, start: Option<Position>, _: Option<i32>) -> Answer<()> {
-        world(|world| world.reader(self.client, self.partition).seek(start));
+    fn restart(&mut self, start: Option<Position>, epoch: Option<i32>) -> Answer<()> {
+        world(|world| world.seek(self.client, self.partition, start.map_or(0, |at| at.0), epoch));
         Ok(())
     }
 
@@ -128,24 +142,6 @@ impl Drop for Queue {
     }
 }
 
-struct NoHeaders;
-
-impl Headers for NoHeaders {
-    fn to_vec(&self) -> Vec<Header> {
-        Vec::new()
-    }
-
-    fn bytes(&self) -> usize {
-        0
-    }
-}
-
-impl Reader {
-    fn seek(&mut self, start: Option<Position>) {
-        (self.next, self.last, self.told_end) = (Some(start.map_or(0, |at| at.0)), None, None);
-    }
-}
-
 impl World {
     pub fn log(&mut self, partition: Partition) -> &mut Log {
         &mut self.logs[partition as usize]
@@ -155,12 +151,17 @@ impl World {
         self.clients[client].readers.get_mut(&partition).expect("its queue is open")
     }
 
+    fn seek(&mut self, client: usize, partition: Partition, next: i64, epoch: Option<i32>) {
+        let next = epoch.map_or(next, |epoch| self.log(partition).validate(next, epoch));
+        let reader = self.reader(client, partition);
+        (reader.next, reader.epoch, reader.last, reader.told_end) = (Some(next), epoch, None, None);
+    }
+
     /// An assignment that is answered only to end a rebalance has no queue.
     pub fn start_reading(&mut self, client: usize, partition: Partition, start: Option<Position>) {
-        let client = &mut self.clients[client];
-        if let Some(reader) = client.readers.get_mut(&partition) {
-            reader.seek(start);
-            let member = client.member;
+        if self.clients[client].readers.contains_key(&partition) {
+            self.seek(client, partition, start.map_or(0, |at| at.0), None);
+            let member = self.clients[client].member;
             self.note(Event::Took { member, partition });
         }
     }
@@ -182,7 +183,9 @@ impl World {
     fn fetch(&mut self, client: usize, partition: Partition) -> Option<Fetched<Box<dyn Headers>>> {
         let (start, end) = (self.log(partition).start, self.log(partition).end());
         let Reader { next, last, told_end, .. } = *self.reader(client, partition);
-        let mut next = next.filter(|next| *next < end || told_end != Some(end))?.max(start);
+        let next = next.filter(|next| *next != end || told_end != Some(end))?;
+        // An offset that is out of range is reset to the oldest.
+        let mut next = if next > end { start } else { next.max(start) };
         if self.strikes(Fault::FetchFails) {
             self.reader(client, partition).next =
                 Some(end.min(next + self.rng.random_range(0..=3)));
@@ -194,17 +197,18 @@ impl World {
         let found = (next..end).find_map(|offset| Some((offset, log.entries[offset as usize]?)));
         let next = found.map_or(end, |(offset, _)| offset + 1);
         log.unread = log.unread.max(next);
+        let epoch = found.map(|(offset, _)| log.epoch_at(offset));
         let reader = self.reader(client, partition);
         reader.next = Some(next);
         let Some((offset, Record { key, data })) = found else {
             reader.told_end = Some(end);
             return Some(Fetched::CaughtUp(Position(end)));
         };
-        reader.last = Some(offset);
+        (reader.last, reader.epoch) = (Some(offset), epoch);
         let [key, value] = [key, Some(data)].map(|it| Some(it?.to_le_bytes().into()));
         let (partition, offset) = (named(partition), Offset(offset));
         let record = record::Record { partition, offset, mark: None, timestamp: -1, key, value };
-        Some(Fetched::Record(record, Box::new(NoHeaders), Some(0)))
+        Some(Fetched::Record(record, Box::new(Vec::<Header>::new()), epoch))
     }
 
     pub fn plan_producing(&mut self) {
@@ -236,6 +240,10 @@ impl World {
                 _ => {}
             }
         }
+        self.wake_readers(partition);
+    }
+
+    fn wake_readers(&mut self, partition: Partition) {
         let readers = self
             .clients
             .iter()
@@ -252,7 +260,7 @@ impl World {
         let key = rng.random_bool(0.9).then(|| rng.random_range(0..settings.keys));
         let data = Digest::from(rng.random::<u32>()) * 2 + Digest::from(rng.random_bool(refused));
         log.entries.push((!aborted).then_some(Record { key, data }));
-        self.note(Event::Produced { place, key, data, whole: data, aborted });
+        self.produced.push(Event::Produced { place, key, data, whole: data, aborted });
     }
 
     pub fn grow(&mut self) -> Option<()> {
@@ -270,12 +278,80 @@ impl World {
         (log.committed() >= Some(log.unread) && from < log.end()).then_some(())?;
         log.start = self.rng.random_range(from + 1..=log.end());
         let gone = from..log.start;
-        for (_, event) in &mut self.history {
+        for event in &mut self.produced {
             if let Event::Produced { place, aborted, .. } = event {
                 *aborted |= place.partition == partition && gone.contains(&place.offset);
             }
         }
         Some(())
+    }
+
+    /// A clean election, or with `keeps`, an unclean one that loses all from that offset on.
+    fn elect(&mut self, partition: Partition, keeps: Option<i64>) {
+        let log = self.log(partition);
+        let at = keeps.unwrap_or(log.end());
+        log.entries.truncate(at as usize);
+        log.epochs.iter_mut().for_each(|began| *began = at.min(*began));
+        log.epochs.push(at);
+        log.unread = log.unread.min(at);
+        for client in 0..self.clients.len() {
+            if let Some(&Reader { next: Some(next), epoch, .. }) =
+                self.clients[client].readers.get(&partition)
+            {
+                self.seek(client, partition, next, epoch);
+            }
+        }
+        self.wake_readers(partition);
+    }
+
+    pub fn change_leader(&mut self) {
+        let partition = self.rng.random_range(0..self.logs.len()) as Partition;
+        self.elect(partition, None);
+    }
+
+    /// Only below the furthest record that the commit names. Above it, a crash takes the proof along.
+    pub fn truncate(&mut self) -> Option<()> {
+        let partition = self.rng.random_range(0..self.logs.len()) as Partition;
+        let log = &self.logs[partition as usize];
+        let read = log.commit.as_ref()?.furthest?.after.0;
+        (log.start < read && !std::mem::replace(&mut self.was_replaced, true)).then_some(())?;
+        let from = self.rng.random_range(log.start..read);
+        self.remove_from(partition, from);
+        self.elect(partition, Some(from));
+        let count = self.rng.random_range(0..20);
+        self.produce(partition, count, self.settings.refused);
+        Some(())
+    }
+
+    /// Kafka drops the commits with the topic, and librdkafka keeps its offsets. So only the members
+    /// that are running can tell, and they are spared until a commit has the proof.
+    pub fn recreate(&mut self) -> Option<()> {
+        (self.are_all_steady() && !std::mem::replace(&mut self.was_replaced, true)).then_some(())?;
+        self.topic_id += 1;
+        for partition in 0..self.logs.len() as Partition {
+            self.remove_from(partition, 0);
+            *self.log(partition) = Log::default();
+            let readers = self.clients.iter_mut().filter_map(|it| it.readers.get_mut(&partition));
+            readers.for_each(|reader| (reader.last, reader.told_end) = (None, None));
+            let count = self.rng.random_range(0..20);
+            self.produce(partition, count, self.settings.refused);
+        }
+        Some(())
+    }
+
+    pub fn lacks_proof_of_new_topic(&self) -> bool {
+        let is_marked = |log: &Log| log.commit.iter().any(|it| it.log.stands_in_for_another());
+        self.topic_id > 0 && !self.logs.iter().all(is_marked)
+    }
+
+    fn remove_from(&mut self, partition: Partition, from: i64) {
+        self.note(Event::Replaced { partition, from });
+        let is_gone = |event: &mut Event| matches!(event, Event::Produced { place, .. } if place.partition == partition && place.offset >= from);
+        for event in Vec::from_iter(self.produced.extract_if(.., is_gone)) {
+            if let Event::Produced { place, data, aborted: false, .. } = event {
+                self.note(Event::Removed { place, data });
+            }
+        }
     }
 
     pub fn store_commit(&mut self, partition: Partition, commit: &Checkpoint, by: Member) {

@@ -23,6 +23,7 @@ mod world;
 
 use std::collections::BTreeMap;
 use std::panic;
+use std::time::Duration;
 
 use faults::FAULTS;
 use history::{Rule, Summary, Violation};
@@ -62,7 +63,8 @@ fn simulate(seed: u64, print: bool) -> (World, Summary) {
     WORLD.set(Some(World::new(seed)));
     let ran = panic::catch_unwind(scheduler::run).map_err(|_| scheduler::elapsed());
     scheduler::end();
-    let world = WORLD.take().expect("it was just set");
+    let mut world = WORLD.take().expect("it was just set");
+    world.history.extend(world.produced.drain(..).map(|event| (Duration::ZERO, event)));
     if print {
         println!("{:#?}", world.settings);
         world

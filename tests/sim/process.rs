@@ -89,6 +89,11 @@ impl World {
     fn afflict(&mut self, member: Member, fault: Fault) -> Option<()> {
         let client = self.process(member).client;
         match fault {
+            Fault::Crash | Fault::Signal | Fault::FatalError | Fault::StrayRecord
+                if self.lacks_proof_of_new_topic() =>
+            {
+                return None;
+            }
             Fault::Crash => self.kill(member),
             Fault::Signal => self.signal(member),
             Fault::Renewal => {
@@ -100,6 +105,9 @@ impl World {
             Fault::Reshuffle => self.reshuffle(),
             Fault::Growth => self.grow()?,
             Fault::Retention => self.expire()?,
+            Fault::Election => self.change_leader(),
+            Fault::Truncation => self.truncate()?,
+            Fault::Recreation => self.recreate()?,
             Fault::Pause => self.pause(member)?,
             Fault::FatalError => {
                 self.break_client(client?, GroupEvent::Fatal(error(ErrorKind::Other)))
@@ -108,6 +116,15 @@ impl World {
             _ => unreachable!("{fault:?} does not strike at a step"),
         }
         Some(())
+    }
+
+    /// Whether every member has met the cluster, and none is about to end.
+    pub fn are_all_steady(&self) -> bool {
+        let is_sound = |client: usize| !self.clients[client].is_broken;
+        let is_steady =
+            |it: &&Process| it.alive && !it.signalled && it.client.is_some_and(is_sound);
+        !self.settings.exit_at_end
+            && self.processes.iter().filter(is_steady).count() == self.settings.members as usize
     }
 
     pub fn signal(&mut self, member: Member) {

@@ -41,6 +41,11 @@ pub struct World {
     pub closing: bool,
 
     pub logs: Vec<Log>,
+    /// The records that the logs have had and not lost, which join the history at its end.
+    pub produced: Vec<Event>,
+    pub topic_id: i64,
+    /// A run has one truncation or one new topic at most.
+    pub was_replaced: bool,
     /// Where and when a late commit left an offset that no owner could commit again.
     pub rewound_for_good: Vec<(Place, Duration)>,
     pub group: Group,
@@ -63,6 +68,9 @@ impl World {
             is_calm: false,
             closing: false,
             logs: (0..settings.partitions).map(|_| Log::default()).collect(),
+            produced: Vec::new(),
+            topic_id: 0,
+            was_replaced: false,
             rewound_for_good: Vec::new(),
             group: Group::default(),
             endpoint: Endpoint::default(),
