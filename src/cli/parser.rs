@@ -7,22 +7,31 @@ use clap_complete::Shell;
 use crate::commands;
 use crate::commands::arguments::{EXAMPLE, Subcommand, flag};
 use crate::commands::output::print;
-use crate::config::{Secrecy, Setting, settings};
+use crate::config::settings::*;
+use crate::config::{Secrecy, Setting, Subject};
 
 const NAME: &str = "duraton-kafka";
 
-const AFTER_LONG_HELP: &str = "\
-A flag beats its variable, and an empty variable counts as unset. The API key comes from \
-DURATON_API_KEY or --api-key-file. A duration needs a unit: 250ms, 1.5s, 2m. A list takes commas \
-or a repeated flag, and any other value is given once.
+const ABOUT_POISON: &str = "A record that Duraton refuses is poison. It is logged and skipped, or copied \
+to a poison topic, which is a dead-letter queue (DLQ).";
+
+const SYNTAX: &str = "\
+A flag beats its variable, and an empty variable counts as unset. A duration needs a unit: 250ms, \
+1.5s, 2m. A list takes commas or a repeated flag, and any other value is given once.";
+
+const AFTER_RUN: &str = "\
+The API key comes from DURATON_API_KEY or --api-key-file.
 
 Exit status:
-  0  stopped by a signal, or reached the end; for check, no probe failed
-  1  a fatal error; for check, a failed probe; for preview, a failed read
+  0  stopped by a signal, or reached the end
+  1  a fatal error
   2  bad usage or settings; nothing was consumed
   3  halted on a poison record
 
 The manual has the delivery rules: man duraton-kafka";
+
+const AFTER_OTHERS: &str = "\
+It accepts every option of run. The manual has its exit statuses: man duraton-kafka";
 
 const COMPLETIONS: Subcommand = Subcommand {
     name: "completions",
@@ -38,21 +47,148 @@ pub(super) fn subcommands() -> impl Iterator<Item = &'static Subcommand> {
     commands::ALL.iter().chain([&COMPLETIONS])
 }
 
-pub(super) fn command() -> Command {
-    command_with(settings::ALL.iter().map(|setting| argument(setting)).collect())
+/// The settings that a command's `-h` shows, the most used first.
+fn common_settings(command: &str) -> Vec<&'static Setting> {
+    let source = [&CONFIG, &BROKERS, &GROUP, &TOPICS];
+    let (before, after): (&[_], &[_]) = match command {
+        "status" | "pause" | "resume" => {
+            (&[], &[&LISTEN, &CONFIG, &ADMIN_TOKEN_FILE, &ADMIN_CERT_FILE])
+        }
+        "offsets" => (&source, &[&FROM, &PROPERTY, &PROPERTIES_FILE]),
+        "explain" => (&source, &[&POISON_TOPIC, &FILTER, &PROPERTY, &LOG_PAYLOADS]),
+        "preview" => {
+            (&source, &[&FILTER, &TRANSFORM, &EVENT_NAME, &VALUE_FORMAT, &FROM, &PROPERTY])
+        }
+        "replay" => (
+            &[&POISON_TOPIC, &CONFIG, &BROKERS, &TOPICS],
+            &[&URL, &API_KEY_FILE, &RATE_LIMIT, &PROPERTY, &VERBOSE],
+        ),
+        "check" => (&source, &[&URL, &API_KEY_FILE, &POISON_TOPIC, &PROPERTY, &VERBOSE]),
+        _ => (
+            &source,
+            &[
+                &TOPIC_PATTERN,
+                &ASSIGN,
+                &FROM,
+                &EXIT_AT_END,
+                &PROPERTY,
+                &URL,
+                &API_KEY_FILE,
+                &ON_POISON,
+                &POISON_TOPIC,
+                &VERBOSE,
+            ],
+        ),
+    };
+    [before, after].concat()
 }
 
-fn command_with(flags: Vec<Arg>) -> Command {
+/// Whether a setting means something to a command, and so is in its `--help`.
+fn applies(command: &str, setting: &Setting) -> bool {
+    use Subject::{Duraton, Events, File, Kafka, Logs, Registry, Retries};
+    let is_in = |list: &[&Setting]| list.iter().any(|it| it.flag == setting.flag);
+    let is_about = |subjects: &[Subject]| subjects.contains(&setting.subject);
+    let reads_kafka = is_about(&[File, Kafka, Logs]) && !is_in(&[&TOPIC_REFRESH, &EXIT_AT_END]);
+    let makes_events = reads_kafka || is_about(&[Events, Registry]);
+    match command {
+        "status" | "pause" | "resume" => is_in(&common_settings(command)) || is_in(&[&LOG_FORMAT]),
+        "offsets" => reads_kafka && !is_in(&[&ASSIGN, &LOG_PAYLOADS]),
+        "explain" => makes_events || is_in(&[&ON_POISON, &POISON_TOPIC]),
+        "preview" => makes_events || is_in(&[&URL, &API_KEY_FILE, &HTTP_HEADER]),
+        "replay" => {
+            let sends = is_about(&[Duraton, Retries])
+                || is_in(&[&POISON_TOPIC, &POISON_STATUSES, &RATE_LIMIT, &SHUTDOWN_TIMEOUT]);
+            (makes_events || sends) && !is_in(&[&GROUP, &FROM])
+        }
+        _ => true,
+    }
+}
+
+/// A setting's own summary is the connector's view, which would mislead those who call its listener.
+fn summary(command: &str, setting: &Setting) -> &'static str {
+    match (command, setting.flag) {
+        ("status" | "pause" | "resume", "listen") => "Where the connector listens",
+        ("status" | "pause" | "resume", "admin-token-file") => "Read the listener's token here",
+        ("status" | "pause" | "resume", "admin-cert-file") => {
+            "Use HTTPS, and trust this certificate"
+        }
+        _ => setting.summary,
+    }
+}
+
+/// For parsing, and for `--help`. A setting that a command does not show is accepted all the same.
+pub(super) fn command() -> Command {
+    command_with(|command| {
+        let described = |setting: &&Setting| {
+            let facts =
+                setting.facts().into_iter().map(|(name, fact)| format!("\n[{name}: {fact}]"));
+            let (summary, facts) = (summary(command, setting), String::from_iter(facts));
+            flag(setting)
+                .long_help(format!("{summary}. {}{facts}", setting.details))
+                .help_heading(setting.subject.title())
+                .hide(!is_shown(command, setting))
+        };
+        ALL.iter().map(described).collect()
+    })
+}
+
+/// For `-h`: the common options in one block and the commands by name, so that they fit a screen.
+pub(super) fn for_short_help() -> Command {
+    let names: Vec<_> = subcommands().map(|subcommand| subcommand.name).collect();
+    let lines: Vec<_> = names.chunks(7).map(|line| line.join(", ")).collect();
+    let flags = |command: &str| {
+        let common = common_settings(command);
+        let others = ALL.iter().filter(|it| common.iter().all(|common| common.flag != it.flag));
+        let shown = common.iter().map(|setting| summarised(command, setting));
+        shown.chain(others.map(|setting| flag(setting).hide(true))).collect()
+    };
+    command_with(flags)
+        .max_term_width(80)
+        .disable_version_flag(true)
+        .mut_subcommands(|subcommand| subcommand.hide(true))
+        .after_help(format!("Commands: {}", lines.join(",\n          ")))
+}
+
+/// For completions, which offer a setting's choices, and would offer a hidden flag too.
+fn for_completions() -> Command {
+    command_with(|command| {
+        let offered = ALL.iter().filter(|setting| is_shown(command, setting));
+        let flags = offered.map(|setting| match setting.choices {
+            [] => summarised(command, setting),
+            choices => {
+                summarised(command, setting).value_parser(PossibleValuesParser::new(choices))
+            }
+        });
+        flags.collect()
+    })
+}
+
+fn is_shown(command: &str, setting: &Setting) -> bool {
+    setting.secrecy != Secrecy::NoFlag && applies(command, setting)
+}
+
+fn summarised(command: &str, setting: &Setting) -> Arg {
+    let default = setting.default.map(|value| format!(" [default: {value}]")).unwrap_or_default();
+    flag(setting).help(format!("{}{default}", summary(command, setting)))
+}
+
+/// `flags` gives the settings' flags for the command of that name.
+fn command_with(flags: impl Fn(&str) -> Vec<Arg>) -> Command {
+    let with_settings = |command, name| {
+        let after = if name == "run" { AFTER_RUN } else { AFTER_OTHERS };
+        with_flags(command, &flags(name), &format!("{SYNTAX} {after}"))
+    };
     let subcommands = subcommands().map(|subcommand| {
         let command = (subcommand.define)(Command::new(subcommand.name));
-        if subcommand.takes_settings { with_settings(command, &flags) } else { command }
+        if subcommand.takes_settings { with_settings(command, subcommand.name) } else { command }
     });
-    with_settings(Command::new(NAME), &flags)
+    let description = env!("CARGO_PKG_DESCRIPTION");
+    with_settings(Command::new(NAME), "run")
         .bin_name(NAME)
         .no_binary_name(true)
         .version(env!("CARGO_PKG_VERSION"))
         .about("Send the records of Kafka topics to Duraton as events")
-        .long_about(format!("{}.\n\nExample:\n  {EXAMPLE}", env!("CARGO_PKG_DESCRIPTION")))
+        .long_about(format!("{description}.\n{ABOUT_POISON}\n\nExample:\n  {EXAMPLE}"))
         .override_usage("duraton-kafka [run] -G <NAME> -t <TOPICS> [OPTIONS]")
         .disable_help_subcommand(true)
         .max_term_width(100)
@@ -61,40 +197,9 @@ fn command_with(flags: Vec<Arg>) -> Command {
 
 /// The flags are not `global`, which would let those after a subcommand replace a list begun
 /// before it.
-fn with_settings(command: Command, flags: &[Arg]) -> Command {
-    let command = command.mut_subcommands(|nested| with_settings(nested, flags));
-    command.args(flags).after_long_help(AFTER_LONG_HELP)
-}
-
-fn argument(setting: &Setting) -> Arg {
-    let default = setting.default.map(|value| format!(" [default: {value}]")).unwrap_or_default();
-    let facts: Vec<_> = setting.facts().iter().map(|(k, v)| format!("[{k}: {v}]")).collect();
-    flag(setting)
-        .help(format!("{}{default}", setting.summary))
-        .long_help(format!("{}. {}\n{}", setting.summary, setting.details, facts.join("\n")))
-        .help_heading(setting.subject.title())
-        .hide(setting.secrecy == Secrecy::NoFlag)
-}
-
-/// For `-h`: the common options in one block and the commands by name, so that they fit a screen.
-pub(super) fn for_short_help() -> Command {
-    let flags = settings::ALL.iter().map(|s| argument(s).help_heading(None).hide(!s.common));
-    let names: Vec<_> = subcommands().map(|subcommand| subcommand.name).collect();
-    let lines: Vec<_> = names.chunks(7).map(|line| line.join(", ")).collect();
-    command_with(flags.collect())
-        .disable_version_flag(true)
-        .mut_subcommands(|subcommand| subcommand.hide(true))
-        .after_help(format!("Commands: {}", lines.join(",\n          ")))
-}
-
-/// For completions, which offer a setting's choices, and would offer a hidden flag too.
-fn for_completions() -> Command {
-    let offered = settings::ALL.iter().filter(|setting| setting.secrecy != Secrecy::NoFlag);
-    let flags = offered.map(|setting| match setting.choices {
-        [] => argument(setting),
-        choices => argument(setting).value_parser(PossibleValuesParser::new(choices)),
-    });
-    command_with(flags.collect())
+fn with_flags(command: Command, flags: &[Arg], after_help: &str) -> Command {
+    let command = command.mut_subcommands(|nested| with_flags(nested, flags, after_help));
+    command.args(flags).after_long_help(after_help.to_owned())
 }
 
 fn completions(matches: &ArgMatches) -> String {

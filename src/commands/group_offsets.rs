@@ -1,4 +1,5 @@
-//! Where a group stands in each partition: what `offsets` and `explain` both begin with.
+//! A group's offsets in each partition, and where a connector would go on from them: what
+//! `offsets`, `explain` and `preview` begin with.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -13,7 +14,7 @@ use crate::record::{Partition, Position, Selector};
 
 /// One partition's log, and the group's place in it.
 #[derive(Clone, Debug)]
-pub(super) struct Standing {
+pub(super) struct PartitionOffsets {
     pub partition: Partition,
     pub oldest: Position,
     /// As far as the connector can read: the start of the oldest open transaction, if there is one.
@@ -25,64 +26,29 @@ pub(super) struct Standing {
     pub next: Position,
     /// The marks that it would use.
     pub resume: Resume,
-    /// See [`Resumption::divergence`].
+    /// Where the log was truncated since the commit, or why that is unknown.
     divergence: Option<Result<Position, KafkaError>>,
 }
 
-/// What a connector that started now would make of a partition's commit.
-#[derive(Default)]
-pub(super) struct Resumption {
-    pub committed: Option<Position>,
-    pub resume: Resume,
-    /// Where the log was truncated since the commit, or why that is unknown.
-    pub divergence: Option<Result<Position, KafkaError>>,
-}
-
-/// Empty with no group. Only the partitions that `selector` names are checked for a truncation.
-pub(super) fn resumptions(
-    config: &Config,
-    client: &Arc<Consumer>,
-    partitions: &[Partition],
-    selector: &Selector,
-) -> Result<BTreeMap<Partition, Resumption>, KafkaError> {
-    if config.engine.source.group().is_none() {
-        return Ok(BTreeMap::new());
-    }
-    let Stored { ids, commits } = Stored::read(&**client, partitions)?;
-    let mut history = History::default();
-    history.note(&ids);
-    let resumes = history.resume(partitions, &commits);
-    let read = resumes.iter().filter(|(partition, _)| selector.matches(partition));
-    let read = read.filter_map(|(partition, resume)| Some((partition.clone(), resume.furthest?)));
-    let mut divergences = divergences(client, &Vec::from_iter(read), KAFKA_TIMEOUT);
-    let resumptions = resumes.into_iter().map(|(partition, mut resume)| {
-        let divergence = divergences.remove(&partition);
-        if let Some(Ok(at)) = divergence {
-            resume.truncate(at);
-        }
-        let committed = commits.get(&partition).map(|commit| commit.position);
-        (partition, Resumption { committed, resume, divergence })
-    });
-    Ok(resumptions.collect())
-}
-
-pub(super) fn unvalidated(partition: &Partition, error: &KafkaError) -> String {
-    format!(
-        "Whether {partition} was truncated since its commit is unknown, so the connector may go \
-         back further and mark its ids: {}.",
-        error.explained()
-    )
-}
-
-impl Standing {
+impl PartitionOffsets {
     /// Offsets, of which compaction and transactions may have left some without a record.
     pub fn lag(&self) -> i64 {
         (self.end.0 - self.next.0).max(0)
     }
 
     /// Says why the connector would not simply go on from the commit.
-    pub fn surprises(&self) -> impl Iterator<Item = String> + use<> {
+    pub fn notes(&self) -> impl Iterator<Item = String> + use<> {
         self.replaced_log().into_iter().chain(self.stray_commit())
+    }
+
+    /// Says why it is unknown whether the log was truncated, if it is.
+    pub fn unvalidated(&self) -> Option<String> {
+        let error = self.divergence.as_ref()?.as_ref().err()?.explained();
+        Some(format!(
+            "Whether {} was truncated since its commit is unknown, so the connector may go back \
+             further and mark its ids: {error}.",
+            self.partition
+        ))
     }
 
     fn replaced_log(&self) -> Option<String> {
@@ -97,8 +63,7 @@ impl Standing {
             (None, Some(Ok(at))) => {
                 format!("The log of {partition} has lost the records that were read from {at} on")
             }
-            (None, Some(Err(error))) => return Some(unvalidated(partition, error)),
-            (None, None) => return None,
+            (None, _) => return self.unvalidated(),
         };
         let mark = self.resume.log.latest_mark()?;
         Some(format!(
@@ -128,9 +93,9 @@ impl Standing {
     }
 }
 
-pub(super) struct Standings {
+pub(super) struct GroupOffsets {
     /// In order. They may be more than the selector names.
-    pub all: Vec<Standing>,
+    pub all: Vec<PartitionOffsets>,
     /// A sentence for each thing that the settings name and that can't be read.
     pub missing: BTreeSet<String>,
 }
@@ -153,12 +118,10 @@ impl Clients {
 
     /// Covers the topics of the settings and of the selector, which must exist. Where neither names
     /// any, it covers those on which the group has a commit.
-    pub fn standings(&self, config: &Config, selector: &Selector) -> Result<Standings, String> {
+    pub fn offsets(&self, config: &Config, selector: &Selector) -> Result<GroupOffsets, String> {
         let client = &self.committed;
-        retry(|| client.connect().and_then(|()| self.uncommitted.connect())).map_err(|error| {
-            let cause = client.last_error().unwrap_or(error).explained();
-            format!("cannot reach Kafka at {}: {cause}", config.cluster.brokers.join(","))
-        })?;
+        retry(|| client.connect().and_then(|()| self.uncommitted.connect()))
+            .map_err(|error| self.unreachable(config, error))?;
         let mut config = config.clone();
         match &selector.topic {
             Some(topic) => {
@@ -171,9 +134,14 @@ impl Clients {
             }
             None => {}
         }
-        let survey = ask("list the topics", || Survey::take(&config.engine.clone(), &**client))?;
+        let survey = ask("list the topics", || Survey::take(&config.engine, &**client))?;
         let all = ask("read the offsets", || self.measure(&config, &survey, selector))?;
-        Ok(Standings { all, missing: survey.missing })
+        Ok(GroupOffsets { all, missing: survey.missing })
+    }
+
+    pub fn unreachable(&self, config: &Config, error: KafkaError) -> String {
+        let cause = self.committed.last_error().unwrap_or(error).explained();
+        format!("cannot reach Kafka at {}: {cause}", config.cluster.brokers.join(","))
     }
 
     fn expect(&self, topic: &str, index: Option<i32>) -> Result<(), String> {
@@ -199,29 +167,54 @@ impl Clients {
     }
 
     /// The order matters, since all of these move: no commit may seem to lie past the end, and no
-    /// new record in an open transaction.
-    fn measure(
+    /// new record in an open transaction. Only the partitions that `selector` names are checked for a
+    /// truncation.
+    pub fn measure(
         &self,
         config: &Config,
         survey: &Survey,
         selector: &Selector,
-    ) -> Result<Vec<Standing>, KafkaError> {
+    ) -> Result<Vec<PartitionOffsets>, KafkaError> {
         let (client, partitions) = (&self.committed, &survey.partitions);
-        let starts = starting_positions(&config.engine.clone(), &**client, survey)?;
-        let mut resumptions = resumptions(config, client, partitions, selector)?;
+        let starts = starting_positions(&config.engine, &**client, survey)?;
+        let (mut commits, mut resumes) = (BTreeMap::new(), BTreeMap::new());
+        if config.engine.source.group().is_some() {
+            let stored = Stored::read(&**client, partitions)?;
+            let mut history = History::default();
+            history.note(&stored.ids);
+            resumes.extend(history.resume(partitions, &stored.commits));
+            commits = stored.commits;
+        }
+        let read = resumes.iter().filter(|(partition, _)| selector.matches(partition));
+        let read = read.filter_map(|(partition, it)| Some((partition.clone(), it.furthest?)));
+        let mut divergences = divergences(client, &Vec::from_iter(read), KAFKA_TIMEOUT);
         let oldest = client.locate(partitions, Place::Oldest)?;
         let written = self.uncommitted.locate(partitions, Place::End)?.into_values();
         let ends = client.locate(partitions, Place::End)?.into_values();
-        let standings = oldest.into_iter().zip(written.zip(ends));
-        let standings = standings.map(|((partition, oldest), (written, end))| {
+        let offsets = oldest.into_iter().zip(written.zip(ends));
+        let offsets = offsets.map(|((partition, oldest), (written, end))| {
             let written = written.max(end);
-            let Resumption { committed, resume, divergence } =
-                resumptions.remove(&partition).unwrap_or_default();
+            let committed = commits.get(&partition).map(|commit| commit.position);
+            let mut resume = resumes.remove(&partition).unwrap_or_default();
+            let divergence = divergences.remove(&partition);
+            if let Some(Ok(at)) = divergence {
+                resume.truncate(at);
+            }
+            // From a position that the log does not have, the connector goes to the oldest record.
             let start = resume.position.or(starts.get(&partition).copied());
             let next = start.filter(|at| (oldest..=written).contains(at)).unwrap_or(oldest);
-            Standing { partition, oldest, end, written, committed, next, resume, divergence }
+            PartitionOffsets {
+                partition,
+                oldest,
+                end,
+                written,
+                committed,
+                next,
+                resume,
+                divergence,
+            }
         });
-        Ok(standings.collect())
+        Ok(offsets.collect())
     }
 }
 

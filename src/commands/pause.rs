@@ -3,26 +3,25 @@
 use clap::{Arg, ArgMatches, Command};
 
 use super::arguments::{Subcommand, json};
-use super::output::{BAD_USAGE, FATAL, counted, print};
+use super::output::{BAD_USAGE, FATAL, counted, json_line, print, report};
 use super::status;
 use crate::admin::Client;
 use crate::config::Typed;
 use crate::record::Selector;
-use crate::telemetry::escaped;
-use crate::telemetry::{State, Status};
+use crate::telemetry::{State, Status, escaped};
 
 pub(super) const PAUSE: Subcommand = Subcommand {
     name: "pause",
     define: |command| define(command).about("Stop a running connector's sending, until resume"),
     takes_settings: true,
-    run: |own, typed| Ok(run(own, typed, Client::pause, paused)),
+    run: |own, typed| run(own, typed, Client::pause, paused),
 };
 
 pub(super) const RESUME: Subcommand = Subcommand {
     name: "resume",
     define: |command| define(command).about("End a pause, and cut short the wait for a retry"),
     takes_settings: true,
-    run: |own, typed| Ok(run(own, typed, Client::resume, |status| listed("resumed", status))),
+    run: |own, typed| run(own, typed, Client::resume, |status| listed("resumed", status)),
 };
 
 const MOST_NAMED: usize = 10;
@@ -39,26 +38,15 @@ fn run(
     typed: &Typed,
     call: fn(&Client, &Selector) -> Result<Status, String>,
     words: fn(&Status) -> String,
-) -> u8 {
+) -> Result<u8, u8> {
     let selector = own.get_one::<String>("which").map(|text| text.parse::<Selector>());
-    let selector = match selector.transpose() {
-        Ok(selector) => selector.unwrap_or_default(),
-        Err(why) => return status::fail(typed, &why, BAD_USAGE),
-    };
-    let Some(client) = status::client(typed) else { return BAD_USAGE };
-    match call(&client, &selector) {
-        Ok(now) => {
-            let text = if own.get_flag("json") { status::as_json(&now) } else { words(&now) };
-            // Such a request may not have reached Duraton yet, so `pause && …` must not go on.
-            let busy =
-                now.partitions.iter().any(|one| one.state == State::Paused && one.in_flight > 0);
-            match print(&text) {
-                _ if busy => status::fail(typed, STILL_BUSY, FATAL),
-                printed => printed,
-            }
-        }
-        Err(why) => status::fail(typed, &why, FATAL),
-    }
+    let selector = selector.transpose().map_err(|why| report(typed, &why, BAD_USAGE))?;
+    let now = call(&status::client(typed)?, &selector.unwrap_or_default())
+        .map_err(|why| report(typed, &why, FATAL))?;
+    let printed = print(&if own.get_flag("json") { json_line(&now) } else { words(&now) });
+    // Such a request may not have reached Duraton yet, so `pause && …` must not go on.
+    let busy = now.partitions.iter().any(|one| one.state == State::Paused && one.in_flight > 0);
+    if busy { Err(report(typed, STILL_BUSY, FATAL)) } else { Ok(printed) }
 }
 
 fn paused(status: &Status) -> String {

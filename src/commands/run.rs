@@ -64,10 +64,7 @@ fn start(config: &Config, stop: Receiver<()>, poison_log: PoisonLog) -> Result<E
     let watchdog = Watchdog::start(stop, config.engine.shutdown_timeout)?;
     let delivery = Arc::new(Duraton::new(config)?);
     let (login, settings) = (setup::login(config)?, config.engine.clone());
-    let cluster = Arc::new(Clients {
-        config: Arc::new(config.cluster.clone()),
-        access: login.access().clone(),
-    });
+    let cluster = Arc::new(Clients::new(&config.cluster, login.access()));
     engine::discard(engine::trial_producer(&settings, &*cluster)?);
     setup::watch_files(&login, config)?;
     let monitor = Monitor::new(settings);

@@ -1,5 +1,5 @@
 //! What the subcommands that take the connector's flags begin with: the settings, the logger, and
-//! a Kafka client to put questions to.
+//! the clients that they need.
 
 use std::sync::Arc;
 use std::thread;
@@ -9,15 +9,15 @@ use crossbeam_channel::{Sender, bounded};
 use log::{Level, warn};
 
 use super::output::log_format;
-use crate::config::{Cluster, Config, Needs, Resolution, Typed, resolve};
+use crate::config::{Cluster, Config, Needs, OnPoison, Resolution, Source, Typed, resolve};
 use crate::engine::no_client;
 use crate::kafka::{self, Access, Consumer, KafkaError};
 use crate::login::{self, Login};
-use crate::shaper::Shaper;
+use crate::shaper::{self, Shaper};
 use crate::telemetry;
 use crate::threads::spawn;
 
-/// How long a question is put again, and how long a read may stand still.
+/// How long a request is retried, and how long a read may stand still.
 pub(super) const KAFKA_TIMEOUT: Duration = Duration::from_secs(7);
 
 /// What becomes of the warnings that the clients give of their own accord.
@@ -60,17 +60,34 @@ pub(super) fn begin(
 }
 
 pub(super) fn shaper(config: &Config) -> Result<Shaper, String> {
-    Shaper::new(config)
+    let engine = &config.engine;
+    Shaper::open(shaper::Settings {
+        shape: config.shape.clone(),
+        registry: config.schema_registry.clone(),
+        backoff: engine.backoff,
+        // Duraton never refused a record whose schema is missing, so no policy may discard it.
+        poison_after: (engine.on_poison != OnPoison::Log).then_some(engine.stall_warning),
+    })
 }
 
 /// Reads Kafka's credentials, and renews its tokens for as long as the result is kept.
 pub(super) fn login(config: &Config) -> Result<Login, String> {
-    login::open(config)
+    Login::open(&config.cluster)
 }
 
 /// Has `login` follow changes to the files that its credentials come from.
 pub(super) fn watch_files(login: &Login, config: &Config) -> Result<(), String> {
-    login.watch_files(Arc::new(config.clone()))
+    let topic = named_topics(config).first().map(ToString::to_string);
+    let has_producer = matches!(config.engine.on_poison, OnPoison::Produce { .. });
+    login.watch(&config.cluster, login::Probe { topic, has_producer })
+}
+
+/// The topics that are listed or assigned, and not those of a pattern.
+pub(super) fn named_topics(config: &Config) -> Vec<&str> {
+    match &config.engine.source {
+        Source::Group { topics, .. } => topics.listed.iter().map(String::as_str).collect(),
+        Source::Assign(topics) => topics.keys().map(String::as_str).collect(),
+    }
 }
 
 /// A client that joins no group, with its queue served. It lasts as long as the process, so that

@@ -30,6 +30,80 @@ fn short_help_fits_a_screen() {
     }
 }
 
+/// Every subcommand that the help lists, nested ones too.
+fn subcommands(parent: &str) -> Vec<String> {
+    let help = stdout(&format!("{parent} --help"));
+    let listed = help.split_once("\nCommands:\n").map_or("", |(_, rest)| rest).lines();
+    let names = listed.map_while(|line| line.split_whitespace().next());
+    let names = names.map(|name| format!("{parent} {name}").trim().to_owned());
+    names.flat_map(|name| [vec![name.clone()], subcommands(&name)].concat()).collect()
+}
+
+/// The long flags that a help lists, in its order.
+fn flags(help: &str) -> Vec<&str> {
+    let entries = help.lines().filter_map(|line| line.get(6..)?.strip_prefix("--"));
+    entries.map(|entry| entry.split([' ', '.']).next().unwrap()).collect()
+}
+
+#[test]
+fn each_command_shows_its_own_flags() {
+    // The first flags of -h; settings that only --help shows; settings that neither shows.
+    let cases = [
+        ("run", "config brokers group topics", "listen concurrency", ""),
+        ("check", "offline json config brokers", "listen filter", ""),
+        ("preview", "count stdin json config", "tag schema-registry", "listen retry-min"),
+        ("offsets", "config brokers group", "topic-pattern", "url filter assign"),
+        ("offsets show", "json config brokers group", "topic-pattern", "url filter assign"),
+        ("offsets reset", "to execute json config", "topic-pattern", "url filter assign"),
+        ("explain", "search-limit json config", "on-poison transform", "url listen"),
+        ("status", "watch ready json listen config admin-token-file", "log-format", "brokers"),
+        ("pause", "json listen config admin-token-file", "log-format", "brokers admin-key-file"),
+        ("resume", "json listen config admin-token-file", "log-format", "brokers url"),
+        ("replay", "dry-run status since until json poison-topic", "transform", "listen group"),
+        ("demo", "help", "", "config"),
+        ("completions", "help", "", "config"),
+    ];
+    assert_eq!(subcommands(""), cases.map(|case| case.0));
+    for (name, first, only_long, neither) in cases {
+        for columns in ["", "COLUMNS=80", "COLUMNS=200"] {
+            let help = stdout(&format!("{columns} {name} -h"));
+            assert!(help.lines().count() <= 60 && help.lines().all(|l| l.len() <= 80), "{help}");
+        }
+        let (short, long) = (stdout(&format!("{name} -h")), stdout(&format!("{name} --help")));
+        let (short, long) = (flags(&short), flags(&long));
+        assert!(short.starts_with(&Vec::from_iter(first.split(' '))), "{name}: {short:?}");
+        assert!(short.iter().all(|flag| long.contains(flag)), "{name}: {long:?}");
+        for flag in only_long.split_whitespace() {
+            assert!(long.contains(&flag) && !short.contains(&flag), "{name} --{flag}");
+        }
+        for flag in neither.split_whitespace() {
+            assert!(!long.contains(&flag), "{name} --{flag}");
+        }
+    }
+    assert!(stdout("status --help").lines().count() <= 60);
+}
+
+#[test]
+fn a_command_accepts_the_settings_that_it_does_not_show() {
+    // The parser stops at a flag that it does not know, before it comes to -h.
+    let all = settings::ALL.iter().map(|setting| match setting.takes_value() {
+        true => format!("--{}=1 ", setting.flag),
+        false => format!("--{} ", setting.flag),
+    });
+    let all = String::from_iter(all);
+    for name in subcommands("").iter().filter(|it| !["demo", "completions"].contains(&&it[..])) {
+        assert_eq!(stdout(&format!("{name} {all} -h")), stdout(&format!("{name} -h")));
+    }
+    run(&mut command("status --no-such-flag -h")).refused(&["no option"]);
+}
+
+#[test]
+fn help_calls_the_poison_topic_a_dead_letter_queue() {
+    for line in ["-h", "--help"] {
+        assert!(stdout(line).contains("dead-letter"), "{line}");
+    }
+}
+
 #[test]
 fn long_help_has_every_setting_under_its_subject() {
     let help = stdout("--help");

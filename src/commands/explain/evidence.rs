@@ -1,31 +1,36 @@
-//! Gathers what Kafka and the settings have to say of one offset.
+//! Gathers what Kafka and the settings have to say of one offset, and of its copy in the poison topic.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use serde::Deserialize;
+use serde_json::value::RawValue;
 
-use super::copies::{self, Search};
-use crate::commands::group_offsets::{Clients, Standing};
-use crate::commands::setup::KAFKA_TIMEOUT;
-use crate::commands::setup::ask;
+use crate::commands::group_offsets::{Clients, PartitionOffsets, log_ranges};
+use crate::commands::setup::{KAFKA_TIMEOUT, ask, retry};
 use crate::config::{Config, OnPoison};
 use crate::event::Outcome;
-use crate::kafka::{Consumer, Headers, Scan};
-use crate::record::{Offset, Partition, Position, Record, Selector, default_id};
+use crate::kafka::provenance::{self, Provenance};
+use crate::kafka::{Consumer, Headers, KafkaError, Metadata, Place, Scan, Stretch};
+use crate::record::{Mark, Offset, Partition, Position, Record, Selector, default_id};
 use crate::shaper::Shaper;
 
+/// The time for a search grows with the limit, so that raising the limit is the one remedy.
+const TIME_PER_RECORD: Duration = Duration::from_micros(100);
+const LEAST_TIME: Duration = Duration::from_secs(10);
+
 pub(super) struct Evidence {
-    pub standing: Standing,
+    pub offsets: PartitionOffsets,
     pub offset: Offset,
-    pub slot: Slot,
+    pub found: AtOffset,
     /// `None` with no poison topic, or where no record can have been sent.
     pub search: Option<Search>,
     pub dedupe_id: Option<String>,
 }
 
 /// What the log holds at the offset.
-pub(super) enum Slot {
+pub(super) enum AtOffset {
     Unwritten,
     /// At or after the start of a transaction that is still open.
     Unstable,
@@ -36,25 +41,42 @@ pub(super) enum Slot {
         compacted: Option<bool>,
     },
     /// `is_next` if no other record stands between the group's place and this one.
-    Held {
+    Record {
         record: Record,
         outcome: Outcome,
         is_next: bool,
     },
 }
 
+/// How the search of the poison topic for a copy ended.
+pub(super) enum Search {
+    Found {
+        partition: Partition,
+        offset: Offset,
+        provenance: Provenance,
+    },
+    /// `trimmed` if retention has removed some of the poison topic, or compaction may have.
+    Absent {
+        trimmed: bool,
+    },
+    CutShort {
+        read: u32,
+    },
+    Failed(String),
+}
+
 impl Evidence {
     pub fn record(&self) -> Option<&Record> {
-        match &self.slot {
-            Slot::Aborted(record) | Slot::Held { record, .. } => Some(record),
+        match &self.found {
+            AtOffset::Aborted(record) | AtOffset::Record { record, .. } => Some(record),
             _ => None,
         }
     }
 
     /// Whether the group has committed past the offset in this log, and not in one that it replaced.
     pub fn is_passed(&self) -> bool {
-        let Standing { committed, written, .. } = self.standing;
-        let kept = committed.and(self.standing.resume.position);
+        let PartitionOffsets { committed, written, .. } = self.offsets;
+        let kept = committed.and(self.offsets.resume.position);
         kept.is_some_and(|at| self.offset.at() < at && at <= written)
     }
 }
@@ -67,25 +89,28 @@ pub(super) fn gather(
     offset: Offset,
     search_limit: u32,
 ) -> Result<Evidence, String> {
-    let mut all = clients.standings(config, selector)?.all.into_iter();
-    let standing = (all.find(|standing| selector.matches(&standing.partition)))
+    let mut all = clients.offsets(config, selector)?.all.into_iter();
+    let offsets = (all.find(|offsets| selector.matches(&offsets.partition)))
         .ok_or_else(|| format!("{selector} is no longer there"))?;
-    let slot = slot(clients, shaper, &standing, offset)?;
-    let mut evidence = Evidence { standing, offset, slot, search: None, dedupe_id: None };
-    let partition = &evidence.standing.partition;
-    let mark = evidence.standing.resume.log.mark_at(offset);
+    let found = look_up(clients, shaper, &offsets, offset)?;
+    let mut evidence = Evidence { offsets, offset, found, search: None, dedupe_id: None };
+    let partition = &evidence.offsets.partition;
+    let mark = evidence.offsets.resume.log.mark_at(offset);
 
-    let is_gone =
-        matches!(evidence.slot, Slot::Expired | Slot::Gap { compacted: None | Some(true) });
+    let is_gone = matches!(
+        evidence.found,
+        AtOffset::Expired | AtOffset::Gap { compacted: None | Some(true) }
+    );
     if let OnPoison::Produce { topic } = &config.engine.on_poison
-        && (is_gone || matches!(evidence.slot, Slot::Held { .. }))
+        && (is_gone || matches!(evidence.found, AtOffset::Record { .. }))
     {
         let timestamp = evidence.record().map(|record| record.timestamp);
-        let original = copies::Original { partition, offset, mark, timestamp };
-        evidence.search = Some(copies::search(clients, topic, &original, search_limit));
+        let original = Original { partition, offset, mark, timestamp };
+        let search = find_copy(clients, topic, &original, search_limit);
+        evidence.search = Some(search.unwrap_or_else(|error| Search::Failed(error.explained())));
     }
-    evidence.dedupe_id = match &evidence.slot {
-        Slot::Held { outcome: Outcome::Deliver(body), .. } => dedupe_id(body),
+    evidence.dedupe_id = match &evidence.found {
+        AtOffset::Record { outcome: Outcome::Deliver(body), .. } => dedupe_id(body),
         _ if is_gone && config.shape.dedupe_id.is_none() => {
             Some(format!("{}{}", config.shape.dedupe_prefix, default_id(partition, mark, offset)))
         }
@@ -94,36 +119,36 @@ pub(super) fn gather(
     Ok(evidence)
 }
 
-fn slot(
+fn look_up(
     clients: &Clients,
     shaper: &Shaper,
-    standing: &Standing,
+    offsets: &PartitionOffsets,
     offset: Offset,
-) -> Result<Slot, String> {
-    let (partition, at) = (&standing.partition, offset.at());
-    if at >= standing.written {
-        return Ok(Slot::Unwritten);
-    } else if at < standing.oldest {
-        return Ok(Slot::Expired);
-    } else if at >= standing.end {
-        return Ok(Slot::Unstable);
+) -> Result<AtOffset, String> {
+    let (partition, at) = (&offsets.partition, offset.at());
+    if at >= offsets.written {
+        return Ok(AtOffset::Unwritten);
+    } else if at < offsets.oldest {
+        return Ok(AtOffset::Expired);
+    } else if at >= offsets.end {
+        return Ok(AtOffset::Unstable);
     }
     if let Some((mut record, headers)) = first(&clients.committed, partition, at..offset.after())? {
-        record.mark = standing.resume.log.mark_at(offset);
+        record.mark = offsets.resume.log.mark_at(offset);
         let outcome = shaper.event(&record, &|| headers.to_vec());
-        let is_next = standing.next <= at
-            && first(&clients.committed, partition, standing.next..at)?.is_none();
-        return Ok(Slot::Held { record, outcome, is_next });
+        let is_next =
+            offsets.next <= at && first(&clients.committed, partition, offsets.next..at)?.is_none();
+        return Ok(AtOffset::Record { record, outcome, is_next });
     }
     if let Some((record, _)) = first(&clients.uncommitted, partition, at..offset.after())? {
-        return Ok(Slot::Aborted(record));
+        return Ok(AtOffset::Aborted(record));
     }
     // Retention may have come by since the log was measured.
     let (oldest, _) = ask("read the offsets", || clients.committed.bounds(partition))?;
     if at < oldest {
-        return Ok(Slot::Expired);
+        return Ok(AtOffset::Expired);
     }
-    Ok(Slot::Gap { compacted: is_compacted(&clients.committed, &partition.topic) })
+    Ok(AtOffset::Gap { compacted: is_compacted(&clients.committed, &partition.topic) })
 }
 
 fn first(
@@ -135,17 +160,71 @@ fn first(
     read.transpose().map_err(|error| format!("cannot read {}", error.explained()))
 }
 
-pub(super) fn is_compacted(client: &Consumer, topic: &str) -> Option<bool> {
+fn is_compacted(client: &Consumer, topic: &str) -> Option<bool> {
     let settings = client.topic_configs([topic]).ok()?.remove(topic)?.ok()?;
     Some(settings.get("cleanup.policy")?.contains("compact"))
 }
 
 /// Read from the request itself, so that it can't differ from the one that is sent.
 fn dedupe_id(body: &[u8]) -> Option<String> {
-    #[derive(Deserialize)]
-    #[serde(rename_all = "camelCase")]
-    struct Request {
-        dedupe_id: String,
+    let request: BTreeMap<String, &RawValue> = serde_json::from_slice(body).ok()?;
+    serde_json::from_str(request.get("dedupeId")?.get()).ok()
+}
+
+struct Original<'a> {
+    partition: &'a Partition,
+    offset: Offset,
+    /// Where known, this and the timestamp tell the record from one in a log that was replaced.
+    mark: Option<Mark>,
+    timestamp: Option<i64>,
+}
+
+fn find_copy(
+    clients: &Clients,
+    topic: &str,
+    original: &Original,
+    limit: u32,
+) -> Result<Search, KafkaError> {
+    let (later, earlier) = retry(|| halves(clients, topic, original.timestamp))?;
+    let trimmed = earlier.iter().any(|(_, range)| range.start.0 > 0)
+        || is_compacted(&clients.committed, topic) == Some(true);
+    let deadline = Instant::now() + LEAST_TIME.max(TIME_PER_RECORD * limit);
+    let mut read = 0;
+    for stretches in [later, earlier] {
+        for copy in Scan::new(&clients.committed, stretches, KAFKA_TIMEOUT) {
+            let (copy, headers) = copy?;
+            if read == limit || Instant::now() > deadline {
+                return Ok(Search::CutShort { read });
+            }
+            read += 1;
+            if let Some(provenance) = provenance::read(&headers.to_vec())
+                && (&provenance.partition, provenance.offset)
+                    == (original.partition, original.offset)
+                && original.mark.is_none_or(|mark| Some(mark) == provenance.mark)
+                && original.timestamp.is_none_or(|timestamp| timestamp == provenance.timestamp)
+            {
+                let Record { partition, offset, .. } = copy;
+                return Ok(Search::Found { partition, offset, provenance });
+            }
+        }
     }
-    serde_json::from_slice::<Request>(body).ok().map(|request| request.dedupe_id)
+    Ok(Search::Absent { trimmed })
+}
+
+/// The topic from the original's time on, and before it. A copy is nearly always in the first, but
+/// a producer may stamp a record with any time.
+fn halves(
+    clients: &Clients,
+    topic: &str,
+    timestamp: Option<i64>,
+) -> Result<(Vec<Stretch>, Vec<Stretch>), KafkaError> {
+    let client = &clients.committed;
+    let indices = 0..clients.partition_count(topic)?;
+    let partitions = Vec::from_iter(indices.map(|index| Partition::new(topic, index)));
+    let middles = client.locate(&partitions, Place::Time(timestamp.unwrap_or(0).max(0)))?;
+    let halves = log_ranges(client, &partitions)?.into_iter().map(|(partition, log)| {
+        let middle = *middles.get(&partition).unwrap_or(&log.end);
+        ((partition.clone(), middle..log.end), (partition, log.start..middle))
+    });
+    Ok(halves.unzip())
 }

@@ -1,21 +1,25 @@
 //! `explain`: says what became of one record, from what Kafka holds and nothing else.
 
-mod copies;
 mod evidence;
-mod output;
-mod verdict;
 
 use std::num::NonZeroU32;
 
 use clap::{Arg, ArgMatches};
-use log::error;
+use serde::Serialize;
+use serde_json::json;
 
-use super::arguments::{Subcommand, json};
-use super::group_offsets::Clients;
-use super::output::{BAD_USAGE, FATAL};
+use super::arguments::{Subcommand, json, option};
+use super::group_offsets::{Clients, PartitionOffsets, leaves_out};
+use super::output::{
+    BAD, BAD_USAGE, FAINT, GOOD, STRONG, Style, WAITING, bad_usage, counted, fatal, json_line,
+    paint, paragraph, print, time,
+};
 use super::setup::{self, ClientWarnings};
-use crate::config::{Needs, Typed};
-use crate::record::{Offset, Selector};
+use crate::config::{Config, Needs, OnPoison, Typed};
+use crate::event::Outcome;
+use crate::record::{Offset, Partition, Selector};
+use crate::telemetry::escaped;
+use evidence::{AtOffset, Evidence, Search};
 
 pub(super) const SUBCOMMAND: Subcommand = Subcommand {
     name: "explain",
@@ -24,19 +28,15 @@ pub(super) const SUBCOMMAND: Subcommand = Subcommand {
             .value_name("TOPIC:PARTITION:OFFSET")
             .required(true)
             .help("The record, as in orders:0:42");
-        let limit = Arg::new("search-limit")
-            .long("search-limit")
-            .value_name("COUNT")
-            .default_value("200000")
-            .allow_negative_numbers(true)
-            .help("Records of the poison topic to search");
+        let limit = option("search-limit", "COUNT", "Records of the poison topic to search");
+        let limit = limit.default_value("200000").allow_negative_numbers(true);
         command.about("Say what became of one record").args([record, limit, json()])
     },
     takes_settings: true,
-    run: |matches, typed| Ok(run(matches, typed)),
+    run,
 };
 
-fn run(matches: &ArgMatches, typed: &Typed) -> u8 {
+fn run(matches: &ArgMatches, typed: &Typed) -> Result<u8, u8> {
     let text = |id| matches.get_one::<String>(id).map_or("", String::as_str);
     let place = coordinates(text("record"));
     let limit = (text("search-limit").parse::<NonZeroU32>())
@@ -50,22 +50,15 @@ fn run(matches: &ArgMatches, typed: &Typed) -> u8 {
     let (Some(config), Some(shaper), Ok((selector, offset)), Ok(limit)) =
         (resolution.config, tools, place, limit)
     else {
-        return BAD_USAGE;
+        return Err(BAD_USAGE);
     };
-    let gathered = Clients::new(&config).map_err(|problem| (BAD_USAGE, problem)).and_then(|it| {
-        evidence::gather(&config, &it, &shaper, &selector, offset, limit.get())
-            .map_err(|problem| (FATAL, problem))
-    });
-    match gathered {
-        Ok(evidence) => {
-            let finding = verdict::judge(&config, &evidence);
-            output::show(&config, &evidence, &finding, matches.get_flag("json"))
-        }
-        Err((status, problem)) => {
-            error!("{problem}");
-            status
-        }
-    }
+    let clients = Clients::new(&config).map_err(bad_usage)?;
+    let evidence = evidence::gather(&config, &clients, &shaper, &selector, offset, limit.get());
+    let evidence = &evidence.map_err(fatal)?;
+    let mut report =
+        Explanation { config: &config, evidence, notes: Vec::new(), may_be_logged: false };
+    let verdict = report.verdict();
+    Ok(print(&if matches.get_flag("json") { report.json(verdict) } else { report.text(verdict) }))
 }
 
 fn coordinates(text: &str) -> Result<(Selector, Offset), String> {
@@ -78,4 +71,378 @@ fn coordinates(text: &str) -> Result<(Selector, Offset), String> {
         "name the record as TOPIC:PARTITION:OFFSET, with numbers from 0 up, as in orders:0:42"
             .into()
     })
+}
+
+/// The names are what `--json` prints.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+enum Verdict {
+    NotWritten,
+    OpenTransaction,
+    RemovedByRetention,
+    RemovedByCompaction,
+    Aborted,
+    TransactionMarker,
+    NoRecord,
+    NotSelected,
+    BeforeStart,
+    NotReached,
+    NextInLine,
+    Filtered,
+    WouldBePoison,
+    InPoisonTopic,
+    Committed,
+    InLog,
+}
+
+fn headline(verdict: Verdict) -> (Style, &'static str) {
+    match verdict {
+        Verdict::NotWritten => (WAITING, "not written yet"),
+        Verdict::OpenTransaction => (WAITING, "in or behind an open transaction"),
+        Verdict::RemovedByRetention => (BAD, "removed by retention"),
+        Verdict::RemovedByCompaction => (WAITING, "removed by compaction, or a transaction marker"),
+        Verdict::Aborted => (WAITING, "aborted"),
+        Verdict::TransactionMarker => (WAITING, "a transaction marker"),
+        Verdict::NoRecord => (WAITING, "no record at this offset"),
+        Verdict::NotSelected => (BAD, "not read by these settings"),
+        Verdict::BeforeStart => (BAD, "before the group's start"),
+        Verdict::NotReached => (WAITING, "not reached yet"),
+        Verdict::NextInLine => (WAITING, "next in line"),
+        Verdict::Filtered => (WAITING, "dropped by these settings"),
+        Verdict::WouldBePoison => (BAD, "would be poison"),
+        Verdict::InPoisonTopic => (BAD, "in the poison topic"),
+        Verdict::Committed => (GOOD, "committed"),
+        Verdict::InLog => (GOOD, "in the log"),
+    }
+}
+
+/// Draws from the evidence what it shows, and says what it leaves open.
+struct Explanation<'a> {
+    config: &'a Config,
+    evidence: &'a Evidence,
+    notes: Vec<String>,
+    may_be_logged: bool,
+}
+
+impl Explanation<'_> {
+    fn say(&mut self, note: impl Into<String>) {
+        self.notes.push(note.into());
+    }
+
+    fn verdict(&mut self) -> Verdict {
+        let PartitionOffsets { partition, oldest, end, written, .. } = &self.evidence.offsets;
+        let (verdict, note) = match &self.evidence.found {
+            AtOffset::Record { outcome, is_next, .. } => return self.in_log(outcome, *is_next),
+            AtOffset::Unwritten => (
+                Verdict::NotWritten,
+                format!("The next record written to {partition} will get the offset {written}."),
+            ),
+            AtOffset::Unstable => (
+                Verdict::OpenTransaction,
+                format!(
+                    "A transaction that began at offset {end} is still open, and the connector \
+                     reads nothing from there on until it ends. If this offset belongs to it, its \
+                     record is sent only if the transaction commits."
+                ),
+            ),
+            AtOffset::Aborted(_) => (
+                Verdict::Aborted,
+                "Its producer's transaction was aborted, and such records are never sent.".into(),
+            ),
+            AtOffset::Gap { compacted: Some(false) } => (
+                Verdict::TransactionMarker,
+                "No record is here, and the topic is not compacted. Unless it once was, this \
+                 offset holds the marker that ends a transaction, which is never sent."
+                    .into(),
+            ),
+            AtOffset::Gap { compacted: Some(true) } => (
+                Verdict::RemovedByCompaction,
+                "No record is here, and the topic is compacted. If its producers use transactions, \
+                 this may instead be a transaction marker: Kafka shows a reader the same gap for both."
+                    .into(),
+            ),
+            AtOffset::Gap { compacted: None } => (
+                Verdict::NoRecord,
+                "Either compaction removed the record, or this is a transaction marker. The \
+                 topic's cleanup.policy can't be read (that needs DescribeConfigs), and Kafka \
+                 shows a reader the same gap for both."
+                    .into(),
+            ),
+            AtOffset::Expired => (
+                Verdict::RemovedByRetention,
+                format!(
+                    "The log of {partition} now starts at {oldest}. Retention removed what came \
+                     before, or somebody deleted it."
+                ),
+            ),
+        };
+        self.say(note);
+        match verdict {
+            Verdict::RemovedByRetention | Verdict::RemovedByCompaction | Verdict::NoRecord => {
+                self.gone(verdict)
+            }
+            _ => verdict,
+        }
+    }
+
+    /// The record is no longer in the log, and may have been read while it was.
+    fn gone(&mut self, verdict: Verdict) -> Verdict {
+        if self.copy() {
+            return Verdict::InPoisonTopic;
+        }
+        match (self.config.engine.source.group(), self.evidence.offsets.committed) {
+            (None, _) => self.no_group(),
+            (Some(group), Some(at)) if self.evidence.is_passed() => {
+                self.may_be_logged = self.config.engine.on_poison == OnPoison::Log;
+                self.say(format!(
+                    "The group {group} has committed {at}, past it. Kafka can't tell whether the \
+                     record was read before it went: look for it in Duraton."
+                ));
+            }
+            (Some(group), _) => self.say(format!(
+                "The group {group} has no commit past it, so it was not delivered, unless just \
+                 before a stop or before a reset."
+            )),
+        }
+        if self.config.shape.dedupe_id.is_some() {
+            self.say("Its dedupe id comes from a template, and can't be made without the record.");
+        }
+        verdict
+    }
+
+    fn in_log(&mut self, outcome: &Outcome, is_next: bool) -> Verdict {
+        let offsets = &self.evidence.offsets;
+        let left_out = leaves_out(&self.config.engine.source, &offsets.partition);
+        if left_out {
+            self.say(format!("These settings do not read {}.", offsets.partition));
+        }
+        let verdict = match self.config.engine.source.group() {
+            _ if left_out && !self.evidence.is_passed() => return Verdict::NotSelected,
+            Some(group) if !self.evidence.is_passed() => {
+                return self.ahead(group, outcome, is_next);
+            }
+            _ if self.copy() => return Verdict::InPoisonTopic,
+            Some(group) => self.passed(group, outcome),
+            None => {
+                self.no_group();
+                Verdict::InLog
+            }
+        };
+        self.shaping(outcome);
+        if verdict == Verdict::Committed {
+            self.say(
+                "A commit also passes the records that --from or a reset skipped, and the \
+                 connector may have had other settings then.",
+            );
+        }
+        match outcome {
+            Outcome::Skip(_) => Verdict::Filtered,
+            Outcome::Poison(_) => Verdict::WouldBePoison,
+            Outcome::Deliver(_) | Outcome::Unavailable(_) => verdict,
+        }
+    }
+
+    fn ahead(&mut self, group: &str, outcome: &Outcome, is_next: bool) -> Verdict {
+        let offsets = &self.evidence.offsets;
+        let (next, before) = (offsets.next, self.evidence.offset.0 - offsets.next.0);
+        self.notes.extend(offsets.notes());
+        self.say(match offsets.committed {
+            Some(at) => format!("The group {group} has committed {at}."),
+            None => format!("The group {group} has no commit here, and would start at {next}."),
+        });
+        let verdict = if before < 0 {
+            self.say("--from skips it. To have it sent, reset the partition to its offset.");
+            Verdict::BeforeStart
+        } else if is_next {
+            self.say(
+                "It is the first record that is not committed, and may be in flight now. If it \
+                 stays so, the connector is stopped, paused, halted or stalled: status says which.",
+            );
+            Verdict::NextInLine
+        } else {
+            self.say(format!(
+                "It waits behind up to {}. A running connector may be ahead of its commit.",
+                counted(before, "record")
+            ));
+            Verdict::NotReached
+        };
+        self.shaping(outcome);
+        if let Some(Search::Found { .. }) = self.evidence.search {
+            self.copy();
+        }
+        verdict
+    }
+
+    fn passed(&mut self, group: &str, outcome: &Outcome) -> Verdict {
+        let offsets = &self.evidence.offsets;
+        let at = offsets.committed.unwrap_or(offsets.next);
+        self.notes.extend(offsets.notes());
+        self.say(format!("The group {group} has committed {at}, past it."));
+        let logs = self.config.engine.on_poison == OnPoison::Log;
+        self.may_be_logged = logs && !matches!(outcome, Outcome::Skip(_));
+        if let Outcome::Deliver(_) = outcome {
+            self.say(match (&self.config.engine.on_poison, &self.evidence.search) {
+                (OnPoison::Log, _) => {
+                    "Under commit-and-log that means accepted by Duraton, or refused and logged. \
+                     Look up the dedupe id in Duraton, or search the connector's log."
+                }
+                (OnPoison::Halt, _) => {
+                    "Under halt that means accepted by Duraton: look up the dedupe id there."
+                }
+                (_, Some(Search::Absent { trimmed: false })) => {
+                    "With no copy, that means accepted by Duraton: look up the dedupe id there."
+                }
+                _ => {
+                    "That means accepted by Duraton, or refused and copied to the poison topic. \
+                     Look up the dedupe id in Duraton."
+                }
+            });
+        }
+        Verdict::Committed
+    }
+
+    fn no_group(&mut self) {
+        self.say("With no group (-G) there is no commit to tell whether it has been read.");
+    }
+
+    fn shaping(&mut self, outcome: &Outcome) {
+        let then = match &self.config.engine.on_poison {
+            OnPoison::Log => "logs it and goes on",
+            OnPoison::Produce { .. } => "copies it to the poison topic",
+            OnPoison::Halt => "halts at it",
+        };
+        match outcome {
+            Outcome::Deliver(_) => {}
+            Outcome::Skip(why) => self.say(format!("With these settings it is dropped: {why}.")),
+            Outcome::Poison(why) => self.say(format!(
+                "With these settings it would be poison, so the connector {then}: {why}."
+            )),
+            Outcome::Unavailable(failure) => self.say(format!(
+                "What these settings make of it is unknown, since it can't be decoded now: {failure}."
+            )),
+        }
+    }
+
+    /// Tells of the search, and returns whether it found a copy.
+    fn copy(&mut self) -> bool {
+        let Some(search) = &self.evidence.search else { return false };
+        self.say(match search {
+            Search::Found { partition, offset, provenance } => format!(
+                "The poison topic has a copy at {partition}:{offset}. {} Kafka does not record whether replay has \
+                 sent it since.",
+                match (provenance.status, provenance.reason.trim_end_matches('.')) {
+                    // The reason begins with the status.
+                    (Some(_), why) => format!("Duraton refused it with {why}."),
+                    (None, why) => format!("It could not be made into an event: {why}."),
+                }
+            ),
+            Search::Absent { trimmed: false } => "The poison topic holds no copy of it.".into(),
+            Search::Absent { trimmed: true } => {
+                "The poison topic holds no copy of it now, but has lost its oldest records, or is compacted.".into()
+            }
+            Search::CutShort { read } => format!(
+                "The search of the poison topic was cut short after {}, so a copy may be there. \
+                 Raise --search-limit to search further.",
+                counted(*read, "record")
+            ),
+            Search::Failed(why) => {
+                format!("The poison topic can't be searched, so a copy may be there: {why}.")
+            }
+        });
+        matches!(search, Search::Found { .. })
+    }
+}
+
+impl Explanation<'_> {
+    /// What the connector's log says of the record, if it was logged as poison.
+    fn log_search(&self) -> Option<String> {
+        let (Partition { topic, index }, offset) =
+            (&self.evidence.offsets.partition, self.evidence.offset);
+        let pattern = format!("poison record.* topic={topic} partition={index} offset={offset}\\b");
+        self.may_be_logged.then_some(pattern)
+    }
+
+    /// The key and the value, where they may be shown.
+    fn contents(&self) -> Option<[Option<String>; 2]> {
+        let record = self.evidence.record().filter(|_| self.config.engine.log_payloads)?;
+        Some(
+            [&record.key, &record.value]
+                .map(|it| Some(String::from_utf8_lossy(it.as_ref()?).into())),
+        )
+    }
+
+    fn text(&self, verdict: Verdict) -> String {
+        let evidence = self.evidence;
+        let place = format!("{}:{}", evidence.offsets.partition, evidence.offset);
+        let (style, words) = headline(verdict);
+        let mut text = format!("{}  {}\n", paint(STRONG, place), paint(style, words));
+        text.extend(self.notes.iter().map(|note| paragraph("  ", note)));
+        let (key, payload) = self
+            .contents()
+            .map(|[key, value]| (key, value.unwrap_or("(none: a tombstone)".into())))
+            .unzip();
+        let facts = [
+            ("timestamp ", evidence.record().and_then(|record| time(record.timestamp))),
+            ("dedupe id ", evidence.dedupe_id.clone()),
+            ("log search", self.log_search().map(|pattern| format!("grep '{pattern}'"))),
+            ("key       ", key.flatten()),
+            ("payload   ", payload),
+        ];
+        let facts = String::from_iter(facts.into_iter().filter_map(|(name, value)| {
+            Some(format!("  {}  {}\n", paint(FAINT, name), escaped(&value?)))
+        }));
+        if facts.is_empty() { text } else { format!("{text}\n{facts}") }
+    }
+
+    fn json(&self, verdict: Verdict) -> String {
+        let (evidence, offsets) = (self.evidence, &self.evidence.offsets);
+        let (outcome, reason) = match &evidence.found {
+            AtOffset::Record { outcome, .. } => match outcome {
+                Outcome::Deliver(_) => (Some("deliver"), None),
+                Outcome::Skip(why) => (Some("filtered"), Some(why.to_string())),
+                Outcome::Poison(why) => (Some("poison"), Some(why.clone())),
+                Outcome::Unavailable(failure) => (None, Some(failure.to_string())),
+            },
+            _ => (None, None),
+        };
+        let (search, copy) = match &evidence.search {
+            None => (None, None),
+            Some(Search::Absent { .. }) => (Some("absent"), None),
+            Some(Search::CutShort { .. }) => (Some("cut-short"), None),
+            Some(Search::Failed(_)) => (Some("failed"), None),
+            Some(Search::Found { partition, offset, provenance }) => {
+                let copy = json!({
+                    "topic": *partition.topic,
+                    "partition": partition.index,
+                    "offset": offset.0,
+                    "status": provenance.status,
+                    "reason": provenance.reason,
+                });
+                (Some("found"), Some(copy))
+            }
+        };
+        let mut object = json!({
+            "topic": *offsets.partition.topic,
+            "partition": offsets.partition.index,
+            "offset": evidence.offset.0,
+            "verdict": verdict,
+            "notes": self.notes,
+            "group": self.config.engine.source.group(),
+            "oldest": offsets.oldest.0,
+            "committed": offsets.committed.map(|at| at.0),
+            "end": offsets.end.0,
+            "timestamp": evidence.record().and_then(|record| time(record.timestamp)),
+            "outcome": outcome,
+            "reason": reason,
+            "dedupeId": evidence.dedupe_id,
+            "logSearch": self.log_search(),
+            "poisonSearch": search,
+            "poisonCopy": copy,
+        });
+        if let Some([key, payload]) = self.contents() {
+            object["key"] = key.into();
+            object["payload"] = payload.into();
+        }
+        json_line(&object)
+    }
 }

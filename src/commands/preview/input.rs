@@ -1,15 +1,27 @@
-//! Cuts standard input into records.
+//! Cuts standard input into records: bare values, or the lines of `kcat -J`.
 
+use std::collections::BTreeMap;
+use std::fmt;
 use std::io::{BufRead, Read};
 
 use log::warn;
-use serde::de::IgnoredAny;
+use serde::Deserializer;
+use serde::de::{DeserializeOwned, IgnoredAny, Visitor};
+use serde_json::value::RawValue;
 
-use super::Specimen;
-use super::kcat::{self, Reading};
-use crate::config::{Config, Source};
+use crate::commands::setup;
+use crate::config::Config;
 use crate::event::ValueFormat;
-use crate::record::{Offset, Partition, Record};
+use crate::record::{Header, Offset, Partition, Record};
+
+/// An object that lacks one of these is a value. Many have the first three, and hardly any `tstype`.
+const KCAT_ALWAYS: [&str; 5] = ["topic", "partition", "offset", "tstype", "payload"];
+const KCAT_ERRORS: [&str; 2] = ["key_error", "payload_error"];
+const KCAT_OTHERS: [&str; 6] =
+    ["ts", "broker", "headers", "key", "key_schema_id", "value_schema_id"];
+
+/// A record with its headers.
+pub(super) type FullRecord = (Record, Vec<Header>);
 
 pub struct Input<R> {
     reader: R,
@@ -25,41 +37,39 @@ pub struct Input<R> {
 
 impl<R: BufRead> Input<R> {
     pub fn new(reader: R, config: &Config) -> Self {
-        let topic = match &config.engine.source {
-            Source::Group { topics, .. } => topics.listed.first(),
-            Source::Assign(topics) => topics.keys().next(),
-        };
+        let topic = setup::named_topics(config).first().copied().unwrap_or("stdin");
         Self {
             reader,
             held: None,
             joins_lines: matches!(config.shape.value_format, ValueFormat::Json | ValueFormat::Auto),
             // kcat writes a byte as up to six, and the key and the headers come on top.
             most_bytes: config.shape.max_record_bytes.saturating_mul(6).saturating_add(8 << 20),
-            partition: Partition::new(topic.map_or("stdin", String::as_str), 0),
+            partition: Partition::new(topic, 0),
             next: Offset(0),
         }
     }
 
-    fn specimen(&mut self) -> Result<Option<Specimen>, String> {
+    fn record(&mut self) -> Result<Option<FullRecord>, String> {
         let Some(value) = self.value()? else { return Ok(None) };
         let offset = self.next;
         self.next.0 += 1;
-        let place = || format!("item {} of the input", offset.0 + 1);
-        match kcat::read(&value) {
-            Reading::Record(specimen) => return Ok(Some(specimen)),
-            Reading::Undecoded => {
-                return Err(format!("kcat could not decode {}: run it without -s", place()));
+        let place = format!("item {} of the input", offset.0 + 1);
+        // kcat leaves bytes that are not UTF-8 raw in its strings. With each byte taken as one
+        // character the line is JSON, and `narrow` gives the bytes back.
+        let wide: String = value.iter().copied().map(char::from).collect();
+        let fields = serde_json::from_str::<Fields>(&wide).unwrap_or_default();
+        if KCAT_ALWAYS.iter().all(|name| fields.contains_key(*name)) {
+            match kcat_record(&fields) {
+                Ok(Some(record)) => return Ok(Some(record)),
+                Ok(None) => {
+                    return Err(format!("kcat could not decode {place}: run it without -s"));
+                }
+                Err(why) => warn!("{place} is taken as a value, and not as kcat's line: {why}"),
             }
-            Reading::Lookalike(why) => {
-                warn!("{} is taken as a value, and not as kcat's line: {why}", place());
-            }
-            Reading::Other => {}
         }
         let (partition, value) = (self.partition.clone(), Some(value));
-        Ok(Some((
-            Record { partition, offset, mark: None, timestamp: -1, key: None, value },
-            Vec::new(),
-        )))
+        let record = Record { partition, offset, mark: None, timestamp: -1, key: None, value };
+        Ok(Some((record, Vec::new())))
     }
 
     /// The next line that is not blank, or the lines of one JSON object or array.
@@ -110,10 +120,10 @@ impl<R: BufRead> Input<R> {
 }
 
 impl<R: BufRead> Iterator for Input<R> {
-    type Item = Result<Specimen, String>;
+    type Item = Result<FullRecord, String>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        self.specimen().transpose()
+        self.record().transpose()
     }
 }
 
@@ -123,4 +133,77 @@ fn opens(line: &[u8]) -> bool {
 
 fn parse(text: &[u8]) -> serde_json::Result<IgnoredAny> {
     serde_json::from_slice(text)
+}
+
+type Fields<'a> = BTreeMap<String, &'a RawValue>;
+
+/// Reads the envelope that `kcat -J` prints around a record. `None` if kcat was told to decode the
+/// record and failed, so that the bytes are not there. The error is why this is no envelope.
+fn kcat_record(fields: &Fields) -> Result<Option<FullRecord>, String> {
+    let known = [&KCAT_ALWAYS[..], &KCAT_ERRORS, &KCAT_OTHERS].concat();
+    if fields.keys().any(|name| !known.contains(&name.as_str())) {
+        return Err("it has a field that kcat does not write".into());
+    }
+    if KCAT_ERRORS.iter().any(|name| fields.contains_key(*name)) {
+        return Ok(None);
+    }
+    let content = |name| fields.get(name).and_then(|raw| bytes(raw));
+    let record = Record {
+        mark: None,
+        partition: Partition::new(field::<String>(fields, "topic")?, field(fields, "partition")?),
+        offset: Offset(field(fields, "offset")?),
+        timestamp: field::<Option<i64>>(fields, "ts")?.unwrap_or(-1),
+        key: content("key"),
+        value: content("payload"),
+    };
+    let headers = fields.get("headers").map_or(Some(Vec::new()), |raw| headers(raw));
+    Ok(Some((record, headers.ok_or("its headers are not a list of names and values")?)))
+}
+
+fn field<T: DeserializeOwned>(fields: &Fields, name: &str) -> Result<T, String> {
+    let text = fields.get(name).map_or_else(|| b"null".into(), |raw| narrow(raw.get()));
+    serde_json::from_slice(&text).map_err(|_| format!("its {name} has the wrong type"))
+}
+
+/// kcat prints names and values by turns in one array, though its help shows an object.
+fn headers(raw: &RawValue) -> Option<Vec<Header>> {
+    if let Ok(map) = serde_json::from_str::<Fields>(raw.get()) {
+        let header =
+            |(name, value): (String, _)| Header { name: narrow(&name), value: bytes(value) };
+        return Some(map.into_iter().map(header).collect());
+    }
+    let list: Vec<&RawValue> = serde_json::from_str(raw.get()).ok()?;
+    let header = |pair: &[&RawValue]| match pair {
+        [name, value] => Some(Header { name: bytes(name)?, value: bytes(value) }),
+        _ => None,
+    };
+    list.chunks(2).map(header).collect()
+}
+
+/// A string's bytes. Anything else but null is JSON that kcat has decoded, and stands for its text.
+fn bytes(raw: &RawValue) -> Option<Vec<u8>> {
+    let text = narrow(raw.get());
+    match text.as_slice() {
+        b"null" => None,
+        [b'"', ..] => serde_json::Deserializer::from_slice(&text).deserialize_bytes(Bytes).ok(),
+        _ => Some(text),
+    }
+}
+
+fn narrow(wide: &str) -> Vec<u8> {
+    wide.chars().map(|c| c as u8).collect()
+}
+
+struct Bytes;
+
+impl Visitor<'_> for Bytes {
+    type Value = Vec<u8>;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("a string")
+    }
+
+    fn visit_bytes<E>(self, bytes: &[u8]) -> Result<Vec<u8>, E> {
+        Ok(bytes.to_vec())
+    }
 }

@@ -1,15 +1,32 @@
-//! The probes' results, kept so that they are complete at any moment: a probe that has begun reads
-//! as failed until its answer comes, and one that never began reads as skipped.
+//! The results of the probes, and how they are printed.
 
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use serde::Serialize;
+use serde_json::json;
 
-use super::LIMIT;
+use crate::commands::output::{
+    BAD, FAINT, GOOD, Line, PLAIN, STRONG, Style, Table, WAITING, json_line, paint,
+};
+use crate::config::Effective;
 use crate::kafka::KafkaError;
 use crate::threads::lock;
+
+/// When whatever has not answered has failed. The promise is 15 s, on a busy machine too.
+pub(super) const TIMEOUT: Duration = Duration::from_secs(12);
+
+/// One long name or value would otherwise push its whole column off the screen.
+const WIDEST_COLUMN: usize = 36;
+
+/// By [`Status`]: its label, and its word in the totals.
+const STATUSES: [(Style, &str, &str); 4] = [
+    (GOOD, "ok     ", "passed"),
+    (WAITING, "warn   ", "warned"),
+    (BAD, "FAIL   ", "failed"),
+    (FAINT, "skipped", "skipped"),
+];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -73,13 +90,15 @@ impl Probe {
     }
 }
 
+/// Complete at any moment: a probe that has begun reads as failed until its answer comes, and one
+/// that never began reads as skipped.
 #[derive(Clone)]
-pub(super) struct Sheet {
+pub(super) struct Results {
     probes: Arc<Mutex<Vec<Probe>>>,
     deadline: Instant,
 }
 
-impl Sheet {
+impl Results {
     pub fn new(plan: Vec<String>, deadline: Instant) -> Self {
         let skipped = Outcome::new(Status::Skipped, "needs a probe above that failed");
         let probes = plan.into_iter().map(|name| Probe::new(name, skipped.clone())).collect();
@@ -88,7 +107,7 @@ impl Sheet {
 
     /// `remedy` is for the case that no answer ever comes.
     pub fn begin(&self, name: &str, remedy: &str) {
-        let silence = format!("no answer within the {} s that check takes", LIMIT.as_secs());
+        let silence = format!("no answer within the {} s that check takes", TIMEOUT.as_secs());
         self.put(name, Outcome::fail(silence).remedy(remedy));
     }
 
@@ -96,7 +115,7 @@ impl Sheet {
     pub fn put(&self, name: &str, outcome: Outcome) -> bool {
         let probe = Probe::new(name, outcome);
         let passed = !probe.failed();
-        let mut probes = self.lock();
+        let mut probes = lock(&self.probes);
         match probes.iter_mut().find(|planned| planned.name == name) {
             Some(planned) => *planned = probe,
             None => probes.push(probe),
@@ -122,10 +141,37 @@ impl Sheet {
     }
 
     pub fn probes(&self) -> Vec<Probe> {
-        self.lock().clone()
+        lock(&self.probes).clone()
     }
+}
 
-    fn lock(&self) -> MutexGuard<'_, Vec<Probe>> {
-        lock(&self.probes)
+pub(super) fn json(settings: &[Effective], probes: &[Probe]) -> String {
+    let entry = |s: &Effective| json!({"key": s.key, "value": s.value, "origin": s.origin});
+    let settings: Vec<_> = settings.iter().map(entry).collect();
+    let ok = !probes.iter().any(Probe::failed);
+    json_line(&json!({"ok": ok, "settings": settings, "probes": probes}))
+}
+
+pub(super) fn text(settings: &[Effective], probes: &[Probe]) -> String {
+    let section = |title, rows| {
+        let table = Table { rows, indent: "  ", widest: Some(WIDEST_COLUMN), numbers: 0..0 };
+        format!("{}\n{table}\n", paint(STRONG, title))
+    };
+    let setting = |it: &Effective| Line::cells(PLAIN, [&it.key, &it.value]).and(FAINT, &it.origin);
+    let mut rows = Vec::new();
+    for Probe { name, outcome } in probes {
+        let (style, label, _) = STATUSES[outcome.status as usize];
+        rows.push(Line::of(style, label).and(PLAIN, name).and(PLAIN, &outcome.detail));
+        let remedy = |remedy| Line::cells(PLAIN, ["", "", &format!("-> {remedy}")]);
+        rows.extend(outcome.remedy.as_ref().map(remedy));
     }
+    let totals = STATUSES.iter().enumerate().filter_map(|(status, (.., word))| {
+        let count = probes.iter().filter(|probe| probe.outcome.status as usize == status).count();
+        (count > 0).then(|| format!("{count} {word}"))
+    });
+    let totals = Vec::from_iter(totals).join(", ");
+    section("Settings", settings.iter().map(setting).collect())
+        + &section("Probes", rows)
+        + &totals
+        + "\n"
 }
