@@ -5,7 +5,7 @@ use std::fs;
 use duraton_kafka::config::{Typed, resolve, settings};
 use duraton_kafka::event::Outcome;
 use duraton_kafka::record::{Offset, Partition, Record};
-use duraton_kafka::shaper::Shaper;
+use duraton_kafka::shaper::{Settings, Shaper};
 use tempfile::TempDir;
 
 use crate::process::{command, run};
@@ -112,8 +112,7 @@ duraton:
     };
     let body = r#"{"name":"t, 1","data":{"a":1,"b":2,"note":"${x} eu","c":"1, 2"},"dedupeId":"t:0:5","tags":{"pair":"1=2","fixed.name":"x, y"}}"#;
     let unread = || panic!("no expression reads the headers");
-    assert_eq!(
-        Shaper::new(&config).unwrap().event(&record, &unread),
-        Outcome::Deliver(body.into())
-    );
+    let (shape, backoff) = (config.shape, config.engine.backoff);
+    let shaper = Shaper::open(Settings { shape, registry: None, backoff, poison_after: None });
+    assert_eq!(shaper.unwrap().event(&record, &unread), Outcome::Deliver(body.into()));
 }

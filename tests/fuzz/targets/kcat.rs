@@ -23,6 +23,7 @@ fn lines() {
     let corpus = [
         format!(r#"{LINE}"headers":["a","1","b",null],"key":"k","payload":"{{\"n\":1}}"}}"#),
         format!(r#"{LINE}"headers":{{"é":"\u00e9"}},"key":null,"payload":{{"n":1}}}}"#) + "\n7\n",
+        format!(r#"{LINE}"payload":"{}"}}"#, "long text ".repeat(20)),
         format!(r#"{LINE}"payload":null,"payload_error":"bad"}}"#),
         "{\n  \"a\": [1,\n2]\n}\r\n\n{\"broken\":\n{\"b\":2}\n".into(),
     ];
