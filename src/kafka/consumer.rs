@@ -1,33 +1,44 @@
-//! The consumer: its membership of a group, and its commits.
+//! The consumer: its membership of a group, its commits, and each partition's queue of records.
 
+use std::any::Any;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::CString;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use crossbeam_channel::Sender;
+use crossbeam_channel::{Receiver, Sender, unbounded};
 use rdkafka::config::RDKafkaLogLevel;
-use rdkafka::consumer::{BaseConsumer, Consumer as _, ConsumerContext, RebalanceProtocol};
-use rdkafka::error::{KafkaError as Raw, RDKafkaErrorCode as Code};
-use rdkafka::types::RDKafkaRespErr;
-use rdkafka::{ClientContext, Offset, TopicPartitionList, bindings as sys};
+use rdkafka::consumer::{Consumer as _, RebalanceProtocol};
+use rdkafka::error::RDKafkaErrorCode as Code;
+use rdkafka::{Offset, TopicPartitionList};
 
-use super::access::{Access, Enrolment, Role};
-use super::bootstrap::{self, Bootstrap};
-use super::cleanup_policy::CleanupPolicy;
-use super::generation::Generation;
-use super::native::{self, Queue};
-use super::{GroupEvent, KafkaError, chatter, settings};
+use super::ffi::admin::{Group, Member};
+use super::ffi::{self, Callbacks, Client, Entry, FetchQueue, GroupMetadata, Queue, RawConsumer};
+use super::producer::CleanupPolicy;
+use super::properties::{self, Access, Registration, Role};
+use super::quirks::{self, Generation, RECOVERY_STRATEGY, Rebootstrap};
 use crate::config::Cluster;
+use crate::engine::checkpoint::Checkpoint;
+use crate::engine::ports::{
+    self, Answer, Fetched, GroupEvent, KafkaError, PendingCommit, QUERY_TIMEOUT,
+};
 use crate::record::{Partition, Position};
 use crate::threads::lock;
 
+/// A seek is local work for librdkafka's main thread; this only bounds a wait that should not happen.
+const SEEK_TIMEOUT: Duration = Duration::from_millis(500);
+
 pub struct Consumer {
-    // These two come first, so that they are dropped before the client that they belong to.
     main_queue: Queue,
-    enrolment: Enrolment,
-    pub(super) client: BaseConsumer<Context>,
-    pub(super) broker_assigns: bool,
+    _registration: Registration,
+    /// The same client as `raw`, for the calls that the crate lacks.
+    pub(super) client: Arc<Client>,
+    pub(super) raw: Arc<RawConsumer<Context>>,
     pub(super) cleanup_policy: CleanupPolicy,
+    events: Receiver<GroupEvent>,
+    is_classic: bool,
+    is_static: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -41,47 +52,35 @@ enum Purpose {
 impl Consumer {
     /// `wake` gets a message whenever [`Consumer::poll`] has work.
     pub fn new(
-        config: &Cluster,
+        cluster: &Cluster,
         access: &Arc<Access>,
         partitions: usize,
         wake: Sender<()>,
-    ) -> Result<Self, KafkaError> {
-        Self::create(config, access, Purpose::Read { partitions }, wake)
+    ) -> Answer<Self> {
+        Self::create(cluster, access, Purpose::Read { partitions }, wake)
     }
 
     /// A client that joins no group. It commits as an outsider, which only an empty group allows.
-    pub fn outsider(
-        config: &Cluster,
-        access: &Arc<Access>,
-        wake: Sender<()>,
-    ) -> Result<Self, KafkaError> {
-        Self::create(config, access, Purpose::Ask, wake)
+    pub fn outsider(cluster: &Cluster, access: &Arc<Access>, wake: Sender<()>) -> Answer<Self> {
+        Self::create(cluster, access, Purpose::Ask, wake)
     }
 
-    /// An outsider that logs no warnings: its troubles are for [`Consumer::last_error`] to tell.
-    pub fn probe(
-        config: &Cluster,
-        access: &Arc<Access>,
-        wake: Sender<()>,
-    ) -> Result<Self, KafkaError> {
-        Self::create(config, access, Purpose::Probe, wake)
+    /// An outsider that logs no warnings: its errors are for [`Consumer::last_error`] to tell.
+    pub fn probe(cluster: &Cluster, access: &Arc<Access>, wake: Sender<()>) -> Answer<Self> {
+        Self::create(cluster, access, Purpose::Probe, wake)
     }
 
     /// An outsider that is shown open and aborted transactions too. What it reads is never to be sent.
-    pub fn uncommitted(
-        config: &Cluster,
-        access: &Arc<Access>,
-        wake: Sender<()>,
-    ) -> Result<Self, KafkaError> {
-        Self::create(config, access, Purpose::Uncommitted, wake)
+    pub fn uncommitted(cluster: &Cluster, access: &Arc<Access>, wake: Sender<()>) -> Answer<Self> {
+        Self::create(cluster, access, Purpose::Uncommitted, wake)
     }
 
     fn create(
-        config: &Cluster,
+        cluster: &Cluster,
         access: &Arc<Access>,
         purpose: Purpose,
         wake: Sender<()>,
-    ) -> Result<Self, KafkaError> {
+    ) -> Answer<Self> {
         let (mut user, _files) = access.properties(Role::Consumer);
         let partitions = match purpose {
             Purpose::Read { partitions } => partitions,
@@ -90,71 +89,61 @@ impl Consumer {
                 1
             }
         };
-        let mut settings = settings::consumer(config, &user, partitions);
+        let mut properties = properties::consumer(cluster, &user, partitions);
         if purpose == Purpose::Uncommitted {
-            settings.set("isolation.level", "read_uncommitted");
+            properties.set("isolation.level", "read_uncommitted");
         }
         // Not for outsiders: nobody replaces one when its group's coordinator moves.
-        if matches!(purpose, Purpose::Read { .. }) && !user.contains_key(bootstrap::STRATEGY) {
-            settings.set(bootstrap::STRATEGY, "none");
+        if matches!(purpose, Purpose::Read { .. }) && !user.contains_key(RECOVERY_STRATEGY) {
+            properties.set(RECOVERY_STRATEGY, "none");
         }
+        let (is_classic, (sender, events)) = (properties::is_classic(&user), unbounded());
         let context = Context {
-            in_group: config.group.as_deref().is_some(),
+            in_group: cluster.group.is_some(),
             quiet: purpose == Purpose::Probe,
             access: access.clone(),
-            bootstrap: Bootstrap::new(&settings),
+            rebootstrap: Rebootstrap::new(&properties),
             closing: AtomicBool::new(false),
-            is_static: user.contains_key("group.instance.id"),
-            generation: Generation::new(settings::is_classic(&user)),
-            events: Mutex::default(),
+            generation: Generation::new(is_classic, sender.clone()),
+            events: sender,
             last_error: Mutex::default(),
         };
-        let mut client: BaseConsumer<Context> = settings.create_with_context(context)?;
-        client.set_nonempty_callback(move || _ = wake.try_send(()));
-        let raw = client.client().native_ptr();
-        // SAFETY: the client is live, gives us a queue handle of our own, and is dropped last.
-        let (main_queue, enrolment) = unsafe {
-            client.context().bootstrap.serve(raw);
-            (Queue::own(sys::rd_kafka_queue_get_consumer(raw))?, access.enrol(raw, Role::Consumer))
-        };
+        let (raw, client, main_queue) = Client::consumer(&properties, context, wake)?;
         Ok(Self {
             main_queue,
-            enrolment,
+            _registration: access.register(&client, Role::Consumer),
             client,
-            broker_assigns: !settings::is_classic(&user),
+            raw,
             cleanup_policy: CleanupPolicy::default(),
+            events,
+            is_classic,
+            is_static: user.contains_key("group.instance.id"),
         })
+    }
+
+    pub(super) fn context(&self) -> &Context {
+        self.raw.context()
     }
 
     /// The latest failure to connect or log in, as of the last [`Consumer::poll`].
     pub fn last_error(&self) -> Option<KafkaError> {
-        match self.enrolment.access.token_problem() {
+        match self.context().access.token_problem() {
             Some(problem) => {
                 Some(KafkaError::new(Code::Fail, format!("there is no token: {problem}")))
             }
-            None => lock(&self.client.context().last_error).clone(),
+            None => lock(&self.context().last_error).clone(),
         }
-    }
-
-    pub(super) fn ptr(&self) -> *mut sys::rd_kafka_t {
-        self.client.client().native_ptr()
-    }
-
-    /// A queue for the answer to one request.
-    pub(super) fn reply_queue(&self) -> Result<Queue, KafkaError> {
-        // SAFETY: the client is live, and the new queue is ours.
-        unsafe { Queue::own(sys::rd_kafka_queue_new(self.ptr())) }
     }
 
     /// Serves the main queue without blocking. Calling it is also what keeps the membership.
     pub fn poll(&self) -> Vec<GroupEvent> {
-        let context = self.client.context();
+        let context = self.context();
         // Bounded, so that a flood of debug lines can't keep a signal waiting.
         for _ in 0..1_000 {
-            match self.client.poll(Duration::ZERO) {
+            match self.raw.poll(Duration::ZERO) {
                 Some(Ok(_)) => context.tell(GroupEvent::Stray),
                 Some(Err(_)) => {
-                    if let Some((code, detail)) = self.client.client().fatal_error() {
+                    if let Some((code, detail)) = self.raw.client().fatal_error() {
                         context.tell(GroupEvent::Fatal(KafkaError::new(code, detail)));
                     }
                 }
@@ -164,135 +153,258 @@ impl Consumer {
                 break;
             }
         }
-        context.generation.is_overtaken(&self.client);
-        std::mem::take(&mut lock(&context.events))
-    }
-
-    /// Whether a commit might now be for partitions that others own.
-    pub(super) fn may_have_lost(&self) -> bool {
-        self.client.assignment_lost() || self.client.context().generation.is_overtaken(&self.client)
-    }
-
-    fn answer(&self, assign: bool, list: &TopicPartitionList) -> Result<(), KafkaError> {
-        self.client.context().generation.answered(&self.client);
-        Ok(answer(&self.client, assign, list)?)
-    }
-
-    /// Returns once librdkafka's own thread has answered. No broker is asked.
-    pub fn ping(&self) {
-        drop(self.client.group_metadata());
-    }
-
-    /// With no topics, leaves the group.
-    pub fn subscribe(&self, topics: &[&str]) -> Result<(), KafkaError> {
-        if topics.is_empty() {
-            self.client.unsubscribe();
-            return Ok(());
-        }
-        Ok(self.client.subscribe(topics)?)
-    }
-
-    /// Starts fetching each partition at its position, or at its beginning.
-    pub fn assign(&self, starts: &[(Partition, Option<Position>)]) -> Result<(), KafkaError> {
-        let list = list(starts.iter().map(|(partition, start)| (partition, start_offset(*start))))?;
-        self.answer(true, &list)
-    }
-
-    pub fn unassign(&self, partitions: &[Partition]) -> Result<(), KafkaError> {
-        let list = list(partitions.iter().map(|partition| (partition, Offset::Invalid)))?;
-        self.answer(false, &list)
-    }
-
-    /// Leaves the group, waiting no later than `deadline`. Rebalances answer themselves from here on.
-    pub fn close(&self, deadline: Instant) {
-        self.client.context().closing.store(true, Ordering::Relaxed);
-        if self.client.close_queue().is_ok() {
-            while !self.client.closed() && Instant::now() < deadline {
-                self.client.poll(Duration::from_millis(5));
-            }
-        }
+        context.generation.is_overtaken(&self.raw);
+        self.events.try_iter().collect()
     }
 
     /// Lets go of a client on a thread of its own: destroying one can block for as long as a broker
     /// is silent.
     pub fn discard(self: Arc<Self>) {
-        self.client.context().closing.store(true, Ordering::Relaxed);
+        self.context().closing.store(true, Ordering::Relaxed);
         _ = std::thread::Builder::new().name("discard".into()).spawn(move || drop(self));
+    }
+
+    /// Hands a commit to librdkafka, which does not check that the partitions are ours. No other
+    /// may be started until this one is answered, or the older could land last.
+    pub fn start_commit(&self, commits: &[(Partition, Checkpoint)]) -> Answer<Commit<'_>> {
+        if self.may_have_lost() {
+            return Err(KafkaError::new(Code::AssignmentLost, ""));
+        }
+        let answer = self.client.commit(&ffi::commit_list(commits)?)?;
+        // librdkafka calls a commit a success if any one partition was taken, so each is checked.
+        let refused = |entry: Entry| Some((entry.partition, entry.offset.err()?));
+        Ok(Commit(Box::new(move |timeout| {
+            Ok(answer(timeout)?.into_iter().filter_map(refused).collect())
+        })))
+    }
+
+    /// One partition's oldest position and its last stable offset.
+    pub fn bounds(&self, partition: &Partition) -> Answer<(Position, Position)> {
+        let (oldest, end) =
+            self.raw.fetch_watermarks(&partition.topic, partition.index, QUERY_TIMEOUT)?;
+        Ok((Position(oldest), Position(end)))
+    }
+
+    pub fn members(&self, group: &str) -> Answer<Vec<Member>> {
+        Ok(self.describe_group(group)?.members)
+    }
+
+    pub(super) fn describe_group(&self, group: &str) -> Answer<Group> {
+        self.client.describe_group(group, quirks::COORDINATOR_TIMER)
+    }
+
+    /// Unlike [`ports::Metadata::checkpoints`], it waits for no open transaction.
+    pub(super) fn group_offsets(
+        &self,
+        group: &str,
+        partitions: &[Partition],
+        only_stable: bool,
+    ) -> Answer<Vec<Entry>> {
+        if partitions.is_empty() {
+            return Ok(Vec::new());
+        }
+        let asked = ffi::list_at(partitions, Offset::Invalid)?;
+        self.client.list_group_offsets(group, &asked, only_stable, quirks::COORDINATOR_TIMER)
+    }
+
+    /// Whether a commit might now be for partitions that others own.
+    fn may_have_lost(&self) -> bool {
+        self.raw.assignment_lost() || self.context().generation.is_overtaken(&self.raw)
+    }
+
+    fn answer(&self, assign: bool, list: &TopicPartitionList) -> Answer<()> {
+        self.context().generation.on_answer(&self.raw);
+        answer(&self.raw, assign, list)
+    }
+
+    fn poll_until(&self, deadline: Instant, is_done: impl Fn() -> bool) {
+        while !is_done() && Instant::now() < deadline {
+            self.raw.poll(Duration::from_millis(5));
+        }
     }
 }
 
-pub(super) fn start_offset(start: Option<Position>) -> Offset {
+/// A commit that is on its way.
+pub struct Commit<'a>(PendingCommit<'a>);
+
+impl Commit<'_> {
+    /// Waits for the answer, and returns the partitions that the broker refused.
+    pub fn wait(self, timeout: Option<Duration>) -> Answer<BTreeMap<Partition, KafkaError>> {
+        self.0(timeout)
+    }
+}
+
+impl ports::Consumer for Consumer {
+    fn poll(&self) -> Vec<GroupEvent> {
+        self.poll()
+    }
+
+    fn subscribe(&self, topics: &[&str]) -> Answer<()> {
+        if topics.is_empty() {
+            self.raw.unsubscribe();
+            return Ok(());
+        }
+        Ok(self.raw.subscribe(topics)?)
+    }
+
+    fn queue(
+        self: Arc<Self>,
+        partition: &Partition,
+        wake: Sender<()>,
+    ) -> Answer<Box<dyn ports::PartitionQueue>> {
+        Ok(Box::new(PartitionQueue::split(&self, partition, wake)?))
+    }
+
+    fn assign(&self, starts: &[(Partition, Option<Position>)]) -> Answer<()> {
+        let starts = starts.iter().map(|(partition, start)| (partition, start_offset(*start)));
+        self.answer(true, &ffi::list(starts)?)
+    }
+
+    fn unassign(&self, partitions: &[Partition]) -> Answer<()> {
+        self.answer(false, &ffi::list_at(partitions, Offset::Invalid)?)
+    }
+
+    fn start_commit(&self, commits: &[(Partition, Checkpoint)]) -> Answer<PendingCommit<'_>> {
+        Ok(self.start_commit(commits)?.0)
+    }
+
+    fn membership(&self) -> Answer<Box<dyn Any + Send>> {
+        match GroupMetadata::of(&self.raw) {
+            // A broker checks nothing of a commit that has no generation.
+            Some(member) if member.generation().is_some() && !self.may_have_lost() => {
+                Ok(Box::new(member))
+            }
+            _ => Err(KafkaError::new(Code::AssignmentLost, "")),
+        }
+    }
+
+    fn close(&self, deadline: Instant, gives_up_place: bool) {
+        self.context().closing.store(true, Ordering::Relaxed);
+        if gives_up_place && self.keeps_old_assignment() {
+            self.raw.unsubscribe();
+            // librdkafka forgets the id as it sends LeaveGroup, and a close waits for the answer.
+            self.poll_until(deadline, || self.client.member_id().is_empty());
+        }
+        if self.raw.close_queue().is_ok() {
+            self.poll_until(deadline, || self.raw.closed());
+        }
+    }
+
+    fn discard(self: Arc<Self>) {
+        self.discard()
+    }
+
+    fn ping(&self) {
+        drop(self.raw.group_metadata());
+    }
+
+    fn bounds(&self, partition: &Partition) -> Answer<(Position, Position)> {
+        self.bounds(partition)
+    }
+
+    fn high_watermark(&self, partition: &Partition) -> Option<Position> {
+        let [_, high] =
+            self.client.watermarks(&CString::new(&*partition.topic).ok()?, partition.index);
+        high
+    }
+
+    fn withheld(&self, group: &str, partitions: &[Partition]) -> Answer<BTreeSet<Partition>> {
+        let is_open = |error: KafkaError| error.code() == Code::UnstableOffsetCommit;
+        let entries = self.group_offsets(group, partitions, true)?.into_iter();
+        Ok(entries.filter_map(|it| it.offset.is_err_and(is_open).then_some(it.partition)).collect())
+    }
+
+    /// Under `group.protocol=consumer`, a heartbeat that follows a failed one lists only what the
+    /// member has answered for. The broker takes the rest as released and may hand it on, while
+    /// librdkafka tells of that only after the answer. The other protocol has no such gap.
+    fn is_overtaken(&self, group: &str, assigned: &[Partition]) -> Answer<bool> {
+        if self.is_classic || assigned.is_empty() {
+            return Ok(false);
+        }
+        let members = match self.members(group) {
+            Err(error) if error.is_passing() => return Err(error),
+            Ok(members) if !members.is_empty() => members,
+            // This user may not ask, or this broker does not tell.
+            _ => return Ok(false),
+        };
+        let own_id = self.client.member_id();
+        let held = partitions_of(members, |id| id == own_id);
+        Ok(!assigned.iter().all(|partition| held.contains(partition)))
+    }
+
+    /// Also `None` while the group is without us.
+    fn owned_in(&self, group: &str) -> Answer<Option<BTreeSet<Partition>>> {
+        let own_id = self.client.member_id();
+        if own_id.is_empty() {
+            return Ok(None);
+        }
+        let Group { stable, members, .. } = self.describe_group(group)?;
+        let settled = stable && members.iter().any(|member| member.id == own_id);
+        Ok(settled.then(|| partitions_of(members, |_| true)))
+    }
+
+    fn held_by_others(&self, group: &str) -> Answer<Option<BTreeSet<Partition>>> {
+        let Group { stable, members, .. } = self.describe_group(group)?;
+        let own_id = self.client.member_id();
+        Ok(stable.then(|| partitions_of(members, |id| id != own_id)))
+    }
+
+    fn keeps_old_assignment(&self) -> bool {
+        self.is_static && self.is_classic
+    }
+}
+
+fn partitions_of(members: Vec<Member>, wanted: impl Fn(&str) -> bool) -> BTreeSet<Partition> {
+    members.into_iter().filter(|it| wanted(&it.id)).flat_map(|it| it.partitions).collect()
+}
+
+fn start_offset(start: Option<Position>) -> Offset {
     start.map_or(Offset::Beginning, |position| Offset::Offset(position.0))
 }
 
-pub(super) fn list<'a>(
-    entries: impl IntoIterator<Item = (&'a Partition, Offset)>,
-) -> Result<TopicPartitionList, KafkaError> {
-    let mut list = TopicPartitionList::new();
-    for (partition, offset) in entries {
-        list.add_partition(&partition.topic, partition.index).set_offset(offset)?;
-    }
-    Ok(list)
-}
-
-fn answer(
-    client: &BaseConsumer<Context>,
-    assign: bool,
-    list: &TopicPartitionList,
-) -> Result<(), Raw> {
+fn answer(client: &RawConsumer<Context>, assign: bool, list: &TopicPartitionList) -> Answer<()> {
     // The protocol is `None` with no subscription: under `--assign`, and just after leaving a group.
     let incremental = match client.rebalance_protocol() {
         RebalanceProtocol::Cooperative => true,
         RebalanceProtocol::Eager => false,
         RebalanceProtocol::None => !client.context().in_group,
     };
-    match (assign, incremental) {
+    Ok(match (assign, incremental) {
         (true, true) => client.incremental_assign(list),
         (true, false) => client.assign(list),
         (false, true) => client.incremental_unassign(list),
         (false, false) => client.unassign(),
-    }
+    }?)
 }
 
 pub(super) struct Context {
     in_group: bool,
     quiet: bool,
     access: Arc<Access>,
-    bootstrap: Bootstrap,
-    pub closing: AtomicBool,
-    pub is_static: bool,
+    pub rebootstrap: Rebootstrap,
+    /// Rebalances answer themselves from here on.
+    closing: AtomicBool,
     generation: Generation,
-    events: Mutex<Vec<GroupEvent>>,
+    events: Sender<GroupEvent>,
     last_error: Mutex<Option<KafkaError>>,
 }
 
 impl Context {
     pub fn tell(&self, event: GroupEvent) {
-        lock(&self.events).push(event);
-    }
-
-    pub fn asked_for_metadata(&self, answered: bool) {
-        if self.bootstrap.is_stranded(answered) {
-            self.tell(GroupEvent::Stranded);
-        }
+        _ = self.events.send(event);
     }
 }
 
-impl ClientContext for Context {
-    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
-        // A listener that hangs up on the wrong protocol raises no error, only this line.
-        if facility == "FAIL" && message.contains("APIVERSION_QUERY") {
-            let hung_up = KafkaError::new(Code::BrokerTransportFailure, message);
-            lock(&self.last_error).get_or_insert(hung_up);
+impl Callbacks for Context {
+    fn on_log(&self, level: i32, facility: &str, message: &str) {
+        if let Some(error) = quirks::error_in_log(facility, message) {
+            lock(&self.last_error).get_or_insert(error);
         }
-        let level = if self.quiet { RDKafkaLogLevel::Debug } else { level };
-        chatter::log(level as i32, facility, message);
+        let level = if self.quiet { RDKafkaLogLevel::Debug as i32 } else { level };
+        quirks::log(level, facility, message);
     }
 
-    fn stats_raw(&self, _: &[u8]) {}
-
-    fn error(&self, error: Raw, reason: &str) {
-        let code = error.rdkafka_error_code().unwrap_or(Code::Fail);
+    fn on_error(&self, client: &Client, code: Code, reason: &str) {
         if code == Code::GroupAuthorizationFailed {
             // librdkafka looks for a coordinator even when it joins no group.
             if !self.in_group {
@@ -304,44 +416,114 @@ impl ClientContext for Context {
             self.tell(GroupEvent::CutOff);
         }
         let error = KafkaError::new(code, reason);
-        let code = error.code();
-        self.access.note(&error);
-        self.bootstrap.heed(&error);
+        self.access.on_error(&error);
+        self.rebootstrap.on_error(client, &error);
         if !self.quiet {
-            chatter::error(&error);
+            quirks::log_error(&error);
         }
-        if matches!(
-            code,
-            Code::Authentication | Code::SSL | Code::Resolve | Code::BrokerTransportFailure
-        ) {
+        if let Code::Authentication | Code::SSL | Code::Resolve | Code::BrokerTransportFailure =
+            error.code()
+        {
             *lock(&self.last_error) = Some(error);
         }
     }
-}
 
-impl ConsumerContext for Context {
     /// Only takes note. The coordinator answers when it is ready, so it never blocks in a callback
     /// where it could not see a signal.
-    fn rebalance(
-        &self,
-        client: &BaseConsumer<Self>,
-        kind: RDKafkaRespErr,
-        list: &mut TopicPartitionList,
-    ) {
-        let assign = kind == RDKafkaRespErr::RD_KAFKA_RESP_ERR__ASSIGN_PARTITIONS;
+    fn on_rebalance(&self, client: &RawConsumer<Self>, assign: bool, list: &TopicPartitionList) {
         if self.closing.load(Ordering::Relaxed) {
             _ = answer(client, assign, list);
             return;
         }
-        // SAFETY: the list is live for the length of the callback.
-        let entries = unsafe { native::entries(list.ptr()) };
-        let partitions = entries.into_iter().map(|(partition, _)| partition).collect();
+        let partitions = ffi::entries(list).into_iter().map(|entry| entry.partition).collect();
         let event = match assign {
             true => GroupEvent::Assigned(partitions),
             false if client.assignment_lost() => GroupEvent::Lost(partitions),
             false => GroupEvent::Revoked(partitions),
         };
-        self.generation.asked(client, &event);
+        self.generation.on_rebalance(client, &event);
         self.tell(event);
+    }
+}
+
+/// Every handle to a partition is the same queue underneath, so an old one of these must be dropped before
+/// a new one is made: it would take the new one's records.
+pub(super) struct PartitionQueue {
+    pub queue: FetchQueue,
+    topic: CString,
+    paused: bool,
+    pub consumer: Arc<Consumer>,
+}
+
+impl PartitionQueue {
+    /// Must come before the partition is assigned, or its first records go to the main queue.
+    pub fn split(
+        consumer: &Arc<Consumer>,
+        partition: &Partition,
+        wake: Sender<()>,
+    ) -> Answer<Self> {
+        let topic = ffi::c_name(&partition.topic, Code::InvalidTopic)?;
+        let queue = FetchQueue::split(&consumer.client, partition, wake)?;
+        Ok(Self { queue, topic, paused: false, consumer: consumer.clone() })
+    }
+
+    fn resume(&mut self) -> Answer<()> {
+        self.consumer.raw.resume(&self.list(None)?)?;
+        self.paused = false;
+        Ok(())
+    }
+
+    fn list(&self, start: Option<Position>) -> Answer<TopicPartitionList> {
+        ffi::list([(&self.queue.partition, start_offset(start))])
+    }
+}
+
+impl ports::PartitionQueue for PartitionQueue {
+    fn poll(&mut self) -> Option<Fetched<Box<dyn ports::Headers>>> {
+        Some(match self.queue.poll()? {
+            Fetched::Record(record, headers, epoch) => {
+                Fetched::Record(record, Box::new(headers), epoch)
+            }
+            Fetched::CaughtUp(position) => Fetched::CaughtUp(position),
+            Fetched::Failed(error) => Fetched::Failed(error),
+        })
+    }
+
+    fn oldest(&self) -> Option<Position> {
+        let [low, _] = self.consumer.client.watermarks(&self.topic, self.queue.partition.index);
+        low
+    }
+
+    fn shed(&mut self) -> Answer<()> {
+        self.consumer.raw.pause(&self.list(None)?)?;
+        self.paused = true;
+        while self.queue.poll().is_some() {}
+        Ok(())
+    }
+
+    fn restart(&mut self, start: Option<Position>, epoch: Option<i32>) -> Answer<()> {
+        self.shed()?;
+        let mut list = self.list(start)?;
+        ffi::set_leader_epochs(&mut list, [epoch]);
+        let sought = self.consumer.raw.seek_partitions(list, SEEK_TIMEOUT)?;
+        sought.elements().iter().try_for_each(|entry| entry.error())?;
+        self.resume()
+    }
+
+    /// Resumes again, unless shed. librdkafka silently drops a resume that races one of its own
+    /// pauses in a rebalance; on a partition that is not paused this does nothing.
+    fn nudge(&mut self) {
+        if !self.paused {
+            _ = self.resume();
+        }
+    }
+}
+
+impl Drop for PartitionQueue {
+    fn drop(&mut self) {
+        // A pause outlives a revoke, and would hold the partition still if it came back.
+        if self.paused {
+            _ = self.resume();
+        }
     }
 }

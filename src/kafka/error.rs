@@ -25,6 +25,47 @@ impl KafkaError {
     pub(super) fn code(&self) -> Code {
         RDKafkaRespErr::try_from(self.code).map_or(Code::Unknown, Code::from)
     }
+
+    /// For a topic that an answer leaves out.
+    pub fn unanswered() -> Self {
+        Self::new(Code::Fail, "the broker's answer leaves it out")
+    }
+
+    pub fn is_missing(&self) -> bool {
+        self.code() == Code::UnknownTopicOrPartition
+    }
+
+    /// An ACL stands in the way.
+    pub fn is_denied(&self) -> bool {
+        matches!(
+            self.code(),
+            Code::TopicAuthorizationFailed
+                | Code::GroupAuthorizationFailed
+                | Code::ClusterAuthorizationFailed
+        )
+    }
+
+    /// A broker was reached, and did not take the credentials.
+    pub fn is_login(&self) -> bool {
+        matches!(self.code(), Code::Authentication | Code::SaslAuthenticationFailed)
+    }
+
+    /// Whoever should answer is not there yet, so the same question may fare better in a moment.
+    pub fn is_passing(&self) -> bool {
+        matches!(
+            self.code(),
+            Code::OperationTimedOut
+                | Code::RequestTimedOut
+                | Code::TimedOutQueue
+                | Code::BrokerTransportFailure
+                | Code::BrokerDestroy
+                | Code::DestroyBroker
+                | Code::AllBrokersDown
+                | Code::CoordinatorLoadInProgress
+                | Code::CoordinatorNotAvailable
+                | Code::NotCoordinator
+        )
+    }
 }
 
 fn kind(code: Code) -> ErrorKind {

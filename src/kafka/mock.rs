@@ -7,11 +7,12 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::RDKafkaErrorCode as Code;
 use rdkafka::message::{Header, Headers, Message, OwnedHeaders};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
-use rdkafka::{ClientConfig, Offset, TopicPartitionList, bindings};
+use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
-use super::KafkaError;
+use super::ffi::producer::set_up_mock;
+use crate::engine::ports::{Answer, KafkaError};
 
-const PATIENCE: Duration = Duration::from_secs(10);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Every topic has one partition. The cluster ends when this is dropped.
 pub struct MockKafka {
@@ -30,7 +31,7 @@ pub struct Stored {
 }
 
 impl MockKafka {
-    pub fn start(topics: &[&str], group: &str) -> Result<Self, KafkaError> {
+    pub fn start(topics: &[&str], group: &str) -> Answer<Self> {
         let host: BaseProducer =
             ClientConfig::new().set("test.mock.num.brokers", "1").set("linger.ms", "0").create()?;
         let brokers = {
@@ -41,12 +42,7 @@ impl MockKafka {
         };
         // Left alone, the cluster names a controller that does not exist, so admin requests time
         // out, and a group's first member waits 3 s for others.
-        // SAFETY: the client is live, and it has a cluster, as was just seen.
-        unsafe {
-            let cluster = bindings::rd_kafka_handle_mock_cluster(host.client().native_ptr());
-            bindings::rd_kafka_mock_set_controller_id(cluster, 1);
-            bindings::rd_kafka_mock_group_initial_rebalance_delay_ms(cluster, 0);
-        }
+        set_up_mock(&host, 1);
         let observer = ClientConfig::new()
             .set("bootstrap.servers", &brokers)
             .set("group.id", group)
@@ -61,44 +57,35 @@ impl MockKafka {
         &self.brokers
     }
 
-    pub fn produce(
-        &self,
-        topic: &str,
-        key: &str,
-        value: &str,
-        header: (&str, &str),
-    ) -> Result<(), KafkaError> {
+    pub fn produce(&self, topic: &str, key: &str, value: &str, header: (&str, &str)) -> Answer<()> {
         let headers = OwnedHeaders::new().insert(Header { key: header.0, value: Some(header.1) });
         let record = BaseRecord::to(topic).key(key).payload(value).headers(headers);
         self.host.send(record).map_err(|(error, _)| error)?;
-        Ok(self.host.flush(PATIENCE)?)
-    }
-
-    /// How many records the broker holds.
-    fn end(&self, topic: &str) -> Result<i64, KafkaError> {
-        Ok(self.host.client().fetch_watermarks(topic, 0, PATIENCE)?.1)
+        Ok(self.host.flush(REQUEST_TIMEOUT)?)
     }
 
     /// The group's next offset, or 0 before its first commit.
-    pub fn committed(&self, topic: &str) -> Result<i64, KafkaError> {
-        let found = self.observer.committed_offsets(beginning(topic)?, PATIENCE)?;
+    pub fn committed(&self, topic: &str) -> Answer<i64> {
+        let found = self.observer.committed_offsets(beginning(topic)?, REQUEST_TIMEOUT)?;
         Ok(match found.find_partition(topic, 0).map(|entry| entry.offset()) {
             Some(Offset::Offset(next)) => next,
             _ => 0,
         })
     }
 
-    pub fn read(&self, topic: &str) -> Result<Vec<Stored>, KafkaError> {
-        let end = self.end(topic)?;
+    pub fn read(&self, topic: &str) -> Answer<Vec<Stored>> {
+        let (_, end) = self.host.client().fetch_watermarks(topic, 0, REQUEST_TIMEOUT)?;
         self.observer.assign(&beginning(topic)?)?;
         let stored = (0..end).map(|_| self.next()).collect();
         self.observer.unassign()?;
         stored
     }
 
-    fn next(&self) -> Result<Stored, KafkaError> {
-        let message =
-            self.observer.poll(PATIENCE).ok_or(KafkaError::new(Code::OperationTimedOut, ""))??;
+    fn next(&self) -> Answer<Stored> {
+        let message = self
+            .observer
+            .poll(REQUEST_TIMEOUT)
+            .ok_or(KafkaError::new(Code::OperationTimedOut, ""))??;
         let headers = message.headers().into_iter().flat_map(Headers::iter).map(|header| {
             (
                 header.key.to_owned(),
@@ -113,7 +100,7 @@ impl MockKafka {
     }
 }
 
-fn beginning(topic: &str) -> Result<TopicPartitionList, KafkaError> {
+fn beginning(topic: &str) -> Answer<TopicPartitionList> {
     let mut list = TopicPartitionList::new();
     list.add_partition_offset(topic, 0, Offset::Beginning)?;
     Ok(list)

@@ -1,49 +1,65 @@
-//! Every use of rdkafka, and the only `unsafe`. No type of rdkafka's leaves this module.
+//! Every use of rdkafka. No type of rdkafka's leaves this module.
 
-#![allow(unsafe_code)]
-
-mod access;
-mod bootstrap;
-mod chatter;
-mod cleanup_policy;
-mod commits;
 mod consumer;
-mod divergence;
 mod error;
-mod generation;
-mod inspect;
-mod members;
-mod membership;
+mod ffi;
+mod metadata;
 pub mod mock;
-mod native;
-mod partition_queue;
-mod pending;
-mod pinned;
-mod poison;
-mod ports;
 mod producer;
 pub mod properties;
 pub mod provenance;
-mod query;
-mod raw_producer;
+mod quirks;
 mod scan;
-mod settings;
-mod transaction;
 
+use std::sync::Arc;
+
+use crossbeam_channel::Sender;
+
+use crate::config::Cluster;
+use crate::engine::ports::{self, Answer};
 pub use crate::engine::ports::{
     ByTopic, Checkpoints, GroupEvent, KafkaError, Metadata, Place, Positions, QUERY_TIMEOUT,
     Rights, TopicConfig, TopicFacts,
 };
-pub use access::{Access, Bearer};
+use crate::record::Partition;
 pub use consumer::Consumer;
-pub use divergence::divergences;
-pub use inspect::Node;
-pub use native::Headers;
-pub use ports::Clients;
-pub use scan::{Scan, Stretch};
-pub use transaction::{Transactor, id_prefix};
+pub use ffi::Headers;
+pub use ffi::admin::Node;
+use producer::SharedProducer;
+pub use producer::{Transactor, id_prefix};
+pub use properties::{Access, Bearer};
+pub use scan::{Scan, Stretch, divergences};
 
-use crate::engine::ports::{Ack, Listing};
-use partition_queue::PartitionQueue;
+/// Makes the engine's clients.
+pub struct Clients {
+    pub config: Arc<Cluster>,
+    pub access: Arc<Access>,
+}
 
-type Fetched = crate::engine::ports::Fetched<Headers>;
+impl Clients {
+    pub fn new(cluster: &Cluster, access: &Arc<Access>) -> Self {
+        Self { config: Arc::new(cluster.clone()), access: access.clone() }
+    }
+}
+
+impl ports::Cluster for Clients {
+    fn credentials(&self) -> u64 {
+        self.access.generation()
+    }
+
+    fn outsider(&self, wake: Sender<()>) -> Answer<Arc<dyn ports::Consumer>> {
+        Ok(Arc::new(Consumer::outsider(&self.config, &self.access, wake)?))
+    }
+
+    fn consumer(&self, partitions: usize, wake: Sender<()>) -> Answer<Arc<dyn ports::Consumer>> {
+        Ok(Arc::new(Consumer::new(&self.config, &self.access, partitions, wake)?))
+    }
+
+    fn producer(&self) -> Answer<Box<dyn ports::Producer>> {
+        Ok(Box::new(SharedProducer::new(&self.config, &self.access)?))
+    }
+
+    fn transactor(&self, partition: &Partition) -> Answer<Arc<dyn ports::Transactor>> {
+        Ok(Arc::new(Transactor::new(&self.config, &self.access, &partition.to_string())?))
+    }
+}

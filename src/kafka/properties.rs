@@ -1,13 +1,306 @@
-//! Asks librdkafka whether it takes a property, without making a client.
+//! The properties that each client is made with: our defaults, then the user's, then those that the
+//! contract rests on. Names must be the canonical ones, or the user's would not replace ours.
+//! [`Access`] holds the user's, and hands changed credentials to the clients that are live.
+
+use std::ffi::CString;
+use std::fs::File;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, SystemTime};
 
 use rdkafka::ClientConfig;
-use rdkafka::error::KafkaError;
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::error::{KafkaError as Raw, RDKafkaErrorCode as Code};
 
-/// The reason is librdkafka's own, and may repeat the value.
+use super::ffi::Client;
+use super::quirks::{self, MAX_INTERVAL};
+use crate::config::{
+    Cluster, FORCED_CONSUMER, FORCED_PRODUCER, NO_GROUP, Properties, Secret, Snapshot,
+};
+use crate::engine::ports::KafkaError;
+use crate::threads::lock;
+
+const KIB: usize = 1024;
+const MIB: usize = 1024 * KIB;
+
+/// Asks librdkafka whether it takes a property, without making a client. The reason is its own, and
+/// may repeat the value.
 pub fn check(name: &str, value: &str) -> Result<(), String> {
     match ClientConfig::new().set(name, value).create_native_config() {
         Ok(_) => Ok(()),
-        Err(KafkaError::ClientConfig(_, reason, ..)) => Err(reason),
+        Err(Raw::ClientConfig(_, reason, ..)) => Err(reason),
         Err(other) => Err(other.to_string()),
     }
+}
+
+/// For a consumer that may come to hold `partitions` partitions.
+pub(super) fn consumer(cluster: &Cluster, user: &Properties, partitions: usize) -> ClientConfig {
+    let number = |name| number(user, name);
+    let mut client = common(cluster);
+
+    // librdkafka fixes these when the client is made, and applies the queue limits to each split
+    // queue. Large ones are fast and small ones keep many stalled partitions cheap, so the
+    // partitions share one budget.
+    // It counts compressed bytes, so where stalls would add up it is kept tighter still.
+    let budget = if partitions <= 64 { 8 * MIB } else { 5 * MIB };
+    let share = (budget / partitions.max(1)).clamp(24 * KIB, MIB);
+    let response = (8 * share).max(2 * MIB).max(number("message.max.bytes").unwrap_or(0));
+    let largest = number("fetch.max.bytes").unwrap_or(response).saturating_add(512);
+    client
+        .set(
+            "receive.message.max.bytes",
+            largest.clamp(quirks::RECEIVE_MAX_BYTES, i32::MAX as usize).to_string(),
+        )
+        .set("fetch.message.max.bytes", share.to_string())
+        .set("fetch.max.bytes", response.to_string())
+        .set("queued.max.messages.kbytes", (share / KIB).max(64).to_string())
+        .set("queued.min.messages", (share / KIB).max(50).to_string())
+        .set("fetch.queue.backoff.ms", "10")
+        // A busy partition waits out the long poll of an idle one on the same broker.
+        .set("fetch.wait.max.ms", "50")
+        .set("fetch.error.backoff.ms", millis(cluster.backoff.min().min(Duration::from_secs(300))))
+        .set("topic.metadata.refresh.interval.ms", millis(cluster.topic_refresh));
+
+    if is_classic(user) {
+        let session = number("session.timeout.ms")
+            .unwrap_or(number("max.poll.interval.ms").map_or(10_000, |poll| poll.min(10_000)));
+        client
+            .set("partition.assignment.strategy", "cooperative-sticky")
+            .set("session.timeout.ms", session.to_string())
+            // A member learns of a rebalance from a heartbeat, and the others wait for it.
+            .set("heartbeat.interval.ms", (session / 3).clamp(1, 1_000).to_string());
+    }
+    client.set("group.id", cluster.group.as_deref().unwrap_or(NO_GROUP));
+    finish(client, user, FORCED_CONSUMER)
+}
+
+pub(super) fn is_classic(user: &Properties) -> bool {
+    user.get("group.protocol").is_none_or(|name| name.expose().eq_ignore_ascii_case("classic"))
+}
+
+pub(super) fn producer(
+    cluster: &Cluster,
+    user: &Properties,
+    transactional_id: Option<&str>,
+) -> ClientConfig {
+    let mut client = common(cluster);
+    client
+        .set(quirks::RECOVERY_STRATEGY, "none")
+        .set("queue.buffering.max.ms", "0")
+        // Short, so that a failure reaches our log and our backoff.
+        .set("message.timeout.ms", "5000")
+        .set("topic.metadata.propagation.max.ms", "1000")
+        // The topic's own limit is the one that counts.
+        .set("message.max.bytes", "1000000000");
+    if let Some(id) = transactional_id {
+        // librdkafka refuses a transaction's timeout that is shorter than either of the other two.
+        let others = ["message.timeout.ms", "socket.timeout.ms"];
+        let least = others.iter().filter_map(|name| number(user, name)).fold(15_000, usize::max);
+        let timeout = number(user, "transaction.timeout.ms").unwrap_or(least);
+        client.set("transactional.id", id).set("transaction.timeout.ms", timeout.to_string());
+        for name in others {
+            client.set(name, timeout.min(5_000).to_string());
+        }
+        // A transaction that follows another at once is asked to try again, often several times.
+        client.set("retry.backoff.ms", "10");
+        quirks::keep_coordinator_lookup_going(&mut client);
+    }
+    finish(client, user, FORCED_PRODUCER)
+}
+
+fn common(cluster: &Cluster) -> ClientConfig {
+    // Without this, OpenSSL frees its state at exit while librdkafka's threads still use it.
+    openssl_sys::init();
+    let (min, max) = (cluster.backoff.min(), cluster.backoff.max());
+    let mut client = ClientConfig::new();
+    client
+        .set("bootstrap.servers", cluster.brokers.join(","))
+        .set("client.id", "duraton-kafka")
+        .set("enable.metrics.push", "false")
+        .set("socket.keepalive.enable", "true")
+        // librdkafka's jitter takes up to a quarter off.
+        .set("reconnect.backoff.ms", millis((min.min(MAX_INTERVAL) * 4 / 3).min(max)))
+        .set("reconnect.backoff.max.ms", millis(max));
+    client
+}
+
+fn finish(mut client: ClientConfig, user: &Properties, forced: &[(&str, &str)]) -> ClientConfig {
+    let given = user.iter().map(|(name, value)| (name.as_str(), value.expose()));
+    for (name, value) in given.chain(forced.iter().copied()) {
+        client.set(name, value);
+    }
+    for (name, times) in quirks::CAPPED_INTERVALS {
+        if let Some(asked) = client.get(name).and_then(|value| value.parse().ok()) {
+            client.set(name, millis(Duration::from_millis(asked).min(MAX_INTERVAL / times)));
+        }
+    }
+    let debug = user.contains_key("debug");
+    client.set_log_level(if debug { RDKafkaLogLevel::Debug } else { RDKafkaLogLevel::Info });
+    client
+}
+
+fn number(user: &Properties, name: &str) -> Option<usize> {
+    user.get(name)?.expose().parse().ok()
+}
+
+fn millis(duration: Duration) -> String {
+    duration.min(MAX_INTERVAL).as_micros().div_ceil(1_000).to_string()
+}
+
+/// An OAUTHBEARER token, in the form that librdkafka takes.
+#[derive(Clone)]
+pub struct Bearer {
+    pub token: Secret,
+    pub expires: SystemTime,
+    pub extensions: Vec<(String, String)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Role {
+    Consumer,
+    Producer,
+}
+
+/// The credentials in force, and the live clients that use them.
+pub struct Access {
+    state: Mutex<State>,
+    generation: AtomicU64,
+    login_refused: AtomicBool,
+}
+
+struct State {
+    snapshot: Snapshot,
+    bearer: Option<Bearer>,
+    /// Why the last request for a token failed.
+    token_problem: Option<String>,
+    clients: Vec<(Arc<Client>, Role)>,
+}
+
+/// Keeps a client's credentials up to date until it is dropped.
+pub(super) struct Registration {
+    access: Arc<Access>,
+    client: Arc<Client>,
+}
+
+impl Access {
+    pub fn new(snapshot: Snapshot) -> Arc<Self> {
+        Self::with(snapshot, None)
+    }
+
+    /// For trying `snapshot` out with the current token, apart from the live clients.
+    pub fn trial(&self, snapshot: Snapshot) -> Arc<Self> {
+        Self::with(snapshot, lock(&self.state).bearer.clone())
+    }
+
+    fn with(snapshot: Snapshot, bearer: Option<Bearer>) -> Arc<Self> {
+        let state = State { snapshot, bearer, token_problem: None, clients: Vec::new() };
+        Arc::new(Self {
+            state: Mutex::new(state),
+            generation: AtomicU64::new(0),
+            login_refused: AtomicBool::new(false),
+        })
+    }
+
+    pub fn snapshot(&self) -> Snapshot {
+        lock(&self.state).snapshot.clone()
+    }
+
+    /// Goes up whenever the live clients have to be replaced.
+    pub fn generation(&self) -> u64 {
+        self.generation.load(Ordering::SeqCst)
+    }
+
+    /// Returns whether the live clients could take the change in place.
+    pub fn adopt(&self, snapshot: Snapshot) -> bool {
+        let mut state = lock(&self.state);
+        let in_place = state.snapshot.differs_only_in_login(&snapshot);
+        state.snapshot = snapshot;
+        if in_place {
+            state
+                .clients
+                .iter()
+                .for_each(|(client, role)| set_login(client, state.properties(*role)));
+        } else {
+            self.generation.fetch_add(1, Ordering::SeqCst);
+        }
+        in_place
+    }
+
+    /// Hands every client a new token, or notes why there is none. The last one stays in use.
+    pub fn set_bearer(&self, bearer: Result<Bearer, String>) -> Result<(), String> {
+        let mut state = lock(&self.state);
+        let result = bearer.and_then(|bearer| {
+            state.clients.iter().try_for_each(|(client, _)| set_token(client, &bearer))?;
+            state.bearer = Some(bearer);
+            Ok(())
+        });
+        state.token_problem = result.clone().err();
+        result
+    }
+
+    /// Why there is no token that is still valid.
+    pub(super) fn token_problem(&self) -> Option<String> {
+        let state = lock(&self.state);
+        let valid = state.bearer.as_ref().is_some_and(|bearer| bearer.expires > SystemTime::now());
+        state.token_problem.clone().filter(|_| !valid)
+    }
+
+    pub(super) fn on_error(&self, error: &KafkaError) {
+        self.login_refused.fetch_or(error.code() == Code::Authentication, Ordering::Relaxed);
+    }
+
+    /// Whether a broker has refused a login since this was last asked.
+    pub fn take_refused_login(&self) -> bool {
+        self.login_refused.swap(false, Ordering::Relaxed)
+    }
+
+    /// The files must be kept until the client is made.
+    pub(super) fn properties(&self, role: Role) -> (Properties, Vec<File>) {
+        let state = lock(&self.state);
+        let mut properties = state.properties(role).clone();
+        let files = quirks::pin_tls_files(&state.snapshot, &mut properties);
+        (properties, files)
+    }
+
+    pub(super) fn register(self: &Arc<Self>, client: &Arc<Client>, role: Role) -> Registration {
+        let mut state = lock(&self.state);
+        // The login may have changed since this client's properties were read.
+        set_login(client, state.properties(role));
+        if let Some(bearer) = &state.bearer {
+            _ = set_token(client, bearer);
+        }
+        state.clients.push((client.clone(), role));
+        Registration { access: self.clone(), client: client.clone() }
+    }
+}
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        lock(&self.access.state).clients.retain(|(client, _)| !Arc::ptr_eq(client, &self.client));
+    }
+}
+
+impl State {
+    fn properties(&self, role: Role) -> &Properties {
+        match role {
+            Role::Consumer => &self.snapshot.consumer,
+            Role::Producer => &self.snapshot.producer,
+        }
+    }
+}
+
+fn set_login(client: &Client, properties: &Properties) {
+    let text = |name| CString::new(properties.get(name)?.expose()).ok();
+    if let (Some(user), Some(password)) = (text("sasl.username"), text("sasl.password")) {
+        client.set_credentials(&user, &password);
+    }
+}
+
+fn set_token(client: &Client, bearer: &Bearer) -> Result<(), String> {
+    let text = |text: &str| CString::new(text).map_err(|_| "the token holds a NUL".to_owned());
+    let extensions = bearer.extensions.iter().flat_map(|(name, value)| [text(name), text(value)]);
+    let extensions = extensions.collect::<Result<Vec<_>, _>>()?;
+    let expires = bearer.expires.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+    let expires = i64::try_from(expires.as_millis()).unwrap_or(i64::MAX);
+    client.set_token(&text(bearer.token.expose())?, expires, &extensions)
 }

@@ -1,6 +1,6 @@
-//! Reads stretches of partitions with no group, and ends.
+//! Reads partitions with no group, for the commands: ranges of records, and where a log diverges.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -10,8 +10,10 @@ use rdkafka::Offset;
 use rdkafka::consumer::Consumer as _;
 use rdkafka::error::RDKafkaErrorCode as Code;
 
-use super::consumer::list;
-use super::{Consumer, Fetched, Headers, KafkaError, PartitionQueue};
+use super::consumer::{Consumer, PartitionQueue};
+use super::ffi::{self, Headers, list};
+use crate::engine::checkpoint::Furthest;
+use crate::engine::ports::{Answer, Fetched, KafkaError, PartitionQueue as _, QUERY_TIMEOUT};
 use crate::record::{Partition, Position, Record};
 
 /// A partition, and the positions to read in it. The end must not lie past the partition's own.
@@ -25,7 +27,7 @@ pub type Stretch = (Partition, Range<Position>);
 pub struct Scan {
     open: VecDeque<Open>,
     waiting: VecDeque<Stretch>,
-    patience: Duration,
+    timeout: Duration,
     wake: Sender<()>,
     woken: Receiver<()>,
     client: Arc<Consumer>,
@@ -37,50 +39,48 @@ struct Open {
 }
 
 /// A partition that is fetched until this is dropped.
-pub(super) struct Assigned {
-    partition: Partition,
-    pub queue: PartitionQueue,
-    client: Arc<Consumer>,
-}
+struct Assigned(PartitionQueue);
 
 impl Scan {
     /// How many partitions are fetched at once. Each has a bounded queue, so this bounds memory.
     pub const WIDTH: usize = 16;
 
-    /// `patience` is the longest wait for any partition to move on.
+    /// `timeout` is the longest wait for any partition to move on.
     pub fn new(
         client: &Arc<Consumer>,
         stretches: impl IntoIterator<Item = Stretch>,
-        patience: Duration,
+        timeout: Duration,
     ) -> Self {
         let waiting = stretches.into_iter().filter(|(_, range)| !range.is_empty()).collect();
         let (wake, woken) = bounded(1);
-        Self { open: VecDeque::new(), waiting, patience, wake, woken, client: client.clone() }
+        Self { open: VecDeque::new(), waiting, timeout, wake, woken, client: client.clone() }
     }
 
     /// Reads no more of this partition.
     pub fn leave(&mut self, partition: &Partition) {
-        self.open.retain(|open| open.assigned.partition != *partition);
+        self.open.retain(|open| open.assigned.partition() != partition);
         self.waiting.retain(|(waiting, _)| waiting != partition);
     }
 
-    fn read(&mut self) -> Result<Option<(Record, Headers)>, KafkaError> {
-        let (mut deadline, mut idle) = (Instant::now() + self.patience, 0);
+    fn read(&mut self) -> Answer<Option<(Record, Headers)>> {
+        let (mut deadline, mut idle) = (Instant::now() + self.timeout, 0);
         loop {
             while self.open.len() < Self::WIDTH
-                && let Some(stretch) = self.waiting.pop_front()
+                && let Some((partition, unread)) = self.waiting.pop_front()
             {
-                self.open.push_back(Open::new(&self.client, stretch, &self.wake)?);
+                let start = Offset::Offset(unread.start.0);
+                let assigned = Assigned::new(&self.client, &partition, start, &self.wake)?;
+                self.open.push_back(Open { assigned, unread });
             }
             let Some(mut open) = self.open.pop_front() else { return Ok(None) };
-            let (before, fetched) = (open.unread.start, open.assigned.queue.poll());
+            let (before, fetched) = (open.unread.start, open.assigned.poll());
             idle = if fetched.is_some() { 0 } else { idle + 1 };
             let record = fetched.map(|fetched| open.take(fetched)).transpose()?.flatten();
             if open.unread.start > before {
-                deadline = Instant::now() + self.patience;
+                deadline = Instant::now() + self.timeout;
             } else if idle > self.open.len() {
                 idle = 0;
-                self.woken.recv_deadline(deadline).map_err(|_| open.stuck(self.patience))?;
+                self.woken.recv_deadline(deadline).map_err(|_| open.stuck(self.timeout))?;
             }
             if !open.unread.is_empty() {
                 self.open.push_back(open);
@@ -93,7 +93,7 @@ impl Scan {
 }
 
 impl Iterator for Scan {
-    type Item = Result<(Record, Headers), KafkaError>;
+    type Item = Answer<(Record, Headers)>;
 
     fn next(&mut self) -> Option<Self::Item> {
         let read = self.read();
@@ -106,19 +106,9 @@ impl Iterator for Scan {
 }
 
 impl Open {
-    fn new(
-        client: &Arc<Consumer>,
-        stretch: Stretch,
-        wake: &Sender<()>,
-    ) -> Result<Self, KafkaError> {
-        let (partition, unread) = stretch;
-        let assigned = Assigned::new(client, &partition, Offset::Offset(unread.start.0), wake)?;
-        Ok(Self { assigned, unread })
-    }
-
     /// No record need stand just before the end: compaction and transactions leave gaps. So a later
     /// record ends the stretch too, and so does the end of the log.
-    fn take(&mut self, fetched: Fetched) -> Result<Option<(Record, Headers)>, KafkaError> {
+    fn take(&mut self, fetched: Fetched<Headers>) -> Answer<Option<(Record, Headers)>> {
         let (reached, record) = match fetched {
             Fetched::Failed(error) => return Err(error.about(&self.place())),
             Fetched::CaughtUp(position) => (position, None),
@@ -132,39 +122,140 @@ impl Open {
     }
 
     fn stuck(&self, waited: Duration) -> KafkaError {
-        self.assigned.silence().about(&format!("{}, after waiting {waited:?}", self.place()))
+        self.assigned.timed_out().about(&format!("{}, after waiting {waited:?}", self.place()))
     }
 
     fn place(&self) -> String {
-        format!("{} at offset {}", self.assigned.partition, self.unread.start)
+        format!("{} at offset {}", self.assigned.partition(), self.unread.start)
     }
 }
 
 impl Assigned {
-    pub fn new(
+    fn new(
         client: &Arc<Consumer>,
         partition: &Partition,
         start: Offset,
         wake: &Sender<()>,
-    ) -> Result<Self, KafkaError> {
+    ) -> Answer<Self> {
         let queue = PartitionQueue::split(client, partition, wake.clone())?;
-        client.client.incremental_assign(&list([(partition, start)])?)?;
-        Ok(Self { partition: partition.clone(), queue, client: client.clone() })
+        client.raw.incremental_assign(&list([(partition, start)])?)?;
+        Ok(Self(queue))
+    }
+
+    fn partition(&self) -> &Partition {
+        &self.0.queue.partition
+    }
+
+    fn poll(&self) -> Option<Fetched<Headers>> {
+        self.0.queue.poll()
     }
 
     /// The likeliest reason why nothing comes.
-    pub fn silence(&self) -> KafkaError {
-        let silence = || KafkaError::new(Code::OperationTimedOut, "the broker sent no record");
-        self.client.last_error().unwrap_or_else(silence)
+    fn timed_out(&self) -> KafkaError {
+        let no_record = || KafkaError::new(Code::OperationTimedOut, "the broker sent no record");
+        self.0.consumer.last_error().unwrap_or_else(no_record)
     }
 }
 
 impl Drop for Assigned {
     fn drop(&mut self) {
-        if let Ok(list) = list([(&self.partition, Offset::Invalid)]) {
-            _ = self.client.client.incremental_unassign(&list);
+        if let Ok(list) = list([(self.partition(), Offset::Invalid)]) {
+            _ = self.0.consumer.raw.incremental_unassign(&list);
         }
         // Each queued record pins the whole response that it came in.
-        while self.queue.poll().is_some() {}
+        while self.poll().is_some() {}
+    }
+}
+
+/// Finds where each log diverges from what a group has read of it, and leaves out those that are
+/// intact. It seeks as a partition's thread does, and trusts the same results, so both find one mark.
+/// The client is one that a [`Scan`] could use.
+pub fn divergences(
+    client: &Arc<Consumer>,
+    read: &[(Partition, Furthest)],
+    timeout: Duration,
+) -> BTreeMap<Partition, Answer<Position>> {
+    // A seek takes several round trips, so one request rules out all that it can.
+    let ends = ends(client, read).unwrap_or_default();
+    let has_same_leader = |(partition, furthest): &(Partition, Furthest)| {
+        ends.get(partition)
+            .is_some_and(|end| end.epoch == furthest.epoch && end.after >= furthest.after)
+    };
+    let read = Vec::from_iter(read.iter().filter(|it| !has_same_leader(it)).cloned());
+
+    let (wake, woken) = bounded(1);
+    let mut wait = Wait { woken, timeout, deadline: Instant::now() + timeout };
+    let mut found = BTreeMap::new();
+    for batch in read.chunks(Scan::WIDTH) {
+        // Each step is begun for the whole batch before the next waits for any of it.
+        let assign = |(partition, _): &_| Assigned::new(client, partition, Offset::End, &wake);
+        let assigned = Vec::from_iter(batch.iter().map(assign));
+        let sought = Vec::from_iter(assigned.into_iter().zip(batch).map(|(it, (_, furthest))| {
+            let mut it = it?;
+            // A seek fails until the partition is being fetched.
+            wait.next_position(&it)?;
+            seek(&mut it, *furthest).map(|()| it)
+        }));
+        for (it, (partition, furthest)) in sought.into_iter().zip(batch) {
+            let at = it.and_then(|mut it| wait.divergence(&mut it, *furthest));
+            found.extend(at.transpose().map(|at| (partition.clone(), at)));
+        }
+    }
+    found
+}
+
+/// Each log's end, with the epoch of its present leader.
+fn ends(
+    client: &Consumer,
+    read: &[(Partition, Furthest)],
+) -> Option<BTreeMap<Partition, Furthest>> {
+    read.first()?;
+    let asked = list(read.iter().map(|(partition, _)| (partition, Offset::End))).ok()?;
+    let answer = client.raw.offsets_for_times(asked, QUERY_TIMEOUT).ok()?;
+    let ends = ffi::entries(&answer).into_iter().filter_map(|it| {
+        Some((it.partition, Furthest { after: Position(it.offset.ok()?), epoch: it.leader_epoch }))
+    });
+    Some(ends.collect())
+}
+
+fn seek(assigned: &mut Assigned, furthest: Furthest) -> Answer<()> {
+    assigned.0.restart(Some(furthest.after), Some(furthest.epoch))
+}
+
+struct Wait {
+    woken: Receiver<()>,
+    timeout: Duration,
+    /// Only an answer puts it off, so silent brokers cost one wait in all.
+    deadline: Instant,
+}
+
+impl Wait {
+    fn divergence(
+        &mut self,
+        assigned: &mut Assigned,
+        furthest: Furthest,
+    ) -> Answer<Option<Position>> {
+        let (mut at, epoch) = self.next_position(assigned)?;
+        if at < furthest.after && epoch <= Some(furthest.epoch) {
+            seek(assigned, furthest)?;
+            (at, _) = self.next_position(assigned)?;
+        }
+        Ok((at < furthest.after).then_some(at))
+    }
+
+    /// The next record's position and leader epoch, or the end of the log.
+    fn next_position(&mut self, assigned: &Assigned) -> Answer<(Position, Option<i32>)> {
+        let next = loop {
+            match assigned.poll() {
+                Some(Fetched::Record(record, _, epoch)) => break (record.offset.at(), epoch),
+                Some(Fetched::CaughtUp(at)) => break (at, None),
+                Some(Fetched::Failed(error)) => return Err(error),
+                None => {
+                    self.woken.recv_deadline(self.deadline).map_err(|_| assigned.timed_out())?
+                }
+            }
+        };
+        self.deadline = Instant::now() + self.timeout;
+        Ok(next)
     }
 }

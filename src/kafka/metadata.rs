@@ -1,0 +1,177 @@
+//! Questions to the cluster: its brokers, topics and offsets, and what this user may do. Each blocks
+//! for a bounded time, so none is asked by the coordinator.
+
+use std::collections::BTreeMap;
+use std::ffi::CString;
+use std::time::Duration;
+
+use percent_encoding::{CONTROLS, utf8_percent_encode};
+use rdkafka::Offset;
+use rdkafka::consumer::Consumer as _;
+use rdkafka::error::RDKafkaErrorCode as Code;
+
+use super::consumer::Consumer;
+use super::ffi::admin::Node;
+use super::ffi::{self, Entry};
+use crate::engine::checkpoint::Checkpoint;
+use crate::engine::ports::{
+    Answer, ByTopic, Checkpoints, GroupEvent, KafkaError, Listing, Metadata, Place, Positions,
+    QUERY_TIMEOUT, Rights, TopicConfig, TopicFacts,
+};
+use crate::record::{Partition, Position};
+
+impl Consumer {
+    /// Opens a connection. librdkafka drops its bootstrap broker after the first answer, and waits
+    /// half the reconnect backoff before it picks another, unless a request names one, as this does.
+    pub fn connect(&self) -> Answer<()> {
+        self.nodes().map(drop)
+    }
+
+    /// The brokers that are up.
+    pub fn nodes(&self) -> Answer<Vec<Node>> {
+        self.client.describe_cluster()
+    }
+
+    /// Known once any broker has taken the login and answered, even if no advertised address works.
+    pub fn cluster_id(&self, wait: Duration) -> Option<String> {
+        self.raw.client().fetch_cluster_id(wait)
+    }
+
+    /// The partition count of one topic, or of all that this user may see.
+    pub fn topics(&self, only: Option<&str>) -> Answer<ByTopic<i32>> {
+        Ok(self.listing(only)?.topics)
+    }
+
+    /// Needs Describe on each topic, which Read and Write both imply. No name may be repeated.
+    pub fn describe_topics<'a>(
+        &self,
+        topics: impl IntoIterator<Item = &'a str>,
+    ) -> Answer<ByTopic<TopicFacts>> {
+        by_topic(topics, |names| self.client.describe_topics(names))
+    }
+
+    /// Needs DescribeConfigs on each topic, which neither Read nor Write implies. No name may be
+    /// repeated.
+    pub fn topic_configs<'a>(
+        &self,
+        topics: impl IntoIterator<Item = &'a str>,
+    ) -> Answer<ByTopic<TopicConfig>> {
+        by_topic(topics, |names| self.client.describe_configs(names))
+    }
+
+    /// `None` from a broker that doesn't tell.
+    pub fn group_rights(&self, group: &str) -> Answer<Option<Rights>> {
+        Ok(self.describe_group(group)?.rights)
+    }
+}
+
+impl Metadata for Consumer {
+    fn connect(&self) -> Answer<()> {
+        self.connect()
+    }
+
+    fn last_error(&self) -> Option<KafkaError> {
+        self.last_error()
+    }
+
+    fn listing(&self, only: Option<&str>) -> Answer<Listing> {
+        let metadata = self.raw.fetch_metadata(only, QUERY_TIMEOUT);
+        if self.context().rebootstrap.needs_new_client(metadata.is_ok()) {
+            self.context().tell(GroupEvent::Stranded);
+        }
+        let metadata = metadata?;
+        let topics = metadata.topics().iter().map(|topic| {
+            let count =
+                topic.error().map_or(Ok(topic.partitions().len() as i32), |code| Err(code.into()));
+            (topic.name().to_owned(), count)
+        });
+        let brokers = metadata.brokers().iter();
+        let brokers = brokers.map(|node| (node.id(), format!("{}:{}", node.host(), node.port())));
+        Ok(Listing { topics: topics.collect(), brokers: brokers.collect() })
+    }
+
+    fn describe_topics(&self, topics: &[&str]) -> Answer<ByTopic<TopicFacts>> {
+        self.describe_topics(topics.iter().copied())
+    }
+
+    fn topic_configs(&self, topics: &[&str]) -> Answer<ByTopic<TopicConfig>> {
+        self.topic_configs(topics.iter().copied())
+    }
+
+    fn is_compacted(&self, topic: &str) -> Answer<bool> {
+        self.cleanup_policy.is_compact(self, topic)
+    }
+
+    fn cluster_id(&self) -> Option<String> {
+        let id = self.cluster_id(Duration::ZERO).filter(|id| !id.is_empty())?;
+        Some(utf8_percent_encode(&id, CONTROLS).to_string())
+    }
+
+    /// The request waits behind any fetch on its connection, and at the
+    /// timeout librdkafka closes that connection.
+    fn locate_within(
+        &self,
+        partitions: &[Partition],
+        place: Place,
+        timeout: Duration,
+    ) -> Answer<Positions> {
+        if partitions.is_empty() {
+            return Ok(Positions::new());
+        }
+        let offset = match place {
+            Place::Oldest => Offset::Beginning,
+            Place::End => Offset::End,
+            Place::Time(millis) => Offset::Offset(millis),
+        };
+        let answer = self.raw.offsets_for_times(ffi::list_at(partitions, offset)?, timeout)?;
+        let found = offsets(ffi::entries(&answer), |at, _| at)?;
+        if found.len() < partitions.len() && !matches!(place, Place::Time(_)) {
+            return Err(KafkaError::new(Code::LeaderNotAvailable, ""));
+        }
+        Ok(found)
+    }
+
+    fn checkpoints(&self, partitions: &[Partition]) -> Answer<Checkpoints> {
+        if partitions.is_empty() {
+            return Ok(Checkpoints::new());
+        }
+        let asked = ffi::list_at(partitions, Offset::Invalid)?;
+        let answer = self.raw.committed_offsets(asked, QUERY_TIMEOUT)?;
+        offsets(ffi::entries(&answer).into_iter().filter(may_have_commit), Checkpoint::read)
+    }
+
+    fn committed_so_far(&self, group: &str, partitions: &[Partition]) -> Answer<Positions> {
+        let entries = self.group_offsets(group, partitions, false)?;
+        offsets(entries.into_iter().filter(may_have_commit), |at, _| at)
+    }
+}
+
+/// Leaves out a name that no topic can have, and asks nothing about no topics.
+fn by_topic<'a, T>(
+    topics: impl IntoIterator<Item = &'a str>,
+    ask: impl FnOnce(&[CString]) -> Answer<ByTopic<T>>,
+) -> Answer<ByTopic<T>> {
+    let names = topics.into_iter().filter(|name| !name.is_empty());
+    let names = Vec::from_iter(names.filter_map(|name| CString::new(name).ok()));
+    if names.is_empty() { Ok(ByTopic::new()) } else { ask(&names) }
+}
+
+/// Some brokers call a partition with no commit unknown.
+fn may_have_commit(entry: &Entry) -> bool {
+    !entry.offset.as_ref().is_err_and(KafkaError::is_missing)
+}
+
+/// Reads each entry that has an offset, with its metadata. An error on any fails the whole: taking
+/// it for "no offset" would move a start position.
+fn offsets<T>(
+    entries: impl IntoIterator<Item = Entry>,
+    read: impl Fn(Position, &[u8]) -> T,
+) -> Answer<BTreeMap<Partition, T>> {
+    let mut found = BTreeMap::new();
+    for entry in entries {
+        if let at @ 0.. = entry.offset? {
+            found.insert(entry.partition, read(Position(at), &entry.metadata));
+        }
+    }
+    Ok(found)
+}
