@@ -32,13 +32,13 @@ pub use scan::{Scan, Stretch, divergences};
 
 /// Makes the engine's clients.
 pub struct Clients {
-    pub config: Arc<Cluster>,
-    pub access: Arc<Access>,
+    cluster: Arc<Cluster>,
+    access: Arc<Access>,
 }
 
 impl Clients {
     pub fn new(cluster: &Cluster, access: &Arc<Access>) -> Self {
-        Self { config: Arc::new(cluster.clone()), access: access.clone() }
+        Self { cluster: Arc::new(cluster.clone()), access: access.clone() }
     }
 }
 
@@ -48,18 +48,18 @@ impl ports::Cluster for Clients {
     }
 
     fn outsider(&self, wake: Sender<()>) -> Answer<Arc<dyn ports::Consumer>> {
-        Ok(Arc::new(Consumer::outsider(&self.config, &self.access, wake)?))
+        Ok(Arc::new(Consumer::outsider(&self.cluster, &self.access, wake)?))
     }
 
     fn consumer(&self, partitions: usize, wake: Sender<()>) -> Answer<Arc<dyn ports::Consumer>> {
-        Ok(Arc::new(Consumer::new(&self.config, &self.access, partitions, wake)?))
+        Ok(Arc::new(Consumer::new(&self.cluster, &self.access, partitions, wake)?))
     }
 
     fn producer(&self) -> Answer<Box<dyn ports::Producer>> {
-        Ok(Box::new(SharedProducer::new(&self.config, &self.access)?))
+        Ok(Box::new(SharedProducer::new(&self.cluster, &self.access)?))
     }
 
     fn transactor(&self, partition: &Partition) -> Answer<Arc<dyn ports::Transactor>> {
-        Ok(Arc::new(Transactor::new(&self.config, &self.access, &partition.to_string())?))
+        Ok(Arc::new(Transactor::new(&self.cluster, &self.access, &partition.to_string())?))
     }
 }

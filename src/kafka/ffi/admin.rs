@@ -11,7 +11,7 @@ use rdkafka::bindings::{self as sys, rd_kafka_AclOperation_t as Operation};
 use rdkafka::error::RDKafkaErrorCode as Code;
 
 use super::{Client, Entry, Event, c_name, check, items, millis, read_list, take_error, text};
-use crate::engine::identity::TopicId;
+use crate::engine::checkpoint::TopicId;
 use crate::engine::ports::{
     Answer, ByTopic, KafkaError, QUERY_TIMEOUT, Rights, TopicConfig, TopicFacts,
 };
