@@ -1,6 +1,6 @@
 //! Text with `\(JQ)` placeholders, which fills one field of an event.
 
-use super::jq::{Expression, FIELDS, Nulls, with_source};
+use super::jq::{Expression, FIELDS, with_source};
 
 const PLACEHOLDER: &str = "\\(";
 
@@ -8,70 +8,54 @@ const PLACEHOLDER: &str = "\\(";
 const OTHER_SYNTAXES: [(&str, &str); 4] = [("{{", "}}"), ("${", "}"), ("%{", "}"), ("#{", "}")];
 
 #[derive(Clone, Debug)]
-pub struct Template(pub(super) Vec<Piece>);
-
-#[derive(Clone, Debug)]
-pub(super) enum Piece {
-    Text(String),
-    Placeholder(Expression),
+pub struct Template {
+    /// Each placeholder, after the text that comes before it.
+    pub(super) pieces: Vec<(String, Expression)>,
+    pub(super) tail: String,
 }
 
 impl Template {
-    /// `field` names it in messages, as in `the event name`. Outside a placeholder nothing is an escape.
+    /// `field` names it in messages, as in `the event name`. Outside a placeholder nothing is an
+    /// escape.
     pub fn compile(field: &str, text: &str) -> Result<Self, String> {
-        Self::with_nulls(field, text, Nulls::Allowed)
+        Self::parse(field, text, false)
     }
 
     /// A placeholder of this one fails where a null goes into its text.
     pub fn compile_dedupe_id(text: &str) -> Result<Self, String> {
-        Self::with_nulls("the dedupe id", text, Nulls::Traced)
+        Self::parse("the dedupe id", text, true)
     }
 
-    fn with_nulls(field: &str, text: &str, nulls: Nulls) -> Result<Self, String> {
+    fn parse(field: &str, text: &str, is_dedupe_id: bool) -> Result<Self, String> {
         let plain = |text: &str| {
             if text.contains(char::is_control) {
                 return Err("that holds a line break or another control character; remove it");
             }
-            Ok(Piece::Text(text.to_owned()))
+            Ok(text.to_owned())
         };
         if !text.contains(PLACEHOLDER) {
-            return Ok(Self(vec![plain(text)?]));
+            return Ok(Self { pieces: Vec::new(), tail: plain(text)? });
         }
         with_source(text, |source| {
             let (mut pieces, mut rest) = (Vec::new(), text);
             while let Some(at) = rest.find(PLACEHOLDER) {
                 let code = source.bracketed(&rest[at + 1..])?;
-                pieces.push(plain(&rest[..at])?);
                 let role = format!("the placeholder in {field}");
-                pieces.push(Piece::Placeholder(source.compile(&role, code, nulls)?));
+                pieces.push((plain(&rest[..at])?, source.compile(&role, code, is_dedupe_id)?));
                 rest = &rest[at + 1 + code.len()..];
             }
-            pieces.push(plain(rest)?);
-            Ok(Self(pieces))
+            Ok(Self { pieces, tail: plain(rest)? })
         })
     }
 
     /// The whole text, if it has no placeholders.
     pub fn fixed(&self) -> Option<&str> {
-        match &self.0[..] {
-            [Piece::Text(text)] => Some(text),
-            _ => None,
-        }
-    }
-
-    pub(super) fn placeholders(&self) -> impl Iterator<Item = &Expression> {
-        self.0.iter().filter_map(|piece| match piece {
-            Piece::Placeholder(placeholder) => Some(placeholder),
-            Piece::Text(_) => None,
-        })
+        self.pieces.is_empty().then_some(&self.tail)
     }
 
     /// The first placeholder that is written as another tool has them, and ours for the same field.
     pub fn other_syntax(&self) -> Option<(&str, String)> {
-        self.0.iter().find_map(|piece| match piece {
-            Piece::Text(text) => other_syntax(text),
-            Piece::Placeholder(_) => None,
-        })
+        self.pieces.iter().map(|piece| &piece.0).chain([&self.tail]).find_map(|it| other_syntax(it))
     }
 
     /// Whether plain text has a placeholder, in any syntax.

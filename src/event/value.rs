@@ -7,10 +7,18 @@ use jaq_json::Val;
 use serde_json::value::RawValue;
 
 use super::jq::json;
-use super::schema::Side;
-use super::schema::framing::is_framed;
-use super::{Decode, MAX_DEPTH, Outcome, Surroundings, ValueFormat};
+use super::schema::framing::{Side, is_framed};
 use crate::record::Header;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ValueFormat {
+    Json,
+    Text,
+    Base64,
+    Registry,
+    /// `Registry` where a record names a schema, else `Json` for a value and `Text` for a key.
+    Auto,
+}
 
 /// The tree of a text up to this long takes a mebibyte at most.
 const LIGHT_BYTES: usize = 24 << 10;
@@ -19,7 +27,7 @@ const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
 
 /// A key or a value that is there, with the format that applies to it, which is never `Auto`.
 #[derive(Clone, Copy)]
-pub(super) struct Encoded<'a> {
+pub struct Encoded<'a> {
     pub side: Side,
     pub bytes: &'a [u8],
     pub format: ValueFormat,
@@ -50,7 +58,7 @@ impl<'a> Encoded<'a> {
     }
 }
 
-pub(super) enum Data<'a> {
+pub enum Data<'a> {
     /// Checked and then copied. Unless an expression reads it, it is never built into a tree, so
     /// its depth costs no stack and has no limit.
     Json(Cow<'a, str>),
@@ -58,81 +66,56 @@ pub(super) enum Data<'a> {
 }
 
 impl<'a> Data<'a> {
-    /// The error is what becomes of the record instead.
-    pub(super) fn read(
-        Encoded { side, bytes, format }: Encoded<'a>,
-        max_bytes: usize,
-        decode: Decode,
-    ) -> Result<Self, Outcome> {
-        let (which, side) = (side, side.name());
-        if bytes.len() > max_bytes {
-            return Err(Outcome::poison(format!(
-                "the {side} is {} bytes, over the {max_bytes} that duraton.maxRecordBytes \
-                 (--max-record-bytes) allows",
-                bytes.len(),
-            )));
-        }
+    /// For every format but `Registry`.
+    pub fn read(Encoded { side, bytes, format }: Encoded<'a>) -> Result<Self, String> {
+        let side = side.name();
         let unmarked = bytes.strip_prefix(BYTE_ORDER_MARK).unwrap_or(bytes);
-        let text = || {
-            str::from_utf8(unmarked).map_err(|error| {
-                let at = error.valid_up_to() + (bytes.len() - unmarked.len());
-                format!("the {side} is not UTF-8 (at byte {at}); {}", use_base64(side))
-            })
-        };
-        let json = || {
-            let text = str::from_utf8(unmarked).map_err(|_| {
-                format!("the {side} is not JSON, nor any UTF-8 text; {}", use_base64(side))
-            })?;
-            // A syntax error gives a fixed phrase and a position, and quotes none of the input.
-            serde_json::from_str(text).map(RawValue::get).map_err(|error| {
-                format!(
-                    "the {side} is not JSON ({error}); --{side}-format text reads it as a string"
-                )
-            })
-        };
-        Ok(match format {
-            ValueFormat::Json | ValueFormat::Auto => {
-                let json = json().map_err(|why| framing(side, bytes).unwrap_or(why));
-                Self::Json(json.map_err(Outcome::poison)?.into())
+        match format {
+            ValueFormat::Base64 => Ok(Self::Text(BASE64_STANDARD.encode(bytes).into())),
+            ValueFormat::Text => {
+                str::from_utf8(unmarked).map(Cow::from).map(Self::Text).map_err(|error| {
+                    let at = error.valid_up_to() + (bytes.len() - unmarked.len());
+                    format!("the {side} is not UTF-8 (at byte {at}); {}", use_base64(side))
+                })
             }
-            ValueFormat::Text => Self::Text(text().map_err(Outcome::poison)?.into()),
-            ValueFormat::Base64 => Self::Text(BASE64_STANDARD.encode(bytes).into()),
-            ValueFormat::Registry => match decode(which, bytes) {
-                Ok(json) => Self::Json(json.into()),
-                Err(Outcome::Poison(why)) => {
-                    return Err(Outcome::poison(format!("the {side} can't be decoded: {why}")));
-                }
-                Err(outcome) => return Err(outcome),
+            _ => match check_json(side, unmarked) {
+                Ok(json) => Ok(Self::Json(json.into())),
+                Err(why) => Err(framing(side, bytes).unwrap_or(why)),
             },
-        })
+        }
     }
 
-    pub(super) fn len(&self) -> usize {
+    pub fn len(&self) -> usize {
         let (Self::Json(text) | Self::Text(text)) = self;
         text.len()
     }
 
-    pub(super) fn write(&self, out: &mut Vec<u8>) {
+    pub fn write(&self, out: &mut Vec<u8>) {
         match self {
             Self::Json(json) => out.extend_from_slice(json.as_bytes()),
             Self::Text(text) => json::write_string(text, out),
         }
     }
 
-    pub(super) fn tree(&self, side: Side, around: &Surroundings) -> Result<Val, Outcome> {
+    /// `None` if it nests too deep.
+    pub fn tree(&self, before_heavy_work: &dyn Fn()) -> Option<Val> {
         if self.len() > LIGHT_BYTES {
-            (around.before_heavy_work)();
+            before_heavy_work();
         }
         match self {
-            Self::Text(text) => Ok(Val::utf8_str(text.to_string())),
-            Self::Json(text) => json::read(text).ok_or_else(|| {
-                Outcome::poison(format!(
-                    "the {} nests deeper than the {MAX_DEPTH} levels that an expression can read",
-                    side.name()
-                ))
-            }),
+            Self::Text(text) => Some(Val::utf8_str(text.to_string())),
+            Self::Json(text) => json::read(text),
         }
     }
+}
+
+fn check_json<'a>(side: &str, bytes: &'a [u8]) -> Result<&'a str, String> {
+    let text = str::from_utf8(bytes)
+        .map_err(|_| format!("the {side} is not JSON, nor any UTF-8 text; {}", use_base64(side)))?;
+    // A syntax error gives a fixed phrase and a position, and quotes none of the input.
+    serde_json::from_str(text).map(RawValue::get).map_err(|error| {
+        format!("the {side} is not JSON ({error}); --{side}-format text reads it as a string")
+    })
 }
 
 fn use_base64(side: &str) -> String {

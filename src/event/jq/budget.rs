@@ -1,5 +1,5 @@
 //! What one expression may spend on one record. It is counted, not timed or measured, so that every
-//! delivery of a record gets the same verdict.
+//! delivery of a record gets the same outcome.
 //!
 //! A run that overspends is unwound, since `try` would catch an error and go on.
 
@@ -8,7 +8,7 @@ use std::panic::resume_unwind;
 
 use jaq_json::{Map, Num, Rc, Val};
 
-use crate::event::MAX_DEPTH;
+use crate::event::schema::MAX_DEPTH;
 
 pub const TOO_DEEP: &str = "a value nests deeper than 128 levels";
 pub const TOO_LARGE: &str = "its values grow far past duraton.maxRecordBytes (--max-record-bytes)";
@@ -17,7 +17,7 @@ pub const TOO_LONG: &str = "it takes too many steps; look for a loop that does n
 const TOO_RECURSIVE: &str = "its recursion goes too deep; use reduce, until or walk";
 
 /// A value on the way may be deeper than a result: the record wraps it, and so does `to_entries`.
-pub const WORKING_DEPTH: usize = MAX_DEPTH + 16;
+const WORKING_DEPTH: usize = MAX_DEPTH + 16;
 
 /// The limits grow with the largest record allowed, which counts as at least this.
 const LEAST_RECORD: usize = 16 << 10;
@@ -37,6 +37,13 @@ const LIGHT_TICKS: usize = (1 << 20) / MEMORY_PER_TICK;
 /// Why a run was unwound.
 pub struct Overspent(pub &'static str);
 
+/// For the levels of a path, which can go on through null without end. Dropping it recurses.
+pub fn check_depth(levels: usize) {
+    if levels > WORKING_DEPTH {
+        stop(TOO_DEEP);
+    }
+}
+
 pub fn stop(why: &'static str) -> ! {
     resume_unwind(Box::new(Overspent(why)))
 }
@@ -50,7 +57,8 @@ pub struct Budget<'a> {
     /// The part of the bytes spent that went into arrays and objects.
     held: Cell<usize>,
     levels: Cell<usize>,
-    room: usize,
+    /// The most bytes in one string, and the most items in one value, on the way to a result.
+    pub room: usize,
     all_bytes: usize,
 }
 
@@ -74,7 +82,7 @@ impl<'a> Budget<'a> {
             bytes: all_bytes.into(),
             held: 0.into(),
             levels: MOST_LEVELS.into(),
-            room: room(max_record_bytes),
+            room: max_record_bytes.clamp(LEAST_RECORD, usize::MAX / 8) * 4,
             all_bytes,
         }
     }
@@ -123,6 +131,14 @@ impl<'a> Budget<'a> {
     pub fn hold(&self, count: usize) {
         self.bytes(count);
         self.held.set(self.held.get() + count);
+    }
+
+    pub fn hold_items(&self, items: &[Val]) {
+        self.hold(items.iter().map(item_bytes).sum::<usize>());
+    }
+
+    pub fn hold_entries(&self, map: &Map) {
+        self.hold(map.values().map(entry_bytes).sum::<usize>());
     }
 
     pub fn held(&self) -> usize {
@@ -175,11 +191,11 @@ impl<'a> Budget<'a> {
         match value {
             Val::TStr(text) | Val::BStr(text) => self.text(text.len(), text.len()),
             Val::Arr(items) if Rc::strong_count(items) == 1 => {
-                self.hold(items.iter().map(item_bytes).sum());
+                self.hold_items(items);
                 items.iter().for_each(|item| self.made(item));
             }
             Val::Obj(map) if Rc::strong_count(map) == 1 => {
-                self.hold(map.values().map(entry_bytes).sum());
+                self.hold_entries(map);
                 map.values().for_each(|item| self.made(item));
             }
             _ => {}
@@ -189,14 +205,14 @@ impl<'a> Budget<'a> {
     /// Copies the items if they are shared.
     pub fn own_items<'v>(&self, items: &'v mut Rc<Vec<Val>>) -> &'v mut Vec<Val> {
         if Rc::strong_count(items) > 1 {
-            self.hold(items.iter().map(item_bytes).sum());
+            self.hold_items(items);
         }
         Rc::make_mut(items)
     }
 
     pub fn own_entries<'v>(&self, map: &'v mut Rc<Map>) -> &'v mut Map {
         if Rc::strong_count(map) > 1 {
-            self.hold(map.values().map(entry_bytes).sum());
+            self.hold_entries(map);
         }
         Rc::make_mut(map)
     }
@@ -211,11 +227,6 @@ fn limit(max_record_bytes: usize, per_byte: usize, per_usual_byte: usize) -> usi
 /// The memory that one expression may fill, besides the record's own tree.
 pub fn most_bytes(max_record_bytes: usize) -> usize {
     limit(max_record_bytes, 16, 256)
-}
-
-/// The most bytes in one string, and the most items in one value, on the way to a result.
-pub fn room(max_record_bytes: usize) -> usize {
-    max_record_bytes.clamp(LEAST_RECORD, usize::MAX / 8) * 4
 }
 
 fn spend(left: &Cell<usize>, count: usize, why: &'static str) {

@@ -1,8 +1,7 @@
 //! Loops, recursion and `try`: as jq runs them, and at a cost to the budget.
 
-use std::cell::Cell;
-use std::iter::{empty, from_fn, once};
-use std::mem::{replace, take};
+use std::iter::{empty, from_fn};
+use std::mem::replace;
 
 use jaq_core::box_iter::{box_once, flat_map_then};
 use jaq_core::native::{Fun, bome, run, v};
@@ -11,9 +10,8 @@ use jaq_json::{Error, Val};
 use jaq_std::ValT as _;
 
 use super::budget::{Budget, with_stack};
-use super::cause;
-use super::library::Jq;
-use super::mode::{Mode, Outputs, arguments, in_both_modes};
+use super::context::{Jq, LoopState, Mode, Outputs, arguments, in_both_modes};
+use super::errors;
 
 // No expression can spell these names, and so none can define them anew.
 pub const STEP: &str = "!step";
@@ -134,7 +132,7 @@ fn attempt<'a, T: 'a>(call: Cv<'a, Jq, T>, mode: Mode<'a, T>, catches: bool) -> 
         };
         (outputs, has_failed) = (Box::new(empty()), true);
         let ((handler, outer), computed) = (handler.take()?, mode.computed);
-        let handled = handler.run::<Jq>((outer, cause::caught(error, budget)));
+        let handled = handler.run::<Jq>((outer, errors::caught(error, budget)));
         outputs = Box::new(handled.map(move |value| Ok(computed(value?)?)));
         outputs.next()
     }))
@@ -153,49 +151,16 @@ fn range((mut context, _): Cv<'_, Jq>) -> Outputs<'_, Val> {
     }))
 }
 
-/// What a `reduce` or a `foreach` has built so far.
-///
-/// Only jaq can bind a pattern, so a loop is run as `SOURCE as PATTERN | keep(UPDATE)`, and `keep`
-/// finds the state of the innermost running loop in the run's [`Cell`].
-#[derive(Default)]
-pub struct State {
-    value: Val,
-    steps: Vec<Val>,
-    /// The memory that the updates took, and how much of it was in use when last weighed.
-    held: usize,
-    in_use: usize,
-}
-
-impl State {
-    fn store<T>(&mut self, mut item: T, mode: &Mode<T>) {
-        (self.steps, self.value) = (mode.bounded_steps(&item), take((mode.value)(&mut item)));
-    }
-
-    /// Leaves null, which is what jq goes on with after an update that has no output.
-    fn take<T>(&mut self, mode: &Mode<T>) -> T {
-        let mut item = (mode.root)(take(&mut self.value));
-        self.steps.iter().rev().for_each(|step| (mode.descend)(&mut item, &|| step.clone()));
-        item
-    }
-
-    fn during<R>(&mut self, current: &Cell<Self>, work: impl FnOnce() -> R) -> R {
-        let outer = current.replace(take(self));
-        let result = work();
-        *self = current.replace(outer);
-        result
-    }
-}
-
 /// Given the start and the loop, runs the loop for each start.
 fn fold<'a, T: Clone + 'a>(
     (mut context, item): Cv<'a, Jq, T>,
     mode: Mode<'a, T>,
-    finish: impl Fn(State, Outputs<'a, T>) -> Outputs<'a, T> + 'a,
+    finish: impl Fn(LoopState, Outputs<'a, T>) -> Outputs<'a, T> + 'a,
 ) -> Outputs<'a, T> {
     let ((body, outer), (start, _)) = (context.pop_fun(), context.pop_fun());
     let current = context.data().state;
     flat_map_then((mode.run)(&start, (outer.clone(), item.clone())), move |start| {
-        let mut state = State::default();
+        let mut state = LoopState::default();
         state.store(start, &mode);
         let outputs = state.during(current, || (mode.run)(&body, (outer.clone(), item.clone())));
         finish(state, outputs)
@@ -225,7 +190,7 @@ fn keep_last<'a, T: 'a>((mut context, _): Cv<'a, Jq, T>, mode: Mode<'a, T>) -> O
     for output in (mode.run)(&update, (outer, state.take(&mode))) {
         match output {
             Ok(item) => state.store(item, &mode),
-            failure => return Box::new(once(failure)),
+            failure => return box_once(failure),
         }
     }
     state.held += budget.held() - before;
@@ -243,7 +208,7 @@ fn keep_each<'a, T: Clone + 'a>(call: Cv<'a, Jq, T>, mode: Mode<'a, T>) -> Outpu
     let outputs = (mode.run)(&update, (outer, current.take().take(&mode)));
     Box::new(outputs.inspect(move |output| {
         if let Ok(item) = output {
-            let mut state = State::default();
+            let mut state = LoopState::default();
             state.store(item.clone(), &mode);
             current.set(state);
         }

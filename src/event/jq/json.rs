@@ -11,7 +11,7 @@ use jaq_json::{Map, Num, Val};
 use memchr::memchr2;
 use serde::de::{Deserializer, Visitor};
 
-use crate::event::MAX_DEPTH;
+use crate::event::schema::{MAX_DEPTH, needs_escapes};
 
 /// Converting an integer takes quadratic time, so a longer one stays text, as a fraction does.
 const MOST_EXACT_DIGITS: usize = 1000;
@@ -136,26 +136,26 @@ impl Visitor<'_> for Unescaped {
 }
 
 /// Why a value has no JSON text. It reads on from "its result".
-pub type Unfit = &'static str;
+pub type Unwritable = &'static str;
 
-pub const TOO_DEEP: Unfit = "nests deeper than 128 levels";
-pub const TOO_LARGE: Unfit = "is over what duraton.maxRecordBytes (--max-record-bytes) allows";
+pub const TOO_DEEP: Unwritable = "nests deeper than 128 levels";
+pub const TOO_LARGE: Unwritable = "is over what duraton.maxRecordBytes (--max-record-bytes) allows";
 
 /// Appends `value`, and gives up as soon as it is longer than `max_bytes`.
-pub fn write(value: &Val, out: &mut Vec<u8>, max_bytes: usize) -> Result<(), Unfit> {
+pub fn write(value: &Val, out: &mut Vec<u8>, max_bytes: usize) -> Result<(), Unwritable> {
     let end = out.len().saturating_add(max_bytes);
     Writer { out, end, is_result: true }.value(value, MAX_DEPTH)
 }
 
 /// What `tojson` makes of `value`. Unlike a result, it may hold NaN or an infinity.
-pub fn to_text(value: &Val, max_bytes: usize) -> Result<Vec<u8>, Unfit> {
+pub fn to_text(value: &Val, max_bytes: usize) -> Result<Vec<u8>, Unwritable> {
     let mut text = Vec::new();
     Writer { out: &mut text, end: max_bytes, is_result: false }.value(value, MAX_DEPTH)?;
     Ok(text)
 }
 
 /// As jq writes it: NaN is null, and an infinity is the largest number.
-pub fn write_number(number: &Num, out: &mut Vec<u8>) {
+fn write_number(number: &Num, out: &mut Vec<u8>) {
     match number {
         // This skips the machinery of `write!`.
         Num::Int(integer) => _ = serde_json::to_writer(out, integer),
@@ -183,15 +183,12 @@ fn write_float(float: f64, out: &mut Vec<u8>) {
     };
 }
 
-pub fn text(bytes: &[u8]) -> Result<&str, Unfit> {
+pub fn text(bytes: &[u8]) -> Result<&str, Unwritable> {
     str::from_utf8(bytes).map_err(|_| "holds a string that is not UTF-8; pass it through @base64")
 }
 
 pub fn write_string(text: &str, out: &mut Vec<u8>) {
-    // A fold has no early exit, which lets the compiler check many bytes at a time.
-    let needs_escapes =
-        text.bytes().fold(false, |any, b| any | (b < b' ') | (b == b'"') | (b == b'\\'));
-    if needs_escapes {
+    if needs_escapes(text) {
         _ = serde_json::to_writer(out, text);
     } else {
         out.push(b'"');
@@ -207,7 +204,7 @@ struct Writer<'a> {
 }
 
 impl Writer<'_> {
-    fn value(&mut self, value: &Val, levels: usize) -> Result<(), Unfit> {
+    fn value(&mut self, value: &Val, levels: usize) -> Result<(), Unwritable> {
         let inner = || levels.checked_sub(1).ok_or(TOO_DEEP);
         match value {
             Val::Null => self.out.extend_from_slice(b"null"),
@@ -245,11 +242,11 @@ impl Writer<'_> {
         self.room_for(0)
     }
 
-    fn room_for(&self, bytes: usize) -> Result<(), Unfit> {
+    fn room_for(&self, bytes: usize) -> Result<(), Unwritable> {
         if self.out.len() + bytes > self.end { Err(TOO_LARGE) } else { Ok(()) }
     }
 
-    fn string(&mut self, bytes: &[u8]) -> Result<(), Unfit> {
+    fn string(&mut self, bytes: &[u8]) -> Result<(), Unwritable> {
         self.room_for(bytes.len())?;
         write_string(text(bytes)?, self.out);
         Ok(())

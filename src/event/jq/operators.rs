@@ -1,18 +1,18 @@
-//! Arithmetic, comparison and the making of values: as in jq, and at a cost to the budget.
+//! Operators, the making of values, and functions on numbers: as in jq, and at a cost to the
+//! budget.
 
 use jaq_core::box_iter::box_once;
-use jaq_core::native::{Filter, bome, v};
+use jaq_core::native::{bome, v};
 use jaq_core::ops::{Cmp, Math};
-use jaq_core::{Cv, RunPtr, ValX};
+use jaq_core::{Cv, ValX};
 use jaq_json::{Error, Map, Num, Rc, Val, ValR};
 use jaq_std::ValT as _;
 use memchr::memmem;
 use num_bigint::BigInt;
 
-use super::budget::{Budget, TOO_DEEP, TOO_LARGE, entry_bytes, item_bytes, room, stop};
+use super::budget::{Budget, TOO_DEEP, TOO_LARGE, entry_bytes, item_bytes, stop};
+use super::context::{Jq, Native, arguments, array, float, integer, native, string};
 use super::json;
-use super::library::{Jq, Run};
-use super::mode::arguments;
 
 pub const ARRAY: &str = "!array";
 pub const OBJECT: &str = "!object";
@@ -22,6 +22,7 @@ pub const KEPT: &str = "!kept";
 pub const READ: &str = "!read";
 pub const MADE: &str = "!made";
 pub const NULL: &str = "!null";
+pub const PART: &str = "!part";
 
 pub const BY_ZERO: &str = "cannot divide by zero";
 
@@ -40,18 +41,7 @@ macro_rules! binary {
     };
 }
 
-macro_rules! check {
-    ($name:expr, |$budget:ident, $value:ident| $check:expr) => {
-        ($name, v(0), |(context, input)| {
-            let ($budget, $value) = (context.data().budget, &input);
-            $budget.step();
-            $check;
-            bome(Ok(input))
-        })
-    };
-}
-
-pub fn natives() -> Vec<Filter<RunPtr<Jq>>> {
+pub fn natives() -> Vec<Native> {
     vec![
         binary!(calculate, Math::Add),
         binary!(calculate, Math::Sub),
@@ -64,29 +54,50 @@ pub fn natives() -> Vec<Filter<RunPtr<Jq>>> {
         binary!(compare, Cmp::Le),
         binary!(compare, Cmp::Gt),
         binary!(compare, Cmp::Ge),
-        (ARRAY, arguments("f"), |call| box_once(array(call))),
-        (KEY, v(0), |(context, key)| bome(checked_key(key, context.data().budget))),
-        (TEXT, v(0), |(context, value)| bome(text(value, context.data()))),
-        check!(OBJECT, |budget, object| {
-            budget.weigh(object);
-            if let Val::Obj(map) = object {
-                budget.hold(map.values().map(entry_bytes).sum());
+        (ARRAY, arguments("f"), |call| box_once(collect(call))),
+        native!(KEY, |budget, key| checked_key(key, budget)),
+        native!(TEXT, |budget, value| text(value, budget)),
+        native!(OBJECT, |budget, object| {
+            budget.step();
+            budget.weigh(&object);
+            if let Val::Obj(map) = &object {
+                budget.hold_entries(map);
             }
+            Ok(object)
         }),
-        check!(KEPT, |budget, value| {
-            budget.scan(budget.weigh(value).text / 16);
-            budget.hold(item_bytes(value));
+        native!(KEPT, |budget, value| {
+            budget.step();
+            budget.scan(budget.weigh(&value).text / 16);
+            budget.hold(item_bytes(&value));
+            Ok(value)
         }),
-        check!(READ, |budget, value| budget.read(value)),
-        check!(MADE, |budget, value| {
-            budget.weigh(value);
-            budget.made(value);
+        native!(READ, |budget, value| {
+            budget.step();
+            budget.read(&value);
+            Ok(value)
         }),
-        (NULL, v(0), |_| bome(Ok(Val::Null))),
+        native!(MADE, |budget, value| {
+            budget.step();
+            budget.weigh(&value);
+            budget.made(&value);
+            Ok(value)
+        }),
+        native!(NULL, |_, _| Ok(Val::Null)),
+        (PART, v(0), |(context, value)| bome(Ok(context.data().nulls.part(value)))),
+        native!("nan", |_, _| Ok(f64::NAN.into())),
+        native!("infinite", |_, _| Ok(f64::INFINITY.into())),
+        native!("isnan", |_, value| Ok(value.as_f64().is_some_and(f64::is_nan).into())),
+        native!("isnormal", |_, value| Ok(value.as_f64().is_some_and(f64::is_normal).into())),
+        native!("floor", |_, number| rounded(number, f64::floor)),
+        native!("ceil", |_, number| rounded(number, f64::ceil)),
+        native!("round", |_, number| rounded(number, f64::round)),
+        native!("nearbyint", |_, number| rounded(number, f64::round_ties_even)),
+        native!("length", |budget, value| length(value, budget)),
+        native!("tonumber", |budget, value| to_number(value, budget)),
     ]
 }
 
-fn array((mut context, input): Cv<'_, Jq>) -> ValX<'_, Val> {
+fn collect((mut context, input): Cv<'_, Jq>) -> ValX<'_, Val> {
     let ((term, outer), budget) = (context.pop_fun(), context.data().budget);
     let (before, mut items) = (budget.held(), Vec::new());
     for item in term.run::<Jq>((outer, input)) {
@@ -106,21 +117,21 @@ fn checked_key(key: Val, budget: &Budget) -> ValR {
 }
 
 /// What a placeholder in a string makes of a value.
-fn text(value: Val, run: &Run) -> ValR {
+fn text(value: Val, budget: &Budget) -> ValR {
     let text = match value {
         Val::TStr(bytes) | Val::BStr(bytes) => Val::TStr(bytes),
-        value => match json::to_text(&value, room(run.max_bytes)) {
+        value => match json::to_text(&value, budget.room) {
             Ok(text) => Val::utf8_str(text),
             Err(json::TOO_LARGE) => stop(TOO_LARGE),
             Err(json::TOO_DEEP) => stop(TOO_DEEP),
-            Err(unfit) => {
-                run.budget.read(&value);
-                return Err(Error::str(unfit));
+            Err(why) => {
+                budget.read(&value);
+                return Err(Error::str(why));
             }
         },
     };
-    run.budget.scan(text.as_bytes().map_or(0, <[u8]>::len));
-    run.budget.made(&text);
+    budget.scan(text.as_bytes().map_or(0, <[u8]>::len));
+    budget.made(&text);
     Ok(text)
 }
 
@@ -153,8 +164,8 @@ fn calculate(left: Val, math: Math, right: Val, budget: &Budget) -> ValR {
         }
         (Val::Arr(mut items), Math::Add, right @ Val::Arr(_)) => {
             budget.weigh(&right);
-            let more = members(&right);
-            budget.hold(more.iter().map(item_bytes).sum());
+            let more = array(&right)?;
+            budget.hold_items(more);
             budget.own_items(&mut items).extend_from_slice(more);
             Ok(Val::Arr(items))
         }
@@ -169,10 +180,10 @@ fn calculate(left: Val, math: Math, right: Val, budget: &Budget) -> ValR {
         }
         (left @ Val::Arr(_), Math::Sub, right @ Val::Arr(_)) => {
             [&left, &right].into_iter().for_each(|side| budget.read(side));
-            budget.steps(members(&left).len() + members(&right).len());
-            budget.hold(members(&left).iter().map(item_bytes).sum());
+            budget.steps(array(&left)?.len() + array(&right)?.len());
+            budget.hold_items(array(&left)?);
             // Gathered anew, so that it keeps no room for the items that went.
-            Ok(members(&(left - right)?).iter().cloned().collect())
+            Ok(array(&(left - right)?)?.iter().cloned().collect())
         }
         (Val::TStr(text), Math::Mul, count @ Val::Num(_))
         | (count @ Val::Num(_), Math::Mul, Val::TStr(text)) => {
@@ -194,10 +205,6 @@ fn calculate(left: Val, math: Math, right: Val, budget: &Budget) -> ValR {
         (left, Math::Add, Val::Null) => Ok(left),
         (left, _, right) => Err(Error::math(left, math, right)),
     }
-}
-
-fn members(array: &Val) -> &[Val] {
-    if let Val::Arr(items) = array { items } else { &[] }
 }
 
 fn merge(map: &mut Rc<Map>, more: &Map, is_deep: bool, budget: &Budget) {
@@ -249,4 +256,54 @@ fn truncated(number: Num) -> Option<Num> {
         Num::Float(float) => (!float.is_nan()).then(|| Num::from_integral(float as i64)),
         integer => Some(integer),
     }
+}
+
+/// jaq's own makes every digit of `1e300` exact, and loses the sign of a zero.
+fn rounded(number: Val, round: fn(f64) -> f64) -> ValR {
+    if number.is_int() {
+        return Ok(number);
+    }
+    let whole = round(float(&number)?);
+    let is_integer = whole.abs() < 1e17 && (whole != 0.0 || whole.is_sign_positive());
+    Ok(if is_integer { integer(whole as i64) } else { whole.into() })
+}
+
+/// jaq's own overflows on the least 64-bit integer, and drops the digits of `1.10`.
+fn length(value: Val, budget: &Budget) -> ValR {
+    Ok(match &value {
+        Val::Null => 0_usize.into(),
+        Val::Bool(_) => return Err(Error::str("a boolean has no length")),
+        Val::Num(_) if float(&value)?.is_sign_negative() => return -value,
+        Val::Num(_) => value,
+        Val::TStr(text) => {
+            budget.scan(text.len());
+            String::from_utf8_lossy(text).chars().count().into()
+        }
+        Val::BStr(bytes) => bytes.len().into(),
+        Val::Arr(items) => items.len().into(),
+        Val::Obj(map) => map.len().into(),
+    })
+}
+
+fn to_number(value: Val, budget: &Budget) -> ValR {
+    if matches!(value, Val::Num(_)) {
+        return Ok(value);
+    }
+    let text = string(&value).unwrap_or_default();
+    budget.scan(text.len());
+    parse_number(text).ok_or_else(|| Error::str("cannot parse as number"))
+}
+
+/// Keeps the digits. Beyond JSON, jq takes `007`, `+1`, `.5`, `5.`, `nan` and `infinity`.
+pub fn parse_number(text: &str) -> Option<Val> {
+    let float: f64 = text.parse().ok()?;
+    let unsigned = text.trim_start_matches(['+', '-']);
+    if unsigned.starts_with(char::is_alphabetic) {
+        return Some(float.into());
+    }
+    let sign = if text.starts_with('-') { "-" } else { "" };
+    let (digits, exponent) = unsigned.split_at(unsigned.find(['e', 'E']).unwrap_or(unsigned.len()));
+    let digits = digits.trim_start_matches('0').trim_end_matches('.');
+    let zero = if digits.is_empty() || digits.starts_with('.') { "0" } else { "" };
+    json::read(&[sign, zero, digits, exponent].concat())
 }

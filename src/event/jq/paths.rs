@@ -1,35 +1,200 @@
-//! Assignment and deletion as jq does them: first every path is found, then each is changed.
+//! Reading, assigning and deleting parts of a value: `.[i]`, `.[i:j]`, `.[]`, `..`, `=` and `del`.
 //!
-//! jaq changes a value while it walks the path. That creates no parents, loses the order of keys,
-//! and takes stack without end for a path that has none.
+//! As in jq, first every path is found, then each is changed. jaq changes a value while it walks
+//! the path. That creates no parents, loses the order of keys, and takes stack without end for a
+//! path that has none.
 
 use std::collections::BTreeMap;
+use std::iter::{empty, from_fn, once};
 use std::mem::take;
+use std::ops::Range;
 
-use jaq_core::box_iter::box_once;
-use jaq_core::native::{Filter, bome, v};
-use jaq_core::{Cv, RunPtr, ValX};
+use jaq_core::box_iter::{BoxIter, box_once, flat_map_then};
+use jaq_core::native::{Fun, run};
+use jaq_core::{Cv, Exn, ValT as _, ValX};
 use jaq_json::{Error, Map, Rc, Val, ValR};
 use jaq_std::ValT as _;
 
-use super::budget::{Budget, TOO_DEEP, WORKING_DEPTH, entry_bytes, item_bytes, stop};
-use super::index::{from_start, index, integer, position, window};
-use super::library::Jq;
-use super::mode::arguments;
+use super::budget::{Budget, check_depth, entry_bytes, item_bytes};
+use super::context::{
+    Jq, Mode, Outputs, arguments, array, characters, in_both_modes, native, object,
+};
 
+// Each name is followed by that of the form with `?`.
+pub const INDEX: [&str; 2] = ["!index", "!index?"];
+pub const SLICE: [&str; 2] = ["!slice", "!slice?"];
+pub const MEMBERS: [&str; 2] = ["!members", "!members?"];
+pub const DESCENDANTS: &str = "!descendants";
 pub const ASSIGN: &str = "!assign";
 pub const UPDATE: &str = "!update";
 
 pub const STRING_SLICE: &str = "cannot assign to a part of a string; join its parts with +";
 
-pub fn natives() -> Vec<Filter<RunPtr<Jq>>> {
+pub fn natives() -> Vec<Fun<Jq>> {
     vec![
-        (ASSIGN, arguments("f$"), |call| box_once(assign(call))),
-        (UPDATE, arguments("ff"), |call| box_once(update(call))),
-        ("without_paths", v(1), |(mut context, value)| {
-            bome(without_paths(value, &context.pop_var(), context.data().budget))
-        }),
+        in_both_modes!(INDEX[0], "f$", |call, mode| part(call, mode, false, false)),
+        in_both_modes!(INDEX[1], "f$", |call, mode| part(call, mode, false, true)),
+        in_both_modes!(SLICE[0], "f$$", |call, mode| part(call, mode, true, false)),
+        in_both_modes!(SLICE[1], "f$$", |call, mode| part(call, mode, true, true)),
+        in_both_modes!(MEMBERS[0], "", |call, mode| each(call, mode, false)),
+        in_both_modes!(MEMBERS[1], "", |call, mode| each(call, mode, true)),
+        in_both_modes!(DESCENDANTS, "", descendants),
+        in_both_modes!("recurse", "", descendants),
+        in_both_modes!("getpath", "$", at_path),
+        run::<Jq>((ASSIGN, arguments("f$"), |call| box_once(assign(call)))),
+        run::<Jq>((UPDATE, arguments("ff"), |call| box_once(update(call)))),
+        run::<Jq>(native!("without_paths", |budget, value, paths| delete(value, &paths, budget))),
     ]
+}
+
+fn part<'a, T: 'a>(
+    (mut context, item): Cv<'a, Jq, T>,
+    mode: Mode<'a, T>,
+    is_slice: bool,
+    is_optional: bool,
+) -> Outputs<'a, T> {
+    let mut step = context.pop_var();
+    if is_slice {
+        step = object([("start", context.pop_var()), ("end", step)]);
+    }
+    let ((whole, outer), budget) = (context.pop_fun(), context.data().budget);
+    flat_map_then((mode.run)(&whole, (outer, item)), move |mut item| {
+        let value = (mode.value)(&mut item);
+        let found = match take(value) {
+            map @ Val::Obj(_) if is_slice => Err(Error::typ(map, "array")),
+            whole => index(whole, &step, budget),
+        };
+        match found {
+            Ok(found) => *value = found,
+            Err(_) if is_optional => return Box::new(empty()),
+            Err(error) => return box_once(Err(error.into())),
+        }
+        (mode.descend)(&mut item, &|| step.clone());
+        box_once(Ok(item))
+    })
+}
+
+fn at_path<'a, T: 'a>((mut context, mut item): Cv<'a, Jq, T>, mode: Mode<'a, T>) -> Outputs<'a, T> {
+    let (path, budget) = (context.pop_var(), context.data().budget);
+    let follow = || {
+        let steps = array(&path)?;
+        check_depth(steps.len());
+        for step in steps {
+            let value = (mode.value)(&mut item);
+            *value = index(take(value), step, budget)?;
+            (mode.descend)(&mut item, &|| step.clone());
+        }
+        Ok::<_, Error>(item)
+    };
+    box_once(follow().map_err(Exn::from))
+}
+
+fn index(whole: Val, step: &Val, budget: &Budget) -> ValR {
+    budget.step();
+    budget.scan(step.as_bytes().map_or(0, <[u8]>::len));
+    match (&whole, step) {
+        (Val::Arr(items), Val::Num(_)) => {
+            Ok(position(step, items.len()).map_or(Val::Null, |at| items[at].clone()))
+        }
+        (Val::Arr(items), Val::Obj(edges)) => {
+            let items = &items[window(edges, items.len())?];
+            budget.hold_items(items);
+            Ok(items.iter().cloned().collect())
+        }
+        (Val::TStr(text), Val::Obj(edges)) => {
+            budget.scan(text.len());
+            let window = window(edges, characters(text))?;
+            whole.range(Some(&window.start.into())..Some(&window.end.into()))
+        }
+        (Val::Arr(items), Val::Arr(_)) => {
+            let size = budget.weigh(step);
+            budget.ticks(items.len().saturating_mul(size.items + size.text / 64));
+            whole.index(step).inspect(|positions| budget.made(positions))
+        }
+        (Val::Obj(_), Val::Arr(_) | Val::Obj(_)) => Ok(Val::Null),
+        _ => whole.index(step),
+    }
+}
+
+/// jq drops the fraction of an index.
+fn whole_index(step: &Val) -> Option<isize> {
+    step.as_isize().or_else(|| step.as_f64().filter(|it| !it.is_nan()).map(|it| it as isize))
+}
+
+fn from_start(index: isize, length: usize) -> Option<usize> {
+    usize::try_from(index).ok().or_else(|| length.checked_add_signed(index))
+}
+
+fn position(step: &Val, length: usize) -> Option<usize> {
+    from_start(whole_index(step)?, length).filter(|index| *index < length)
+}
+
+/// The items that a slice covers. A fraction at either edge widens it.
+fn window(edges: &Map, length: usize) -> Result<Range<usize>, Error> {
+    let length = length as f64;
+    let edge = |name: &'static str, open: f64| match edges.get(&Val::utf8_str(name)) {
+        None => Err(Error::str("a slice needs a start and an end")),
+        Some(Val::Null) => Ok(open),
+        Some(edge) => match edge.as_f64() {
+            None => Err(Error::typ(edge.clone(), "number")),
+            Some(edge) if edge.is_nan() => Ok(open),
+            Some(edge) => Ok(if edge < 0.0 { edge + length } else { edge }.clamp(0.0, length)),
+        },
+    };
+    let (start, end) = (edge("start", 0.0)? as usize, edge("end", length)?.ceil() as usize);
+    Ok(start..end.max(start))
+}
+
+fn each<'a, T: Clone + 'a>(
+    (context, item): Cv<'a, Jq, T>,
+    mode: Mode<'a, T>,
+    is_optional: bool,
+) -> Outputs<'a, T> {
+    match members(item, mode, context.data().budget) {
+        Ok(members) => Box::new(members.map(Ok)),
+        Err(_) if is_optional => Box::new(empty()),
+        Err(other) => box_once(Err(Error::typ(other, "iterable (array or object)").into())),
+    }
+}
+
+fn descendants<'a, T: Clone + 'a>(call: Cv<'a, Jq, T>, mode: Mode<'a, T>) -> Outputs<'a, T> {
+    let budget = call.0.data().budget;
+    let mut open: Vec<BoxIter<T>> = vec![Box::new(once(call.1))];
+    Box::new(from_fn(move || {
+        loop {
+            if let Some(item) = open.last_mut()?.next() {
+                open.extend(members(item.clone(), mode.clone(), budget).ok());
+                return Some(Ok(item));
+            }
+            open.pop();
+        }
+    }))
+}
+
+/// Unlike jaq's, it does not start with a copy of them all. The error is the value that has none.
+fn members<'a, T: Clone + 'a>(
+    mut item: T,
+    mode: Mode<'a, T>,
+    budget: &'a Budget<'a>,
+) -> Result<BoxIter<'a, T>, Val> {
+    let whole = take((mode.value)(&mut item));
+    let count = match &whole {
+        Val::Arr(items) => items.len(),
+        Val::Obj(map) => map.len(),
+        _ => return Err(whole),
+    };
+    Ok(Box::new((0..count).filter_map(move |at| {
+        budget.step();
+        let (key, value) = match &whole {
+            Val::Obj(map) => map.get_index(at).map(|(key, value)| (Some(key), value))?,
+            Val::Arr(items) => (None, items.get(at)?),
+            _ => return None,
+        };
+        let mut member = item.clone();
+        *(mode.value)(&mut member) = value.clone();
+        (mode.descend)(&mut member, &|| key.map_or_else(|| at.into(), Val::clone));
+        Some(member)
+    })))
 }
 
 /// `place = $new`, given those two.
@@ -55,26 +220,15 @@ fn update((mut context, mut value): Cv<'_, Jq>) -> ValX<'_, Val> {
             None => emptied.push(path.as_slice()),
         }
     }
-    if !emptied.is_empty() {
-        remove(&mut value, emptied, budget)?;
-    }
+    remove(&mut value, emptied, budget)?;
     budget.release(paths.iter().map(|path| path_bytes(path)).sum());
     Ok(value)
 }
 
-fn without_paths(mut value: Val, paths: &Val, budget: &Budget) -> ValR {
-    fn list(value: &Val) -> Result<&[Val], Error> {
-        if let Val::Arr(items) = value {
-            Ok(items)
-        } else {
-            Err(Error::typ(value.clone(), "array"))
-        }
-    }
+fn delete(mut value: Val, paths: &Val, budget: &Budget) -> ValR {
     budget.scan(budget.weigh(paths).text);
-    let paths = list(paths)?.iter().map(list).collect::<Result<Vec<_>, _>>()?;
-    if !paths.is_empty() {
-        remove(&mut value, paths, budget)?;
-    }
+    let paths = array(paths)?.iter().map(array).collect::<Result<Vec<_>, _>>()?;
+    remove(&mut value, paths, budget)?;
     Ok(value)
 }
 
@@ -122,9 +276,7 @@ pub fn put(value: &mut Val, path: &[Val], new: Val, budget: &Budget) -> Result<(
         *value = new;
         return Ok(());
     };
-    if rest.len() >= WORKING_DEPTH {
-        stop(TOO_DEEP);
-    }
+    check_depth(path.len());
     if matches!(value, Val::Null) {
         let is_key = matches!(step, Val::TStr(_));
         *value = if is_key { Val::obj(Map::default()) } else { Val::Arr(Rc::default()) };
@@ -140,7 +292,7 @@ pub fn put(value: &mut Val, path: &[Val], new: Val, budget: &Budget) -> Result<(
             put(inner, rest, new, budget)
         }
         (Val::Arr(items), Val::Num(_)) => {
-            let at = integer(step).and_then(|index| from_start(index, items.len()));
+            let at = whole_index(step).and_then(|index| from_start(index, items.len()));
             let at = at.ok_or_else(|| Error::str("a negative index is out of bounds"))?;
             let added = (at + 1).saturating_sub(items.len());
             budget.hold(added.saturating_mul(item_bytes(&Val::Null)));
@@ -152,8 +304,8 @@ pub fn put(value: &mut Val, path: &[Val], new: Val, budget: &Budget) -> Result<(
             let window = window(edges, items.len())?;
             let mut part = index(Val::Arr(items.clone()), step, budget)?;
             put(&mut part, rest, new, budget)?;
-            let Val::Arr(part) = part else { return Err(Error::typ(part, "array")) };
-            budget.hold(part.iter().map(item_bytes).sum());
+            let part = array(&part)?;
+            budget.hold_items(part);
             budget.ticks(items.len() - window.end);
             budget.own_items(items).splice(window, part.iter().cloned());
             Ok(())
@@ -167,9 +319,9 @@ pub fn put(value: &mut Val, path: &[Val], new: Val, budget: &Budget) -> Result<(
 fn remove(value: &mut Val, paths: Vec<&[Val]>, budget: &Budget) -> Result<(), Error> {
     if paths.iter().any(|path| path.is_empty()) {
         *value = Val::Null;
-        return Ok(());
     }
     match value {
+        _ if paths.is_empty() => Ok(()),
         Val::Null => Ok(()),
         Val::Obj(map) => remove_entries(budget.own_entries(map), paths, budget),
         Val::Arr(items) => remove_items(budget.own_items(items), paths, budget),
@@ -179,14 +331,14 @@ fn remove(value: &mut Val, paths: Vec<&[Val]>, budget: &Budget) -> Result<(), Er
 
 fn remove_entries(map: &mut Map, paths: Vec<&[Val]>, budget: &Budget) -> Result<(), Error> {
     budget.ticks(4 * map.len());
-    let mut aims = Aims::new(map.len());
+    let mut removals = Removals::new(map.len());
     for (key, rest) in paths.into_iter().filter_map(<[Val]>::split_first) {
         key.try_as_bytes()?;
         if let Some(index) = map.get_index_of(key) {
-            aims.add(index, rest);
+            removals.add(index, rest);
         }
     }
-    let mut kept = aims.descend(|index, paths| remove(&mut map[index], paths, budget))?;
+    let mut kept = removals.descend(|index, paths| remove(&mut map[index], paths, budget))?;
     map.retain(|_, _| kept.next().unwrap_or(true));
     map.shrink_to(2 * map.len());
     Ok(())
@@ -194,7 +346,7 @@ fn remove_entries(map: &mut Map, paths: Vec<&[Val]>, budget: &Budget) -> Result<
 
 fn remove_items(items: &mut Vec<Val>, paths: Vec<&[Val]>, budget: &Budget) -> Result<(), Error> {
     budget.ticks(items.len());
-    let mut aims = Aims::new(items.len());
+    let mut removals = Removals::new(items.len());
     for mut path in paths {
         let mut part = 0..items.len();
         while let [Val::Obj(edges), rest @ ..] = path {
@@ -204,29 +356,29 @@ fn remove_items(items: &mut Vec<Val>, paths: Vec<&[Val]>, budget: &Budget) -> Re
         match path.split_first() {
             None => {
                 budget.ticks(part.len() / 16);
-                aims.kept[part].fill(false);
+                removals.kept[part].fill(false);
             }
             Some((step @ Val::Num(_), rest)) => {
                 if let Some(index) = position(step, part.len()) {
-                    aims.add(part.start + index, rest);
+                    removals.add(part.start + index, rest);
                 }
             }
             Some((step, _)) => return Err(Error::typ(step.clone(), "integer")),
         }
     }
-    let mut kept = aims.descend(|index, paths| remove(&mut items[index], paths, budget))?;
+    let mut kept = removals.descend(|index, paths| remove(&mut items[index], paths, budget))?;
     items.retain(|_| kept.next().unwrap_or(true));
     items.shrink_to(2 * items.len());
     Ok(())
 }
 
 /// What is to be removed from one array or object, by position.
-struct Aims<'p> {
+struct Removals<'p> {
     kept: Vec<bool>,
     inside: BTreeMap<usize, Vec<&'p [Val]>>,
 }
 
-impl<'p> Aims<'p> {
+impl<'p> Removals<'p> {
     fn new(length: usize) -> Self {
         Self { kept: vec![true; length], inside: BTreeMap::new() }
     }

@@ -10,10 +10,9 @@ use jaq_core::ops::Math;
 use jaq_core::path::{Opt, Part, Path};
 
 use super::flow::{AGAIN, AHEAD, FOREACH, KEEP_EACH, KEEP_LAST, NESTED, REDUCE, STEP, TRUTHY, TRY};
-use super::index::{DESCENDANTS, INDEX, MEMBERS, SLICE};
-use super::operators::{ARRAY, KEPT, KEY, MADE, NULL, OBJECT, READ, TEXT};
-use super::paths::{ASSIGN, UPDATE};
-use super::syntax::{Tree, children};
+use super::operators::{ARRAY, KEPT, KEY, MADE, NULL, OBJECT, PART, READ, TEXT};
+use super::paths::{ASSIGN, DESCENDANTS, INDEX, MEMBERS, SLICE, UPDATE};
+use super::syntax::{Tree, children, placeholders};
 
 const OPERAND: &str = "$!operand";
 
@@ -326,12 +325,6 @@ fn is_plain_step(step: &Tree) -> bool {
         || matches!(step, Term::Num(digits) if digits.parse::<isize>().is_ok())
 }
 
-fn placeholders<'t, 'a>(
-    parts: &'t mut [StrPart<&'a str, Tree<'a>>],
-) -> impl Iterator<Item = &'t mut Tree<'a>> {
-    parts.iter_mut().filter_map(|part| if let StrPart::Term(it) = part { Some(it) } else { None })
-}
-
 fn height(tree: &mut Tree) -> usize {
     let own = match tree {
         Term::Obj(entries) => entries.len(),
@@ -350,6 +343,33 @@ fn number(levels: usize) -> Tree<'static> {
     Term::Num(&NUMBERS[levels.min(256)])
 }
 
+/// Has the result, and all that is made into text on the way, pass through `NullTrace::part`.
+pub fn trace_nulls(tree: &mut Tree) {
+    trace_within(tree);
+    pipe(tree, PART);
+}
+
+fn trace_within(tree: &mut Tree) {
+    children(tree).into_iter().for_each(trace_within);
+    match tree {
+        Term::Str(_, parts) => placeholders(parts).for_each(|term| pipe(term, PART)),
+        // `.` is left out, since it is how `reduce` adds to the null that it starts from.
+        Term::BinOp(left, BinaryOp::Math(Math::Add), right) => {
+            for operand in [left, right] {
+                if !matches!(**operand, Term::Id | Term::Num(_)) {
+                    pipe(operand, PART);
+                }
+            }
+        }
+        Term::Call(name, _)
+            if name.starts_with('@') || ["join", "add", "tostring", "tojson"].contains(name) =>
+        {
+            precede(tree, PART);
+        }
+        _ => {}
+    }
+}
+
 fn bind<'a>(values: Tree<'a>, pattern: Pattern<&'a str>, body: Tree<'a>) -> Tree<'a> {
     Term::BinOp(values.into(), BinaryOp::Pipe(Some(pattern)), body.into())
 }
@@ -361,7 +381,7 @@ fn then<'a>(first: Tree<'a>, second: Tree<'a>) -> Tree<'a> {
     }
 }
 
-pub fn pipe<'a>(tree: &mut Tree<'a>, function: &'a str) {
+fn pipe<'a>(tree: &mut Tree<'a>, function: &'a str) {
     *tree = then(take(tree), Term::Call(function, Vec::new()));
 }
 

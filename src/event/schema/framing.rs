@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::fmt;
 
+use super::codec::uuid;
 use crate::record::Header;
 
 /// Which part of a record is being read.
@@ -44,11 +45,7 @@ impl fmt::Display for SchemaId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Number(number) => number.fmt(f),
-            Self::Guid(guid) => {
-                let hex = format!("{guid:032x}");
-                let groups = [0..8, 8..12, 12..16, 16..20, 20..32].map(|group| &hex[group]);
-                f.write_str(&groups.join("-"))
-            }
+            Self::Guid(guid) => f.write_str(&uuid(*guid)),
         }
     }
 }
@@ -81,7 +78,8 @@ impl<'a> Frame<'a> {
     /// The payload behind its message indexes, wherever those were written.
     pub fn protobuf(&self) -> Result<Cow<'a, [u8]>, String> {
         let Some(indexes) = &self.indexes else { return Ok(self.payload.into()) };
-        // A count and that many indexes, as zigzag varints. Too few would be taken from the payload.
+        // A count and that many indexes, as zigzag varints. Too few would be taken from the
+        // payload.
         let ends = |byte: &u8| *byte < 0x80;
         let numbers = indexes.iter().filter(|byte| ends(byte)).count();
         match (indexes.first(), indexes.last()) {

@@ -1,6 +1,6 @@
 //! jq's functions that take a regular expression.
 
-mod engine;
+mod ffi;
 mod patterns;
 
 use std::borrow::Cow;
@@ -8,24 +8,23 @@ use std::iter::from_fn;
 use std::ops::Range;
 use std::sync::Arc;
 
-use jaq_core::native::{Filter, bome, v};
-use jaq_core::{Bind, Ctx, Cv, RunPtr, ValX, ValXs};
+use jaq_core::box_iter::box_once;
+use jaq_core::native::{bome, v};
+use jaq_core::{Ctx, Cv, ValX, ValXs};
 use jaq_json::{Error, Map, Val};
 use jaq_std::ValT as _;
 
 use super::budget::Budget;
-use super::library::Jq;
-use engine::{Flags, Pattern, Searcher};
+use super::context::{Jq, Native, arguments, characters, object};
+use ffi::{Flags, Pattern, Searcher};
 pub use patterns::{Patterns, RunPatterns};
-
-pub const DEFINITIONS: &str = include_str!("regex.jq");
 
 /// What a string, and a field of an object, take besides their text.
 const STRING_BYTES: usize = 64;
 const FIELD_BYTES: usize = 96;
 
 /// The last two arguments of each are the pattern and the flags.
-pub fn natives() -> Vec<Filter<RunPtr<Jq>>> {
+pub fn natives() -> Vec<Native> {
     vec![
         ("regex_test", v(2), |(mut context, text)| {
             bome(Matches::new(&mut context, &text).map(|mut it| it.advance().into()))
@@ -34,14 +33,10 @@ pub fn natives() -> Vec<Filter<RunPtr<Jq>>> {
         ("regex_capture", v(2), |call| outputs(call, |it| it.next_as(|it| it.named_groups()))),
         ("regex_scan", v(2), |call| outputs(call, |it| it.next_as(|it| it.scanned()))),
         ("regex_splits", v(2), |call| outputs(call, Matches::next_piece)),
-        (
-            "regex_sub",
-            [Bind::Fun(()), Bind::Var(()), Bind::Var(())].into(),
-            |call| match substitute(call) {
-                Ok(texts) => Box::new(texts.into_iter().map(Ok)),
-                Err(exception) => Box::new([Err(exception)].into_iter()),
-            },
-        ),
+        ("regex_sub", arguments("f$$"), |call| match substitute(call) {
+            Ok(texts) => Box::new(texts.into_iter().map(Ok)),
+            Err(exception) => box_once(Err(exception)),
+        }),
         // These hide jaq's own, which know no budget. Its definitions must still find them.
         ("matches", v(2), |_| bome(Err(Error::str("jq has no matches/2")))),
         ("split_", v(2), |_| bome(Err(Error::str("jq has no split_/2")))),
@@ -78,7 +73,7 @@ fn substitute<'a>((mut context, text): Cv<'a, Jq>) -> ValX<'a, Vec<Val>, Val> {
         let gap = matches.gap();
         for (index, new) in news.iter().flatten().enumerate() {
             let new = if matches!(new, Val::Null) { &[] } else { new.try_as_utf8_bytes()? };
-            budget.steps(1);
+            budget.step();
             if index == results.len() {
                 results.push(Vec::new());
             }
@@ -213,9 +208,6 @@ impl<'a> Matches<'a> {
 
     /// What `match` gives, with the fields in jq's order.
     fn described(&mut self) -> Val {
-        let object = |fields: [(&'static str, Val); 4]| {
-            Val::obj(fields.into_iter().map(|(name, it)| (Val::utf8_str(name), it)).collect())
-        };
         let groups = self.pattern.names.len();
         self.budget.bytes((groups + 1) * 4 * FIELD_BYTES);
         let [offset, length, string] = self.located(Some(self.whole.clone()));
@@ -245,8 +237,7 @@ impl<'a> Matches<'a> {
     /// Counts from the place that was last asked for, so that all matches together take one pass.
     fn characters_before(&mut self, place: usize) -> usize {
         let (known, count) = self.counted;
-        let between = &self.text.as_bytes()[known.min(place)..known.max(place)];
-        let between = between.iter().filter(|byte| **byte & 0xc0 != 0x80).count();
+        let between = characters(&self.text.as_bytes()[known.min(place)..known.max(place)]);
         self.counted = (place, if place < known { count - between } else { count + between });
         self.counted.1
     }

@@ -7,9 +7,9 @@ use jaq_core::load::lex::StrPart;
 use jaq_core::load::parse::{BinaryOp, Term};
 use jaq_json::Error;
 
-use super::engine::{Flags, Pattern};
+use super::ffi::{Flags, Pattern};
 use crate::event::jq::budget::Budget;
-use crate::event::jq::syntax::{Mistake, Tree, children};
+use crate::event::jq::syntax::{CompileError, Tree, children};
 
 /// Each function whose first argument is a pattern, and which argument holds its flags.
 const FUNCTIONS: [(&str, usize); 8] = [
@@ -27,7 +27,8 @@ const MAX_COMPUTED_BYTES: usize = 16 << 10;
 const MAX_KEPT_BYTES: usize = 512;
 const MAX_KEPT: usize = 32;
 
-/// Each call of a group, as in `\g<name>`, can double the time to compile, which nothing interrupts.
+/// Each call of a group, as in `\g<name>`, can double the time to compile, which nothing
+/// interrupts.
 const MAX_COMPUTED_CALLS: usize = 8;
 
 /// What compiling costs, for each byte of the pattern. `\p{L}` alone is a table of 5 KB.
@@ -42,7 +43,7 @@ pub struct Patterns {
 }
 
 impl Patterns {
-    pub fn of<'a>(tree: &mut Tree<'a>) -> Result<Self, Mistake<'a>> {
+    pub fn of<'a>(tree: &mut Tree<'a>) -> Result<Self, CompileError<'a>> {
         let mut patterns = Self::default();
         patterns.collect(tree, &mut Vec::new())?;
         Ok(patterns)
@@ -53,7 +54,7 @@ impl Patterns {
         &mut self,
         tree: &mut Tree<'a>,
         own: &mut Vec<(&'a str, usize)>,
-    ) -> Result<(), Mistake<'a>> {
+    ) -> Result<(), CompileError<'a>> {
         match tree {
             Term::Def(definitions, _) => {
                 own.extend(definitions.iter().map(|it| (it.name, it.args.len())));
@@ -116,7 +117,7 @@ impl Patterns {
 }
 
 /// A run pays for a computed pattern when it first uses it, even if that is compiled already, so
-/// that a verdict never depends on earlier records.
+/// that an outcome never depends on earlier records.
 pub struct RunPatterns<'a> {
     shared: &'a Patterns,
     paid: RefCell<Vec<Arc<Pattern>>>,

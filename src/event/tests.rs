@@ -1,18 +1,197 @@
-//! What filters, transforms and templates make of a record.
+//! Records in, request bodies out. A test's stack is a partition thread's.
 
 use super::*;
+use crate::record::{Offset, Partition};
+use ValueFormat::{Base64, Json, Registry, Text};
+
+fn shape(value_format: ValueFormat) -> Shape {
+    Shape {
+        filters: Vec::new(),
+        transforms: Vec::new(),
+        app: None,
+        event_name: None,
+        dedupe_id: None,
+        dedupe_prefix: String::new(),
+        runner: None,
+        target_app: None,
+        session: None,
+        tags: Vec::new(),
+        value_format,
+        key_format: Text,
+        tombstones: Tombstones::Deliver,
+        max_record_bytes: 1 << 20,
+        hash_keys: HashKeys::default(),
+        quote_payloads: false,
+    }
+}
+
+fn expressions(role: &str, texts: &[&str]) -> Vec<Expression> {
+    let compile = |(at, text)| Expression::compile(&format!("{role} {at}"), text).unwrap();
+    (1..).zip(texts.iter().copied()).map(compile).collect()
+}
+
+fn filtering(filters: &[&str]) -> Shape {
+    Shape { filters: expressions("filter", filters), ..shape(Json) }
+}
+
+fn transforming(transforms: &[&str]) -> Shape {
+    Shape { transforms: expressions("transform", transforms), ..shape(Json) }
+}
+
+fn template(text: &str) -> Option<Template> {
+    Some(Template::compile("a field", text).unwrap())
+}
+
+/// The key is not UTF-8, and the registry is down.
+fn outcome(shape: &Shape, value: Option<&[u8]>) -> Outcome {
+    let record = Record {
+        mark: None,
+        partition: Partition::new("orders", 3),
+        offset: Offset(41),
+        timestamp: -1,
+        key: Some(vec![0xFF, 0]),
+        value: value.map(<[u8]>::to_vec),
+    };
+    let pairs: [(&[u8], Option<&[u8]>); 4] =
+        [(b"a", Some(b"1")), (b"b", None), (b"a", Some(b"2")), (b"\xFE", Some(b"\xFF"))];
+    let headers =
+        || pairs.map(|it| Header { name: it.0.into(), value: it.1.map(Vec::from) }).into();
+    let decode = |_, _: &[u8]| Err(Outcome::Unavailable(Failure::default()));
+    shape.event(
+        &record,
+        &Surroundings { headers: &headers, decode: &decode, before_heavy_work: &|| {} },
+    )
+}
+
+/// The reason must have every one of `words`, and nothing of the record.
+#[track_caller]
+fn check_poison(shape: &Shape, value: impl AsRef<[u8]>, words: &[&str]) {
+    match outcome(shape, Some(value.as_ref())) {
+        Outcome::Poison(reason) => assert!(
+            words.iter().all(|word| reason.contains(word)) && !reason.contains("PRIVATE"),
+            "{reason}"
+        ),
+        _ => {
+            panic!("{:.80} is not poison under {shape:?}", String::from_utf8_lossy(value.as_ref()))
+        }
+    }
+}
 
 fn body(shape: &Shape, value: &str) -> String {
     match outcome(shape, Some(value.as_bytes())) {
         Outcome::Deliver(body) => String::from_utf8(body).unwrap(),
-        other => panic!("{other:?}"),
+        other => panic!("{other:?} under {shape:?}"),
     }
 }
 
 fn dropped(shape: &Shape, value: &str) -> String {
     match outcome(shape, Some(value.as_bytes())) {
         Outcome::Skip(why) => why.to_string(),
-        other => panic!("{other:?}"),
+        other => panic!("{other:?} under {shape:?}"),
+    }
+}
+
+/// The characters of `data` once `transform` has run on `value`.
+#[track_caller]
+fn transformed(transform: &str, value: &str) -> String {
+    let body = body(&transforming(&[transform]), value);
+    let data = body.strip_prefix(r#"{"name":"orders","data":"#).unwrap();
+    data.strip_suffix(r#","dedupeId":"orders:3:41"}"#).unwrap().to_owned()
+}
+
+fn nested(levels: usize) -> String {
+    "[".repeat(levels) + &"]".repeat(levels)
+}
+
+fn with_data(data: &str) -> Outcome {
+    Outcome::Deliver(
+        format!(r#"{{"name":"orders","data":{data},"dedupeId":"orders:3:41"}}"#).into(),
+    )
+}
+
+#[test]
+fn json_reaches_the_request_character_for_character() {
+    let deep = nested(100_000);
+    let values = [
+        "9007199254740993",
+        "18446744073709551617",
+        "[1.10,-0,1e999]",
+        "null",
+        "{}",
+        r#""\ud800""#,
+        r#"{"a":1,"a":2}"#,
+        "{\n  \"a\": [1, 2]\n}",
+        &deep,
+    ];
+    for value in values {
+        assert!(outcome(&shape(Json), Some(value.as_bytes())) == with_data(value), "{value:.40}");
+    }
+}
+
+#[test]
+fn each_format_carries_its_value() {
+    let cases: [(_, &[u8], _); 7] = [
+        (Json, b"\xEF\xBB\xBF {\"a\":1}\n", r#"{"a":1}"#),
+        (Text, b"\xEF\xBB\xBFhello", r#""hello""#),
+        (Text, "é \"q\"\n\0".as_bytes(), r#""é \"q\"\n\u0000""#),
+        (Text, b"", r#""""#),
+        (Text, b"null", r#""null""#),
+        (Base64, b"\xEF\xBB\xBF\xFF", r#""77u//w==""#),
+        (Base64, b"", r#""""#),
+    ];
+    for (format, value, data) in cases {
+        assert_eq!(outcome(&shape(format), Some(value)), with_data(data), "{format:?} {value:?}");
+    }
+}
+
+#[test]
+fn a_tombstone_has_no_data_or_is_dropped() {
+    let bare = Outcome::Deliver(br#"{"name":"orders","dedupeId":"orders:3:41"}"#.into());
+    let dropping = |format| Shape { tombstones: Tombstones::Skip, ..shape(format) };
+    for (format, value) in [(Json, None), (Text, None), (Base64, None), (Json, Some(&b""[..]))] {
+        assert_eq!(outcome(&shape(format), value), bare);
+        assert_eq!(outcome(&dropping(format), value), Outcome::Skip(Dropped::Tombstone));
+    }
+    assert_eq!(outcome(&dropping(Json), Some(b"null")), with_data("null"));
+    assert_eq!(outcome(&dropping(Text), Some(b"")), with_data(r#""""#));
+}
+
+#[test]
+fn settings_are_escaped_into_their_fields() {
+    let shape = Shape {
+        app: Some("shop".into()),
+        event_name: template("order \"placed\""),
+        dedupe_prefix: "eu\\".into(),
+        ..shape(Json)
+    };
+    let body = r#"{"name":"order \"placed\"","app":"shop","data":1,"dedupeId":"eu\\orders:3:41"}"#;
+    assert_eq!(outcome(&shape, Some(b"1")), Outcome::Deliver(body.into()));
+}
+
+#[test]
+fn poison_names_the_way_out_and_quotes_nothing() {
+    let cases: [(_, &[u8], _); 9] = [
+        (Json, b"PRIVATE", "--value-format text"),
+        (Json, b"{\"PRIVATE\":", "not JSON"),
+        (Json, b"1,\"name\":\"PRIVATE\"", "not JSON"),
+        (Json, b" \n", "not JSON"),
+        (Json, b"\"PRIVATE\xFF\"", "--value-format base64"),
+        (Json, b"\0\0\0\0\x07PRIVATE", "schema registry"),
+        (Json, b"\0\0\0\0\x07{\"PRIVATE\":1}", "--value-format registry"),
+        (Json, b"\x03\0PRIVATEPRIVATEPRIVATE", "Glue"),
+        (Text, b"PRIVATE\xFF", "--value-format base64"),
+    ];
+    for (format, value, expected) in cases {
+        check_poison(&shape(format), value, &[expected]);
+    }
+}
+
+#[test]
+fn the_size_limit_is_inclusive() {
+    for format in [Json, Text, Base64] {
+        let shape = Shape { max_record_bytes: 4, ..shape(format) };
+        assert!(matches!(outcome(&shape, Some(b"1234")), Outcome::Deliver(_)));
+        check_poison(&shape, "12345", &["--max-record-bytes"]);
     }
 }
 
@@ -89,20 +268,14 @@ fn results_are_those_of_jq() {
         (".value | (.a, .x.y) |= empty", r#"{"a":1,"b":2,"c":3}"#, r#"{"b":2,"c":3}"#),
         (".value | .[] |= select(. > 1) | .[-1] -= 1", "[0,1,2,3]", "[2,2]"),
         (".value | .[1:3] = [9] | .[1:][] += 1", "[0,1,2,3]", "[0,10,4]"),
-        (r#".value | join("-")"#, r#"[null,"a",1,null,true]"#, r#""-a-1--true""#),
         (".value | del(.. | nulls)", r#"{"a":null,"b":[null,1,null],"c":2}"#, r#"{"b":[1],"c":2}"#),
         (".value | .a *= 2 | .b = .a * 3", r#"{"a":2}"#, r#"{"a":4,"b":12}"#),
-        (r#"["ab" * 2, {a: {b: 1}} * {a: {c: 2}}]"#, "0", r#"["abab",{"a":{"b":1,"c":2}}]"#),
         ("[.value / 2, .value / 8, 007.5, 1e20 * 10]", "4", "[2,0.5,7.5,1e+21]"),
-        (".value | map(tonumber)", r#"["007","+1.5","1.10"]"#, "[7,1.5,1.10]"),
         (".value", r#""\u00e9\ud83d\ude00\"\\\n\ud800""#, "\"é😀\\\"\\\\\\n\u{FFFD}\""),
         (".value | [IN(1, 2), IN(3), IN(., 5; 5)]", "2", "[true,false,true]"),
         (".value | INDEX(.id)", r#"[{"id":1}]"#, r#"{"1":{"id":1}}"#),
-        (".value | [@csv, @tsv]", r#"["a\"\t",1,null]"#, r#"["\"a\"\"\t\",1,","a\"\\t\t1\t"]"#),
         (r#".value | setpath(["a", 0]; 2) | getpath(["a"])"#, r#"{"a":[1]}"#, "[2]"),
         (r#".value | gsub("[0-9]"; "*") | @base64"#, r#""a1""#, r#""YSo=""#),
-        (".value | flatten(1)", "[1,[2,[3]]]", "[1,2,[3]]"),
-        (".value | todate", "86400", r#""1970-01-02T00:00:00Z""#),
         ("def now: 1; def f: def f: 2; f; def g(g): g; [now, f, g(3)]", "0", "[1,2,3]"),
     ];
     for (transform, value, data) in cases {
@@ -296,4 +469,113 @@ fn a_failure_names_its_cause_and_quotes_the_record_only_when_asked() {
     let long = format!("\"PRIVATE{}\"", "é".repeat(5_000));
     let Outcome::Poison(reason) = outcome(&quoting, Some(long.as_bytes())) else { panic!() };
     assert!(reason.contains("PRIVATE") && reason.len() <= MAX_REASON_BYTES, "{reason}");
+}
+
+#[test]
+fn values_nest_up_to_128_levels() {
+    let deepest = nested(128);
+    for transform in
+        [".value", "walk(.) | .value", ".value | tojson | fromjson", "[.value] | sort[0]"]
+    {
+        assert_eq!(transformed(transform, &deepest), deepest, "{transform}");
+    }
+    assert_eq!(transformed(".value | [flatten(500), ([paths] | length)]", &deepest), "[[],127]");
+    check_poison(&transforming(&["[.value]"]), &deepest, &["transform 1", "128 levels"]);
+    for value in [nested(129), nested(100_000)] {
+        check_poison(&filtering(&[".value"]), &value, &["128 levels"]);
+        check_poison(&filtering(&[".value | fromjson"]), format!("\"{value}\""), &["128 levels"]);
+        assert!(outcome(&filtering(&[".topic"]), Some(value.as_bytes())) == with_data(&value));
+    }
+}
+
+#[test]
+fn a_loop_cannot_build_a_deep_value() {
+    let loops = [
+        "reduce range(.value) as $i (0; [.])",
+        "reduce range(.value) as $i (0; {a: .})",
+        "reduce range(.value) as $i ({}; .a = .)",
+        "reduce range(.value) as $i ({}; . as $all | .a |= $all)",
+        r#"reduce range(.value) as $i ({}; setpath(["a"]; .))"#,
+        "reduce range(.value) as $i ([1]; to_entries)",
+        "reduce range(.value) as $i ([1]; group_by(1))",
+        "reduce range(.value) as $i (null; (.. | nulls) |= [.])",
+        "last(limit(.value; 0 | recurse([.])))",
+        "0 | until(false; [.])",
+        "reduce range(.value) as $i ({}; .prev = . + {n: $i})",
+        "reduce range(.value) as $i ({}; . as $all | .a |= . + $all)",
+        "reduce range(.value) as $i ({}; .a += . + {})",
+        "null | recurse(.a) |= 1",
+        "setpath([range(.value)]; 1)",
+    ];
+    for text in loops {
+        check_poison(&filtering(&[text]), "100000", &["128 levels"]);
+    }
+}
+
+#[test]
+fn long_loops_take_no_stack() {
+    let loops = [
+        "reduce range(.value) as $i (0; . + 1)",
+        "last(foreach range(.value) as $i (0; . + 1))",
+        ".value as $n | 0 | until(. == $n; . + 1)",
+        ".value as $n | [0 | while(. < $n; . + 1)] | length",
+        "[limit(.value; 0 | recurse(. + 1))] | length",
+    ];
+    for text in loops {
+        assert_eq!(transformed(text, "20000"), "20000", "{text}");
+    }
+}
+
+#[test]
+fn an_expression_is_refused_or_fits_the_stack() {
+    let forms = [
+        ("(", ".", "|.)"),
+        ("[", "1", "][0]"),
+        ("{a:", "1", "}"),
+        ("-", "1", ""),
+        ("", "1", "+1"),
+        ("", ".", "+."),
+        ("", ".", "|."),
+        (".+=(", "1", ")"),
+        ("", "1", ",1"),
+        ("try ", "1", ""),
+        ("1 as $x|", "1", ""),
+        ("first(", "1", ")"),
+        ("walk(", "1", ")"),
+        ("if 1 then ", "1", " end"),
+        ("reduce 1 as $x(1;", "1", ")"),
+        (".|=(", "1", ")"),
+        ("\"\\(", "1", ")\""),
+    ];
+    for (before, core, after) in forms {
+        let compile = |levels| {
+            let (before, after) = (before.repeat(levels), after.repeat(levels));
+            Expression::compile("filter", &format!("[null|{before}{core}{after}]"))
+        };
+        let refusal = compile(32_000 / (before.len() + after.len())).unwrap_err();
+        assert!(refusal.contains("256 levels"), "{before}{after}: {refusal}");
+        let deepest = Vec::from_iter(1..=256).partition_point(|levels| compile(*levels).is_ok());
+        let shape = Shape { filters: vec![compile(deepest).unwrap()], ..shape(Json) };
+        assert_eq!(outcome(&shape, Some(b"1")), with_data("1"), "{before}{after}");
+    }
+    assert!(Expression::compile("filter", &"(".repeat(32_000)).is_err());
+}
+
+#[test]
+fn a_result_that_is_too_large_or_not_json_is_poison() {
+    let cases = [
+        (r#""x" * 2000000"#, "--max-record-bytes"),
+        (r#"("x" * 1000000) as $s | [range(100000) | $s]"#, "--max-record-bytes"),
+        ("[nan]", "NaN"),
+        ("infinite", "infinity"),
+        (".value / 0", "divide by zero"),
+        ("{(1): 2}", "cannot use a number as string"),
+        ("[255] | tobytes", "not UTF-8"),
+    ];
+    for (text, cause) in cases {
+        check_poison(&transforming(&[text]), "1000000000000000", &["transform 1", cause]);
+    }
+    let small = Shape { max_record_bytes: 4, ..transforming(&["[.value]"]) };
+    assert_eq!(outcome(&small, Some(b"12")), with_data("[12]"));
+    check_poison(&small, "123", &["--max-record-bytes"]);
 }

@@ -157,7 +157,8 @@ impl<'a> Searcher<'a> {
             self.meter.attempt = 0;
             let mut limits = MatchParam::default();
             limits.set_match_stack_limit(self.entries);
-            // SAFETY: the search consumes `limits`, and nothing else uses the meter until it returns.
+            // SAFETY: the search consumes `limits`, and nothing else uses the meter until it
+            // returns.
             unsafe {
                 let raw = limits.as_raw();
                 sys::onig_set_retry_limit_in_match_of_match_param(raw, 0);

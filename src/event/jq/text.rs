@@ -1,103 +1,119 @@
-//! Functions that make text of a value, or read one from text.
+//! Functions that make text of a value, read one from text, or hash it.
+
+use std::fmt::Write;
 
 use base64::Engine;
 use base64::alphabet::STANDARD;
 use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
 use jaq_core::ValT as _;
+use jaq_core::native::{bome, v};
 use jaq_json::{Error, Val, ValR};
 use jaq_std::ValT as _;
 use percent_encoding::percent_decode;
+use ring::{digest, hmac};
 use serde_json::value::RawValue;
 
-use super::super::library::Run;
-use super::super::{budget, json};
-use super::{Native, array, float, native, numbers, string};
+use super::budget::{Budget, TOO_DEEP, TOO_LARGE, stop};
+use super::context::{Native, array, float, native, string};
+use super::json;
+use super::operators::parse_number;
+use super::syntax::HMAC;
 
 pub const NOT_BASE64: &str = "a string is not valid base64";
 pub const NOT_URI: &str = "a string is not valid percent-encoded UTF-8";
 
 pub fn natives() -> Vec<Native> {
     vec![
-        native!("tostring", |run, value| to_string(value, run)),
-        native!("tojson", |run, value| to_json(&value, run)),
-        native!("fromjson", |run, text| from_json(&text, run)),
-        native!("join", |run, items, separator| join(items, &separator, run)),
-        native!("implode", |run, codes| implode(&codes, run)),
-        native!("@csv", |run, row| array(&row).and_then(|row| CSV.row(row, run))),
-        native!("@tsv", |run, row| array(&row).and_then(|row| TSV.row(row, run))),
-        native!("@sh", |run, words| {
-            SHELL.row(array(&words).unwrap_or(std::slice::from_ref(&words)), run)
+        native!("tostring", |budget, value| to_string(value, budget)),
+        native!("tojson", |budget, value| to_json(&value, budget)),
+        native!("fromjson", |budget, text| from_json(&text, budget)),
+        native!("join", |budget, items, separator| join(items, &separator, budget)),
+        native!("implode", |budget, codes| implode(&codes, budget)),
+        native!("@csv", |budget, row| array(&row).and_then(|row| CSV.row(row, budget))),
+        native!("@tsv", |budget, row| array(&row).and_then(|row| TSV.row(row, budget))),
+        native!("@sh", |budget, words| {
+            SHELL.row(array(&words).unwrap_or(std::slice::from_ref(&words)), budget)
         }),
-        native!("@html", |run, value| {
-            to_string(value, run).and_then(|text| HTML.row(&[text], run))
+        native!("@html", |budget, value| {
+            to_string(value, budget).and_then(|text| HTML.row(&[text], budget))
         }),
-        native!("@base64d", |run, value| decoded(value, from_base64, run)),
-        native!("@urid", |run, value| decoded(value, from_uri, run)),
+        native!("@base64d", |budget, value| decoded(value, from_base64, budget)),
+        native!("@urid", |budget, value| decoded(value, from_uri, budget)),
+        native!("sha256", |budget, value| {
+            hashed(value, budget, |bytes| Ok(hex(digest::digest(&digest::SHA256, bytes).as_ref())))
+        }),
+        (HMAC, v(1), |(mut context, value)| {
+            let (name, run) = (context.pop_var(), context.data());
+            bome(hashed(value, run.budget, |bytes| {
+                let key = run.hash_keys.get(name.try_as_utf8_bytes()?);
+                let key = key.ok_or_else(|| Error::str("no --hash-key has that name"))?;
+                Ok(hex(hmac::sign(key, bytes).as_ref()))
+            }))
+        }),
     ]
 }
 
-fn to_string(value: Val, run: &Run) -> ValR {
+fn to_string(value: Val, budget: &Budget) -> ValR {
     match value {
         Val::TStr(text) | Val::BStr(text) => Ok(Val::TStr(text)),
-        other => to_json(&other, run),
+        other => to_json(&other, budget),
     }
 }
 
-fn to_json(value: &Val, run: &Run) -> ValR {
-    run.budget.read(value);
-    let text = json::to_text(value, budget::room(run.max_bytes)).map_err(|unfit| {
-        if unfit == json::TOO_LARGE { budget::stop(budget::TOO_LARGE) } else { Error::str(unfit) }
-    })?;
-    run.budget.bytes(text.len());
+fn to_json(value: &Val, budget: &Budget) -> ValR {
+    budget.read(value);
+    let text = json::to_text(value, budget.room)
+        .map_err(|why| if why == json::TOO_LARGE { stop(TOO_LARGE) } else { Error::str(why) })?;
+    budget.bytes(text.len());
     Ok(Val::utf8_str(text))
 }
 
 /// jaq's own has no limit on nesting.
-fn from_json(text: &Val, run: &Run) -> ValR {
+fn from_json(text: &Val, budget: &Budget) -> ValR {
     let text = string(text)?.trim_start_matches('\u{feff}');
-    run.budget.text(text.len(), text.len());
-    run.budget.scan(text.len());
+    budget.text(text.len(), text.len());
+    budget.scan(text.len());
     match serde_json::from_str::<&RawValue>(text) {
         Ok(checked) => json::read(checked.get())
-            .inspect(|value| run.budget.made(value))
-            .ok_or_else(|| Error::str(budget::TOO_DEEP)),
-        Err(error) => numbers::parse(text.trim_ascii())
+            .inspect(|value| budget.made(value))
+            .ok_or_else(|| Error::str(TOO_DEEP)),
+        Err(error) => parse_number(text.trim_ascii())
             .ok_or_else(|| Error::str(format_args!("cannot parse a string as JSON: {error}"))),
     }
 }
 
-fn append(text: &mut Vec<u8>, more: &[u8], run: &Run) {
-    run.budget.ticks(1);
-    run.budget.text(text.len() + more.len(), more.len());
+fn append(text: &mut Vec<u8>, more: &[u8], budget: &Budget) {
+    budget.ticks(1);
+    budget.text(text.len() + more.len(), more.len());
     text.extend_from_slice(more);
 }
 
-fn scalar_text(item: Val, run: &Run) -> ValR {
+fn scalar_text(item: Val, budget: &Budget) -> ValR {
     match item {
         Val::Arr(_) | Val::Obj(_) => Err(Error::typ(item, "string")),
-        scalar => to_string(scalar, run),
+        scalar => to_string(scalar, budget),
     }
 }
 
-fn join(items: Val, separator: &Val, run: &Run) -> ValR {
+fn join(items: Val, separator: &Val, budget: &Budget) -> ValR {
     let mut text = Vec::new();
     for (index, item) in items.values().enumerate() {
-        run.budget.steps(1);
+        budget.step();
         if index > 0 && !matches!(separator, Val::Null) {
-            append(&mut text, separator.try_as_bytes()?, run);
+            append(&mut text, separator.try_as_bytes()?, budget);
         }
         match item? {
             Val::Null => {}
-            item => append(&mut text, scalar_text(item, run)?.try_as_bytes()?, run),
+            item => append(&mut text, scalar_text(item, budget)?.try_as_bytes()?, budget),
         }
     }
     Ok(Val::utf8_str(text))
 }
 
-fn implode(codes: &Val, run: &Run) -> ValR {
+fn implode(codes: &Val, budget: &Budget) -> ValR {
     let codes = array(codes)?;
-    run.budget.ticks(codes.len());
-    run.budget.bytes(codes.len() * size_of::<char>());
+    budget.ticks(codes.len());
+    budget.bytes(codes.len() * size_of::<char>());
     let character = |code: &Val| match float(code)? {
         nan if nan.is_nan() => Err(Error::typ(code.clone(), "integer")),
         code => Ok(char::from_u32(code as i32 as u32).unwrap_or(char::REPLACEMENT_CHARACTER)),
@@ -135,10 +151,10 @@ const HTML: Format = Format {
 };
 
 impl Format {
-    fn row(&self, items: &[Val], run: &Run) -> ValR {
-        run.budget.steps(items.len());
+    fn row(&self, items: &[Val], budget: &Budget) -> ValR {
+        budget.steps(items.len());
         let mut text = Vec::new();
-        let mut add = |more: &[u8]| append(&mut text, more, run);
+        let mut add = |more: &[u8]| append(&mut text, more, budget);
         for (index, item) in items.iter().enumerate() {
             if index > 0 {
                 add(self.separator.as_bytes());
@@ -153,18 +169,18 @@ impl Format {
             } else if matches!(item, Val::Null) || item.as_f64().is_some_and(f64::is_nan) {
                 add(self.null.as_bytes());
             } else {
-                add(scalar_text(item.clone(), run)?.try_as_bytes()?);
+                add(scalar_text(item.clone(), budget)?.try_as_bytes()?);
             }
         }
         Ok(Val::utf8_str(text))
     }
 }
 
-fn decoded(value: Val, decode: fn(&[u8]) -> Result<String, &'static str>, run: &Run) -> ValR {
-    let text = to_string(value, run)?;
+fn decoded(value: Val, decode: fn(&[u8]) -> Result<String, &'static str>, budget: &Budget) -> ValR {
+    let text = to_string(value, budget)?;
     let text = text.try_as_bytes()?;
-    run.budget.bytes(text.len());
-    run.budget.scan(text.len());
+    budget.bytes(text.len());
+    budget.scan(text.len());
     decode(text).map(Val::from).map_err(Error::str)
 }
 
@@ -203,4 +219,26 @@ fn from_uri(text: &[u8]) -> Result<String, &'static str> {
         return Err(NOT_URI);
     }
     String::from_utf8(percent_decode(text).collect()).map_err(|_| NOT_URI)
+}
+
+/// A missing field stays null: its hash would be one pseudonym shared by all who lack the field.
+fn hashed(value: Val, budget: &Budget, hash: impl FnOnce(&[u8]) -> ValR) -> ValR {
+    let hash = |bytes: &[u8]| {
+        budget.steps(bytes.len() / 64);
+        hash(bytes)
+    };
+    match value {
+        Val::Null => Ok(Val::Null),
+        Val::TStr(bytes) | Val::BStr(bytes) => hash(&bytes),
+        Val::Num(_) | Val::Bool(_) => hash(value.to_string().as_bytes()),
+        Val::Arr(_) | Val::Obj(_) => {
+            Err(Error::str("an array or an object cannot be hashed; put tojson before the hash"))
+        }
+    }
+}
+
+fn hex(bytes: &[u8]) -> Val {
+    let mut text = String::with_capacity(2 * bytes.len());
+    bytes.iter().for_each(|byte| _ = write!(text, "{byte:02x}"));
+    Val::utf8_str(text)
 }

@@ -1,4 +1,4 @@
-//! Words an error that an expression raised. jaq's own messages quote the data.
+//! Describes an error that an expression raised. jaq's own messages quote the data.
 
 use std::fmt::{self, Write};
 
@@ -6,9 +6,11 @@ use jaq_json::{Error, Val};
 use jaq_std::ValT;
 
 use super::budget::{Budget, TOO_DEEP, TOO_LARGE};
-use super::builtins;
+use super::collections::NEGATIVE_DEPTH;
+use super::dates::{MISMATCH, NO_TIME};
 use super::operators::BY_ZERO;
 use super::paths::STRING_SLICE;
+use super::text::{NOT_BASE64, NOT_URI};
 
 const MOST_BYTES: usize = 600;
 
@@ -26,7 +28,7 @@ const TYPES: [&str; 6] = [
 ];
 
 /// What can be said of a message that comes as one string, by a phrase in it.
-const PHRASES: [&str; 14] = [
+const PHRASES: &[&str] = &[
     BY_ZERO,
     STRING_SLICE,
     TOO_DEEP,
@@ -41,6 +43,13 @@ const PHRASES: [&str; 14] = [
     "has no length",
     "failed to parse",
     "cannot convert",
+    NO_TIME,
+    MISMATCH,
+    NOT_BASE64,
+    NOT_URI,
+    NEGATIVE_DEPTH,
+    "a count cannot be negative",
+    "there is no such format",
 ];
 
 /// `code` is the expression. A message that stands in it holds nothing of the record.
@@ -55,7 +64,7 @@ pub fn describe(error: Error, code: &str, may_quote: bool) -> String {
     if !text.is_empty() && code.contains(&format!("\"{text}\"")) {
         return text.to_owned();
     }
-    match PHRASES.iter().chain(builtins::PHRASES).copied().find(|phrase| text.contains(phrase)) {
+    match PHRASES.iter().copied().find(|phrase| text.contains(phrase)) {
         Some(phrase) => phrase.to_owned(),
         None if matches!(raised, Val::Null) => "it raised the error null".into(),
         None => "it raised an error that may quote the record; --log-payloads shows it".into(),
