@@ -34,7 +34,7 @@ use crate::threads::lock;
 /// the coordinator's return makes librdkafka use freed memory and abort. So it is as long as it can
 /// be, and only our own wait ends.
 ///
-/// Upstream: <https://github.com/confluentinc/librdkafka/issues/4605>. No test shows it.
+/// Upstream: <https://github.com/confluentinc/librdkafka/issues/4605>. No test is known to show it.
 pub const COORDINATOR_TIMER: Duration = Duration::from_secs(3_600);
 
 /// librdkafka unpacks zstd into a buffer that it triples until the batch fits, and gives up when the
@@ -221,8 +221,7 @@ impl Rebootstrap {
 /// were verified. This points `properties` at in-memory copies, which must be kept until the client
 /// is made. Where the system has no such files, the properties are left naming those on disk.
 ///
-/// Source: `rd_kafka_ssl_set_certs` in `rdkafka_ssl.c`.
-/// Test: `rotation::a_damaged_file_leaves_the_old_credentials_in_use_with_a_warning`.
+/// Source: `rd_kafka_ssl_set_certs` in `rdkafka_ssl.c`. No test is known to show it.
 pub fn pin_tls_files(snapshot: &Snapshot, properties: &mut Properties) -> Vec<File> {
     let pin = |(name, path): (&String, &mut Secret)| {
         let (file, copy) = in_memory(snapshot.file(name, path)?)?;
@@ -291,8 +290,7 @@ fn is_due(kind: &str) -> bool {
 
 /// A listener that hangs up on the wrong protocol raises no error, only a log line.
 ///
-/// Source: `rd_kafka_broker_set_error` in `rdkafka_broker.c`.
-/// Test: `check::a_wrong_password_a_tls_mismatch_and_a_closed_port_are_told_apart`.
+/// Source: `rd_kafka_broker_set_error` in `rdkafka_broker.c`. No test is known to show it.
 pub fn error_in_log(facility: &str, message: &str) -> Option<KafkaError> {
     (facility == "FAIL" && message.contains("APIVERSION_QUERY"))
         .then(|| KafkaError::new(Code::BrokerTransportFailure, message))
