@@ -1,7 +1,6 @@
 //! A commit's metadata, which any tool with a right to the group may have written.
 
-use duraton_kafka::engine::checkpoint::{Checkpoint, Resume};
-use duraton_kafka::engine::identity::LogIdentity;
+use duraton_kafka::engine::checkpoint::{Checkpoint, LogIdentity, Resume};
 use duraton_kafka::record::{Offset, Position};
 
 use crate::target::{Parsed, Target};
