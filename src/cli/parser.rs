@@ -83,7 +83,7 @@ fn common_settings(command: &str) -> Vec<&'static Setting> {
     [before, after].concat()
 }
 
-/// Whether a setting means something to a command, and so is in its `--help`.
+/// Whether a setting has a flag that means something to a command, and so is in its `--help`.
 fn applies(command: &str, setting: &Setting) -> bool {
     use Subject::{Duraton, Events, File, Kafka, Logs, Registry, Retries};
     let is_in = |list: &[&Setting]| list.iter().any(|it| it.flag == setting.flag);
@@ -91,6 +91,7 @@ fn applies(command: &str, setting: &Setting) -> bool {
     let reads_kafka = is_about(&[File, Kafka, Logs]) && !is_in(&[&TOPIC_REFRESH, &EXIT_AT_END]);
     let makes_events = reads_kafka || is_about(&[Events, Registry]);
     match command {
+        _ if setting.secrecy == Secrecy::NoFlag => false,
         "status" | "pause" | "resume" => is_in(&common_settings(command)) || is_in(&[&LOG_FORMAT]),
         "offsets" => reads_kafka && !is_in(&[&ASSIGN, &LOG_PAYLOADS]),
         "explain" => makes_events || is_in(&[&ON_POISON, &POISON_TOPIC]),
@@ -106,12 +107,11 @@ fn applies(command: &str, setting: &Setting) -> bool {
 
 /// A setting's own summary is the connector's view, which would mislead those who call its listener.
 fn summary(command: &str, setting: &Setting) -> &'static str {
-    match (command, setting.flag) {
-        ("status" | "pause" | "resume", "listen") => "Where the connector listens",
-        ("status" | "pause" | "resume", "admin-token-file") => "Read the listener's token here",
-        ("status" | "pause" | "resume", "admin-cert-file") => {
-            "Use HTTPS, and trust this certificate"
-        }
+    match setting.flag {
+        _ if !matches!(command, "status" | "pause" | "resume") => setting.summary,
+        "listen" => "Where the connector listens",
+        "admin-token-file" => "Read the listener's token here",
+        "admin-cert-file" => "Use HTTPS, and trust this certificate",
         _ => setting.summary,
     }
 }
@@ -126,7 +126,7 @@ pub(super) fn command() -> Command {
             flag(setting)
                 .long_help(format!("{summary}. {}{facts}", setting.details))
                 .help_heading(setting.subject.title())
-                .hide(!is_shown(command, setting))
+                .hide(!applies(command, setting))
         };
         ALL.iter().map(described).collect()
     })
@@ -152,7 +152,7 @@ pub(super) fn for_short_help() -> Command {
 /// For completions, which offer a setting's choices, and would offer a hidden flag too.
 fn for_completions() -> Command {
     command_with(|command| {
-        let offered = ALL.iter().filter(|setting| is_shown(command, setting));
+        let offered = ALL.iter().filter(|setting| applies(command, setting));
         let flags = offered.map(|setting| match setting.choices {
             [] => summarised(command, setting),
             choices => {
@@ -161,10 +161,6 @@ fn for_completions() -> Command {
         });
         flags.collect()
     })
-}
-
-fn is_shown(command: &str, setting: &Setting) -> bool {
-    setting.secrecy != Secrecy::NoFlag && applies(command, setting)
 }
 
 fn summarised(command: &str, setting: &Setting) -> Arg {

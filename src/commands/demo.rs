@@ -11,12 +11,12 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender, bounded, select};
 use log::Level;
-use serde::Deserialize;
 use serde_json::Value;
 
 use super::arguments::{EXAMPLE, Subcommand, config_from_arguments};
-use super::output::{BAD, FAINT, FATAL, GOOD, STRONG, WAITING, emit, paint};
+use super::output::{BAD, FAINT, FATAL, GOOD, STRONG, Style, WAITING, emit, paint};
 use super::run::{run_until, signals};
+use crate::engine::Exit;
 use crate::kafka::mock::{MockKafka, Stored};
 use crate::telemetry::{self, Format};
 
@@ -30,6 +30,14 @@ const OUTAGE: Duration = Duration::from_secs(3);
 /// How long anything that should happen may take, on a busy machine.
 const TIMEOUT: Duration = Duration::from_secs(30);
 const FIRST_ORDER: i64 = 1001;
+
+const MAX_REQUEST_BYTES: u64 = 64 * 1024;
+
+/// The stand-in's answers: the status, how the demo shows it, and the body.
+type Answer = (&'static str, Style, &'static str);
+const ACCEPTED: Answer = ("202 accepted", GOOD, r#"{"woke":1}"#);
+const REFUSED: Answer = ("422 refused", BAD, r#"{"error":"amount must be positive"}"#);
+const DOWN: Answer = ("503 unavailable", WAITING, r#"{"error":"down for maintenance"}"#);
 
 /// Why the demo ended before its last line.
 enum EarlyEnd {
@@ -79,12 +87,12 @@ fn play() -> Result<(), EarlyEnd> {
     let (stop, stopped) = bounded(1);
     let connector = thread::Builder::new()
         .name("coordinator".into())
-        .spawn(move || run_until(config, stopped, |_| Ok(())).code())?;
+        .spawn(move || run_until(&config, stopped, |_| Ok(())).map(Exit::code))?;
     let mut demo =
         Demo { kafka: &kafka, duraton: &duraton, signals, produced: 0, requests: Vec::new() };
     let staged = demo.stage(&arguments);
     _ = stop.try_send(());
-    let code = connector.join().unwrap_or(FATAL);
+    let code = connector.join().unwrap_or(Ok(FATAL))?;
     if code != 0 {
         return Err(EarlyEnd::Failed(format!("the connector ended with status {code}")));
     }
@@ -135,7 +143,7 @@ impl Demo<'_> {
             self.order(amount)?;
         }
         self.wait_for("a request during the outage", |demo| {
-            Ok(demo.requests.iter().any(|exchange| exchange.status == DOWN))
+            Ok(demo.requests.iter().any(|exchange| exchange.answer == DOWN))
         })?;
         self.watch(OUTAGE)?;
         let committed = self.kafka.committed(TOPIC)?;
@@ -156,8 +164,7 @@ impl Demo<'_> {
         self.settle()?;
         for copy in self.kafka.read(POISON_TOPIC)? {
             aside(format!("Read back from {POISON_TOPIC}:"))?;
-            let parts = [("key", &copy.key), ("value", &copy.value)];
-            for (name, bytes) in parts {
+            for (name, bytes) in [("key", &copy.key), ("value", &copy.value)] {
                 line(format!("  {name:<6} {}", String::from_utf8_lossy(bytes)))?;
             }
             for (name, value) in &copy.headers {
@@ -170,18 +177,18 @@ impl Demo<'_> {
     /// Counts once the connector has stopped, so that nothing moves meanwhile.
     fn conclude(mut self) -> Result<(), EarlyEnd> {
         self.requests.extend(self.duraton.exchanges.try_iter());
-        let totals = Totals::count(
+        let (totals, add_up) = totals(
             &self.kafka.read(TOPIC)?,
             &self.requests,
             &self.kafka.read(POISON_TOPIC)?,
             self.kafka.committed(TOPIC)?.try_into().unwrap_or_default(),
         );
         heading("Totals")?;
-        for (label, count, source) in totals.rows() {
+        for (label, count, source) in totals {
             line(format!("{label:<14}{count:>3}   {}", paint(FAINT, source)))?;
         }
-        if !totals.add_up() {
-            return Err(EarlyEnd::Failed("the totals do not add up".into()));
+        if !add_up {
+            return Err("the totals do not add up".into());
         }
         heading("Every record is accounted for. For a real cluster:")?;
         line(EXAMPLE)
@@ -229,7 +236,7 @@ impl Demo<'_> {
                     return Err(EarlyEnd::Stopped(0));
                 }
                 recv(self.duraton.exchanges) -> exchange => {
-                    self.show(exchange.map_err(|_| EarlyEnd::Failed("the stand-in has stopped".into()))?)?;
+                    self.show(exchange.or(Err("the stand-in has stopped"))?)?;
                 }
                 default(until.saturating_duration_since(Instant::now())) => return Ok(()),
             }
@@ -237,13 +244,8 @@ impl Demo<'_> {
     }
 
     fn show(&mut self, exchange: Exchange) -> Result<(), EarlyEnd> {
-        let Exchange { id, data, status, .. } = &exchange;
-        let style = match *status {
-            ACCEPTED => GOOD,
-            DOWN => WAITING,
-            _ => BAD,
-        };
-        let answer = paint(style, format!("{status} {}", phrase(*status)));
+        let Exchange { id, data, answer: (status, style, _), .. } = &exchange;
+        let answer = paint(*style, status);
         let earlier: Vec<_> = self.requests.iter().filter(|earlier| earlier.id == *id).collect();
         let retry = earlier.last().map_or(String::new(), |last| {
             let waited = (exchange.at - last.at).as_secs_f64();
@@ -268,18 +270,13 @@ fn aside(text: impl Display) -> Result<(), EarlyEnd> {
     line(paint(FAINT, text))
 }
 
-const MAX_REQUEST_BYTES: u64 = 64 * 1024;
-const ACCEPTED: u16 = 202;
-const REFUSED: u16 = 422;
-const DOWN: u16 = 503;
-
 /// One event that arrived, and how it was answered.
 struct Exchange {
     at: Instant,
     id: String,
     data: Value,
     request: String,
-    status: u16,
+    answer: Answer,
 }
 
 /// A stand-in for Duraton on loopback: it takes orders, refuses those without a positive amount,
@@ -307,42 +304,23 @@ impl StandIn {
     }
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Event {
-    dedupe_id: String,
-    data: Value,
-}
-
 /// Returns when the connection closes, or carries something other than an event.
 fn serve(mut stream: &TcpStream, down: &AtomicBool, tell: &Sender<Exchange>) -> io::Result<()> {
     let mut reader = BufReader::new(stream);
     loop {
         let request = read_request(&mut reader.by_ref().take(MAX_REQUEST_BYTES))?;
-        let Event { dedupe_id: id, data } = serde_json::from_str(&request)?;
-        let (status, body) = if down.load(Ordering::SeqCst) {
-            (DOWN, r#"{"error":"down for maintenance"}"#)
-        } else if data["amount"].as_f64().is_some_and(|amount| amount > 0.0) {
-            (ACCEPTED, r#"{"woke":1}"#)
-        } else {
-            (REFUSED, r#"{"error":"amount must be positive"}"#)
+        let event: Value = serde_json::from_str(&request)?;
+        let id = event["dedupeId"].as_str().ok_or(io::ErrorKind::InvalidData)?.to_owned();
+        let data = event["data"].clone();
+        let answer @ (status, _, body) = match data["amount"].as_f64() {
+            _ if down.load(Ordering::SeqCst) => DOWN,
+            Some(amount) if amount > 0.0 => ACCEPTED,
+            _ => REFUSED,
         };
         // Told before it is answered, so that whatever is committed has been counted.
-        _ = tell.send(Exchange { at: Instant::now(), id, data, request, status });
-        let answer = format!(
-            "HTTP/1.1 {status} {}\r\nContent-Type: application/json\r\nContent-Length: {}\r\n\r\n{body}",
-            phrase(status),
-            body.len()
-        );
-        stream.write_all(answer.as_bytes())?;
-    }
-}
-
-fn phrase(status: u16) -> &'static str {
-    match status {
-        ACCEPTED => "accepted",
-        REFUSED => "refused",
-        _ => "unavailable",
+        _ = tell.send(Exchange { at: Instant::now(), id, data, request, answer });
+        let headers = format!("Content-Type: application/json\r\nContent-Length: {}", body.len());
+        stream.write_all(format!("HTTP/1.1 {status}\r\n{headers}\r\n\r\n{body}").as_bytes())?;
     }
 }
 
@@ -361,65 +339,39 @@ fn read_request(reader: &mut impl BufRead) -> io::Result<String> {
     io::read_to_string(reader.take(length))
 }
 
-/// The closing count, from the broker's offsets and the stand-in's requests.
-struct Totals {
-    produced: usize,
-    accepted: usize,
-    retried: usize,
-    copies: usize,
+/// A label, its count, and where the count comes from.
+type Total = (&'static str, usize, &'static str);
+
+/// The closing count, and whether it adds up.
+fn totals(
+    source: &[Stored],
+    requests: &[Exchange],
+    copies: &[Stored],
     committed: usize,
-    lost: usize,
-}
-
-impl Totals {
-    fn count(
-        source: &[Stored],
-        requests: &[Exchange],
-        copies: &[Stored],
-        committed: usize,
-    ) -> Self {
-        let answered = |status| requests.iter().filter(move |exchange| exchange.status == status);
-        let arrived = |offset: usize, record: &Stored| {
-            let value = serde_json::from_slice::<serde_json::Value>(&record.value).ok();
-            let id = format!("{TOPIC}:0:{offset}");
-            answered(ACCEPTED).any(|event| event.id == id && Some(&event.data) == value.as_ref())
+) -> ([Total; 6], bool) {
+    let answered = |answer| requests.iter().filter(move |exchange| exchange.answer == answer);
+    let is_lost = |(offset, record): &(usize, &Stored)| {
+        let (id, value) =
+            (format!("{TOPIC}:0:{offset}"), serde_json::from_slice(&record.value).ok());
+        let is_copy = |copy: &Stored| {
+            (&copy.key, &copy.value) == (&record.key, &record.value)
+                && copy.headers.starts_with(&record.headers)
         };
-        let copied = |record: &Stored| {
-            copies.iter().any(|copy| {
-                (&copy.key, &copy.value) == (&record.key, &record.value)
-                    && copy.headers.starts_with(&record.headers)
-            })
-        };
-        Self {
-            produced: source.len(),
-            // As Duraton would, this counts an id once however often it came.
-            accepted: answered(ACCEPTED).map(|event| &event.id).collect::<BTreeSet<_>>().len(),
-            retried: answered(DOWN).count(),
-            copies: copies.len(),
-            committed,
-            lost: (source.iter().enumerate())
-                .filter(|(offset, record)| !arrived(*offset, record) && !copied(record))
-                .count(),
-        }
-    }
-
-    fn add_up(&self) -> bool {
-        self.lost == 0
-            && self.accepted + self.copies == self.produced
-            && self.committed == self.produced
-    }
-
-    /// A label, its count, and where the count comes from.
-    fn rows(&self) -> [(&'static str, usize, &'static str); 6] {
-        [
-            ("produced", self.produced, "records read back from the source topic"),
-            ("accepted", self.accepted, "events that the stand-in answered with 202"),
-            ("retried", self.retried, "requests that met the outage"),
-            ("poison copies", self.copies, "records read back from the poison topic"),
-            ("committed", self.committed, "the group's offset, from the broker"),
-            ("lost", self.lost, "records neither accepted nor copied"),
-        ]
-    }
+        !answered(ACCEPTED).any(|event| event.id == id && Some(&event.data) == value.as_ref())
+            && !copies.iter().any(is_copy)
+    };
+    let (produced, lost) = (source.len(), source.iter().enumerate().filter(is_lost).count());
+    // As Duraton would, this counts an id once however often it came.
+    let accepted = answered(ACCEPTED).map(|event| &event.id).collect::<BTreeSet<_>>().len();
+    let totals = [
+        ("produced", produced, "records read back from the source topic"),
+        ("accepted", accepted, "events that the stand-in answered with 202"),
+        ("retried", answered(DOWN).count(), "requests that met the outage"),
+        ("poison copies", copies.len(), "records read back from the poison topic"),
+        ("committed", committed, "the group's offset, from the broker"),
+        ("lost", lost, "records neither accepted nor copied"),
+    ];
+    (totals, lost == 0 && accepted + copies.len() == produced && committed == produced)
 }
 
 #[cfg(test)]
@@ -434,12 +386,12 @@ mod tests {
             id: format!("{TOPIC}:0:0"),
             data: 1.into(),
             request: String::new(),
-            status: ACCEPTED,
+            answer: ACCEPTED,
         }];
         let count = |copy, committed| {
-            let totals =
-                Totals::count(&[record("1"), record("2")], &requests, &[record(copy)], committed);
-            (totals.lost, totals.add_up())
+            let ([.., (_, lost, _)], add_up) =
+                totals(&[record("1"), record("2")], &requests, &[record(copy)], committed);
+            (lost, add_up)
         };
         assert_eq!(count("2", 2), (0, true));
         assert_eq!(count("2", 1), (0, false));

@@ -6,8 +6,7 @@ use std::sync::Arc;
 
 use super::setup::{self, KAFKA_TIMEOUT, ask, retry};
 use crate::config::{Config, Source};
-use crate::engine::checkpoint::Resume;
-use crate::engine::identity::Replacement;
+use crate::engine::checkpoint::{Replacement, Resume};
 use crate::engine::{History, Stored, Survey, starting_positions};
 use crate::kafka::{Consumer, KafkaError, Metadata, Place, Stretch, divergences};
 use crate::record::{Partition, Position, Selector};
@@ -93,13 +92,6 @@ impl PartitionOffsets {
     }
 }
 
-pub(super) struct GroupOffsets {
-    /// In order. They may be more than the selector names.
-    pub all: Vec<PartitionOffsets>,
-    /// A sentence for each thing that the settings name and that can't be read.
-    pub missing: BTreeSet<String>,
-}
-
 /// Two clients that join no group.
 pub(super) struct Clients {
     /// Sees what the connector sees.
@@ -117,15 +109,27 @@ impl Clients {
     }
 
     /// Covers the topics of the settings and of the selector, which must exist. Where neither names
-    /// any, it covers those on which the group has a commit.
-    pub fn offsets(&self, config: &Config, selector: &Selector) -> Result<GroupOffsets, String> {
+    /// any, it covers those on which the group has a commit. They may be more than the selector
+    /// names. Beside them is a sentence for each thing in the settings that can't be read.
+    pub fn offsets(
+        &self,
+        config: &Config,
+        selector: &Selector,
+    ) -> Result<(Vec<PartitionOffsets>, BTreeSet<String>), String> {
         let client = &self.committed;
         retry(|| client.connect().and_then(|()| self.uncommitted.connect()))
             .map_err(|error| self.unreachable(config, error))?;
         let mut config = config.clone();
         match &selector.topic {
             Some(topic) => {
-                self.expect(topic, selector.partition)?;
+                let count =
+                    ask(&format!("read the topic {topic}"), || self.partition_count(topic))?;
+                if let Some(index) = selector.partition.filter(|index| *index >= count) {
+                    return Err(format!(
+                        "the partition {topic}:{index} does not exist: the topic has {count}, \
+                         counted from 0"
+                    ));
+                }
                 include(&mut config.engine.source, topic);
             }
             None if !names_topics(&config.engine.source) => {
@@ -136,22 +140,12 @@ impl Clients {
         }
         let survey = ask("list the topics", || Survey::take(&config.engine, &**client))?;
         let all = ask("read the offsets", || self.measure(&config, &survey, selector))?;
-        Ok(GroupOffsets { all, missing: survey.missing })
+        Ok((all, survey.missing))
     }
 
     pub fn unreachable(&self, config: &Config, error: KafkaError) -> String {
         let cause = self.committed.last_error().unwrap_or(error).explained();
         format!("cannot reach Kafka at {}: {cause}", config.cluster.brokers.join(","))
-    }
-
-    fn expect(&self, topic: &str, index: Option<i32>) -> Result<(), String> {
-        let count = ask(&format!("read the topic {topic}"), || self.partition_count(topic))?;
-        match index.filter(|index| *index >= count) {
-            Some(index) => Err(format!(
-                "the partition {topic}:{index} does not exist: the topic has {count}, counted from 0"
-            )),
-            None => Ok(()),
-        }
     }
 
     pub fn partition_count(&self, topic: &str) -> Result<i32, KafkaError> {

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use super::arguments::{Subcommand, json, option, switch};
-use super::group_offsets::{Clients, GroupOffsets, PartitionOffsets, leaves_out};
+use super::group_offsets::{Clients, PartitionOffsets, leaves_out};
 use super::output::{
     BAD_USAGE, Line, PLAIN, Table, bad_usage, counted, fatal, json_line, paragraph, print, some_of,
     time,
@@ -66,10 +66,7 @@ fn run(matches: &ArgMatches, typed: &Typed) -> Result<u8, u8> {
         let no_group = config.engine.source.group().is_none().then(|| {
             format!("offsets belong to a consumer group, and --assign keeps none: set {GROUP}")
         });
-        [selector.clone().err(), target.err().map(String::from), no_group]
-            .into_iter()
-            .flatten()
-            .collect()
+        [selector.clone().err(), target.clone().err(), no_group].into_iter().flatten().collect()
     });
     let (Some(config), Ok(selector), Ok(target)) = (&resolution.config, selector, target) else {
         return Err(BAD_USAGE);
@@ -102,7 +99,7 @@ type NextRecords = BTreeMap<Partition, Option<(Offset, i64)>>;
 
 /// Each partition's commit, end and lag, and the age of its next record.
 fn show(job: &Job) -> Result<String, String> {
-    let GroupOffsets { mut all, missing } = job.clients.offsets(job.config, &job.selector)?;
+    let (mut all, missing) = job.clients.offsets(job.config, &job.selector)?;
     all.retain(|it| job.selector.matches(&it.partition));
     if all.is_empty() {
         return Err(nothing_chosen(job.group, missing));
@@ -110,7 +107,15 @@ fn show(job: &Job) -> Result<String, String> {
     let members = ask("describe the group", || job.clients.committed.members(job.group))?;
     let mut notes: Vec<_> = missing.iter().map(|missing| format!("Left out: {missing}.")).collect();
     let records = next_records(job, &all, &mut notes);
-    notes.extend(all.iter().flat_map(notes_on));
+    for offsets @ PartitionOffsets { partition, end, written, .. } in &all {
+        notes.extend(offsets.notes());
+        if written > end {
+            let held = counted(written.0 - end.0, "more offset");
+            notes.push(format!(
+                "A transaction that is open at {partition}:{end} holds back {held}."
+            ));
+        }
+    }
     if all.iter().any(|it| it.committed.is_none()) {
         notes.push(
             "Where there is no commit, the lag counts from where these settings would start."
@@ -176,15 +181,6 @@ fn show(job: &Job) -> Result<String, String> {
     Ok(format!("{table}\n{notes}"))
 }
 
-fn notes_on(offsets: &PartitionOffsets) -> impl Iterator<Item = String> {
-    let PartitionOffsets { partition, end, written, .. } = offsets;
-    let open = (written > end).then(|| {
-        let held = counted(written.0 - end.0, "more offset");
-        format!("A transaction that is open at {partition}:{end} holds back {held}.")
-    });
-    offsets.notes().chain(open)
-}
-
 fn next_records(job: &Job, all: &[PartitionOffsets], notes: &mut Vec<String>) -> NextRecords {
     let deadline = Instant::now() + READING_TIME;
     let stretches = all.iter().map(|it| (it.partition.clone(), it.next..it.end));
@@ -210,7 +206,7 @@ fn next_records(job: &Job, all: &[PartitionOffsets], notes: &mut Vec<String>) ->
     records
 }
 
-fn parse_target(text: &str) -> Result<Start, &'static str> {
+fn parse_target(text: &str) -> Result<Start, String> {
     let text = text.trim();
     match (text, text.parse(), text.parse().map(Timestamp::as_millisecond)) {
         ("earliest", ..) => Ok(Start::Earliest),
@@ -218,7 +214,8 @@ fn parse_target(text: &str) -> Result<Start, &'static str> {
         (_, Ok(offset @ 0..), _) => Ok(Start::Offset(offset)),
         (.., Ok(millis @ 0..)) => Ok(Start::Time(millis)),
         _ => Err("--to takes earliest, latest, an offset from 0 up, or an RFC 3339 time since \
-                  1970 with its zone, such as 2026-01-31T09:00:00Z"),
+                  1970 with its zone, such as 2026-01-31T09:00:00Z"
+            .into()),
     }
 }
 
@@ -287,8 +284,7 @@ impl Plan {
 }
 
 fn plan(job: &Job, target: Start) -> Result<Plan, u8> {
-    let GroupOffsets { all, missing } =
-        job.clients.offsets(job.config, &job.selector).map_err(fatal)?;
+    let (all, missing) = job.clients.offsets(job.config, &job.selector).map_err(fatal)?;
     let (chosen, others): (Vec<_>, Vec<_>) =
         all.iter().partition(|it| job.selector.matches(&it.partition));
     if chosen.is_empty() || (job.selector.topic.is_none() && !missing.is_empty()) {

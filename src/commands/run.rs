@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crossbeam_channel::{Receiver, bounded};
-use log::{error, warn};
+use log::warn;
 
 use super::arguments::Subcommand;
-use super::output::BAD_USAGE;
+use super::output::{BAD_USAGE, bad_usage};
 use super::setup::{self, ClientWarnings};
 use crate::config::{Config, Needs};
 use crate::duraton::{Client, Sender};
@@ -17,6 +17,7 @@ use crate::engine::{self, Exit, Monitor, Watchdog};
 use crate::event::Outcome;
 use crate::ffi::trim_heap;
 use crate::kafka::Clients;
+use crate::login::Login;
 use crate::record::Record;
 use crate::shaper::Shaper;
 use crate::verdict::{AcceptResult, Verdict};
@@ -30,7 +31,9 @@ pub(super) const SUBCOMMAND: Subcommand = Subcommand {
         let resolution =
             setup::begin(typed, Needs::TopicsAndGroup, ClientWarnings::Logged, |_| Vec::new());
         let config = resolution.config.ok_or(BAD_USAGE)?;
-        Ok(run_until(config, signals(), telemetry::write_unfiltered).code())
+        run_until(&config, signals(), telemetry::write_unfiltered)
+            .map(Exit::code)
+            .map_err(bad_usage)
     },
 };
 
@@ -52,18 +55,15 @@ pub(super) fn signals() -> Receiver<()> {
     told
 }
 
-pub(super) fn run_until(config: Config, stop: Receiver<()>, poison_log: PoisonLog) -> Exit {
-    start(&config, stop, poison_log).unwrap_or_else(|problem| {
-        error!("{problem}");
-        Exit::BadConfig
-    })
-}
-
 /// After an error nothing has been consumed.
-fn start(config: &Config, stop: Receiver<()>, poison_log: PoisonLog) -> Result<Exit, String> {
+pub(super) fn run_until(
+    config: &Config,
+    stop: Receiver<()>,
+    poison_log: PoisonLog,
+) -> Result<Exit, String> {
     let watchdog = Watchdog::start(stop, config.engine.shutdown_timeout)?;
     let delivery = Arc::new(Duraton::new(config)?);
-    let (login, settings) = (setup::login(config)?, config.engine.clone());
+    let (login, settings) = (Login::open(&config.cluster)?, config.engine.clone());
     let cluster = Arc::new(Clients::new(&config.cluster, login.access()));
     engine::discard(engine::trial_producer(&settings, &*cluster)?);
     setup::watch_files(&login, config)?;

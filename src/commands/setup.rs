@@ -70,11 +70,6 @@ pub(super) fn shaper(config: &Config) -> Result<Shaper, String> {
     })
 }
 
-/// Reads Kafka's credentials, and renews its tokens for as long as the result is kept.
-pub(super) fn login(config: &Config) -> Result<Login, String> {
-    Login::open(&config.cluster)
-}
-
 /// Has `login` follow changes to the files that its credentials come from.
 pub(super) fn watch_files(login: &Login, config: &Config) -> Result<(), String> {
     let topic = named_topics(config).first().map(ToString::to_string);
@@ -101,7 +96,7 @@ type Make = fn(&Cluster, &Arc<Access>, Sender<()>) -> Result<Consumer, KafkaErro
 /// As [`kafka_client`], for another kind of outsider.
 pub(super) fn served(config: &Config, make: Make) -> Result<Arc<Consumer>, String> {
     let (wake, woken) = bounded(1);
-    let login = login(config)?;
+    let login = Login::open(&config.cluster)?;
     let client = make(&config.cluster, login.access(), wake)
         .map_err(|error| no_client("consumer", &error))?;
     let client = Arc::new(client);

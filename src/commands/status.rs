@@ -141,7 +141,7 @@ fn rows(partitions: &[&PartitionStatus], trends: Option<&Trends>, width: usize) 
             // An offset is for pasting into another command, so it gets no commas.
             let offset = one.offset.map_or("-".into(), |offset| offset.to_string());
             let mut cells = vec![grouped(one.lag), rate(one.rate), offset];
-            cells.extend(trends.into_iter().flat_map(|it| [it.bars(one), it.catch_up(one)]));
+            cells.extend(trends.into_iter().flat_map(|trends| trends.cells(one)));
             let state = one.state.to_string();
             let row = Line::of(PLAIN, &name(one, name_room)).and(style(one.state), &state);
             cells.iter().fold(row, |row, cell| row.and(PLAIN, cell))
@@ -235,9 +235,8 @@ fn wrapped(style: Style, text: &str, width: usize, most: usize) -> Vec<Line> {
     while !rest.is_empty() {
         let mut piece = clipped(rest, room);
         if piece.len() < rest.len() && lines.len() + 1 == most {
-            lines.push(
-                Line::of(PLAIN, INDENT).and(style, &format!("{}...", clipped(rest, room - 3))),
-            );
+            let last = format!("{}...", clipped(rest, room - 3));
+            lines.push(Line::of(PLAIN, INDENT).and(style, &last));
             break;
         } else if piece.len() < rest.len() {
             piece = &piece[..piece.rfind(' ').filter(|at| *at > room / 2).unwrap_or(piece.len())];
@@ -333,16 +332,14 @@ impl Screen {
 const SAMPLES: usize = 12;
 const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 
-type Samples = VecDeque<(Instant, i64)>;
-
 /// Each partition's recent lag.
 #[derive(Default)]
-struct Trends(HashMap<(String, i32), Samples>);
+struct Trends(HashMap<(String, i32), VecDeque<(Instant, i64)>>);
 
 impl Trends {
     /// Forgets the partitions that have gone.
     fn add(&mut self, status: &Status, now: Instant) {
-        let mut earlier = std::mem::take(&mut self.0);
+        let mut earlier = mem::take(&mut self.0);
         for one in &status.partitions {
             let mut samples = earlier.remove(&key(one)).unwrap_or_default();
             samples.extend(one.lag.map(|lag| (now, lag.max(0))));
@@ -351,21 +348,16 @@ impl Trends {
         }
     }
 
-    /// Scaled from the least to the most, so that a slow change in a large lag shows. Always of one
-    /// width, so that the table keeps still.
-    fn bars(&self, one: &PartitionStatus) -> String {
-        let lags = || self.0.get(&key(one)).into_iter().flatten().map(|(_, lag)| *lag);
+    /// The bars of the trend, and the time to catch up.
+    fn cells(&self, one: &PartitionStatus) -> [String; 2] {
+        let samples = &self.0.get(&key(one)).cloned().unwrap_or_default();
+        // Scaled from the least to the most, so that a slow change in a large lag shows.
+        let lags = || samples.iter().map(|(_, lag)| *lag);
         let (least, most) = (lags().min().unwrap_or(0), lags().max().unwrap_or(0));
         let height = |lag: i64| (lag - least) as f64 / (most - least).max(1) as f64;
         let bars: String = lags().map(|lag| BARS[(height(lag) * 7.0).round() as usize]).collect();
-        format!("{bars:SAMPLES$}")
-    }
-
-    /// By how fast the lag falls, not by the rate: records keep arriving.
-    fn catch_up(&self, one: &PartitionStatus) -> String {
-        let samples = self.0.get(&key(one));
-        let ends = samples.and_then(|samples| samples.front().zip(samples.back()));
-        match ends {
+        // By how fast the lag falls, not by the rate: records keep arriving.
+        let catch_up = match samples.front().zip(samples.back()) {
             Some((_, (_, 0))) => "caught up".into(),
             Some(((then, before), (now, lag))) if lag < before && one.rate > 0.0 => {
                 let fall = (before - lag) as f64 / (*now - *then).as_secs_f64();
@@ -373,7 +365,9 @@ impl Trends {
             }
             Some(((_, before), (_, lag))) if lag > before => "growing".into(),
             _ => "-".into(),
-        }
+        };
+        // Always of one width, so that the table keeps still.
+        [format!("{bars:SAMPLES$}"), catch_up]
     }
 }
 

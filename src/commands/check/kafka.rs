@@ -20,6 +20,7 @@ use crate::engine::{StartPlan, Survey};
 use crate::kafka::{
     ByTopic, Consumer, KafkaError, Node, Rights, TopicConfig, TopicFacts, Transactor, id_prefix,
 };
+use crate::login::Login;
 use crate::threads::spawn;
 use crate::verdict::MAX_REASON_BYTES;
 
@@ -59,7 +60,8 @@ const FIX_PROTOCOL: &str = "the listener may want TLS or a login: set security.p
 
 const FIX_TOKEN: &str = "check the token server, and the sasl.oauthbearer properties";
 
-const FIX_ADDRESS: &str = "check the host and port in duraton.brokers (--brokers), that the broker runs, and any firewall";
+const FIX_ADDRESS: &str = "check the host and port in duraton.brokers (--brokers), that the broker \
+    runs, and any firewall";
 
 const FIX_CERTIFICATE: &str = "check that ssl.ca.location holds the broker's authority, that its \
     certificate names this host, and ssl.certificate.location if it asks for one";
@@ -116,8 +118,8 @@ pub(super) fn probe(config: &Config, found: Sender<BTreeSet<String>>, results: &
     }
 }
 
-/// The first contact, the login and the advertised addresses. Returns the client, if
-/// the cluster can be asked more.
+/// The first contact, the login and the advertised addresses. Returns the client, if the cluster
+/// can be asked more.
 fn brokers(config: &Config, results: &Results) -> Option<Arc<Consumer>> {
     let client = log_in(BROKERS, config, results)?;
     results.begin(ADVERTISED, FIX_ADVERTISED);
@@ -262,12 +264,10 @@ fn sources(config: &Config, client: &Consumer, results: &Results) -> BTreeSet<St
     if let Source::Group { group, topics } = &config.engine.source {
         if let Some(pattern) = &topics.pattern {
             let name = label("pattern", &pattern.text);
-            let outcome =
-                results.ask(&name, || matching(topics, client)).map(|(outcome, matched)| {
-                    found.extend(matched);
-                    outcome
-                });
-            results.put(&name, outcome.unwrap_or_else(|error| (&error).into()));
+            let outcome = results.ask(&name, || matching(topics, client));
+            let (outcome, matched) = outcome.unwrap_or_else(|error| ((&error).into(), Vec::new()));
+            results.put(&name, outcome);
+            found.extend(matched);
         }
         let name = label("group", group);
         results.put(&name, group_access(results.ask(&name, || client.group_rights(group))));
@@ -286,15 +286,11 @@ fn topics_by_name(config: &Config, client: &Consumer, results: &Results) -> BTre
             Source::Assign(topics) => topics.get(&name).filter(|chosen| !chosen.is_empty()),
             Source::Group { .. } => None,
         };
-        let outcome = match facts {
-            Ok(facts) => {
-                found.insert(name.clone());
-                assigned += chosen.map_or(facts.partitions as usize, BTreeSet::len);
-                readable(&facts, chosen)
-            }
-            Err(error) => unseen(&error, "Read"),
-        };
-        results.put(&label("topic", &name), outcome);
+        results.put(&label("topic", &name), topic_access(&facts, Operation::Read, chosen));
+        if let Ok(facts) = facts {
+            assigned += chosen.map_or(facts.partitions as usize, BTreeSet::len);
+            found.insert(name);
+        }
     }
     if matches!(source, Source::Assign(_)) && assigned > MAX_PARTITIONS {
         let excess = format!("{assigned} are assigned, and a process takes {MAX_PARTITIONS}");
@@ -303,45 +299,59 @@ fn topics_by_name(config: &Config, client: &Consumer, results: &Results) -> BTre
     found
 }
 
-/// For a topic that the cluster won't describe, and on which `operation` is needed.
-fn unseen(error: &KafkaError, operation: &str) -> Outcome {
-    if error.is_denied() {
-        return Outcome::fail("this user is not authorized to see it")
-            .remedy(format!("check the name, and grant this user {operation} on the topic"));
-    }
-    if error.is_missing() {
-        return Outcome::fail("it does not exist").remedy("check the name, or create the topic");
-    }
-    error.into()
-}
-
-fn rights_unknown(detail: &str, operation: &str) -> Outcome {
+fn rights_unknown(detail: &str, operation: Operation) -> Outcome {
     Outcome::warn(format!("{detail}; the broker doesn't say what this user may do"))
-        .remedy(format!("make sure that this user has {operation} on it"))
+        .remedy(format!("make sure that this user has {operation:?} on it"))
 }
 
-fn leaderless(partitions: &[i32]) -> Outcome {
-    Outcome::fail(format!("no broker leads partition {}", some_of(partitions)))
-        .remedy("start the brokers that hold its replicas")
+/// The operation that a topic's ACLs must allow.
+#[derive(Clone, Copy, Debug)]
+enum Operation {
+    Read,
+    Write,
 }
 
-fn readable(facts: &TopicFacts, chosen: Option<&BTreeSet<i32>>) -> Outcome {
+/// `chosen` are the partitions that matter, if not all do.
+fn topic_access(
+    facts: &Result<TopicFacts, KafkaError>,
+    operation: Operation,
+    chosen: Option<&BTreeSet<i32>>,
+) -> Outcome {
+    let facts = match facts {
+        Ok(facts) => facts,
+        Err(error) if error.is_denied() => {
+            return Outcome::fail("this user is not authorized to see it")
+                .remedy(format!("check the name, and grant this user {operation:?} on the topic"));
+        }
+        Err(error) if error.is_missing() => {
+            return Outcome::fail("it does not exist")
+                .remedy("check the name, or create the topic");
+        }
+        Err(error) => return error.into(),
+    };
+    let (allowed, act, done) = match operation {
+        Operation::Read => (facts.rights.as_ref().map(|it| it.read), "read", "read"),
+        Operation::Write => (facts.rights.as_ref().map(|it| it.write), "write to", "written"),
+    };
     let size = counted(facts.partitions as usize, "partition");
     let absent: Vec<_> = chosen.iter().flat_map(|all| all.range(facts.partitions..)).collect();
-    let mut stuck = facts.leaderless.clone();
-    stuck.retain(|index| chosen.is_none_or(|chosen| chosen.contains(index)));
-    match facts.rights {
-        Some(Rights { read: false, .. }) => {
-            Outcome::fail(format!("{size}; this user may describe it, but not read it"))
-                .remedy("grant this user Read on the topic")
+    let mut leaderless = facts.leaderless.clone();
+    leaderless.retain(|index| chosen.is_none_or(|chosen| chosen.contains(index)));
+    match allowed {
+        Some(false) => {
+            Outcome::fail(format!("{size}; this user may describe it, but not {act} it"))
+                .remedy(format!("grant this user {operation:?} on the topic"))
         }
         _ if !absent.is_empty() => {
             Outcome::fail(format!("has no partition {}: it has {size}", some_of(absent)))
                 .remedy("correct duraton.assign (--assign); partitions are counted from 0")
         }
-        _ if !stuck.is_empty() => leaderless(&stuck),
-        Some(_) => Outcome::ok(format!("{size}; may be read")),
-        None => rights_unknown(&size, "Read"),
+        _ if !leaderless.is_empty() => {
+            Outcome::fail(format!("no broker leads partition {}", some_of(leaderless)))
+                .remedy("start the brokers that hold its replicas")
+        }
+        Some(true) => Outcome::ok(format!("{size}; may be {done}")),
+        None => rights_unknown(&size, operation),
     }
 }
 
@@ -358,12 +368,8 @@ fn matching(
     }
     let matches = format!("matches {}: {}", counted(names.len(), "topic"), some_of(&names));
     let described = client.describe_topics(names.iter().map(String::as_str))?;
-    let judged: Vec<_> = (described.iter())
-        .map(|(name, facts)| match facts {
-            Ok(facts) => (name, readable(facts, None)),
-            Err(error) => (name, unseen(error, "Read")),
-        })
-        .collect();
+    let judged = described.iter().map(|(name, it)| (name, topic_access(it, Operation::Read, None)));
+    let judged = Vec::from_iter(judged);
     let worst = [Status::Fail, Status::Warn].into_iter().find_map(|status| {
         let (_, first) = judged.iter().find(|(_, outcome)| outcome.status == status)?;
         let alike = judged.iter().filter(|(_, outcome)| outcome.remedy == first.remedy);
@@ -382,7 +388,7 @@ fn group_access(rights: Result<Option<Rights>, KafkaError>) -> Outcome {
     match rights {
         Ok(Some(Rights { read: true, .. })) => Outcome::ok("may be joined and committed to"),
         Ok(Some(_)) => denied,
-        Ok(None) => rights_unknown("may be described", "Read"),
+        Ok(None) => rights_unknown("may be described", Operation::Read),
         Err(error) if error.is_denied() => denied,
         Err(error) => (&error).into(),
     }
@@ -407,7 +413,25 @@ fn poison(config: &Config, consumer: &Consumer, found: &BTreeSet<String>, result
         Some(Some(client)) => client,
         Some(None) => return,
     };
-    poison_topic(config, topic, consumer, producer, found, results);
+    let name = label("poison topic", topic);
+    let facts = results.ask(&name, || only(producer.describe_topics([topic.as_str()])?));
+    results.put(&name, topic_access(&facts, Operation::Write, None));
+    if facts.is_ok() {
+        let own = results.ask(CLEANUP, || only(producer.topic_configs([topic.as_str()])?));
+        let own = own.map_err(|error| unreadable(topic, &error));
+        results.put(CLEANUP, cleanup(topic, &own));
+        let outcome = own.and_then(|own| {
+            let theirs =
+                results.ask(SIZE, || consumer.topic_configs(found.iter().map(String::as_str)));
+            Ok(size(
+                config,
+                topic,
+                &own,
+                &theirs.map_err(|error| unreadable("the sources", &error))?,
+            ))
+        });
+        results.put(SIZE, outcome.unwrap_or_else(|why| size_unverified(&why)));
+    }
     if config.engine.poison_exactly_once {
         results.put(TRANSACTIONS, transactions(config, results));
     }
@@ -416,7 +440,7 @@ fn poison(config: &Config, consumer: &Consumer, found: &BTreeSet<String>, result
 /// Takes an id, as the connector does at an assignment, and opens no transaction.
 fn transactions(config: &Config, results: &Results) -> Outcome {
     let prefix = id_prefix(&config.cluster);
-    let login = match setup::login(config) {
+    let login = match Login::open(&config.cluster) {
         Ok(login) => login,
         Err(problem) => return Outcome::fail(problem),
     };
@@ -438,55 +462,8 @@ fn transactions(config: &Config, results: &Results) -> Outcome {
     }
 }
 
-fn poison_topic(
-    config: &Config,
-    topic: &str,
-    consumer: &Consumer,
-    producer: &Consumer,
-    found: &BTreeSet<String>,
-    results: &Results,
-) {
-    let name = label("poison topic", topic);
-    let facts = results.ask(&name, || only(producer.describe_topics([topic])?));
-    let exists = facts.is_ok();
-    results.put(&name, facts.map_or_else(|error| unseen(&error, "Write"), |f| writable(&f)));
-    if !exists {
-        return;
-    }
-
-    let own = match results.ask(CLEANUP, || only(producer.topic_configs([topic])?)) {
-        Ok(own) => own,
-        Err(error) => {
-            let why = unreadable(topic, &error);
-            results.put(CLEANUP, unverified(&why, "its cleanup.policy is delete"));
-            results.put(SIZE, unverified(&why, &size_rule()));
-            return;
-        }
-    };
-    results.put(CLEANUP, cleanup(topic, &own));
-    let outcome =
-        match results.ask(SIZE, || consumer.topic_configs(found.iter().map(String::as_str))) {
-            Ok(theirs) => size(config, topic, &own, &theirs),
-            Err(error) => unverified(&unreadable("the sources", &error), &size_rule()),
-        };
-    results.put(SIZE, outcome);
-}
-
 fn only<T>(answers: ByTopic<T>) -> Result<T, KafkaError> {
     answers.into_values().next().unwrap_or_else(|| Err(KafkaError::unanswered()))
-}
-
-fn writable(facts: &TopicFacts) -> Outcome {
-    let size = counted(facts.partitions as usize, "partition");
-    match facts.rights {
-        Some(Rights { write: false, .. }) => {
-            Outcome::fail(format!("{size}; this user may describe it, but not write to it"))
-                .remedy("grant this user Write on the topic")
-        }
-        _ if !facts.leaderless.is_empty() => leaderless(&facts.leaderless),
-        Some(_) => Outcome::ok(format!("{size}; may be written")),
-        None => rights_unknown(&size, "Write"),
-    }
 }
 
 fn unreadable(topics: &str, error: &KafkaError) -> String {
@@ -501,19 +478,20 @@ fn unverified(why: &str, rule: &str) -> Outcome {
     Outcome::warn(format!("not verified: {why}")).remedy(format!("make sure that {rule}"))
 }
 
-fn size_rule() -> String {
-    format!("its {SIZE_LIMIT} is {HEADROOM} above that of every source")
+fn size_unverified(why: &str) -> Outcome {
+    unverified(why, &format!("its {SIZE_LIMIT} is {HEADROOM} above that of every source"))
 }
 
-fn cleanup(topic: &str, own: &TopicConfig) -> Outcome {
-    match own.get("cleanup.policy") {
-        Some(policy) if policy.contains("compact") => Outcome::fail(format!(
+fn cleanup(topic: &str, own: &Result<TopicConfig, String>) -> Outcome {
+    match own.as_ref().map(|own| own.get("cleanup.policy")) {
+        Ok(Some(policy)) if policy.contains("compact") => Outcome::fail(format!(
             "cleanup.policy is {policy}: a compacted topic refuses a copy with no key, and drops \
              older copies with the same one"
         ))
         .remedy(format!("set cleanup.policy=delete on {topic}")),
-        Some(policy) => Outcome::ok(format!("cleanup.policy is {policy}")),
-        None => unverified("the broker gives no cleanup.policy", "the topic is not compacted"),
+        Ok(Some(policy)) => Outcome::ok(format!("cleanup.policy is {policy}")),
+        Err(why) => unverified(why, "its cleanup.policy is delete"),
+        Ok(None) => unverified("the broker gives no cleanup.policy", "the topic is not compacted"),
     }
 }
 
@@ -522,10 +500,10 @@ fn size(config: &Config, topic: &str, own: &TopicConfig, theirs: &ByTopic<TopicC
     let known = theirs.iter().filter_map(|(name, c)| Some((limit(c.as_ref().ok()?)?, name)));
     let hidden: Vec<_> = theirs.iter().filter_map(|(n, c)| Some((n, c.as_ref().err()?))).collect();
     let partly = hidden.first().map(|(_, error)| {
-        unverified(&unreadable(&some_of(hidden.iter().map(|(name, _)| name)), error), &size_rule())
+        size_unverified(&unreadable(&some_of(hidden.iter().map(|(name, _)| name)), error))
     });
     let (Some(takes), Some((largest, source))) = (limit(own), known.max()) else {
-        return partly.unwrap_or_else(|| unverified("there is no limit to compare", &size_rule()));
+        return partly.unwrap_or_else(|| size_unverified("there is no limit to compare"));
     };
 
     let needed = largest.saturating_add(HEADROOM);

@@ -18,8 +18,9 @@ use crate::config::{Config, Logging, Needs, Typed};
 use crate::duraton::Client;
 use crate::engine::{no_client, trial_producer};
 use crate::kafka::{Clients, Consumer};
+use crate::login::{Login, check_oauth};
+use crate::telemetry;
 use crate::threads::spawn;
-use crate::{login, telemetry};
 use results::{Outcome, Probe, Results, TIMEOUT};
 
 pub(super) const SUBCOMMAND: Subcommand = Subcommand {
@@ -87,9 +88,9 @@ fn try_clients(mut config: Config) -> Result<(), String> {
     config.cluster.brokers.clear();
     // Left in the settings, it would have a token fetched.
     if let Some(oauth) = config.cluster.oauth.take() {
-        login::check_oauth(&oauth)?;
+        check_oauth(&oauth)?;
     }
-    let login = setup::login(&config)?;
+    let login = Login::open(&config.cluster)?;
     // The clients are forgotten, since nothing here may wait for a destructor.
     let consumer = Consumer::new(&config.cluster, login.access(), 1, bounded(1).0);
     mem::forget(consumer.map_err(|error| no_client("consumer", &error))?);

@@ -13,7 +13,7 @@ use crate::config::{Config, OnPoison};
 use crate::event::Outcome;
 use crate::kafka::provenance::{self, Provenance};
 use crate::kafka::{Consumer, Headers, KafkaError, Metadata, Place, Scan, Stretch};
-use crate::record::{Mark, Offset, Partition, Position, Record, Selector, default_id};
+use crate::record::{Offset, Partition, Position, Record, Selector, default_id};
 use crate::shaper::Shaper;
 
 /// The time for a search grows with the limit, so that raising the limit is the one remedy.
@@ -73,6 +73,11 @@ impl Evidence {
         }
     }
 
+    /// Whether a record may have been here, and is no longer.
+    pub fn is_gone(&self) -> bool {
+        matches!(self.found, AtOffset::Expired | AtOffset::Gap { compacted: None | Some(true) })
+    }
+
     /// Whether the group has committed past the offset in this log, and not in one that it replaced.
     pub fn is_passed(&self) -> bool {
         let PartitionOffsets { committed, written, .. } = self.offsets;
@@ -89,7 +94,7 @@ pub(super) fn gather(
     offset: Offset,
     search_limit: u32,
 ) -> Result<Evidence, String> {
-    let mut all = clients.offsets(config, selector)?.all.into_iter();
+    let mut all = clients.offsets(config, selector)?.0.into_iter();
     let offsets = (all.find(|offsets| selector.matches(&offsets.partition)))
         .ok_or_else(|| format!("{selector} is no longer there"))?;
     let found = look_up(clients, shaper, &offsets, offset)?;
@@ -97,21 +102,15 @@ pub(super) fn gather(
     let partition = &evidence.offsets.partition;
     let mark = evidence.offsets.resume.log.mark_at(offset);
 
-    let is_gone = matches!(
-        evidence.found,
-        AtOffset::Expired | AtOffset::Gap { compacted: None | Some(true) }
-    );
     if let OnPoison::Produce { topic } = &config.engine.on_poison
-        && (is_gone || matches!(evidence.found, AtOffset::Record { .. }))
+        && (evidence.is_gone() || matches!(evidence.found, AtOffset::Record { .. }))
     {
-        let timestamp = evidence.record().map(|record| record.timestamp);
-        let original = Original { partition, offset, mark, timestamp };
-        let search = find_copy(clients, topic, &original, search_limit);
+        let search = find_copy(clients, topic, &evidence, search_limit);
         evidence.search = Some(search.unwrap_or_else(|error| Search::Failed(error.explained())));
     }
     evidence.dedupe_id = match &evidence.found {
         AtOffset::Record { outcome: Outcome::Deliver(body), .. } => dedupe_id(body),
-        _ if is_gone && config.shape.dedupe_id.is_none() => {
+        _ if evidence.is_gone() && config.shape.dedupe_id.is_none() => {
             Some(format!("{}{}", config.shape.dedupe_prefix, default_id(partition, mark, offset)))
         }
         _ => None,
@@ -171,21 +170,16 @@ fn dedupe_id(body: &[u8]) -> Option<String> {
     serde_json::from_str(request.get("dedupeId")?.get()).ok()
 }
 
-struct Original<'a> {
-    partition: &'a Partition,
-    offset: Offset,
-    /// Where known, this and the timestamp tell the record from one in a log that was replaced.
-    mark: Option<Mark>,
-    timestamp: Option<i64>,
-}
-
 fn find_copy(
     clients: &Clients,
     topic: &str,
-    original: &Original,
+    original: &Evidence,
     limit: u32,
 ) -> Result<Search, KafkaError> {
-    let (later, earlier) = retry(|| halves(clients, topic, original.timestamp))?;
+    // Where known, these tell the record from one in a log that was replaced.
+    let mark = original.offsets.resume.log.mark_at(original.offset);
+    let timestamp = original.record().map(|record| record.timestamp);
+    let (later, earlier) = retry(|| halves(clients, topic, timestamp))?;
     let trimmed = earlier.iter().any(|(_, range)| range.start.0 > 0)
         || is_compacted(&clients.committed, topic) == Some(true);
     let deadline = Instant::now() + LEAST_TIME.max(TIME_PER_RECORD * limit);
@@ -199,9 +193,9 @@ fn find_copy(
             read += 1;
             if let Some(provenance) = provenance::read(&headers.to_vec())
                 && (&provenance.partition, provenance.offset)
-                    == (original.partition, original.offset)
-                && original.mark.is_none_or(|mark| Some(mark) == provenance.mark)
-                && original.timestamp.is_none_or(|timestamp| timestamp == provenance.timestamp)
+                    == (&original.offsets.partition, original.offset)
+                && mark.is_none_or(|mark| Some(mark) == provenance.mark)
+                && timestamp.is_none_or(|timestamp| timestamp == provenance.timestamp)
             {
                 let Record { partition, offset, .. } = copy;
                 return Ok(Search::Found { partition, offset, provenance });

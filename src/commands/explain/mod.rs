@@ -5,7 +5,6 @@ mod evidence;
 use std::num::NonZeroU32;
 
 use clap::{Arg, ArgMatches};
-use serde::Serialize;
 use serde_json::json;
 
 use super::arguments::{Subcommand, json, option};
@@ -73,48 +72,28 @@ fn coordinates(text: &str) -> Result<(Selector, Offset), String> {
     })
 }
 
-/// The names are what `--json` prints.
-#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "kebab-case")]
-enum Verdict {
-    NotWritten,
-    OpenTransaction,
-    RemovedByRetention,
-    RemovedByCompaction,
-    Aborted,
-    TransactionMarker,
-    NoRecord,
-    NotSelected,
-    BeforeStart,
-    NotReached,
-    NextInLine,
-    Filtered,
-    WouldBePoison,
-    InPoisonTopic,
-    Committed,
-    InLog,
-}
+/// Its name in JSON, and the style and words of its headline.
+#[derive(Clone, Copy, PartialEq)]
+struct Verdict(&'static str, Style, &'static str);
 
-fn headline(verdict: Verdict) -> (Style, &'static str) {
-    match verdict {
-        Verdict::NotWritten => (WAITING, "not written yet"),
-        Verdict::OpenTransaction => (WAITING, "in or behind an open transaction"),
-        Verdict::RemovedByRetention => (BAD, "removed by retention"),
-        Verdict::RemovedByCompaction => (WAITING, "removed by compaction, or a transaction marker"),
-        Verdict::Aborted => (WAITING, "aborted"),
-        Verdict::TransactionMarker => (WAITING, "a transaction marker"),
-        Verdict::NoRecord => (WAITING, "no record at this offset"),
-        Verdict::NotSelected => (BAD, "not read by these settings"),
-        Verdict::BeforeStart => (BAD, "before the group's start"),
-        Verdict::NotReached => (WAITING, "not reached yet"),
-        Verdict::NextInLine => (WAITING, "next in line"),
-        Verdict::Filtered => (WAITING, "dropped by these settings"),
-        Verdict::WouldBePoison => (BAD, "would be poison"),
-        Verdict::InPoisonTopic => (BAD, "in the poison topic"),
-        Verdict::Committed => (GOOD, "committed"),
-        Verdict::InLog => (GOOD, "in the log"),
-    }
-}
+const NOT_WRITTEN: Verdict = Verdict("not-written", WAITING, "not written yet");
+const OPEN_TRANSACTION: Verdict =
+    Verdict("open-transaction", WAITING, "in or behind an open transaction");
+const REMOVED_BY_RETENTION: Verdict = Verdict("removed-by-retention", BAD, "removed by retention");
+const REMOVED_BY_COMPACTION: Verdict =
+    Verdict("removed-by-compaction", WAITING, "removed by compaction, or a transaction marker");
+const ABORTED: Verdict = Verdict("aborted", WAITING, "aborted");
+const TRANSACTION_MARKER: Verdict = Verdict("transaction-marker", WAITING, "a transaction marker");
+const NO_RECORD: Verdict = Verdict("no-record", WAITING, "no record at this offset");
+const NOT_SELECTED: Verdict = Verdict("not-selected", BAD, "not read by these settings");
+const BEFORE_START: Verdict = Verdict("before-start", BAD, "before the group's start");
+const NOT_REACHED: Verdict = Verdict("not-reached", WAITING, "not reached yet");
+const NEXT_IN_LINE: Verdict = Verdict("next-in-line", WAITING, "next in line");
+const FILTERED: Verdict = Verdict("filtered", WAITING, "dropped by these settings");
+const WOULD_BE_POISON: Verdict = Verdict("would-be-poison", BAD, "would be poison");
+const IN_POISON_TOPIC: Verdict = Verdict("in-poison-topic", BAD, "in the poison topic");
+const COMMITTED: Verdict = Verdict("committed", GOOD, "committed");
+const IN_LOG: Verdict = Verdict("in-log", GOOD, "in the log");
 
 /// Draws from the evidence what it shows, and says what it leaves open.
 struct Explanation<'a> {
@@ -134,11 +113,11 @@ impl Explanation<'_> {
         let (verdict, note) = match &self.evidence.found {
             AtOffset::Record { outcome, is_next, .. } => return self.in_log(outcome, *is_next),
             AtOffset::Unwritten => (
-                Verdict::NotWritten,
+                NOT_WRITTEN,
                 format!("The next record written to {partition} will get the offset {written}."),
             ),
             AtOffset::Unstable => (
-                Verdict::OpenTransaction,
+                OPEN_TRANSACTION,
                 format!(
                     "A transaction that began at offset {end} is still open, and the connector \
                      reads nothing from there on until it ends. If this offset belongs to it, its \
@@ -146,30 +125,30 @@ impl Explanation<'_> {
                 ),
             ),
             AtOffset::Aborted(_) => (
-                Verdict::Aborted,
+                ABORTED,
                 "Its producer's transaction was aborted, and such records are never sent.".into(),
             ),
             AtOffset::Gap { compacted: Some(false) } => (
-                Verdict::TransactionMarker,
+                TRANSACTION_MARKER,
                 "No record is here, and the topic is not compacted. Unless it once was, this \
                  offset holds the marker that ends a transaction, which is never sent."
                     .into(),
             ),
             AtOffset::Gap { compacted: Some(true) } => (
-                Verdict::RemovedByCompaction,
+                REMOVED_BY_COMPACTION,
                 "No record is here, and the topic is compacted. If its producers use transactions, \
                  this may instead be a transaction marker: Kafka shows a reader the same gap for both."
                     .into(),
             ),
             AtOffset::Gap { compacted: None } => (
-                Verdict::NoRecord,
+                NO_RECORD,
                 "Either compaction removed the record, or this is a transaction marker. The \
                  topic's cleanup.policy can't be read (that needs DescribeConfigs), and Kafka \
                  shows a reader the same gap for both."
                     .into(),
             ),
             AtOffset::Expired => (
-                Verdict::RemovedByRetention,
+                REMOVED_BY_RETENTION,
                 format!(
                     "The log of {partition} now starts at {oldest}. Retention removed what came \
                      before, or somebody deleted it."
@@ -177,18 +156,13 @@ impl Explanation<'_> {
             ),
         };
         self.say(note);
-        match verdict {
-            Verdict::RemovedByRetention | Verdict::RemovedByCompaction | Verdict::NoRecord => {
-                self.gone(verdict)
-            }
-            _ => verdict,
-        }
+        if self.evidence.is_gone() { self.gone(verdict) } else { verdict }
     }
 
     /// The record is no longer in the log, and may have been read while it was.
     fn gone(&mut self, verdict: Verdict) -> Verdict {
         if self.copy() {
-            return Verdict::InPoisonTopic;
+            return IN_POISON_TOPIC;
         }
         match (self.config.engine.source.group(), self.evidence.offsets.committed) {
             (None, _) => self.no_group(),
@@ -217,27 +191,27 @@ impl Explanation<'_> {
             self.say(format!("These settings do not read {}.", offsets.partition));
         }
         let verdict = match self.config.engine.source.group() {
-            _ if left_out && !self.evidence.is_passed() => return Verdict::NotSelected,
+            _ if left_out && !self.evidence.is_passed() => return NOT_SELECTED,
             Some(group) if !self.evidence.is_passed() => {
                 return self.ahead(group, outcome, is_next);
             }
-            _ if self.copy() => return Verdict::InPoisonTopic,
+            _ if self.copy() => return IN_POISON_TOPIC,
             Some(group) => self.passed(group, outcome),
             None => {
                 self.no_group();
-                Verdict::InLog
+                IN_LOG
             }
         };
         self.shaping(outcome);
-        if verdict == Verdict::Committed {
+        if verdict == COMMITTED {
             self.say(
                 "A commit also passes the records that --from or a reset skipped, and the \
                  connector may have had other settings then.",
             );
         }
         match outcome {
-            Outcome::Skip(_) => Verdict::Filtered,
-            Outcome::Poison(_) => Verdict::WouldBePoison,
+            Outcome::Skip(_) => FILTERED,
+            Outcome::Poison(_) => WOULD_BE_POISON,
             Outcome::Deliver(_) | Outcome::Unavailable(_) => verdict,
         }
     }
@@ -252,19 +226,19 @@ impl Explanation<'_> {
         });
         let verdict = if before < 0 {
             self.say("--from skips it. To have it sent, reset the partition to its offset.");
-            Verdict::BeforeStart
+            BEFORE_START
         } else if is_next {
             self.say(
                 "It is the first record that is not committed, and may be in flight now. If it \
                  stays so, the connector is stopped, paused, halted or stalled: status says which.",
             );
-            Verdict::NextInLine
+            NEXT_IN_LINE
         } else {
             self.say(format!(
                 "It waits behind up to {}. A running connector may be ahead of its commit.",
                 counted(before, "record")
             ));
-            Verdict::NotReached
+            NOT_REACHED
         };
         self.shaping(outcome);
         if let Some(Search::Found { .. }) = self.evidence.search {
@@ -298,7 +272,7 @@ impl Explanation<'_> {
                 }
             });
         }
-        Verdict::Committed
+        COMMITTED
     }
 
     fn no_group(&mut self) {
@@ -351,9 +325,7 @@ impl Explanation<'_> {
         });
         matches!(search, Search::Found { .. })
     }
-}
 
-impl Explanation<'_> {
     /// What the connector's log says of the record, if it was logged as poison.
     fn log_search(&self) -> Option<String> {
         let (Partition { topic, index }, offset) =
@@ -363,30 +335,24 @@ impl Explanation<'_> {
     }
 
     /// The key and the value, where they may be shown.
-    fn contents(&self) -> Option<[Option<String>; 2]> {
+    fn contents(&self) -> Option<(Option<String>, Option<String>)> {
         let record = self.evidence.record().filter(|_| self.config.engine.log_payloads)?;
-        Some(
-            [&record.key, &record.value]
-                .map(|it| Some(String::from_utf8_lossy(it.as_ref()?).into())),
-        )
+        let text = |bytes: &Vec<u8>| String::from_utf8_lossy(bytes).into();
+        Some((record.key.as_ref().map(text), record.value.as_ref().map(text)))
     }
 
-    fn text(&self, verdict: Verdict) -> String {
+    fn text(&self, Verdict(_, style, words): Verdict) -> String {
         let evidence = self.evidence;
         let place = format!("{}:{}", evidence.offsets.partition, evidence.offset);
-        let (style, words) = headline(verdict);
         let mut text = format!("{}  {}\n", paint(STRONG, place), paint(style, words));
         text.extend(self.notes.iter().map(|note| paragraph("  ", note)));
-        let (key, payload) = self
-            .contents()
-            .map(|[key, value]| (key, value.unwrap_or("(none: a tombstone)".into())))
-            .unzip();
+        let (key, payload) = self.contents().unzip();
         let facts = [
             ("timestamp ", evidence.record().and_then(|record| time(record.timestamp))),
             ("dedupe id ", evidence.dedupe_id.clone()),
             ("log search", self.log_search().map(|pattern| format!("grep '{pattern}'"))),
             ("key       ", key.flatten()),
-            ("payload   ", payload),
+            ("payload   ", payload.map(|it| it.unwrap_or("(none: a tombstone)".into()))),
         ];
         let facts = String::from_iter(facts.into_iter().filter_map(|(name, value)| {
             Some(format!("  {}  {}\n", paint(FAINT, name), escaped(&value?)))
@@ -394,7 +360,7 @@ impl Explanation<'_> {
         if facts.is_empty() { text } else { format!("{text}\n{facts}") }
     }
 
-    fn json(&self, verdict: Verdict) -> String {
+    fn json(&self, Verdict(verdict, ..): Verdict) -> String {
         let (evidence, offsets) = (self.evidence, &self.evidence.offsets);
         let (outcome, reason) = match &evidence.found {
             AtOffset::Record { outcome, .. } => match outcome {
@@ -439,7 +405,7 @@ impl Explanation<'_> {
             "poisonSearch": search,
             "poisonCopy": copy,
         });
-        if let Some([key, payload]) = self.contents() {
+        if let Some((key, payload)) = self.contents() {
             object["key"] = key.into();
             object["payload"] = payload.into();
         }
