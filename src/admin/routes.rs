@@ -1,19 +1,29 @@
-//! What each path of the listener answers.
+//! The listener's requests: what each path answers, and to whom.
 
+use std::io::{self, ErrorKind, Read};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 
 use percent_encoding::percent_decode_str;
+use serde_json::json;
+use subtle::ConstantTimeEq;
+use ureq::http::StatusCode;
+use ureq::http::uri::Authority;
 
-use super::access::Access;
-use super::wire::{Request, Response};
+use crate::config::settings::{ADMIN_TOKEN, ADMIN_TOKEN_FILE};
+use crate::config::{Admin, Secret, bare_host, is_loopback};
 use crate::engine::Monitor;
+use crate::http::Watched;
 use crate::record::Selector;
 use crate::telemetry::metrics;
 
+const JSON: &str = "application/json";
 const PROMETHEUS: &str = "text/plain; version=0.0.4; charset=utf-8";
 /// A pause keeps its connection while requests in flight end, so pauses must not get them all.
-const MOST_PAUSES: usize = 16;
+const MAX_PAUSES: usize = 16;
+/// Room for the longest token beside a browser's headers.
+const MAX_HEAD_BYTES: usize = 32 * 1024;
+pub(super) const MAX_HEADERS: usize = 64;
 
 pub(super) struct Routes {
     monitor: Arc<Monitor>,
@@ -24,13 +34,56 @@ pub(super) struct Routes {
 type Route = fn(&Routes, &Request) -> Result<Response, Response>;
 
 impl Routes {
-    pub(super) fn new(monitor: Arc<Monitor>, access: Access) -> Self {
-        Self { monitor, access, pausing: AtomicUsize::new(0) }
+    /// `is_local` is of the address that is bound, not of a peer: what a proxy on this machine
+    /// passes on also comes from loopback.
+    pub(super) fn new(
+        monitor: Arc<Monitor>,
+        admin: &Admin,
+        is_local: bool,
+    ) -> Result<Self, String> {
+        let access = match &admin.token {
+            Some(token) => Access::Token(Watched::secret("the admin token", token)?),
+            None if is_local => Access::Local(admin.address.host.clone()),
+            None => Access::Nobody,
+        };
+        Ok(Self { monitor, access, pausing: AtomicUsize::new(0) })
     }
 
-    pub(super) fn answer(&self, request: &Request) -> Response {
+    /// Reads a request's head, and returns the whole answer. `busy` is set while that is made.
+    pub(super) fn respond(&self, mut stream: impl Read, busy: &AtomicBool) -> io::Result<Vec<u8>> {
+        let (mut head, mut piece) = (Vec::new(), [0; 4096]);
+        while head.len() < MAX_HEAD_BYTES {
+            match stream.read(&mut piece)? {
+                0 => return Err(ErrorKind::UnexpectedEof.into()),
+                count => head.extend(&piece[..count]),
+            }
+            let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
+            let mut parsed = httparse::Request::new(&mut headers);
+            match parsed.parse(&head) {
+                Ok(httparse::Status::Complete(_)) => {
+                    let target = parsed.path.unwrap_or_default();
+                    let (path, query) = target.split_once('?').unwrap_or((target, ""));
+                    let method = parsed.method.unwrap_or_default();
+                    busy.store(true, Ordering::Relaxed);
+                    let response =
+                        self.answer(&Request { method, path, query, headers: parsed.headers });
+                    busy.store(false, Ordering::Relaxed);
+                    return Ok(response.bytes(method != "HEAD"));
+                }
+                Ok(httparse::Status::Partial) => {}
+                Err(httparse::Error::TooManyHeaders) => break,
+                Err(error) => {
+                    let why = format!("that is not HTTP/1: {error}");
+                    return Ok(Response::error(400, &why).bytes(true));
+                }
+            }
+        }
+        Ok(Response::error(431, "the request's head is too large").bytes(true))
+    }
+
+    fn answer(&self, request: &Request) -> Response {
         const READ: &str = "GET, HEAD";
-        let (methods, route): (_, Route) = match request.path.as_str() {
+        let (methods, route): (_, Route) = match request.path {
             "/metrics" => (READ, Self::metrics),
             "/healthz" => (READ, |routes, _| Ok(probe(routes.monitor.is_healthy(), "healthy"))),
             "/readyz" => (READ, |routes, _| Ok(probe(routes.monitor.is_ready(), "ready"))),
@@ -61,7 +114,7 @@ impl Routes {
 
     fn pause(&self, request: &Request) -> Result<Response, Response> {
         let selector = self.selector(request)?;
-        let has_room = self.pausing.fetch_add(1, Ordering::Relaxed) < MOST_PAUSES;
+        let has_room = self.pausing.fetch_add(1, Ordering::Relaxed) < MAX_PAUSES;
         let paused = has_room.then(|| self.monitor.pause(&selector));
         self.pausing.fetch_sub(1, Ordering::Relaxed);
         let busy = || Response::error(503, "too many pauses are under way; try again");
@@ -105,4 +158,123 @@ impl Routes {
 fn probe(holds: bool, what: &str) -> Response {
     let (status, not) = if holds { (200, "") } else { (503, "not ") };
     Response::new(status, "text/plain; charset=utf-8", format!("{not}{what}\n"))
+}
+
+/// Who may read the status, pause and resume.
+enum Access {
+    Token(Watched<Secret>),
+    /// Any program on this machine. Holds the name under which the listener was set up.
+    Local(String),
+    Nobody,
+}
+
+impl Access {
+    fn admit(&self, request: &Request) -> Result<(), Response> {
+        // A browser says `none` for an address that its user typed.
+        let site = request.header("sec-fetch-site");
+        if request.header("origin").is_some() || site.is_some_and(|site| site != "none") {
+            return Err(Response::error(403, "a request from a web page is refused"));
+        }
+        match self {
+            Self::Token(token) if has_token(request, &token.get(true)) => Ok(()),
+            Self::Token(_) => {
+                let why = format!(
+                    "the token is missing or wrong; give the connector's with --{} or {}, or as \
+                     Authorization: Bearer",
+                    ADMIN_TOKEN_FILE.flag,
+                    ADMIN_TOKEN.variable()
+                );
+                Err(Response::error(401, &why).with("WWW-Authenticate", "Bearer"))
+            }
+            Self::Local(name) if request.header("host").is_none_or(|h| is_ours(&h, name)) => Ok(()),
+            Self::Local(_) => Err(Response::error(
+                403,
+                "the Host header names another machine; call localhost, or set a token",
+            )),
+            Self::Nobody => {
+                let why = format!(
+                    "off loopback this needs a token, and the connector has none; start it with \
+                     {ADMIN_TOKEN_FILE}"
+                );
+                Err(Response::error(403, &why))
+            }
+        }
+    }
+}
+
+fn has_token(request: &Request, token: &Secret) -> bool {
+    let value = request.header("authorization").unwrap_or_default();
+    value.split_once(' ').is_some_and(|(scheme, given)| {
+        scheme.eq_ignore_ascii_case("bearer")
+            && given.trim().as_bytes().ct_eq(token.expose().as_bytes()).into()
+    })
+}
+
+/// A page can point its own name at 127.0.0.1. The browser then takes us for the page's origin and
+/// sends no `Origin`, but it still sends that name.
+fn is_ours(host: &str, name: &str) -> bool {
+    let host = host.parse::<Authority>().map(|authority| bare_host(authority.host()));
+    host.is_ok_and(|host| host == name || is_loopback(&host))
+}
+
+/// No `Debug`: a header may hold the token.
+struct Request<'a> {
+    method: &'a str,
+    path: &'a str,
+    query: &'a str,
+    headers: &'a [httparse::Header<'a>],
+}
+
+impl Request<'_> {
+    fn header(&self, name: &str) -> Option<String> {
+        let header = self.headers.iter().find(|header| header.name.eq_ignore_ascii_case(name))?;
+        Some(String::from_utf8_lossy(header.value).trim().into())
+    }
+
+    fn has_body(&self) -> bool {
+        self.header("transfer-encoding").is_some()
+            || self.header("content-length").is_some_and(|length| length != "0")
+    }
+}
+
+struct Response {
+    status: u16,
+    headers: Vec<(&'static str, &'static str)>,
+    body: String,
+}
+
+impl Response {
+    fn new(status: u16, content_type: &'static str, body: String) -> Self {
+        Self { status, headers: vec![("Content-Type", content_type)], body }
+    }
+
+    fn json(value: &impl serde::Serialize) -> Self {
+        match serde_json::to_string(value) {
+            Ok(text) => Self::new(200, JSON, text + "\n"),
+            Err(error) => Self::error(500, &error.to_string()),
+        }
+    }
+
+    fn error(status: u16, why: &str) -> Self {
+        Self::new(status, JSON, format!("{}\n", json!({ "error": why })))
+    }
+
+    fn with(mut self, name: &'static str, value: &'static str) -> Self {
+        self.headers.push((name, value));
+        self
+    }
+
+    fn bytes(&self, with_body: bool) -> Vec<u8> {
+        let Self { status, headers, body } = self;
+        let reason = StatusCode::from_u16(*status).ok().and_then(|code| code.canonical_reason());
+        let mut head = format!(
+            "HTTP/1.1 {status} {}\r\nContent-Length: {}\r\nConnection: close\r\n\
+             Cache-Control: no-store\r\nX-Content-Type-Options: nosniff\r\n",
+            reason.unwrap_or_default(),
+            body.len()
+        );
+        head.extend(headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")));
+        let body = if with_body { body.as_str() } else { "" };
+        [&head, "\r\n", body].concat().into_bytes()
+    }
 }

@@ -1,24 +1,20 @@
 //! The HTTP client for Duraton: one attempt at a time, each ending in a verdict.
 
-mod outline;
+mod credentials;
 mod sender;
 
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use ureq::http::{Request, header};
+use ureq::http::{HeaderMap, header};
 
-use crate::config::{Destination, Url};
-use crate::http::TokenClient;
-use crate::http::credentials::{Credentials, Held};
-use crate::http::network::Network;
-use crate::http::renewal::{HeldToken, Renewal};
-use crate::http::route::{self, Peer, Route};
+use crate::config::Destination;
+use crate::http::{MAX_ANSWER_BYTES, Network, Peer, Route, TokenClient, TokenRefresher};
 use crate::threads::lock;
-use crate::verdict::{AcceptResult, Failure, StatusRules};
-pub use outline::Outline;
-pub use sender::{Abort, Sender};
+use crate::verdict::{Failure, StatusRules};
+use credentials::{Credentials, KeyCache};
+pub use sender::{Abort, Outline, Sender};
 
 const SUSPENDED_WARNING_EVERY: Duration = Duration::from_secs(60);
 
@@ -50,10 +46,11 @@ pub struct Probe {
 pub struct Client(Arc<Shared>);
 
 struct Shared {
-    url: Url,
+    /// The address without `/events`.
+    base: String,
     route: Arc<Route>,
     credentials: Credentials,
-    renewal: Option<Renewal>,
+    tokens: Option<TokenRefresher>,
     log_payloads: bool,
     statuses: StatusRules,
     warned_of_suspension: Mutex<Option<Instant>>,
@@ -71,45 +68,40 @@ impl Client {
         log_payloads: bool,
     ) -> Result<Self, String> {
         let timeout = destination.request_timeout;
-        let renewal = destination.oauth.as_ref().map(|oauth| {
-            let route = network.route(&oauth.token_url, &TOKEN_SERVER, timeout)?;
-            Renewal::start(TokenClient::over(route, oauth)?, timeout)
+        let tokens = destination.oauth.as_ref().map(|oauth| {
+            TokenRefresher::on_demand(TokenClient::new(
+                &mut network,
+                oauth,
+                &TOKEN_SERVER,
+                timeout,
+            )?)
         });
+        let address = &destination.url.address;
         Ok(Self(Arc::new(Shared {
-            renewal: renewal.transpose()?,
+            tokens: tokens.transpose()?,
             route: network.route(&destination.url, &DURATON, timeout)?,
             credentials: Credentials::new(destination)?,
-            url: destination.url.clone(),
+            base: address.strip_suffix("/events").unwrap_or(address).into(),
             log_payloads,
             statuses: destination.statuses.clone(),
             warned_of_suspension: Mutex::new(None),
         })))
     }
 
-    /// A sender holds no socket and no buffer until its first request.
-    pub fn sender(&self) -> Sender {
-        Sender::new(Arc::clone(&self.0))
-    }
-
     /// Asks for a path under the base URL, such as `/healthz`, with all that a delivery carries.
     pub fn get(&self, path_and_query: &str) -> Result<Probe, Failure> {
-        let Shared { url, route, credentials, renewal, .. } = &*self.0;
-        let base = url.address.strip_suffix("/events").unwrap_or(&url.address);
-        let mut request = Request::new(());
-        *request.uri_mut() =
-            route::uri(&format!("{base}{path_and_query}"), url.query.as_ref(), &DURATON)
-                .map_err(|cause| Failure { cause, ..Failure::default() })?;
-        request.headers_mut().extend(Held::new(credentials).headers(credentials, false).to_vec());
-        if let Some(renewal) = renewal {
-            let value = HeldToken::default().header(renewal, &AtomicBool::new(false))?;
-            request.headers_mut().insert(header::AUTHORIZATION, value);
+        let Shared { base, route, credentials, tokens, .. } = &*self.0;
+        let mut headers =
+            HeaderMap::from_iter(KeyCache::new(credentials).headers(credentials, false).to_vec());
+        if let Some(tokens) = tokens {
+            headers.insert(header::AUTHORIZATION, tokens.token(&AtomicBool::new(false))?.header);
         }
-        let reply = route.exchange(request)?;
+        let reply = route.get(&format!("{base}{path_and_query}"), headers, MAX_ANSWER_BYTES)?;
         let answer = reply.answer();
         // A long answer is read only in part, so JSON that has begun well counts.
         let is_json = match serde_json::from_slice::<serde::de::IgnoredAny>(answer.body) {
             Ok(_) => true,
-            Err(error) => error.is_eof() && answer.body.len() as u64 == route::MAX_ANSWER_BYTES,
+            Err(error) => error.is_eof() && answer.body.len() as u64 == MAX_ANSWER_BYTES,
         };
         Ok(Probe { status: answer.status, excerpt: self.0.quote(answer.gist(), None), is_json })
     }
@@ -118,15 +110,12 @@ impl Client {
 impl Shared {
     fn quote(&self, said: &[u8], event: Option<&[u8]>) -> String {
         let mut secrets = self.credentials.secrets();
-        secrets.extend(self.renewal.iter().flat_map(Renewal::secrets));
+        secrets.extend(self.tokens.iter().flat_map(TokenRefresher::secrets));
         self.route.excerpts.quote(said, &secrets, event)
     }
 
     /// A suspended project stores events and runs nothing, which no status shows.
-    fn warn_if_suspended(&self, result: AcceptResult) {
-        if result != AcceptResult::Suspended {
-            return;
-        }
+    fn warn_of_suspension(&self) {
         let mut warned = lock(&self.warned_of_suspension);
         if warned.is_none_or(|at| at.elapsed() >= SUSPENDED_WARNING_EVERY) {
             *warned = Some(Instant::now());

@@ -2,32 +2,29 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Instant, SystemTime};
+use std::time::SystemTime;
 
 use ureq::http::{HeaderValue, Response, header};
 use ureq::{Agent, Body, SendBody};
 
-use super::Shared;
+use super::credentials::{Credentials, KeyCache, TokenCache};
+use super::{Client, DURATON, Shared};
 use crate::answer::Answer;
-use crate::http::connection::ConnectionState;
-use crate::http::credentials::Held;
-use crate::http::fault;
-use crate::http::renewal::{Board, HeldToken, Renewal};
-use crate::http::route::{MAX_ANSWER_BYTES, Reply};
-use crate::http::watched::REREAD_EVERY;
+use crate::config::Destination;
+use crate::http::{self, Connection, MAX_ANSWER_BYTES, Reply, USER_AGENT};
 use crate::verdict::{AcceptResult, Failure, Verdict};
 
 /// From this size a request asks before it uploads, so that a refusal is not lost to a broken pipe.
 /// Asking costs a round trip, and a whole wait where the server ignores the question.
-pub(super) const ASK_FIRST_BYTES: usize = 512 * 1024;
+const ASK_FIRST_BYTES: usize = 512 * 1024;
+const HIDDEN: &str = "[hidden]";
 
 pub struct Sender {
     shared: Arc<Shared>,
     abort: Abort,
-    connection: Arc<ConnectionState>,
-    credentials: Held,
-    token: HeldToken,
-    tls_checked: Instant,
+    connection: Connection,
+    credentials: KeyCache,
+    token: TokenCache,
     last_attempt_failed: bool,
     last_status: Option<u16>,
     last_result: AcceptResult,
@@ -59,7 +56,7 @@ enum Exchange {
 pub struct Abort {
     agent: Agent,
     aborted: Arc<AtomicBool>,
-    tokens: Option<Arc<Board>>,
+    shared: Arc<Shared>,
 }
 
 impl Abort {
@@ -68,7 +65,7 @@ impl Abort {
     pub fn abort(&self) {
         self.aborted.store(true, Ordering::SeqCst);
         self.agent.clone().shutdown();
-        if let Some(tokens) = &self.tokens {
+        if let Some(tokens) = &self.shared.tokens {
             tokens.wake();
         }
     }
@@ -78,19 +75,16 @@ impl Abort {
     }
 }
 
-impl Sender {
-    pub(super) fn new(shared: Arc<Shared>) -> Self {
-        let connection = Arc::default();
-        Self {
-            abort: Abort {
-                agent: shared.route.agent(&connection),
-                aborted: Arc::default(),
-                tokens: shared.renewal.as_ref().map(Renewal::board),
-            },
+impl Client {
+    /// A sender holds no socket and no buffer until its first request.
+    pub fn sender(&self) -> Sender {
+        let (shared, connection) = (Arc::clone(&self.0), self.0.route.connection());
+        let agent = connection.agent.clone();
+        Sender {
+            abort: Abort { agent, aborted: Arc::default(), shared: Arc::clone(&shared) },
             connection,
-            credentials: Held::new(&shared.credentials),
-            token: HeldToken::default(),
-            tls_checked: Instant::now(),
+            credentials: KeyCache::new(&shared.credentials),
+            token: TokenCache::default(),
             last_attempt_failed: false,
             last_status: None,
             last_result: AcceptResult::Started,
@@ -99,7 +93,9 @@ impl Sender {
             shared,
         }
     }
+}
 
+impl Sender {
     /// Of the last attempt, if Duraton answered it.
     pub fn last_status(&self) -> Option<u16> {
         self.last_status
@@ -119,10 +115,10 @@ impl Sender {
     pub fn send(&mut self, body: &[u8]) -> Verdict {
         self.last_status = None;
         if self.abort.happened() {
-            return Verdict::Retry(fault::aborted());
+            return Verdict::Retry(http::aborted());
         }
-        let token = (self.shared.renewal.as_ref())
-            .map(|renewal| self.token.header(renewal, &self.abort.aborted));
+        let token = (self.shared.tokens.as_ref())
+            .map(|tokens| self.token.header(tokens, &self.abort.aborted));
         let token = match token.transpose() {
             Ok(token) => token,
             Err(failure) => return Verdict::Retry(failure),
@@ -135,8 +131,8 @@ impl Sender {
         let verdict = match exchange {
             Exchange::Judged(verdict) | Exchange::Unasked(verdict) => {
                 let verdict = self.credentials.review(&self.shared.credentials, verdict);
-                match &self.shared.renewal {
-                    Some(renewal) => self.token.review(renewal, verdict),
+                match &self.shared.tokens {
+                    Some(tokens) => self.token.review(tokens, verdict),
                     None => verdict,
                 }
             }
@@ -165,7 +161,10 @@ impl Sender {
         // Our own header drew this, so it is not poison whatever the user's statuses say.
         if (ask_first && status == 417) || (withheld && judges_content) {
             self.ask_first = AskFirst::Never;
-            return Exchange::Failed(fault::expectation_failed(status));
+            let cause = format!(
+                "HTTP {status} in answer to `Expect: 100-continue`, which is left out from now on"
+            );
+            return Exchange::Failed(Failure { status: Some(status), cause, ..Failure::default() });
         }
         self.ask_next(AskFirst::IfLarge);
         self.judge(response, body)
@@ -179,14 +178,9 @@ impl Sender {
         ask_first: bool,
     ) -> Result<(Response<Body>, bool), ureq::Error> {
         let shared = &self.shared;
-        if let Some(tls) = shared.route.tls.as_ref().filter(|tls| tls.has_files())
-            && self.tls_checked.elapsed() >= REREAD_EVERY
-        {
-            // Looking is what retires the connections that older files made.
-            tls.edition();
-            self.tls_checked = Instant::now();
-        }
-        let mut request = (self.abort.agent.post(shared.route.url.clone()))
+        let mut request = self
+            .connection
+            .post()
             .header(header::CONTENT_TYPE, const { HeaderValue::from_static("application/json") });
         for (name, value) in self.credentials.headers(&shared.credentials, self.last_attempt_failed)
         {
@@ -195,10 +189,6 @@ impl Sender {
         if let Some(value) = token {
             request = request.header(header::AUTHORIZATION, value);
         }
-        if let Some(value) = shared.route.proxy_authorization() {
-            request = request.header(header::PROXY_AUTHORIZATION, value);
-        }
-        self.connection.begin_request();
         let mut unsent = body;
         let response = if ask_first {
             (request.header(header::EXPECT, "100-continue"))
@@ -207,7 +197,7 @@ impl Sender {
         } else {
             request.send(std::mem::take(&mut unsent))?
         };
-        if response.status().is_success() && self.connection.upload_was_cut() {
+        if response.status().is_success() && self.connection.state.upload_was_cut() {
             // Whatever it says, a server cannot have stored what it did not receive.
             return Err(ureq::Error::Io(std::io::ErrorKind::BrokenPipe.into()));
         }
@@ -216,20 +206,23 @@ impl Sender {
 
     fn judge(&mut self, response: Response<Body>, request: &[u8]) -> Exchange {
         let shared = &self.shared;
-        let reply = Reply::read(response, std::mem::take(&mut self.answer));
-        let answer = Answer { request, early: self.connection.upload_was_cut(), ..reply.answer() };
+        let reply = Reply::read(response, std::mem::take(&mut self.answer), MAX_ANSWER_BYTES);
+        let answer =
+            Answer { request, early: self.connection.state.upload_was_cut(), ..reply.answer() };
         let verdict = shared.statuses.judge(&answer, SystemTime::now(), |said| {
             shared.quote(said, (!shared.log_payloads).then_some(request))
         });
         self.answer = reply.body;
         if verdict == Verdict::Accepted {
             self.last_result = AcceptResult::of(&self.answer);
-            shared.warn_if_suspended(self.last_result);
+            if self.last_result == AcceptResult::Suspended {
+                shared.warn_of_suspension();
+            }
         }
         // An answer that is not read to its end closes the connection from this side.
         let unasked = matches!(verdict, Verdict::Poison(_))
             && (self.answer.len() as u64) < MAX_ANSWER_BYTES
-            && self.connection.retire_if_refusal_was_unasked();
+            && self.connection.state.retire_if_refusal_was_unasked();
         // One error page for each of thousands of stalled partitions would add up.
         self.answer.clear();
         self.answer.shrink_to(1024);
@@ -238,9 +231,9 @@ impl Sender {
 
     fn unanswered(&mut self, error: &ureq::Error) -> Failure {
         if self.abort.happened() {
-            return fault::aborted();
+            return http::aborted();
         }
-        if fault::is_hang_up(error) {
+        if http::is_hang_up(error) {
             self.ask_next(AskFirst::UntilAnswered);
         }
         self.shared.route.unanswered(error)
@@ -250,5 +243,52 @@ impl Sender {
         if self.ask_first != AskFirst::Never {
             self.ask_first = when;
         }
+    }
+}
+
+/// The head of a delivery's request, for showing. It holds no secret, and takes no connection.
+pub struct Outline {
+    address: String,
+    headers: Vec<(String, String)>,
+}
+
+impl Outline {
+    /// An error is a mistake in the settings.
+    pub fn new(destination: &Destination) -> Result<Self, String> {
+        let Destination { url, api_key, oauth, headers: extra, .. } = destination;
+        let uri = DURATON.uri(&url.address, None)?;
+        let own_login = extra.iter().any(|(name, _)| name == header::AUTHORIZATION);
+        let bearer = api_key.is_some() || oauth.is_some();
+        let scheme = if bearer { "Bearer " } else { "Basic " };
+
+        let credentials = Credentials::new(destination)?;
+        let mut held = KeyCache::new(&credentials);
+        let secret = held.headers(&credentials, false).iter().map(|(name, _)| name.clone());
+        let secret = secret.chain(oauth.as_ref().map(|_| header::AUTHORIZATION)).map(|name| {
+            let scheme = if name == header::AUTHORIZATION && !own_login { scheme } else { "" };
+            (name.to_string(), format!("{scheme}{HIDDEN}"))
+        });
+        let defaults = [
+            (header::HOST, http::host(&uri)),
+            (header::USER_AGENT, USER_AGENT.into()),
+            (header::ACCEPT, "application/json".into()),
+            (header::ACCEPT_ENCODING, "identity".into()),
+            (header::CONTENT_TYPE, "application/json".into()),
+        ];
+        let defaults = (defaults.into_iter())
+            .filter(|(name, _)| extra.iter().all(|(given, _)| given != name))
+            .map(|(name, value)| (name.to_string(), value));
+        let query = url.query.as_ref().map(|_| format!("?{HIDDEN}")).unwrap_or_default();
+        let address = format!("{}{query}", url.address);
+        Ok(Self { address, headers: defaults.chain(secret).collect() })
+    }
+
+    /// The method and the address, and then a line for each header.
+    pub fn lines(&self, body: &[u8]) -> Vec<String> {
+        let mut lines = vec![format!("POST {}", self.address)];
+        lines.extend(self.headers.iter().map(|(name, value)| format!("{name}: {value}")));
+        lines.push(format!("content-length: {}", body.len()));
+        lines.extend((body.len() >= ASK_FIRST_BYTES).then(|| "expect: 100-continue".into()));
+        lines
     }
 }

@@ -1,13 +1,15 @@
 //! Quotes what a server said, without the secrets or the record that it may have echoed.
 
 use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::LazyLock;
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str};
+use percent_encoding::percent_decode_str;
+use regex::Regex;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::credentials::basic_token;
-use super::escapes::{Spelling, unescaped};
+use super::login_secrets;
 use crate::config::{Secret, Url};
 
 const QUOTED_BYTES: usize = 600;
@@ -19,8 +21,8 @@ const SECRET_RUN: usize = 6;
 const PAYLOAD_RUN: usize = 16;
 /// Bounds the work that one refusal costs. No answer to a larger record is quoted.
 const PAYLOAD_SEARCHED: usize = 1024 * 1024;
-pub(crate) const URL_ESCAPED: &AsciiSet =
-    &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
+const SECRET: &str = "[hidden]";
+const PAYLOAD: &str = "[payload]";
 
 pub struct Excerpts {
     /// Those that never change: what the URL and the proxy's address hold.
@@ -29,13 +31,8 @@ pub struct Excerpts {
 
 impl Excerpts {
     pub fn new(url: &Url, proxy_login: Option<&Secret>) -> Self {
-        let mut secrets = Vec::new();
-        for login in url.login.iter().chain(proxy_login) {
-            // With no password, the user name is the token.
-            let (user, password) = login.expose().split_once(':').unwrap_or((login.expose(), ""));
-            secrets.push(Secret::new(if password.is_empty() { user } else { password }));
-            secrets.push(Secret::new(basic_token(login)));
-        }
+        let mut secrets =
+            Vec::from_iter(url.login.iter().chain(proxy_login).flat_map(login_secrets));
         for pair in url.query.iter().flat_map(|query| query.expose().split('&')) {
             let value = pair.split_once('=').map_or(pair, |(_, value)| value);
             let decoded = |text: &str| Secret::new(percent_decode_str(text).decode_utf8_lossy());
@@ -51,33 +48,30 @@ impl Excerpts {
             return String::new();
         }
         let spellings = [Spelling::as_written(&text), Spelling::unescaped(&text)];
-        let mut page = Page { text: &text, spellings, hidden: vec![None; text.len()] };
+        let mut redaction = Redaction { text: &text, spellings, hidden: vec![None; text.len()] };
         if let Some(request) = request {
-            page.hide_payload(request);
+            redaction.hide_payload(request);
         }
         for secret in self.secrets.iter().chain(keys).map(Secret::expose) {
             if secret.len() < 4 {
-                page.hide_word(secret, SECRET);
+                redaction.hide_word(secret, SECRET);
             } else {
-                page.hide_runs(secret, SECRET_RUN, SECRET);
+                redaction.hide_runs(secret, SECRET_RUN, SECRET);
             }
         }
-        page.render()
+        redaction.render()
     }
 }
 
-const SECRET: &str = "[hidden]";
-const PAYLOAD: &str = "[payload]";
-
 /// A text, and for each of its bytes the mark that is printed in its place.
-struct Page<'a> {
+struct Redaction<'a> {
     text: &'a str,
     /// What is looked for is compared with each, in the same spelling.
     spellings: [Spelling; 2],
     hidden: Vec<Option<&'static str>>,
 }
 
-impl Page<'_> {
+impl Redaction<'_> {
     /// Hides every run of `length` bytes that `source` has too, or all of a shorter `source`.
     fn hide_runs(&mut self, source: &str, length: usize, mark: &'static str) {
         for (spelling, source) in self.spellings.iter().zip([source, &unescaped(source)]) {
@@ -172,6 +166,90 @@ impl Page<'_> {
         }
         quoted
     }
+}
+
+/// JSON in a JSON string, in a link, on a web page; and one more for the record's own escapes.
+const MAX_LAYERS: usize = 5;
+/// Stands for every character that HTML may write by name, such as `&euml;`. With them all taken
+/// for one, a little too much may match, and no name has to be known.
+const NAMED: char = '?';
+
+static ESCAPE: LazyLock<Regex> = LazyLock::new(|| {
+    let pattern = r#"(?x)
+        \\u[dD][89abAB][[:xdigit:]]{2} \\u[[:xdigit:]]{4} | \\u[[:xdigit:]]{4} | \\["'\\/bfnrt]
+        | (?:%[[:xdigit:]]{2})+ | \+
+        | &\#?[[:alnum:]]{1,32};
+        | [\u{80}-\u{3FF}\u{2000}-\u{26FF}\u{FFFD}]"#;
+    Regex::new(pattern).expect("the pattern is fixed")
+});
+
+/// A text, and for each of its bytes the part of the original that it came from. A server may
+/// escape what it echoes, so texts are also compared with their escapes undone.
+struct Spelling {
+    text: String,
+    origins: Vec<Range<usize>>,
+}
+
+impl Spelling {
+    fn as_written(text: &str) -> Self {
+        Self { text: text.into(), origins: (0..text.len()).map(|at| at..at + 1).collect() }
+    }
+
+    fn unescaped(text: &str) -> Self {
+        let mut spelling = Self::as_written(text);
+        for _ in 0..MAX_LAYERS {
+            let Self { text, origins } = &spelling;
+            let mut next = Self { text: String::new(), origins: Vec::new() };
+            let mut done = 0;
+            for escape in ESCAPE.find_iter(text) {
+                next.text.push_str(&text[done..escape.start()]);
+                next.origins.extend_from_slice(&origins[done..escape.start()]);
+                next.text.push_str(&meaning(escape.as_str()));
+                let origin = origins[escape.start()].start..origins[escape.end() - 1].end;
+                next.origins.resize(next.text.len(), origin);
+                done = escape.end();
+            }
+            next.text.push_str(&text[done..]);
+            next.origins.extend_from_slice(&origins[done..]);
+            spelling = next;
+        }
+        spelling
+    }
+}
+
+/// The text of [`Spelling::unescaped`], for what is too large to keep origins for.
+fn unescaped(text: &str) -> String {
+    let mut text = text.to_owned();
+    for _ in 0..MAX_LAYERS {
+        if !ESCAPE.is_match(&text) {
+            break;
+        }
+        text = ESCAPE.replace_all(&text, |escape: &regex::Captures| meaning(&escape[0])).into();
+    }
+    text
+}
+
+fn meaning(escape: &str) -> String {
+    let character = match escape {
+        "+" => Some(' '),
+        "\\'" | "&apos;" => Some('\''),
+        "&quot;" => Some('"'),
+        "&amp;" => Some('&'),
+        "&lt;" => Some('<'),
+        "&gt;" => Some('>'),
+        _ if escape.starts_with('%') => {
+            return percent_decode_str(escape).decode_utf8_lossy().into();
+        }
+        _ if escape.starts_with('\\') => serde_json::from_str(&format!("\"{escape}\"")).ok(),
+        _ => escape.strip_prefix("&#").and_then(|number| {
+            let number = number.trim_end_matches(';');
+            char::from_u32(match number.strip_prefix(['x', 'X']) {
+                Some(digits) => u32::from_str_radix(digits, 16).ok()?,
+                None => number.parse().ok()?,
+            })
+        }),
+    };
+    character.unwrap_or(NAMED).into()
 }
 
 #[cfg(test)]

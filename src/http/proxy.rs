@@ -1,8 +1,8 @@
 //! Chooses a proxy from the usual variables, and opens a tunnel through it.
 //!
 //! ureq's own choice ignores the URL's scheme, proxies loopback, and reads little of `no_proxy`.
+//! Its tunnel fails on an answer with over 20 headers, and on any 2xx but 200.
 
-use std::fmt;
 use std::net::IpAddr;
 use std::time::Instant;
 
@@ -11,36 +11,22 @@ use ureq::Error;
 use ureq::http::Uri;
 use ureq::unversioned::transport::{ConnectionDetails, Transport};
 
-use super::USER_AGENT;
-use super::credentials::basic_token;
-use super::link::{Link, left};
-use super::route::{host_and_port, is_https, port};
+use super::transport::{Link, left};
+use super::{USER_AGENT, basic_token, host_and_port, is_https, port};
 use crate::config::{Secret, bare_host, is_loopback};
 
-pub(crate) struct Proxy {
+pub(super) struct Proxy {
     /// Without the login.
-    pub(crate) url: Uri,
+    pub(super) url: Uri,
     /// `user:password`, percent-decoded.
-    pub(crate) login: Option<Secret>,
+    pub(super) login: Option<Secret>,
     /// The variable that named it.
-    pub(crate) variable: &'static str,
+    pub(super) variable: &'static str,
 }
-
-/// The status with which a proxy answered `CONNECT`.
-#[derive(Debug)]
-pub(crate) struct TunnelRefused(pub(crate) u16);
-
-impl fmt::Display for TunnelRefused {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "the proxy answered {}", self.0)
-    }
-}
-
-impl std::error::Error for TunnelRefused {}
 
 impl Proxy {
     /// A variable that does not apply to `target` is never parsed, so it cannot refuse a start.
-    pub(crate) fn choose(
+    pub(super) fn choose(
         target: &Uri,
         variable: impl Fn(&str) -> Option<String>,
     ) -> Result<Option<Self>, String> {
@@ -88,7 +74,8 @@ impl Proxy {
         Ok(Self { url, login, variable })
     }
 
-    pub(crate) fn open_tunnel(&self, link: &mut Link, to: &ConnectionDetails) -> Result<(), Error> {
+    /// A refusal is an [`Error::StatusCode`].
+    pub(super) fn open_tunnel(&self, link: &mut Link, to: &ConnectionDetails) -> Result<(), Error> {
         let started = Instant::now();
         let target = host_and_port(to.uri);
         let login = (self.login.as_ref())
@@ -97,7 +84,7 @@ impl Proxy {
         let request = format!(
             "CONNECT {target} HTTP/1.1\r\nHost: {target}\r\nUser-Agent: {USER_AGENT}\r\n{login}\r\n"
         );
-        link.write_all(request.as_bytes(), to.timeout)?;
+        link.write_all(request.as_bytes(), to.timeout, started)?;
         loop {
             if !link.await_input(left(to.timeout, started))? {
                 return Err(Error::Io(std::io::ErrorKind::UnexpectedEof.into()));
@@ -110,9 +97,7 @@ impl Proxy {
                     link.buffers().input_consume(length);
                     return Ok(());
                 }
-                (_, Some(status @ 300..)) => {
-                    return Err(Error::Other(TunnelRefused(status).into()));
-                }
+                (_, Some(status @ 300..)) => return Err(Error::StatusCode(status)),
                 (Ok(httparse::Status::Partial), _)
                     if input.len() < to.config.max_response_header_size() => {}
                 _ => return Err(Error::ConnectProxyFailed("its answer is not HTTP".into())),
@@ -175,11 +160,8 @@ mod tests {
             ("http://[::1]:1", "http_proxy=a:1", None),
         ];
         for (target, variables, proxy) in cases {
-            assert_eq!(
-                choose(target, variables).unwrap().as_deref(),
-                proxy,
-                "{target} {variables}"
-            );
+            let chosen = choose(target, variables).unwrap();
+            assert_eq!(chosen.as_deref(), proxy, "{target} {variables}");
         }
     }
 

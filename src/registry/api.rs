@@ -1,32 +1,33 @@
 //! The requests of Confluent's API that reading needs, and what their answers mean.
 
+use std::collections::HashSet;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::SystemTime;
 
-use percent_encoding::utf8_percent_encode;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
-use ureq::http::{HeaderValue, Request};
+use ureq::http::{HeaderMap, HeaderName, HeaderValue, header};
 
-use super::access::Access;
-use super::rules::RuleSet;
 use crate::answer::Answer;
 use crate::config::settings::{
     REGISTRY_LOGIN, REGISTRY_LOGIN_FILE, REGISTRY_OAUTH_TOKEN_URL, REGISTRY_TIMEOUT,
     REGISTRY_TOKEN_FILE, REGISTRY_URL,
 };
-use crate::config::{SchemaRegistry, Secret, Url};
-use crate::event::schema::Missing;
+use crate::config::{Live, RegistryLogin, SchemaRegistry, Secret};
 use crate::event::schema::framing::SchemaId;
-use crate::http::excerpt::URL_ESCAPED;
-use crate::http::network::Network;
-use crate::http::route::{self, Peer, Route};
+use crate::event::schema::{Kind, Missing, Source};
+use crate::http::{
+    Network, Peer, Reply, Route, TokenClient, TokenRefresher, Watched, basic, login_secrets,
+    sensitive, url_encoded,
+};
 use crate::verdict::Failure;
 
 /// A schema with all its references.
-pub(super) const MAX_SCHEMA_BYTES: usize = 4 * 1024 * 1024;
+const MAX_SCHEMA_BYTES: usize = 4 * 1024 * 1024;
 /// A schema comes as a JSON string, and grows by its escapes.
 const MAX_ANSWER_BYTES: usize = 4 * MAX_SCHEMA_BYTES;
+const MAX_REFERENCES: usize = 256;
 
 const NO_SUCH_SUBJECT: u32 = 40401;
 const NO_SUCH_VERSION: u32 = 40402;
@@ -35,7 +36,7 @@ const NO_SUCH_SCHEMA: u32 = 40403;
 /// Without it, Confluent's server leaves out the fields that its old clients would refuse.
 const ALL_FIELDS: &str = "confluent-accept-unknown-properties";
 
-pub(super) const REGISTRY: Peer = Peer {
+const REGISTRY: Peer = Peer {
     name: "the schema registry",
     url_setting: "duraton.schemaRegistry.url (--schema-registry)",
     ca_setting: "duraton.schemaRegistry.caFile (--schema-registry-ca-file)",
@@ -45,34 +46,87 @@ pub(super) const REGISTRY: Peer = Peer {
     ),
 };
 
+const TOKEN_SERVER: Peer = Peer {
+    name: "the token server",
+    url_setting: "duraton.schemaRegistry.oauth.tokenUrl (--schema-registry-oauth-token-url)",
+    ..REGISTRY
+};
+
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(super) struct Document {
-    pub schema: String,
+    schema: String,
     /// Left out for Avro.
-    pub schema_type: Option<String>,
-    pub references: Option<Vec<Reference>>,
-    pub rule_set: Option<RuleSet>,
+    schema_type: Option<String>,
+    references: Option<Vec<Reference>>,
+    pub(super) rule_set: Option<RuleSet>,
     /// It starts with the context, outside the default one.
-    pub subject: Option<String>,
+    subject: Option<String>,
     version: Option<i64>,
 }
 
 #[derive(Deserialize)]
-pub(super) struct Reference {
-    pub name: String,
-    pub subject: String,
-    pub version: i64,
+struct Reference {
+    name: String,
+    subject: String,
+    version: i64,
 }
 
-impl Reference {
-    pub(super) fn bytes(&self) -> usize {
-        self.name.len() + self.subject.len()
+/// The rules of Confluent's data contracts. None is run here, so a schema is of use only if its
+/// records are right without them. Migration rules are left out: they run only for a reader that
+/// wants another version than the writer's.
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct RuleSet {
+    domain_rules: Option<Vec<Rule>>,
+    /// These work on the serialized bytes.
+    encoding_rules: Option<Vec<Rule>>,
+    enable_at: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Rule {
+    name: Option<String>,
+    kind: Option<String>,
+    mode: Option<String>,
+    #[serde(rename = "type")]
+    executor: Option<String>,
+    disabled: Option<bool>,
+}
+
+impl RuleSet {
+    /// Gives a warning if there is cause, or why the schema can't be used.
+    pub(super) fn judge(&self, quote: &dyn Fn(&str) -> String) -> Result<Option<String>, String> {
+        if self.enable_at.as_deref() == Some("NONE") {
+            return Ok(None);
+        }
+        let domain = self.domain_rules.iter().flatten().map(|rule| (rule, false));
+        let encoding = self.encoding_rules.iter().flatten().map(|rule| (rule, true));
+        let mut warning = None;
+        for (rule, encodes) in domain.chain(encoding).filter(|it| it.0.disabled != Some(true)) {
+            let executor = rule.executor.as_deref().unwrap_or("no type");
+            let does = |what| {
+                let (name, executor) =
+                    (quote(rule.name.as_deref().unwrap_or("?")), quote(executor));
+                format!(
+                    "its rule set has the rule {name} ({executor}), which {what}, and the connector runs no rules"
+                )
+            };
+            let on_reading = rule.mode.as_deref() != Some("WRITE");
+            if rule.kind.as_deref() == Some("CONDITION") {
+                warning = warning.or_else(|| on_reading.then(|| does("has readers check records")));
+            } else if executor.to_ascii_uppercase().contains("ENCRYPT") {
+                return Err(does("encrypts data"));
+            } else if on_reading || encodes {
+                return Err(does("changes what a reader gets"));
+            }
+        }
+        Ok(warning)
     }
 }
 
 #[derive(Deserialize)]
-struct Complaint {
+struct ErrorBody {
     error_code: u32,
 }
 
@@ -84,9 +138,16 @@ struct Place {
 }
 
 pub(super) struct Api {
-    url: Url,
+    address: String,
     route: Arc<Route>,
-    access: Access,
+    login: Option<Login>,
+    headers: Vec<(HeaderName, Watched<Secret>)>,
+}
+
+enum Login {
+    Basic(Watched<Secret>),
+    Bearer(Watched<Secret>),
+    OAuth(TokenRefresher),
 }
 
 /// A request that did not draw what it asked for.
@@ -125,12 +186,25 @@ impl From<Failure> for Miss {
 
 impl Api {
     pub(super) fn new(settings: &SchemaRegistry) -> Result<Self, String> {
-        let mut network = Network::of_this_machine(&settings.tls);
-        Ok(Self {
-            url: settings.url.clone(),
-            route: network.route(&settings.url, &REGISTRY, settings.timeout)?,
-            access: Access::new(settings, &mut network)?,
-        })
+        let SchemaRegistry { url, login, headers, tls, timeout } = settings;
+        let network = &mut Network::of_this_machine(tls);
+        let route = network.route(url, &REGISTRY, *timeout)?;
+        let watch = |what: &str, live: &Live| {
+            Watched::secret(format!("the schema registry's {what}"), live)
+        };
+        let login = match login {
+            None => None,
+            Some(RegistryLogin::Basic(live)) => Some(Login::Basic(watch("login", live)?)),
+            Some(RegistryLogin::Bearer(live)) => Some(Login::Bearer(watch("login", live)?)),
+            Some(RegistryLogin::OAuth(oauth)) => {
+                let client = TokenClient::new(network, oauth, &TOKEN_SERVER, *timeout)?;
+                Some(Login::OAuth(TokenRefresher::on_demand(client)?))
+            }
+        };
+        let headers = (headers.iter())
+            .map(|(name, live)| Ok((name.clone(), watch(&format!("header {name}"), live)?)))
+            .collect::<Result<_, String>>()?;
+        Ok(Self { address: url.address.clone(), route, login, headers })
     }
 
     /// The registry looks for the id under `subject` in each context, and then in the default one.
@@ -144,8 +218,9 @@ impl Api {
             }
             SchemaId::Guid(_) => (format!("/schemas/guids/{id}"), "ids", None),
         };
-        let query =
-            |joint| subject.map(|it| format!("{joint}subject={}", escaped(it))).unwrap_or_default();
+        let query = |joint| {
+            subject.map(|it| format!("{joint}subject={}", url_encoded(it))).unwrap_or_default()
+        };
         let mut document: Document = match self.get(&format!("{path}{}", query('?'))) {
             Ok(document) => document,
             // Under a URL that names a context only the very subject is searched, and the producer
@@ -155,7 +230,7 @@ impl Api {
                 return Err(Missing::Unknown(format!(
                     "the schema registry has no {name}; check that the producer uses the registry \
                      at {}",
-                    self.url.address
+                    self.address
                 )));
             }
             Err(miss) => return Err(miss.missing(&name, &name)),
@@ -179,7 +254,7 @@ impl Api {
         name: &str,
         referrer: Option<&str>,
     ) -> Result<Document, Missing> {
-        let path = format!("/subjects/{}/versions/{version}?deleted=true", escaped(subject));
+        let path = format!("/subjects/{}/versions/{version}?deleted=true", url_encoded(subject));
         let document: Document = self.get(&path).map_err(|mut miss| {
             let Some(referrer) = referrer else { return miss.missing(name, name) };
             if miss.is_not_found() {
@@ -195,7 +270,7 @@ impl Api {
 
     /// A subject with its context, and its versions, the latest first.
     pub(super) fn versions(&self, subject: &str) -> Result<(String, Vec<i64>), Failure> {
-        let path = |subject: &str| format!("/subjects/{}/versions", escaped(subject));
+        let path = |subject: &str| format!("/subjects/{}/versions", url_encoded(subject));
         let failure = |miss: Miss| miss.failure(&format!("the versions of {subject}"));
         // Only the request for one version searches the other contexts.
         let (named, latest) = match self.get::<Document>(&format!("{}/latest", path(subject))) {
@@ -224,13 +299,7 @@ impl Api {
     }
 
     fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, Miss> {
-        let mut request = Request::new(());
-        let address = format!("{}{path}", self.url.address);
-        *request.uri_mut() = route::uri(&address, self.url.query.as_ref(), &REGISTRY)
-            .map_err(|cause| Failure { cause, ..Failure::default() })?;
-        request.headers_mut().insert(ALL_FIELDS, HeaderValue::from_static("true"));
-        let shown = self.access.show(request.headers_mut())?;
-        let reply = self.route.exchange_up_to(request, MAX_ANSWER_BYTES as u64)?;
+        let (reply, secrets) = self.request(path)?;
         let answer = reply.answer();
         let mut miss = Miss::default();
         match answer.status {
@@ -238,21 +307,52 @@ impl Api {
                 Ok(wanted) => return Ok(wanted),
                 Err(error) => miss.is_overlong = error.is_eof() && is_overlong_schema(answer.body),
             },
-            401 | 403 => self.access.denied(&shown),
             404 => {
                 miss.code =
-                    serde_json::from_slice(answer.body).ok().map(|it: Complaint| it.error_code)
+                    serde_json::from_slice(answer.body).ok().map(|it: ErrorBody| it.error_code)
             }
             _ => {}
         }
         miss.failure = Failure {
             status: Some(answer.status),
-            cause: format!("HTTP {}{}", answer.status, self.what_came(&answer, &shown.secrets)),
+            cause: format!("HTTP {}{}", answer.status, self.what_came(&answer, &secrets)),
             remedy: Some(self.remedy(&answer, path)),
             retry_after: answer.asked_wait(SystemTime::now()),
             timed_out: false,
         };
         Err(miss)
+    }
+
+    /// May wait for a token. Also returns the secrets that the answer might echo.
+    fn request(&self, path: &str) -> Result<(Reply, Vec<Secret>), Failure> {
+        let (mut headers, mut secrets, mut issued) = (HeaderMap::new(), Vec::new(), None);
+        headers.insert(ALL_FIELDS, HeaderValue::from_static("true"));
+        let mut add = |name: &HeaderName, scheme, value: Secret| {
+            headers.extend(sensitive(scheme, &value).map(|value| (name.clone(), value)));
+            secrets.push(value);
+        };
+        self.headers.iter().for_each(|(name, value)| add(name, "", value.get(true)));
+        match &self.login {
+            None => {}
+            Some(Login::Bearer(token)) => add(&header::AUTHORIZATION, "Bearer ", token.get(true)),
+            Some(Login::Basic(login)) => {
+                let login = login.get(true);
+                headers.insert(header::AUTHORIZATION, basic(&login));
+                secrets.extend(login_secrets(&login));
+            }
+            Some(Login::OAuth(tokens)) => {
+                let token = tokens.token(&AtomicBool::new(false))?;
+                headers.insert(header::AUTHORIZATION, token.header);
+                secrets.extend(tokens.secrets());
+                issued = Some((tokens, token.number));
+            }
+        }
+        let address = format!("{}{path}", self.address);
+        let reply = self.route.get(&address, headers, MAX_ANSWER_BYTES as u64)?;
+        if let (Some((tokens, number)), 401 | 403) = (issued, reply.head.status.as_u16()) {
+            tokens.deny(number);
+        }
+        Ok((reply, secrets))
     }
 
     /// Goes on from the status.
@@ -270,7 +370,7 @@ impl Api {
 
     fn remedy(&self, answer: &Answer, path: &str) -> String {
         match answer.status {
-            401 | 403 if self.access.is_anonymous() => format!(
+            401 | 403 if self.login.is_none() && self.headers.is_empty() => format!(
                 "set {REGISTRY_LOGIN}, {REGISTRY_LOGIN_FILE}, {REGISTRY_TOKEN_FILE} or \
                  {REGISTRY_OAUTH_TOKEN_URL}"
             ),
@@ -294,12 +394,75 @@ impl Api {
     }
 }
 
-fn escaped(subject: &str) -> String {
-    utf8_percent_encode(subject, URL_ESCAPED).to_string()
+/// Collects a schema and all that it refers to, within the limits. Also returns the size of the text.
+pub(super) fn with_references(
+    api: &Api,
+    document: Document,
+    name: &str,
+) -> Result<(Source, usize), Missing> {
+    let kind = match document.schema_type.as_deref() {
+        None | Some("" | "AVRO") => Kind::Avro,
+        Some("PROTOBUF") => Kind::Protobuf,
+        Some("JSON") => Kind::Json,
+        Some(other) => {
+            return Err(Missing::Unknown(format!(
+                "{name} is of the type {}; only AVRO, PROTOBUF and JSON can be read",
+                api.quote(other)
+            )));
+        }
+    };
+    let mut walk = Walk { api, name, seen: HashSet::new(), found: Vec::new(), bytes: 0 };
+    let text = walk.visit(document)?;
+    Ok((Source { kind, text, references: walk.found }, walk.bytes))
+}
+
+struct Walk<'a> {
+    api: &'a Api,
+    name: &'a str,
+    /// A name can stand for only one schema, so its first use wins. That also ends a cycle.
+    seen: HashSet<String>,
+    /// Dependencies first.
+    found: Vec<(String, String)>,
+    bytes: usize,
+}
+
+impl Walk<'_> {
+    /// Returns the document's own text.
+    fn visit(&mut self, document: Document) -> Result<String, Missing> {
+        let references = document.references.unwrap_or_default();
+        let parent = document.subject.unwrap_or_default();
+        let names = references.iter().map(|it| it.name.len() + it.subject.len());
+        self.bytes += document.schema.len() + names.sum::<usize>();
+        if self.bytes > MAX_SCHEMA_BYTES {
+            return Err(too_large(self.name));
+        }
+        for reference in references {
+            if !self.seen.insert(reference.name.clone()) {
+                continue;
+            }
+            if self.seen.len() > MAX_REFERENCES {
+                return Err(Missing::Unknown(format!(
+                    "{} is over the limit of {MAX_REFERENCES} references",
+                    self.name
+                )));
+            }
+            // A subject that names no context is in that of the schema that refers to it.
+            let subject = match reference.subject.starts_with(":.") {
+                true => reference.subject,
+                false => format!("{}{}", context(&parent), reference.subject),
+            };
+            let quoted = self.api.quote(&subject);
+            let name = format!("version {} of the subject {quoted}", reference.version);
+            let found = self.api.by_version(&subject, reference.version, &name, Some(self.name))?;
+            let text = self.visit(found)?;
+            self.found.push((reference.name, text));
+        }
+        Ok(document.schema)
+    }
 }
 
 /// The `:.NAME:` that a subject starts with. It is empty in the default context.
-pub(super) fn context(subject: &str) -> &str {
+fn context(subject: &str) -> &str {
     let name = subject.strip_prefix(":.").and_then(|rest| rest.find(':'));
     name.filter(|bytes| *bytes > 0).map_or("", |bytes| &subject[..bytes + 3])
 }
@@ -310,15 +473,7 @@ fn is_overlong_schema(body: &[u8]) -> bool {
     body.len() == MAX_ANSWER_BYTES && body.windows(FIELD.len()).any(|window| window == FIELD)
 }
 
-pub(super) fn too_large(name: &str) -> Missing {
+fn too_large(name: &str) -> Missing {
     let limit = MAX_SCHEMA_BYTES >> 20;
     Missing::Unknown(format!("{name} with its references is over the limit of {limit} MiB"))
-}
-
-pub(super) fn still_fetching(id: SchemaId) -> Missing {
-    Missing::Unavailable(Failure {
-        cause: format!("the schema registry is slow, and has not given schema {id} yet"),
-        remedy: Some("if this lasts, check the registry's health".into()),
-        ..Failure::default()
-    })
 }

@@ -1,14 +1,12 @@
 //! The schema registry as all threads share it: each schema is fetched once, and then kept.
 
-mod access;
 mod api;
-mod cache;
-mod references;
-mod rules;
 mod single_flight;
 
-use std::collections::HashSet;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::hash::Hash;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, Condvar, Mutex, PoisonError, RwLock};
 use std::time::{Duration, Instant};
 
 use crate::backoff::Backoff;
@@ -18,7 +16,6 @@ use crate::event::schema::{Kind, Missing, Schema, Side};
 use crate::threads::lock;
 use crate::verdict::Failure;
 use api::{Api, Document};
-use cache::Cache;
 use single_flight::{SingleFlight, Turn};
 
 const CACHED_SCHEMAS: usize = 4096;
@@ -62,7 +59,7 @@ pub struct Registry {
     turns: Mutex<SingleFlight<Lookup>>,
     warned: Mutex<HashSet<String>>,
     fetch_ended: Condvar,
-    patience: Duration,
+    wait_timeout: Duration,
 }
 
 impl Registry {
@@ -74,13 +71,13 @@ impl Registry {
             turns: Mutex::new(SingleFlight::new(backoff)),
             warned: Mutex::default(),
             fetch_ended: Condvar::new(),
-            patience: settings.timeout.saturating_add(GRACE),
+            wait_timeout: settings.timeout.saturating_add(GRACE),
         })
     }
 
     /// Lets [`Self::schema`] call an id unknown, once the registry has done so for this long.
     pub fn poison_after(&self, wait: Duration) {
-        self.turns().poison_after = Some(wait);
+        lock(&self.turns).poison_after = Some(wait);
     }
 
     /// Blocks while the schema is fetched, by this thread or by another. An unknown id is only
@@ -90,7 +87,7 @@ impl Registry {
             return Ok(schema);
         }
         let began = Instant::now();
-        let mut turns = self.turns();
+        let mut turns = lock(&self.turns);
         loop {
             // A fetch fills the cache before it gives up its turn, so none is repeated.
             if let Some(schema) = self.cache.get(lookup) {
@@ -100,8 +97,8 @@ impl Registry {
                 Turn::Fetch => break,
                 Turn::Refused(missing) => return Err(missing),
                 Turn::Wait => {
-                    let left = self.patience.checked_sub(began.elapsed());
-                    let left = left.ok_or_else(|| api::still_fetching(lookup.id))?;
+                    let left = self.wait_timeout.checked_sub(began.elapsed());
+                    let left = left.ok_or_else(|| still_fetching(lookup.id))?;
                     let woken = self.fetch_ended.wait_timeout(turns, left);
                     turns = woken.unwrap_or_else(PoisonError::into_inner).0;
                 }
@@ -109,7 +106,7 @@ impl Registry {
         }
         drop(turns);
         let fetched = self.fetch(lookup);
-        let outcome = self.turns().ended(lookup, fetched, Instant::now(), &mut rand::rng());
+        let outcome = lock(&self.turns).ended(lookup, fetched, Instant::now(), &mut rand::rng());
         self.fetch_ended.notify_all();
         outcome
     }
@@ -123,7 +120,7 @@ impl Registry {
     }
 
     /// Compiles each version of a topic's subject, the latest first, and gives `tell` what is
-    /// amiss. Returns how many versions there are.
+    /// wrong. Returns how many versions there are.
     pub fn review(
         &self,
         topic: &str,
@@ -168,14 +165,89 @@ impl Registry {
         };
         let rules = document.rule_set.take().unwrap_or_default();
         let of_rules = rules.judge(&|said| self.api.quote(said)).map_err(unusable)?;
-        let (source, bytes) = references::gather(&self.api, document, name)?;
+        let (source, bytes) = api::with_references(&self.api, document, name)?;
         let schema = Schema::compile(&source).map_err(unusable)?;
         let warnings = of_rules.into_iter().chain(schema.warning());
         let warnings = warnings.map(|warning| format!("{name}: {warning}")).collect();
         Ok(Compiled { kind: source.kind, schema, warnings, bytes })
     }
+}
 
-    fn turns(&self) -> MutexGuard<'_, SingleFlight<Lookup>> {
-        lock(&self.turns)
+fn still_fetching(id: SchemaId) -> Missing {
+    Missing::Unavailable(Failure {
+        cause: format!("the schema registry is slow, and has not given schema {id} yet"),
+        remedy: Some("if this lasts, check the registry's health".into()),
+        ..Failure::default()
+    })
+}
+
+/// Values by key, bounded in number and in bytes. A hit takes only a shared lock.
+struct Cache<K, T> {
+    max_entries: usize,
+    max_bytes: usize,
+    held: RwLock<Held<K, T>>,
+}
+
+struct Held<K, T> {
+    entries: HashMap<K, Entry<T>>,
+    /// The next to be considered for eviction comes first.
+    queue: VecDeque<K>,
+    bytes: usize,
+}
+
+struct Entry<T> {
+    value: T,
+    bytes: usize,
+    /// Spares the entry once. An exact order of use would need a write on every hit.
+    used: AtomicBool,
+}
+
+impl<K: Clone + Eq + Hash, T: Clone> Cache<K, T> {
+    fn new(max_entries: usize, max_bytes: usize) -> Self {
+        let held = Held { entries: HashMap::new(), queue: VecDeque::new(), bytes: 0 };
+        Self { max_entries, max_bytes, held: RwLock::new(held) }
+    }
+
+    fn get(&self, key: &K) -> Option<T> {
+        let held = self.held.read().unwrap_or_else(PoisonError::into_inner);
+        let entry = held.entries.get(key)?;
+        if !entry.used.load(Ordering::Relaxed) {
+            entry.used.store(true, Ordering::Relaxed);
+        }
+        Some(entry.value.clone())
+    }
+
+    /// `key` must not be there already.
+    fn put(&self, key: K, value: T, bytes: usize) {
+        let held = &mut *self.held.write().unwrap_or_else(PoisonError::into_inner);
+        while (held.entries.len() >= self.max_entries || held.bytes + bytes > self.max_bytes)
+            && let Some(oldest) = held.queue.pop_front()
+        {
+            if held.entries.get(&oldest).is_some_and(|e| e.used.swap(false, Ordering::Relaxed)) {
+                held.queue.push_back(oldest);
+            } else if let Some(evicted) = held.entries.remove(&oldest) {
+                held.bytes -= evicted.bytes;
+            }
+        }
+        held.entries.insert(key.clone(), Entry { value, bytes, used: AtomicBool::new(false) });
+        held.queue.push_back(key);
+        held.bytes += bytes;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn both_bounds_hold_and_what_is_in_use_stays() {
+        for (bytes, kept) in [(1, vec![0, 7, 8, 9]), (30, vec![0, 8, 9])] {
+            let cache = Cache::new(4, 100);
+            for id in 0..10 {
+                cache.put(id, id, bytes);
+                assert_eq!(cache.get(&0), Some(0));
+            }
+            assert_eq!(Vec::from_iter((0..10).filter_map(|id| cache.get(&id))), kept);
+        }
     }
 }

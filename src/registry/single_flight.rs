@@ -213,7 +213,7 @@ mod tests {
     }
 
     #[test]
-    fn one_ids_trouble_leaves_the_others_their_turns() {
+    fn one_ids_failure_leaves_the_others_their_turns() {
         assert_eq!(fetched(|partition| partition % 2, |_| failure(Some(403))), [0, 1].repeat(5));
     }
 

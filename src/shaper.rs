@@ -1,20 +1,29 @@
 //! Makes events for every command: the pure steps of `event`, with the schema registry around them.
 
-mod permits;
-
 use std::cell::Cell;
-use std::time::Duration;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::{Receiver, Sender, bounded};
 
 use crate::backoff::Backoff;
+use crate::config::SchemaRegistry;
 use crate::config::settings::REGISTRY_URL;
-use crate::config::{Config, OnPoison, SchemaRegistry};
 use crate::event::schema::framing::Frame;
 use crate::event::schema::{Kind, Missing, Side};
-use crate::event::{Outcome, Shape, Surroundings};
+use crate::event::{Outcome, Shape, Surroundings, most_bytes};
+use crate::ffi::trim_heap;
 use crate::record::{Header, Record};
 use crate::registry::{Lookup, Registry};
+use crate::threads::{bytes_in, cgroups, number_in};
 use crate::verdict::Failure;
-use permits::Permits;
+
+/// The tree of a record that is all small numbers or objects, as a multiple of its text.
+const TREE_FACTOR: usize = 40;
+
+/// What an evaluation frees stays with its thread's arena, where the next thread can't use it. One
+/// that took this long has freed megabytes, and giving them back adds little to its time.
+const TRIM_AFTER: Duration = Duration::from_millis(50);
 
 pub struct Settings {
     pub shape: Shape,
@@ -31,16 +40,6 @@ pub struct Shaper {
 }
 
 impl Shaper {
-    pub fn new(config: &Config) -> Result<Self, String> {
-        Self::open(Settings {
-            shape: config.shape.clone(),
-            registry: config.schema_registry.clone(),
-            backoff: config.engine.backoff,
-            poison_after: (config.engine.on_poison != OnPoison::Log)
-                .then_some(config.engine.stall_warning),
-        })
-    }
-
     /// Makes no connection. An error is a mistake in the settings.
     pub fn open(settings: Settings) -> Result<Self, String> {
         let Settings { shape, registry, backoff, poison_after } = settings;
@@ -96,4 +95,48 @@ impl Shaper {
             .and_then(|payload| found.schema.decode(&payload, self.shape.max_record_bytes))
             .map_err(|why| Outcome::Poison(format!("{why} (schema {id})")))
     }
+}
+
+/// Bounds how many heavy evaluations run at once. Each may take many times its record's size, and
+/// more of them than there are cores would finish no sooner. Light ones take no permit, so a record
+/// that uses up its budget holds none of them up.
+struct Permits {
+    take: Sender<()>,
+    taken: Receiver<()>,
+}
+
+struct Permit<'a> {
+    permits: &'a Permits,
+    since: Instant,
+}
+
+impl Permits {
+    fn new(max_record_bytes: usize) -> Self {
+        let cores = thread::available_parallelism().map_or(1, usize::from);
+        let tree = max_record_bytes.saturating_mul(TREE_FACTOR);
+        let fitting = memory_limit() / tree.saturating_add(most_bytes(max_record_bytes));
+        let (take, taken) = bounded(fitting.clamp(1, cores));
+        Self { take, taken }
+    }
+
+    fn acquire(&self) -> Permit<'_> {
+        _ = self.take.send(());
+        Permit { permits: self, since: Instant::now() }
+    }
+}
+
+impl Drop for Permit<'_> {
+    fn drop(&mut self) {
+        if self.since.elapsed() >= TRIM_AFTER {
+            trim_heap();
+        }
+        _ = self.permits.taken.recv();
+    }
+}
+
+/// The least of the machine's memory and the limits of the process's cgroups.
+fn memory_limit() -> usize {
+    let limits = cgroups().into_iter().filter_map(|group| number_in(group.join("memory.max")));
+    let least = limits.chain(bytes_in("/proc/meminfo", "MemTotal")).min();
+    least.and_then(|bytes| bytes.try_into().ok()).unwrap_or(usize::MAX)
 }

@@ -1,4 +1,4 @@
-//! A DNS cache for the one host that the connector talks to.
+//! A DNS cache for the one host that a route leads to.
 //!
 //! ureq resolves before every request, even over a live connection, and to bound a lookup it
 //! starts a thread for each. Here a lookup runs behind the requests, which use the last good
@@ -6,7 +6,7 @@
 
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::os::unix::net::UnixDatagram;
-use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 use std::{fmt, io};
 
@@ -16,19 +16,20 @@ use ureq::http::Uri;
 use ureq::unversioned::resolver::{ResolvedSocketAddrs, Resolver};
 use ureq::unversioned::transport::NextTimeout;
 
-use super::fault::exhausted;
+use super::transport::exhausted;
 use crate::threads::{lock, spawn};
+use crate::verdict::Failure;
 
 const FRESH_FOR: Duration = Duration::from_secs(30);
 /// How long an attempt that follows a failure waits for new addresses before it tries the old ones.
-const PATIENCE: Duration = Duration::from_millis(250);
+const REFRESH_TIMEOUT: Duration = Duration::from_millis(250);
 /// The capacity of ureq's list.
 const MAX_ADDRESSES: usize = 16;
 
 type Lookup = dyn Fn(&str) -> io::Result<Vec<SocketAddr>> + Send + Sync;
 
 #[derive(Clone)]
-pub(crate) struct CachingResolver(Arc<Cache>);
+pub(super) struct CachingResolver(Arc<Cache>);
 
 struct Cache {
     /// `host:port`.
@@ -46,85 +47,52 @@ struct Entry {
     /// When the last lookup ended, well or not. `None` asks for another.
     checked: Option<Instant>,
     looking: bool,
-    error: LookupFailed,
+    /// It has a remedy only where the cause is a limit on this machine, and not the name.
+    error: Failure,
 }
 
-#[derive(Clone, Debug, Default)]
-pub(crate) struct LookupFailed {
-    pub(crate) why: String,
-    /// Only where the cause is a limit on this machine, and not the name.
-    pub(crate) remedy: Option<String>,
-}
-
-impl LookupFailed {
-    fn because(why: &str) -> Self {
-        Self { why: why.into(), remedy: None }
-    }
-
-    /// A C library that can open no file or socket may say that the name is unknown, so this
-    /// tries to open one itself.
-    fn of(error: &io::Error) -> Self {
-        let limit = |error: &io::Error| {
-            Some(Self { why: error.to_string(), remedy: Some(exhausted(error)?) })
-        };
-        limit(error)
-            .or_else(|| limit(&UnixDatagram::unbound().err()?))
-            .unwrap_or_else(|| Self::because(&error.to_string()))
-    }
-}
-
-impl fmt::Display for LookupFailed {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.why)
-    }
-}
-
-impl std::error::Error for LookupFailed {}
+/// So that it can pass through ureq.
+impl std::error::Error for Failure {}
 
 impl CachingResolver {
-    pub(crate) fn new(name: String) -> Self {
+    pub(super) fn new(name: String) -> Self {
         Self::with_lookup(name, Box::new(|name| Ok(name.to_socket_addrs()?.collect())))
     }
 
     fn with_lookup(name: String, lookup: Box<Lookup>) -> Self {
         let literal = name.parse().ok();
-        Self(Arc::new(Cache {
-            name,
-            literal,
-            lookup,
-            entry: Mutex::default(),
-            looked_up: Condvar::new(),
-        }))
+        let (entry, looked_up) = Default::default();
+        Self(Arc::new(Cache { name, literal, lookup, entry, looked_up }))
     }
 
-    pub(crate) fn name(&self) -> &str {
+    pub(super) fn name(&self) -> &str {
         &self.0.name
     }
 
     /// A request failed, perhaps because the host has moved: the next one looks it up again.
-    pub(crate) fn doubt(&self) {
-        self.0.entry().checked = None;
+    pub(super) fn invalidate(&self) {
+        lock(&self.0.entry).checked = None;
     }
 
-    fn addresses(&self, limit: Duration) -> Result<ResolvedSocketAddrs, LookupFailed> {
+    fn addresses(&self, limit: Duration) -> Result<ResolvedSocketAddrs, Failure> {
         let mut addresses = self.empty();
         if let Some(literal) = self.0.literal {
             addresses.push(literal);
             return Ok(addresses);
         }
-        let mut entry = self.0.entry();
+        let mut entry = lock(&self.0.entry);
         let known = !entry.addresses.is_empty();
-        let doubted = entry.checked.is_none();
+        let invalid = entry.checked.is_none();
         let due = !known || entry.checked.is_none_or(|at| at.elapsed() >= FRESH_FOR);
         let started = due && !entry.looking && self.start_lookup(&mut entry);
-        if !known || (doubted && started) {
-            let wait = if known { PATIENCE.min(limit / 2) } else { limit };
+        if !known || (invalid && started) {
+            let wait = if known { REFRESH_TIMEOUT.min(limit / 2) } else { limit };
             (entry, _) = (self.0.looked_up.wait_timeout_while(entry, wait, |entry| entry.looking))
                 .unwrap_or_else(PoisonError::into_inner);
         }
         if entry.addresses.is_empty() {
             return Err(match entry.looking {
-                true => LookupFailed::because("it timed out"),
+                true => because("it timed out"),
                 false => entry.error.clone(),
             });
         }
@@ -137,9 +105,9 @@ impl CachingResolver {
         match spawn("dns", move || cache.refresh()) {
             Ok(_) => entry.looking = true,
             Err(problem) => {
-                let (why, remedy) = problem.split_once("; ").unzip();
-                let (why, remedy) = (why.unwrap_or(&problem).into(), remedy.map(Into::into));
-                entry.error = LookupFailed { why, remedy };
+                let (cause, remedy) = problem.split_once("; ").unzip();
+                let remedy = remedy.map(Into::into);
+                entry.error = Failure { remedy, ..because(cause.unwrap_or(&problem)) };
             }
         }
         entry.looking
@@ -147,22 +115,30 @@ impl CachingResolver {
 }
 
 impl Cache {
-    fn entry(&self) -> MutexGuard<'_, Entry> {
-        lock(&self.entry)
-    }
-
     fn refresh(&self) {
         let found = (self.lookup)(&self.name);
-        let mut entry = self.entry();
+        let mut entry = lock(&self.entry);
         match found {
             Ok(addresses) if !addresses.is_empty() => entry.addresses = addresses,
-            Ok(_) => entry.error = LookupFailed::because("the name has no address"),
-            Err(error) => entry.error = LookupFailed::of(&error),
+            Ok(_) => entry.error = because("the name has no address"),
+            Err(error) => entry.error = lookup_failure(&error),
         }
         entry.checked = Some(Instant::now());
         entry.looking = false;
         self.looked_up.notify_all();
     }
+}
+
+fn because(cause: &str) -> Failure {
+    Failure { cause: cause.into(), ..Failure::default() }
+}
+
+/// A C library that can open no file or socket may say that the name is unknown, so this tries to
+/// open one itself.
+fn lookup_failure(error: &io::Error) -> Failure {
+    let own = UnixDatagram::unbound().err();
+    let error = [error].into_iter().chain(&own).find(|it| exhausted(it).is_some()).unwrap_or(error);
+    Failure { remedy: exhausted(error), ..because(&error.to_string()) }
 }
 
 impl Resolver for CachingResolver {
@@ -202,11 +178,17 @@ mod tests {
     }
 
     fn port(resolver: &CachingResolver, limit: Duration) -> Result<u16, String> {
-        resolver.addresses(limit).map(|found| found[0].port()).map_err(|failed| failed.why)
+        resolver.addresses(limit).map(|found| found[0].port()).map_err(|failed| failed.cause)
     }
 
     fn finish_lookup(resolver: &CachingResolver) {
-        drop(resolver.0.looked_up.wait_while(resolver.0.entry(), |entry| entry.looking).unwrap());
+        drop(
+            resolver
+                .0
+                .looked_up
+                .wait_while(lock(&resolver.0.entry), |entry| entry.looking)
+                .unwrap(),
+        );
     }
 
     #[test]
@@ -217,15 +199,15 @@ mod tests {
         script.send(Some(1)).unwrap();
         assert_eq!(port(&resolver, LONG), Ok(1));
         assert_eq!(port(&resolver, LONG), Ok(1));
-        assert!(!resolver.0.entry().looking, "a fresh entry needs no lookup");
+        assert!(!lock(&resolver.0.entry).looking, "a fresh entry needs no lookup");
 
-        resolver.doubt();
+        resolver.invalidate();
         assert_eq!(port(&resolver, Duration::ZERO), Ok(1), "while DNS hangs");
         script.send(None).unwrap();
         finish_lookup(&resolver);
         assert_eq!(port(&resolver, LONG), Ok(1), "after DNS failed");
 
-        resolver.0.entry().checked = Instant::now().checked_sub(FRESH_FOR);
+        lock(&resolver.0.entry).checked = Instant::now().checked_sub(FRESH_FOR);
         assert_eq!(port(&resolver, LONG), Ok(1), "while an old entry is renewed");
         script.send(Some(2)).unwrap();
         finish_lookup(&resolver);

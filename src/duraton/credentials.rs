@@ -1,28 +1,31 @@
-//! The API key and the extra headers, kept in step with their files.
+//! What a request logs in with: the API key and the extra headers, kept in step with their files,
+//! or an OAuth token.
 //!
 //! A file that is cut short in mid-write still looks like a key. So new values are on trial until
 //! Duraton accepts a request with them, and the ones before are kept to fall back on.
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use ureq::http::{HeaderName, HeaderValue, header};
 
-use super::watched::{REREAD_EVERY, Watched};
 use crate::config::{Destination, Secret};
+use crate::http::{Issued, REREAD_EVERY, TokenRefresher, Watched, basic, sensitive};
 use crate::threads::lock;
 use crate::verdict::{Failure, Refusal, Verdict};
 
 const VALUES_REMEMBERED: usize = 64;
 /// How long a sender keeps to the old values before it gives the new ones another try.
 const FALL_BACK_FOR: Duration = Duration::from_secs(5);
-/// A file that has stood this long is no longer being written.
+/// A file that has been the same for this long is no longer being written.
 const SETTLED_AFTER: Duration = Duration::from_secs(2);
+const CHANGED: &str = "the key or header has changed";
+const CHECK_CLIENT: &str = "check that the OAuth client may post events, and duraton.oauth.scope \
+                            (--oauth-scope)";
 
-pub(crate) struct Credentials {
+pub(super) struct Credentials {
     login: Option<HeaderValue>,
     sources: Vec<Source>,
     may_change: bool,
@@ -57,7 +60,7 @@ struct Set {
 }
 
 impl Credentials {
-    pub(crate) fn new(destination: &Destination) -> Result<Self, String> {
+    pub(super) fn new(destination: &Destination) -> Result<Self, String> {
         let key = (destination.api_key.iter())
             .map(|key| ("the API key".to_owned(), header::AUTHORIZATION, "Bearer ", key));
         let extra = (destination.headers.iter())
@@ -65,8 +68,7 @@ impl Credentials {
         let (mut sources, mut may_change) = (Vec::new(), false);
         for (what, name, prefix, live) in key.chain(extra) {
             may_change |= !live.is_fixed();
-            let live = live.clone();
-            sources.push(Source { name, prefix, value: Watched::new(what, move || live.read())? });
+            sources.push(Source { name, prefix, value: Watched::secret(what, live)? });
         }
         let taken = destination.oauth.is_some()
             || sources.iter().any(|source| source.name == header::AUTHORIZATION);
@@ -77,14 +79,14 @@ impl Credentials {
         Ok(Self { login, sources, may_change, state })
     }
 
-    pub(crate) fn secrets(&self) -> Vec<Secret> {
-        let State { sets, replaced } = &*self.state();
+    pub(super) fn secrets(&self) -> Vec<Secret> {
+        let State { sets, replaced } = &*lock(&self.state);
         let proven = sets.proven.values.iter().filter(|value| !sets.newest.values.contains(value));
         sets.newest.values.iter().chain(proven).chain(replaced).cloned().collect()
     }
 
     fn sets(&self, reread: bool) -> Sets {
-        let State { sets, replaced } = &mut *self.state();
+        let State { sets, replaced } = &mut *lock(&self.state);
         let values = read(&self.sources, reread);
         if values != sets.newest.values {
             for old in sets.newest.values.iter().filter(|old| !values.contains(old)) {
@@ -98,10 +100,6 @@ impl Credentials {
             };
         }
         sets.clone()
-    }
-
-    fn state(&self) -> MutexGuard<'_, State> {
-        lock(&self.state)
     }
 }
 
@@ -122,7 +120,7 @@ impl Set {
 }
 
 /// A sender's copy of the values, which spares it the shared lock on most requests.
-pub(crate) struct Held {
+pub(super) struct KeyCache {
     sets: Sets,
     read_at: Instant,
     choice: Choice,
@@ -138,14 +136,14 @@ enum Choice {
     ProvenSince(Instant),
 }
 
-impl Held {
-    pub(crate) fn new(source: &Credentials) -> Self {
-        let sets = source.state().sets.clone();
+impl KeyCache {
+    pub(super) fn new(source: &Credentials) -> Self {
+        let sets = lock(&source.state).sets.clone();
         Self { read_at: sets.newest.since, sets, choice: Choice::Newest, proven_denied: None }
     }
 
-    /// After a failure the files are read at once, since a new key may be what mends it.
-    pub(crate) fn headers(
+    /// After a failure the files are read at once, since a new key may be what fixes it.
+    pub(super) fn headers(
         &mut self,
         source: &Credentials,
         failed: bool,
@@ -180,7 +178,7 @@ impl Held {
 
     /// Learns from the answer to the last [`Self::headers`], and keeps a refusal that new values
     /// may have drawn from being the record's fault.
-    pub(crate) fn review(&mut self, source: &Credentials, verdict: Verdict) -> Verdict {
+    pub(super) fn review(&mut self, source: &Credentials, verdict: Verdict) -> Verdict {
         let rotating = !Arc::ptr_eq(&self.sets.newest, &self.sets.proven);
         let on_trial = rotating && matches!(self.choice, Choice::Newest);
         let denied = is_denial(&verdict);
@@ -188,7 +186,7 @@ impl Held {
             self.proven_denied = None;
             if on_trial {
                 self.sets.proven = Arc::clone(&self.sets.newest);
-                let shared = &mut source.state().sets;
+                let shared = &mut lock(&source.state).sets;
                 if shared.proven.since < self.sets.newest.since {
                     shared.proven = Arc::clone(&self.sets.newest);
                 }
@@ -206,11 +204,7 @@ impl Held {
             }
             (self.proven_denied, self.choice) = (Some(Instant::now()), Choice::Newest);
             let outdated = rotating || (source.may_change && self.refresh(source, true));
-            return if outdated {
-                retried(verdict, "the key or header has changed")
-            } else {
-                verdict
-            };
+            return if outdated { retried(verdict, CHANGED) } else { verdict };
         }
         if !denied && !matches!(verdict, Verdict::Poison(_)) {
             return verdict;
@@ -219,12 +213,7 @@ impl Held {
         // its partition for ever.
         let settled = self.sets.newest.since.elapsed() >= SETTLED_AFTER;
         if !denied && self.proven_denied.is_some() && settled {
-            let changed = self.refresh(source, true);
-            return if changed {
-                retried(verdict, "the key or header has changed")
-            } else {
-                verdict
-            };
+            return if self.refresh(source, true) { retried(verdict, CHANGED) } else { verdict };
         }
         if self.proven_denied.is_none_or(|then| then.elapsed() >= FALL_BACK_FOR) {
             self.choice = Choice::ProvenNext;
@@ -233,8 +222,59 @@ impl Held {
     }
 }
 
+/// A sender's copy of the token, which spares it the shared lock on most requests.
+#[derive(Default)]
+pub(super) struct TokenCache {
+    /// With the time until which it is used without a look for a newer one.
+    token: Option<(Issued, Instant)>,
+    /// The number of the token that the previous answer turned away.
+    denied: Option<u64>,
+}
+
+impl TokenCache {
+    pub(super) fn header(
+        &mut self,
+        source: &TokenRefresher,
+        aborted: &AtomicBool,
+    ) -> Result<HeaderValue, Failure> {
+        let held = match self.token.take().filter(|(_, until)| Instant::now() < *until) {
+            Some(held) => held,
+            None => {
+                let token = source.token(aborted)?;
+                // Half of what is left, so that a renewed token is found before this one ends.
+                let now = Instant::now();
+                let until =
+                    now + REREAD_EVERY.min(token.expires.saturating_duration_since(now) / 2);
+                (token, until)
+            }
+        };
+        Ok(self.token.insert(held).0.header.clone())
+    }
+
+    /// Has a denied token replaced. Where the user has made 401 or 403 poison, that holds only
+    /// once a fresh token is denied too.
+    pub(super) fn review(&mut self, source: &TokenRefresher, verdict: Verdict) -> Verdict {
+        let denied_before = self.denied.take();
+        let Some((token, _)) = self.token.take_if(|_| is_denial(&verdict)) else { return verdict };
+        let fetch_failure = source.deny(token.number);
+        if matches!(verdict, Verdict::Poison(_))
+            && denied_before.is_some_and(|earlier| earlier != token.number)
+        {
+            return verdict;
+        }
+        self.denied = Some(token.number);
+        let verdict = retried(verdict, CHECK_CLIENT);
+        let Verdict::Retry(mut failure) = verdict else { return verdict };
+        failure.remedy = Some(CHECK_CLIENT.into());
+        if let Some(Failure { cause, remedy, .. }) = fetch_failure {
+            (failure.cause, failure.remedy) = (format!("{}; {cause}", failure.cause), remedy);
+        }
+        Verdict::Retry(failure)
+    }
+}
+
 /// Whether the caller was turned away, whatever the user's statuses make of that.
-pub(crate) fn is_denial(verdict: &Verdict) -> bool {
+fn is_denial(verdict: &Verdict) -> bool {
     matches!(
         verdict,
         Verdict::Retry(Failure { status: Some(401 | 403), .. })
@@ -243,7 +283,7 @@ pub(crate) fn is_denial(verdict: &Verdict) -> bool {
 }
 
 /// Turns poison into a retry.
-pub(crate) fn retried(verdict: Verdict, remedy: &str) -> Verdict {
+fn retried(verdict: Verdict, remedy: &str) -> Verdict {
     let Verdict::Poison(Refusal { status, reason }) = verdict else { return verdict };
     Verdict::Retry(Failure {
         status,
@@ -251,21 +291,4 @@ pub(crate) fn retried(verdict: Verdict, remedy: &str) -> Verdict {
         remedy: Some(remedy.into()),
         ..Failure::default()
     })
-}
-
-/// `None` only for a value that has not been through [`crate::config::header_text`].
-pub(crate) fn sensitive(prefix: &str, value: &Secret) -> Option<HeaderValue> {
-    let mut header = HeaderValue::try_from(format!("{prefix}{}", value.expose())).ok()?;
-    header.set_sensitive(true);
-    Some(header)
-}
-
-/// `user:password` as Basic authentication carries it.
-pub(crate) fn basic_token(login: &Secret) -> String {
-    let login = login.expose();
-    BASE64_STANDARD.encode(if login.contains(':') { login.into() } else { format!("{login}:") })
-}
-
-pub(crate) fn basic(login: &Secret) -> HeaderValue {
-    sensitive("Basic ", &Secret::new(basic_token(login))).expect("base64 is fit for a header")
 }

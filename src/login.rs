@@ -1,0 +1,183 @@
+//! Keeps Kafka's credentials current: OAUTHBEARER tokens are refreshed, and files are watched.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime};
+
+use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded};
+use log::{info, warn};
+
+use crate::backoff::Backoff;
+use crate::config::{Cluster, KafkaOAuth, PemFile, Snapshot, TlsFiles};
+use crate::http::{Network, Peer, REREAD_EVERY, Token, TokenClient, TokenRefresher, TokenUser};
+use crate::kafka::{Access, Bearer, Consumer};
+use crate::threads::spawn;
+use crate::verdict::Failure;
+
+const TOKEN_TIMEOUT: Duration = Duration::from_secs(10);
+
+const TOKEN_SERVER: Peer = Peer {
+    name: "the token server",
+    url_setting: "sasl.oauthbearer.token.endpoint.url",
+    ca_setting: "https.ca.location",
+    timeout_setting: None,
+    identity_settings: None,
+};
+
+/// Its threads end when it is dropped.
+pub struct Login {
+    access: Arc<Access>,
+    _tokens: Option<TokenRefresher>,
+    _open: Sender<()>,
+    closed: Receiver<()>,
+}
+
+/// What a broker is asked, to find out whether new credentials work.
+pub struct Probe {
+    pub topic: Option<String>,
+    pub has_producer: bool,
+}
+
+impl Login {
+    /// Reads the credentials, and starts to fetch tokens if they are used. An error is a mistake in
+    /// the settings.
+    pub fn open(cluster: &Cluster) -> Result<Self, String> {
+        let access = Access::new(Snapshot::take(cluster)?);
+        let tokens = cluster.oauth.as_ref().map(|oauth| {
+            let (access, extensions) = (access.clone(), oauth.extensions.clone());
+            let user = OAuthBearer { access, extensions, backoff: cluster.backoff };
+            TokenRefresher::start(token_client(oauth)?, user, Some(Instant::now()))
+        });
+        let (open, closed) = bounded(0);
+        Ok(Self { _tokens: tokens.transpose()?, access, _open: open, closed })
+    }
+
+    pub fn access(&self) -> &Arc<Access> {
+        &self.access
+    }
+
+    /// Follows changes to the files that credentials come from.
+    pub fn watch(&self, cluster: &Cluster, probe: Probe) -> Result<(), String> {
+        if !self.access.snapshot().can_change(cluster) {
+            return Ok(());
+        }
+        let (cluster, access, closed) = (cluster.clone(), self.access.clone(), self.closed.clone());
+        spawn("rotation", move || rotate(&cluster, &probe, &access, &closed)).map(drop)
+    }
+}
+
+/// Finds the mistakes that [`Login::open`] would find in these settings, and fetches no token.
+pub fn check_oauth(oauth: &KafkaOAuth) -> Result<(), String> {
+    token_client(oauth).map(drop)
+}
+
+fn token_client(oauth: &KafkaOAuth) -> Result<TokenClient, String> {
+    let authorities = oauth.ca_file.clone().map(PemFile::open).transpose()?;
+    let files = TlsFiles { authorities, identity: None };
+    let network = &mut Network::of_this_machine(&files);
+    TokenClient::new(network, &oauth.client, &TOKEN_SERVER, TOKEN_TIMEOUT)
+}
+
+/// Hands each token to every Kafka client at once.
+struct OAuthBearer {
+    access: Arc<Access>,
+    extensions: Vec<(String, String)>,
+    backoff: Backoff,
+}
+
+impl TokenUser for OAuthBearer {
+    /// Half, which leaves the other half to ride out an outage.
+    const REFRESH_AFTER: f64 = 0.5;
+    const POLL_EVERY: Duration = Duration::from_millis(250);
+
+    fn receive(&self, fetched: Result<Token, Failure>, asked: Instant) -> Result<Token, Failure> {
+        let bearer = fetched.as_ref().map_err(Failure::to_string).map(|token| Bearer {
+            token: token.value.clone(),
+            expires: SystemTime::now() + token.lifetime - asked.elapsed(),
+            extensions: self.extensions.clone(),
+        });
+        self.access.set_bearer(bearer).map_err(|cause| Failure { cause, ..Failure::default() })?;
+        fetched
+    }
+
+    /// A token that a broker refuses may have been revoked, so it is replaced early.
+    fn take_refusal(&self) -> bool {
+        self.access.take_refused_login()
+    }
+
+    fn pause(&self, fetched: &Result<Token, Failure>, failures: u64, retries: u32) -> Duration {
+        let Ok(token) = fetched else { return self.backoff.wait(failures, None, &mut rand::rng()) };
+        // For when every token is refused. It must not put off the usual refresh.
+        let early = self.backoff.window(u64::from(retries) + 1);
+        early.min(token.lifetime.mul_f64(Self::REFRESH_AFTER)).max(Self::POLL_EVERY)
+    }
+
+    fn log(&self, failure: Option<&Failure>, _: bool) {
+        match failure {
+            Some(problem) => warn!("cannot get a token for Kafka, and will retry: {problem}"),
+            None => info!("Kafka's token server answers again"),
+        }
+    }
+}
+
+/// What the files held when they last could not be used.
+struct Rejected {
+    reading: Result<Snapshot, String>,
+    failures: u64,
+    try_again_at: Instant,
+}
+
+/// Half a password looks like a whole one, so a change is adopted only after a broker has accepted it.
+fn rotate(cluster: &Cluster, probe: &Probe, access: &Access, closed: &Receiver<()>) {
+    let mut rejected: Option<Rejected> = None;
+    while closed.recv_timeout(REREAD_EVERY) == Err(RecvTimeoutError::Timeout) {
+        let reading = Snapshot::take(cluster);
+        let same = rejected.take().filter(|rejected| rejected.reading == reading);
+        if reading.as_ref().is_ok_and(|new| *new == access.snapshot()) {
+            continue;
+        }
+        if same.as_ref().is_some_and(|same| Instant::now() < same.try_again_at) {
+            rejected = same;
+            continue;
+        }
+        let verified = reading.clone().and_then(|new| verify(cluster, probe, access, new));
+        match verified.map(|new| access.adopt(new)) {
+            Ok(true) => info!("the new Kafka credentials are in use"),
+            Ok(false) => {
+                info!("the new Kafka credentials work; draining, to make new clients with them")
+            }
+            Err(problem) => {
+                let failures = same.map_or(1, |same| same.failures + 1);
+                if failures == 1 {
+                    warn!(
+                        "the Kafka credentials have changed and can't be used, so the old ones stay in use: {problem}"
+                    );
+                }
+                // The file may have been changed before the broker was.
+                let try_again_at =
+                    Instant::now() + cluster.backoff.wait(failures, None, &mut rand::rng());
+                rejected = Some(Rejected { reading, failures, try_again_at });
+            }
+        }
+    }
+}
+
+fn verify(
+    cluster: &Cluster,
+    probe: &Probe,
+    access: &Access,
+    new: Snapshot,
+) -> Result<Snapshot, String> {
+    let producer = new.as_producer().filter(|_| probe.has_producer);
+    for snapshot in [new.clone()].into_iter().chain(producer) {
+        let client = Consumer::probe(cluster, &access.trial(snapshot), bounded(1).0)
+            .map_err(|error| error.to_string())?;
+        let answer = client.connect().or_else(|_| {
+            // Once the cause is known, there is no need to wait out a second request.
+            client.poll();
+            client.last_error().map_or_else(|| client.topics(probe.topic.as_deref()).map(drop), Err)
+        });
+        Arc::new(client).discard();
+        answer.map_err(|error| error.explained())?;
+    }
+    Ok(new)
+}
