@@ -138,10 +138,7 @@ impl Thread {
             (due, reply) = self.send().unwrap_or((due, reply));
         }
         for (handle, snapshot) in &due {
-            let refusal =
-                reply.as_ref().map_or_else(Some, |refused| refused.get(&handle.partition));
-            handle.set_commit_denied(refusal.is_some_and(KafkaError::is_lasting));
-            if refusal.is_none() {
+            if refusal(&reply, &handle.partition).is_none() {
                 debug!("committed {} at {}", handle.partition, snapshot.checkpoint.position);
                 if handle.with(|state| state.confirm(snapshot, runtime::now())) {
                     handle.wake();
@@ -182,9 +179,13 @@ impl Thread {
         // No timeout: a commit that we gave up on would still be pending, and could land after a newer one.
         let reply = commit.and_then(|commit| commit(None));
         let has_failed = reply.as_ref().is_err_and(|error| !error.is_membership());
-        if has_failed || runtime::since(began) >= STALLED_AFTER {
-            due.iter()
-                .for_each(|(handle, sent)| handle.with(|state| state.expect_late_commit(sent)));
+        let may_land_late = has_failed || runtime::since(began) >= STALLED_AFTER;
+        for (handle, sent) in &due {
+            let refusal = refusal(&reply, &handle.partition);
+            handle.set_commit_denied(refusal.is_some_and(KafkaError::is_lasting));
+            if may_land_late {
+                handle.with(|state| state.expect_late_commit(sent));
+            }
         }
         Some((due, reply))
     }
@@ -217,6 +218,10 @@ type Due = (Arc<PartitionHandle>, Snapshot);
 
 /// The partitions that the broker refused, or why the whole commit failed.
 type Reply = Result<BTreeMap<Partition, KafkaError>, KafkaError>;
+
+fn refusal<'a>(reply: &'a Reply, partition: &Partition) -> Option<&'a KafkaError> {
+    reply.as_ref().map_or_else(Some, |refused| refused.get(partition))
+}
 
 /// The least wait after a refusal. A rebalance refuses commits only briefly, and a revoke may be
 /// waiting for this one.

@@ -13,7 +13,7 @@ use duraton_kafka::verdict::{AcceptResult, Failure, StatusRules, Verdict};
 use rand::Rng;
 
 use crate::faults::Fault;
-use crate::history::{Answer, Digest, Event, Member, Place};
+use crate::history::{Answer, Digest, Event, Member, Partition, Place};
 use crate::log::{identify, named};
 use crate::scheduler::{self, ThreadId};
 use crate::settings::OnPoison;
@@ -30,6 +30,8 @@ pub struct Endpoint {
     stuck_until: BTreeMap<Place, Instant>,
     /// Bad records that it now accepts, since an operator saw to them after a halt.
     pub fixed: BTreeSet<Place>,
+    /// The requests whose sender may not know yet that another has its partition.
+    pub after_a_freeze: BTreeSet<(Place, Duration)>,
     connections: Vec<ConnectionState>,
 }
 
@@ -39,6 +41,8 @@ type Reply = Option<(u16, usize)>;
 #[derive(Default)]
 struct ConnectionState {
     aborted: bool,
+    /// Set while a request is in flight.
+    sending: Option<(Member, Partition)>,
     reply: Option<Sender<Reply>>,
     /// The last answer's place in the history, who read it, and how often that had waited by then.
     read: Option<(usize, ThreadId, Option<u64>)>,
@@ -84,7 +88,9 @@ impl ports::Connection for Connection {
             (Place { partition: partition as u32, offset: offset as i64 }, bounded(1));
         let request = Request { by: self.member, place, mark: mark.checked_sub(1), data, reply };
         let timeout = world(|world| world.post(self.number, request));
-        let (status, at) = match runtime::recv_timeout(&replied, timeout) {
+        let reply = runtime::recv_timeout(&replied, timeout);
+        world(|world| world.endpoint.connections[self.number].sending = None);
+        let (status, at) = match reply {
             Ok(Some(answer)) => answer,
             reply => {
                 return Verdict::Retry(Failure { timed_out: reply.is_err(), ..Failure::default() });
@@ -157,9 +163,25 @@ impl World {
             "a paused partition sends"
         );
         self.endpoint.connections[connection].reply = Some(request.reply.clone());
+        self.endpoint.connections[connection].sending = Some((member, partition));
+        self.check_in_flight(member);
         let delay = self.hop();
         self.after(delay, |world| world.receive(request));
         self.settings.request_timeout
+    }
+
+    fn check_in_flight(&self, member: Member) {
+        let mut each = BTreeMap::<_, usize>::new();
+        let open = self.endpoint.connections.iter().filter(|it| !it.aborted);
+        for sending in open.filter_map(|it| it.sending).filter(|(by, _)| *by == member) {
+            *each.entry(sending).or_default() += 1;
+        }
+        assert!(
+            each.values().all(|count| *count <= self.settings.concurrency),
+            "over --concurrency"
+        );
+        let further: usize = each.values().map(|count| count - 1).sum();
+        assert!(further <= self.settings.max_in_flight, "over --max-in-flight");
     }
 
     fn receive(&mut self, request: Request) {
@@ -173,6 +195,9 @@ impl World {
             data: *data,
             body: *data,
         });
+        if self.was_frozen(*by) {
+            self.endpoint.after_a_freeze.insert((*place, scheduler::elapsed()));
+        }
         let delay = match self.one_of(&[Fault::Hang, Fault::SlowAnswer]) {
             Some(Fault::Hang) => {
                 return self.note(Event::Answered {

@@ -34,8 +34,8 @@ faults! {
     Growth 6 "partition added",
     Retention 200 "unread records deleted",
     Election 20 "leader changed",
-    Truncation 20 "log truncated",
-    Recreation 10 "topic made again",
+    Truncation 60 "log truncated",
+    Recreation 30 "topic made again",
     FatalError 2 "fatal client error",
     StrayRecord 2 "record on the main queue",
     // At a request.

@@ -204,10 +204,13 @@ impl World {
 
     /// A late commit that moves the offset back can be made good only by an owner that is staying.
     fn land(&mut self, sender: Credentials, partition: Partition, commit: &Checkpoint) {
-        let is_late = self.group.latest[&sender.id.client] > sender.number;
+        let has_let_go = !self.clients[sender.id.client].readers.contains_key(&partition);
+        let is_late = has_let_go || self.group.latest[&sender.id.client] > sender.number;
         let log = self.log(partition);
         let overtakes = log.transactions.overtake();
-        let rewinds = is_late && (log.is_rewound || log.committed() > Some(commit.position.0));
+        // One from before a log was replaced goes back too, whatever its offset.
+        let is_older = |it: &Checkpoint| it.position > commit.position || it.log != commit.log;
+        let rewinds = is_late && (log.is_rewound || log.commit.as_ref().is_some_and(is_older));
         self.store_late(partition, commit, sender.id.member, rewinds);
         let client = &self.clients[sender.id.client];
         let stays = client.readers.get(&partition).is_some_and(|reader| !reader.is_leaving);

@@ -265,7 +265,11 @@ impl World {
 
     pub fn grow(&mut self) -> Option<()> {
         (self.logs.len() < MOST_PARTITIONS).then(|| self.logs.push(Log::default()))?;
-        self.produce(self.logs.len() as Partition - 1, 5, self.settings.refused);
+        let partition = self.logs.len() as Partition - 1;
+        if self.topic_id > 0 {
+            self.note(Event::Replaced { partition, from: 0 });
+        }
+        self.produce(partition, 5, self.settings.refused);
         self.rebalance();
         Some(())
     }
@@ -275,7 +279,9 @@ impl World {
         let partition = self.rng.random_range(0..self.logs.len()) as Partition;
         let log = &mut self.logs[partition as usize];
         let from = log.unread.max(log.start);
-        (log.committed() >= Some(log.unread) && from < log.end()).then_some(())?;
+        // In a replaced log, a commit may speak of the records that were there before.
+        let is_settled = log.committed() >= Some(log.unread) && !self.was_replaced;
+        (is_settled && from < log.end()).then_some(())?;
         log.start = self.rng.random_range(from + 1..=log.end());
         let gone = from..log.start;
         for event in &mut self.produced {

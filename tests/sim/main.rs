@@ -30,6 +30,7 @@ use history::{Rule, Summary, Violation};
 use world::{WORLD, World};
 
 const SEEDS: u64 = 250;
+const MOST_FAILURES: usize = 20;
 
 fn variable(name: &str) -> Option<u64> {
     let text = std::env::var(name).ok()?;
@@ -42,8 +43,17 @@ fn is_excused(world: &World, violation: &Violation) -> bool {
         let mut rewinds = world.rewound_for_good.iter();
         rewinds.any(|(to, since)| to.partition == place.partition && *to <= place && *since <= at)
     });
-    matches!(violation.rule, Rule::HandoverRepeated | Rule::CrashBoundExceeded | Rule::CopiedTwice)
-        && (world.settings.assign || is_rewound)
+    match violation.rule {
+        Rule::HandoverRepeated | Rule::CrashBoundExceeded | Rule::CopiedTwice => {
+            world.settings.assign || is_rewound
+        }
+        // A member that was frozen has not seen the mark that its successor committed.
+        Rule::IdChanged if violation.detail.contains("without the mark") => {
+            let request = violation.place.zip(violation.at);
+            request.is_some_and(|it| world.endpoint.after_a_freeze.contains(&it))
+        }
+        _ => false,
+    }
 }
 
 fn judge(world: &World) -> Result<Summary, String> {
@@ -87,9 +97,13 @@ fn the_contract_holds_for_every_seed() {
         return println!("{}", simulate(seed, true).1);
     }
     let (seeds, mut all) = (variable("SIM_SEEDS").unwrap_or(SEEDS), Summary::default());
-    let first = variable("SIM_FIRST").unwrap_or(0);
+    let (first, mut failed) = (variable("SIM_FIRST").unwrap_or(0), Vec::new());
     for seed in first..first + seeds {
-        let (_, run) = simulate(seed, false);
+        let Ok((_, run)) = panic::catch_unwind(|| simulate(seed, false)) else {
+            failed.push(seed);
+            assert!(failed.len() < MOST_FAILURES, "these seeds failed, and more may: {failed:?}");
+            continue;
+        };
         all.records += run.records;
         all.aborted += run.aborted;
         all.requests += run.requests;
@@ -103,6 +117,7 @@ fn the_contract_holds_for_every_seed() {
         run.faults.iter().for_each(|(fault, fired)| *all.faults.entry(fault).or_default() += fired);
     }
     println!("{seeds} seeds: {all}");
+    assert!(failed.is_empty(), "these seeds failed: {failed:?}");
 }
 
 #[test]
