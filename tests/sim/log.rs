@@ -75,6 +75,12 @@ impl Log {
         next.min(self.epochs.get(epoch as usize).copied().unwrap_or(self.end()))
     }
 
+    /// Whether the commit speaks of records that a truncation has taken.
+    pub fn has_lost_its_commit(&self) -> bool {
+        let read = self.commit.as_ref().and_then(|commit| commit.furthest);
+        read.is_some_and(|read| self.validate(read.after.0, read.epoch) < read.after.0)
+    }
+
     pub fn committed(&self) -> Option<i64> {
         self.commit.as_ref().map(|commit| commit.position.0)
     }

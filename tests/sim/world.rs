@@ -108,7 +108,8 @@ impl World {
     }
 
     pub fn is_committed_to_the_end(&self) -> bool {
-        self.logs.iter().all(|log| log.committed() == Some(log.end()))
+        let is_done = |log: &Log| log.committed() == Some(log.end()) && !log.has_lost_its_commit();
+        self.logs.iter().all(is_done) && !self.lacks_proof_of_new_topic()
     }
 
     pub fn note(&mut self, event: Event) {
