@@ -3,11 +3,12 @@
 mod api;
 mod single_flight;
 
-use std::collections::{HashMap, HashSet, VecDeque};
-use std::hash::Hash;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Condvar, Mutex, PoisonError, RwLock};
+use std::collections::HashSet;
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
+
+use quick_cache::Weighter;
+use quick_cache::sync::Cache;
 
 use crate::backoff::Backoff;
 use crate::config::SchemaRegistry;
@@ -46,6 +47,16 @@ pub struct Compiled {
     bytes: usize,
 }
 
+#[derive(Clone)]
+struct TextBytes;
+
+impl Weighter<Lookup, Arc<Compiled>> for TextBytes {
+    /// The least weight bounds the number of schemas.
+    fn weight(&self, _: &Lookup, schema: &Arc<Compiled>) -> u64 {
+        schema.bytes.max(CACHED_BYTES / CACHED_SCHEMAS) as u64
+    }
+}
+
 /// What `check` should say of one version of a subject.
 pub struct Remark {
     /// The subject's latest version can't be used, so new records are likely to stall.
@@ -55,7 +66,7 @@ pub struct Remark {
 
 pub struct Registry {
     api: Api,
-    cache: Cache<Lookup, Arc<Compiled>>,
+    cache: Cache<Lookup, Arc<Compiled>, TextBytes>,
     turns: Mutex<SingleFlight<Lookup>>,
     warned: Mutex<HashSet<String>>,
     fetch_ended: Condvar,
@@ -67,7 +78,8 @@ impl Registry {
     pub fn new(settings: &SchemaRegistry, backoff: Backoff) -> Result<Self, String> {
         Ok(Self {
             api: Api::new(settings)?,
-            cache: Cache::new(CACHED_SCHEMAS, CACHED_BYTES),
+            // So few expected entries make one shard, which has room for the largest schema.
+            cache: Cache::with_weighter(32, CACHED_BYTES as u64, TextBytes),
             turns: Mutex::new(SingleFlight::new(backoff)),
             warned: Mutex::default(),
             fetch_ended: Condvar::new(),
@@ -153,7 +165,7 @@ impl Registry {
                 log::warn!("{warning}");
             }
         }
-        self.cache.put(lookup.clone(), Arc::clone(&compiled), compiled.bytes);
+        self.cache.insert(lookup.clone(), Arc::clone(&compiled));
         Ok(compiled)
     }
 
@@ -179,75 +191,4 @@ fn still_fetching(id: SchemaId) -> Missing {
         remedy: Some("if this lasts, check the registry's health".into()),
         ..Failure::default()
     })
-}
-
-/// Values by key, bounded in number and in bytes. A hit takes only a shared lock.
-struct Cache<K, T> {
-    max_entries: usize,
-    max_bytes: usize,
-    held: RwLock<Held<K, T>>,
-}
-
-struct Held<K, T> {
-    entries: HashMap<K, Entry<T>>,
-    /// The next to be considered for eviction comes first.
-    queue: VecDeque<K>,
-    bytes: usize,
-}
-
-struct Entry<T> {
-    value: T,
-    bytes: usize,
-    /// Spares the entry once. An exact order of use would need a write on every hit.
-    used: AtomicBool,
-}
-
-impl<K: Clone + Eq + Hash, T: Clone> Cache<K, T> {
-    fn new(max_entries: usize, max_bytes: usize) -> Self {
-        let held = Held { entries: HashMap::new(), queue: VecDeque::new(), bytes: 0 };
-        Self { max_entries, max_bytes, held: RwLock::new(held) }
-    }
-
-    fn get(&self, key: &K) -> Option<T> {
-        let held = self.held.read().unwrap_or_else(PoisonError::into_inner);
-        let entry = held.entries.get(key)?;
-        if !entry.used.load(Ordering::Relaxed) {
-            entry.used.store(true, Ordering::Relaxed);
-        }
-        Some(entry.value.clone())
-    }
-
-    /// `key` must not be there already.
-    fn put(&self, key: K, value: T, bytes: usize) {
-        let held = &mut *self.held.write().unwrap_or_else(PoisonError::into_inner);
-        while (held.entries.len() >= self.max_entries || held.bytes + bytes > self.max_bytes)
-            && let Some(oldest) = held.queue.pop_front()
-        {
-            if held.entries.get(&oldest).is_some_and(|e| e.used.swap(false, Ordering::Relaxed)) {
-                held.queue.push_back(oldest);
-            } else if let Some(evicted) = held.entries.remove(&oldest) {
-                held.bytes -= evicted.bytes;
-            }
-        }
-        held.entries.insert(key.clone(), Entry { value, bytes, used: AtomicBool::new(false) });
-        held.queue.push_back(key);
-        held.bytes += bytes;
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn both_bounds_hold_and_what_is_in_use_stays() {
-        for (bytes, kept) in [(1, vec![0, 7, 8, 9]), (30, vec![0, 8, 9])] {
-            let cache = Cache::new(4, 100);
-            for id in 0..10 {
-                cache.put(id, id, bytes);
-                assert_eq!(cache.get(&0), Some(0));
-            }
-            assert_eq!(Vec::from_iter((0..10).filter_map(|id| cache.get(&id))), kept);
-        }
-    }
 }
