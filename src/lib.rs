@@ -5,7 +5,6 @@
 #![deny(unsafe_code)]
 
 pub mod admin;
-pub mod answer;
 pub mod backoff;
 pub mod cli;
 pub mod commands;

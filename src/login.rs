@@ -9,7 +9,7 @@ use log::{info, warn};
 use crate::backoff::Backoff;
 use crate::config::{Cluster, KafkaOAuth, PemFile, Snapshot, TlsFiles};
 use crate::http::{Network, Peer, REREAD_EVERY, Token, TokenClient, TokenRefresher, TokenUser};
-use crate::kafka::{Access, Bearer, Consumer};
+use crate::kafka::{Access, Bearer, Consumer, GroupMember, Metadata};
 use crate::threads::spawn;
 use crate::verdict::Failure;
 

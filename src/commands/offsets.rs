@@ -16,7 +16,7 @@ use super::output::{
 use super::setup::{self, ClientWarnings, KAFKA_TIMEOUT, ask};
 use crate::config::settings::GROUP;
 use crate::config::{Config, Needs, Source, Start, Typed};
-use crate::kafka::{Metadata, Place, QUERY_TIMEOUT, Scan};
+use crate::kafka::{GroupMember, Metadata, Place, QUERY_TIMEOUT, Scan};
 use crate::record::{Offset, Partition, Position, Selector};
 use crate::telemetry::whole_span;
 
@@ -392,7 +392,7 @@ fn commit(job: &Job, plan: &Plan) -> Result<Failures, String> {
     let client = &job.clients.committed;
     let moved = |step: &Step| (step.from.partition.clone(), step.from.resume.moved_to(step.to));
     let wanted = Vec::from_iter(plan.steps.iter().map(moved));
-    let answer = client.start_commit(&wanted).and_then(|it| it.wait(Some(QUERY_TIMEOUT)));
+    let answer = client.start_commit(&wanted).and_then(|wait| wait(Some(QUERY_TIMEOUT)));
     if answer.as_ref().is_err_and(|error| error.is_membership()) {
         refuse_members(job)?;
     }

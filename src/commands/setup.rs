@@ -11,7 +11,7 @@ use log::{Level, warn};
 use super::output::log_format;
 use crate::config::{Cluster, Config, Needs, OnPoison, Resolution, Source, Typed, resolve};
 use crate::engine::no_client;
-use crate::kafka::{self, Access, Consumer, KafkaError};
+use crate::kafka::{self, Access, Consumer, GroupMember, KafkaError};
 use crate::login::{self, Login};
 use crate::shaper::{self, Shaper};
 use crate::telemetry;

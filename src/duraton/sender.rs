@@ -9,10 +9,9 @@ use ureq::{Agent, Body, SendBody};
 
 use super::credentials::{Credentials, KeyCache, TokenCache};
 use super::{Client, DURATON, Shared};
-use crate::answer::Answer;
 use crate::config::Destination;
 use crate::http::{self, Connection, MAX_ANSWER_BYTES, Reply, USER_AGENT};
-use crate::verdict::{AcceptResult, Failure, Verdict};
+use crate::verdict::{AcceptResult, Answer, Failure, Verdict};
 
 /// From this size a request asks before it uploads, so that a refusal is not lost to a broken pipe.
 /// Asking costs a round trip, and a whole wait where the server ignores the question.

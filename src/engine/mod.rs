@@ -26,9 +26,7 @@ pub mod state;
 mod stopping;
 mod workers;
 
-pub use checkpoint as identity;
 pub use coordinator::run;
-pub use lag as retention;
 pub use metadata::Survey;
 pub use monitor::Monitor;
 pub use poison::trial_producer;

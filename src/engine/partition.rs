@@ -227,7 +227,7 @@ impl Attempt<'_> {
             }
             Outcome::Poison(reason) => Verdict::Poison(Refusal { status: None, reason }),
             Outcome::Unavailable(failure) => self.begin().then_some(Verdict::Retry(failure))?,
-            Outcome::Skip(why) => {
+            Outcome::Filtered(why) => {
                 if self.handle.with(|state| state.filtered(self.ticket, runtime::now())) {
                     report::dropped(record, &why);
                     self.handle.meter.settled(metrics::Outcome::Filtered);

@@ -24,30 +24,30 @@ pub struct Ports {
 /// Returns once a poison record's line is written, whatever the log's filter.
 pub type PoisonLog = fn(&log::Record) -> io::Result<()>;
 
-pub type Answer<T> = Result<T, KafkaError>;
+pub type KafkaResult<T> = Result<T, KafkaError>;
 
 /// Makes Kafka clients. `wake` gets a message whenever [`Consumer::poll`] has work.
 pub trait Cluster: Send + Sync {
     /// Changes when the credentials do, and clients that were made before must be replaced.
     fn credentials(&self) -> u64;
     /// A client that joins no group. It commits as an outsider, which only an empty group allows.
-    fn outsider(&self, wake: Sender<()>) -> Answer<Arc<dyn Consumer>>;
-    fn consumer(&self, partitions: usize, wake: Sender<()>) -> Answer<Arc<dyn Consumer>>;
-    fn producer(&self) -> Answer<Box<dyn Producer>>;
-    fn transactor(&self, partition: &Partition) -> Answer<Arc<dyn Transactor>>;
+    fn outsider(&self, wake: Sender<()>) -> KafkaResult<Arc<dyn Consumer>>;
+    fn consumer(&self, partitions: usize, wake: Sender<()>) -> KafkaResult<Arc<dyn Consumer>>;
+    fn producer(&self) -> KafkaResult<Box<dyn Producer>>;
+    fn transactor(&self, partition: &Partition) -> KafkaResult<Arc<dyn Transactor>>;
 }
 
 /// Questions to the cluster. Each blocks for a bounded time, so the coordinator asks none.
 pub trait Metadata: Send + Sync {
-    fn connect(&self) -> Answer<()>;
+    fn connect(&self) -> KafkaResult<()>;
     /// The latest failure to connect or log in.
     fn last_error(&self) -> Option<KafkaError>;
     /// One topic, or all that this user may see.
-    fn listing(&self, only: Option<&str>) -> Answer<Listing>;
-    fn describe_topics(&self, topics: &[&str]) -> Answer<ByTopic<TopicFacts>>;
-    fn topic_configs(&self, topics: &[&str]) -> Answer<ByTopic<TopicConfig>>;
+    fn listing(&self, only: Option<&str>) -> KafkaResult<Listing>;
+    fn describe_topics(&self, topics: &[&str]) -> KafkaResult<ByTopic<TopicFacts>>;
+    fn topic_configs(&self, topics: &[&str]) -> KafkaResult<ByTopic<TopicConfig>>;
     /// False where it can't be known.
-    fn is_compacted(&self, topic: &str) -> Answer<bool>;
+    fn is_compacted(&self, topic: &str) -> KafkaResult<bool>;
     /// In ASCII, as the last answer gave it.
     fn cluster_id(&self) -> Option<String>;
     /// A partition with no record as late as a [`Place::Time`] is left out.
@@ -56,17 +56,17 @@ pub trait Metadata: Send + Sync {
         partitions: &[Partition],
         place: Place,
         timeout: Duration,
-    ) -> Answer<Positions>;
+    ) -> KafkaResult<Positions>;
     /// The group's commits. It waits for the end of any open transaction that would move one.
-    fn checkpoints(&self, partitions: &[Partition]) -> Answer<Checkpoints>;
+    fn checkpoints(&self, partitions: &[Partition]) -> KafkaResult<Checkpoints>;
     /// The commits that no open transaction is part of.
-    fn committed_so_far(&self, group: &str, partitions: &[Partition]) -> Answer<Positions>;
+    fn committed_so_far(&self, group: &str, partitions: &[Partition]) -> KafkaResult<Positions>;
 
-    fn locate(&self, partitions: &[Partition], place: Place) -> Answer<Positions> {
+    fn locate(&self, partitions: &[Partition], place: Place) -> KafkaResult<Positions> {
         self.locate_within(partitions, place, QUERY_TIMEOUT)
     }
 
-    fn committed(&self, partitions: &[Partition]) -> Answer<Positions> {
+    fn committed(&self, partitions: &[Partition]) -> KafkaResult<Positions> {
         let commits = self.checkpoints(partitions)?.into_iter();
         Ok(commits.map(|(partition, commit)| (partition, commit.position)).collect())
     }
@@ -95,22 +95,22 @@ pub trait Consumer: Metadata {
     /// Never blocks. Calling it is also what keeps the membership.
     fn poll(&self) -> Vec<GroupEvent>;
     /// With no topics, leaves the group.
-    fn subscribe(&self, topics: &[&str]) -> Answer<()>;
+    fn subscribe(&self, topics: &[&str]) -> KafkaResult<()>;
     /// Must come before the partition is assigned. `wake` gets a message when the queue stops being
     /// empty.
     fn queue(
         self: Arc<Self>,
         partition: &Partition,
         wake: Sender<()>,
-    ) -> Answer<Box<dyn PartitionQueue>>;
+    ) -> KafkaResult<Box<dyn PartitionQueue>>;
     /// Starts fetching each partition at its position, or at its beginning.
-    fn assign(&self, starts: &[(Partition, Option<Position>)]) -> Answer<()>;
-    fn unassign(&self, partitions: &[Partition]) -> Answer<()>;
+    fn assign(&self, starts: &[(Partition, Option<Position>)]) -> KafkaResult<()>;
+    fn unassign(&self, partitions: &[Partition]) -> KafkaResult<()>;
     /// Nothing checks that the partitions are ours. No other commit may be started until this one is
     /// answered, or the older could land last.
-    fn start_commit(&self, commits: &[(Partition, Checkpoint)]) -> Answer<PendingCommit<'_>>;
+    fn start_commit(&self, commits: &[(Partition, Checkpoint)]) -> KafkaResult<PendingCommit<'_>>;
     /// The member's id and generation, for [`Transactor::pass`].
-    fn membership(&self) -> Answer<Box<dyn Any + Send>>;
+    fn membership(&self) -> KafkaResult<Box<dyn Any + Send>>;
     /// Leaves the group. A static member keeps its place unless it `gives_up_place`.
     fn close(&self, deadline: Instant, gives_up_place: bool);
     /// Lets go of a client that never joined, without waiting for it.
@@ -119,24 +119,24 @@ pub trait Consumer: Metadata {
     fn ping(&self);
 
     /// One partition's oldest position and its last stable offset.
-    fn bounds(&self, partition: &Partition) -> Answer<(Position, Position)>;
+    fn bounds(&self, partition: &Partition) -> KafkaResult<(Position, Position)>;
     /// As of the latest answer to a fetch. No broker is asked.
     fn high_watermark(&self, partition: &Partition) -> Option<Position>;
     /// The partitions whose commit an open transaction would move.
-    fn withheld(&self, group: &str, partitions: &[Partition]) -> Answer<BTreeSet<Partition>>;
+    fn withheld(&self, group: &str, partitions: &[Partition]) -> KafkaResult<BTreeSet<Partition>>;
     /// Whether some of a new assignment may be another member's by now.
-    fn is_overtaken(&self, group: &str, assigned: &[Partition]) -> Answer<bool>;
+    fn is_overtaken(&self, group: &str, assigned: &[Partition]) -> KafkaResult<bool>;
     /// What any member owns. `None` during a rebalance.
-    fn owned_in(&self, group: &str) -> Answer<Option<BTreeSet<Partition>>>;
+    fn owned_in(&self, group: &str) -> KafkaResult<Option<BTreeSet<Partition>>>;
     /// What the other members own. `None` during a rebalance.
-    fn held_by_others(&self, group: &str) -> Answer<Option<BTreeSet<Partition>>>;
+    fn held_by_others(&self, group: &str) -> KafkaResult<Option<BTreeSet<Partition>>>;
     /// Whether a restart is handed the old assignment, as a static member of a classic group is.
     fn keeps_old_assignment(&self) -> bool;
 }
 
 /// Waits for the answer, for at most the time given, and returns the partitions that were refused.
 pub type PendingCommit<'a> =
-    Box<dyn FnOnce(Option<Duration>) -> Answer<BTreeMap<Partition, KafkaError>> + 'a>;
+    Box<dyn FnOnce(Option<Duration>) -> KafkaResult<BTreeMap<Partition, KafkaError>> + 'a>;
 
 /// One partition's fetched records. The old one must be dropped before a new one is made.
 pub trait PartitionQueue: Send {
@@ -145,10 +145,10 @@ pub trait PartitionQueue: Send {
     /// Where the log started at the last fetch.
     fn oldest(&self) -> Option<Position>;
     /// Stops fetching and frees what is queued. Only [`Self::restart`] may follow.
-    fn shed(&mut self) -> Answer<()>;
+    fn shed(&mut self) -> KafkaResult<()>;
     /// Drops what is queued, and fetches from `start` or the beginning. With the leader `epoch` of
     /// the record before `start`, it goes further back if the log diverges below it.
-    fn restart(&mut self, start: Option<Position>, epoch: Option<i32>) -> Answer<()>;
+    fn restart(&mut self, start: Option<Position>, epoch: Option<i32>) -> KafkaResult<()>;
     /// Nothing has come for a while.
     fn nudge(&mut self);
 }
@@ -178,27 +178,27 @@ pub struct PoisonCopy<'a> {
 }
 
 /// The broker's answer to one message.
-pub type Ack = Answer<()>;
+pub type Ack = KafkaResult<()>;
 
 pub trait Producer: Send + Sync {
     /// Queues the copy. It is written only once the receiver says so.
-    fn copy(&self, copy: &PoisonCopy) -> Answer<Receiver<Ack>>;
+    fn copy(&self, copy: &PoisonCopy) -> KafkaResult<Receiver<Ack>>;
 }
 
 /// The producer of one transactional id. After a failure it is of no more use, and only the next
 /// one's [`Transactor::fence`] tells what became of the transaction.
 pub trait Transactor: Send + Sync {
     /// Shuts out the id's earlier producers, and ends a transaction that one of them left open.
-    fn fence(&self) -> Answer<()>;
+    fn fence(&self) -> KafkaResult<()>;
     /// Opens a transaction, and queues the copy in it.
-    fn begin(&self, copy: &PoisonCopy) -> Answer<Receiver<Ack>>;
+    fn begin(&self, copy: &PoisonCopy) -> KafkaResult<Receiver<Ack>>;
     /// Adds the commit that passes the record. The group refuses it if `member` is out of date.
     fn pass(
         self: Arc<Self>,
         commit: (Partition, Checkpoint),
         member: Box<dyn Any + Send>,
     ) -> Receiver<Ack>;
-    fn commit(&self) -> Answer<()>;
+    fn commit(&self) -> KafkaResult<()>;
     /// Spares the poison topic's readers the wait for a timeout, where that can be done.
     fn abort(&self);
 }

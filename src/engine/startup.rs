@@ -144,9 +144,9 @@ fn try_with_current_credentials(
 }
 
 /// The error says why the start must end.
-type Answer = Result<(Survey, Seeds), String>;
+type Findings = Result<(Survey, Seeds), String>;
 
-fn ask(monitor: &Monitor, client: &dyn Consumer, tell: &Sender<Answer>, wanted: &Receiver<()>) {
+fn ask(monitor: &Monitor, client: &dyn Consumer, tell: &Sender<Findings>, wanted: &Receiver<()>) {
     let settings = &*monitor.settings;
     _ = client.connect();
     let (mut reported, mut last_problem) = (Survey::default(), String::new());
@@ -188,7 +188,7 @@ fn settle(
     settings: &Settings,
     client: &dyn Consumer,
     survey: &Survey,
-) -> Result<Answer, KafkaError> {
+) -> Result<Findings, KafkaError> {
     let plan = StartPlan::find(settings, client, survey)?;
     if let Some(problem) = plan.lacks_commits(settings, survey) {
         return Ok(Err(format!("{problem}; {}", StartPlan::REMEDY)));

@@ -162,7 +162,7 @@ impl Watchdog {
     ///
     /// In librdkafka 2.16, `rd_kafka_toppar_undelegate` on a decommissioned broker's thread and
     /// `rd_kafka_toppar_handle_OffsetForLeaderEpoch` on the main one take the client's lock and a
-    /// partition's in opposite orders. `kafka::bootstrap` avoids the usual way there, and a broker
+    /// partition's in opposite orders. `kafka::quirks::Rebootstrap` avoids the usual way there, and a broker
     /// that is stopped or has left is the other.
     pub(super) fn ping(
         &self,

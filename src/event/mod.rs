@@ -71,7 +71,7 @@ pub enum Outcome {
     /// The request's body.
     Deliver(Vec<u8>),
     /// A filter, a transform or the tombstone setting dropped it, so it needs no request.
-    Skip(Dropped),
+    Filtered(Dropped),
     /// Why it cannot be an event. The reason holds none of the record's bytes, unless asked to.
     Poison(String),
     /// Its schema can't be had for now.
@@ -145,12 +145,12 @@ impl Shape {
             is_last: false,
         };
         if self.tombstones == Tombstones::Skip && scope.value.is_none() {
-            return Err(Outcome::Skip(Dropped::Tombstone));
+            return Err(Outcome::Filtered(Dropped::Tombstone));
         }
         for filter in &self.filters {
             let result = scope.run(filter, "combine them with any(...; .) or all(...; .)")?;
             if !result.is_some_and(|result| result.as_bool()) {
-                return Err(Outcome::Skip(Dropped::Filter(filter.label.clone())));
+                return Err(Outcome::Filtered(Dropped::Filter(filter.label.clone())));
             }
         }
         let mut transformed = None;
@@ -158,7 +158,7 @@ impl Shape {
             scope.is_last = position == self.transforms.len()
                 && self.templates().all(|it| it.pieces.is_empty());
             let Some(result) = scope.run(transform, "gather them with [...]")? else {
-                return Err(Outcome::Skip(Dropped::Transform(transform.label.clone())));
+                return Err(Outcome::Filtered(Dropped::Transform(transform.label.clone())));
             };
             if !scope.is_last {
                 scope.set(VALUE, result.clone());

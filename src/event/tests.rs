@@ -86,7 +86,7 @@ fn body(shape: &Shape, value: &str) -> String {
 
 fn dropped(shape: &Shape, value: &str) -> String {
     match outcome(shape, Some(value.as_bytes())) {
-        Outcome::Skip(why) => why.to_string(),
+        Outcome::Filtered(why) => why.to_string(),
         other => panic!("{other:?} under {shape:?}"),
     }
 }
@@ -150,7 +150,7 @@ fn a_tombstone_has_no_data_or_is_dropped() {
     let dropping = |format| Shape { tombstones: Tombstones::Skip, ..shape(format) };
     for (format, value) in [(Json, None), (Text, None), (Base64, None), (Json, Some(&b""[..]))] {
         assert_eq!(outcome(&shape(format), value), bare);
-        assert_eq!(outcome(&dropping(format), value), Outcome::Skip(Dropped::Tombstone));
+        assert_eq!(outcome(&dropping(format), value), Outcome::Filtered(Dropped::Tombstone));
     }
     assert_eq!(outcome(&dropping(Json), Some(b"null")), with_data("null"));
     assert_eq!(outcome(&dropping(Text), Some(b"")), with_data(r#""""#));

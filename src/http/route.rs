@@ -21,9 +21,8 @@ use super::transport::{
     exhausted, is_hang_up, redirected, system_roots,
 };
 use super::{REREAD_EVERY, USER_AGENT, basic, host_and_port, is_https};
-use crate::answer::Answer;
 use crate::config::{Secret, TlsFiles, Url};
-use crate::verdict::Failure;
+use crate::verdict::{Answer, Failure};
 
 pub const MAX_ANSWER_BYTES: u64 = 64 * 1024;
 /// rustls reads no more than this at a time.

@@ -1,7 +1,7 @@
 //! The consumer: its membership of a group, its commits, and each partition's queue of records.
 
 use std::any::Any;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::ffi::CString;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
@@ -21,7 +21,7 @@ use super::quirks::{self, Generation, RECOVERY_STRATEGY, Rebootstrap};
 use crate::config::Cluster;
 use crate::engine::checkpoint::Checkpoint;
 use crate::engine::ports::{
-    self, Answer, Fetched, GroupEvent, KafkaError, PendingCommit, QUERY_TIMEOUT,
+    self, Fetched, GroupEvent, KafkaError, KafkaResult, PendingCommit, QUERY_TIMEOUT,
 };
 use crate::record::{Partition, Position};
 use crate::threads::lock;
@@ -50,28 +50,36 @@ enum Purpose {
 }
 
 impl Consumer {
-    /// `wake` gets a message whenever [`Consumer::poll`] has work.
+    /// `wake` gets a message whenever [`ports::Consumer::poll`] has work.
     pub fn new(
         cluster: &Cluster,
         access: &Arc<Access>,
         partitions: usize,
         wake: Sender<()>,
-    ) -> Answer<Self> {
+    ) -> KafkaResult<Self> {
         Self::create(cluster, access, Purpose::Read { partitions }, wake)
     }
 
     /// A client that joins no group. It commits as an outsider, which only an empty group allows.
-    pub fn outsider(cluster: &Cluster, access: &Arc<Access>, wake: Sender<()>) -> Answer<Self> {
+    pub fn outsider(
+        cluster: &Cluster,
+        access: &Arc<Access>,
+        wake: Sender<()>,
+    ) -> KafkaResult<Self> {
         Self::create(cluster, access, Purpose::Ask, wake)
     }
 
-    /// An outsider that logs no warnings: its errors are for [`Consumer::last_error`] to tell.
-    pub fn probe(cluster: &Cluster, access: &Arc<Access>, wake: Sender<()>) -> Answer<Self> {
+    /// An outsider that logs no warnings: its errors are for [`ports::Metadata::last_error`] to tell.
+    pub fn probe(cluster: &Cluster, access: &Arc<Access>, wake: Sender<()>) -> KafkaResult<Self> {
         Self::create(cluster, access, Purpose::Probe, wake)
     }
 
     /// An outsider that is shown open and aborted transactions too. What it reads is never to be sent.
-    pub fn uncommitted(cluster: &Cluster, access: &Arc<Access>, wake: Sender<()>) -> Answer<Self> {
+    pub fn uncommitted(
+        cluster: &Cluster,
+        access: &Arc<Access>,
+        wake: Sender<()>,
+    ) -> KafkaResult<Self> {
         Self::create(cluster, access, Purpose::Uncommitted, wake)
     }
 
@@ -80,7 +88,7 @@ impl Consumer {
         access: &Arc<Access>,
         purpose: Purpose,
         wake: Sender<()>,
-    ) -> Answer<Self> {
+    ) -> KafkaResult<Self> {
         let (mut user, _files) = access.properties(Role::Consumer);
         let partitions = match purpose {
             Purpose::Read { partitions } => partitions,
@@ -125,18 +133,47 @@ impl Consumer {
         self.raw.context()
     }
 
-    /// The latest failure to connect or log in, as of the last [`Consumer::poll`].
-    pub fn last_error(&self) -> Option<KafkaError> {
-        match self.context().access.token_problem() {
-            Some(problem) => {
-                Some(KafkaError::new(Code::Fail, format!("there is no token: {problem}")))
-            }
-            None => lock(&self.context().last_error).clone(),
-        }
+    pub fn members(&self, group: &str) -> KafkaResult<Vec<Member>> {
+        Ok(self.describe_group(group)?.members)
     }
 
-    /// Serves the main queue without blocking. Calling it is also what keeps the membership.
-    pub fn poll(&self) -> Vec<GroupEvent> {
+    pub(super) fn describe_group(&self, group: &str) -> KafkaResult<Group> {
+        self.client.describe_group(group, quirks::COORDINATOR_TIMER)
+    }
+
+    /// Unlike [`ports::Metadata::checkpoints`], it waits for no open transaction.
+    pub(super) fn group_offsets(
+        &self,
+        group: &str,
+        partitions: &[Partition],
+        only_stable: bool,
+    ) -> KafkaResult<Vec<Entry>> {
+        if partitions.is_empty() {
+            return Ok(Vec::new());
+        }
+        let asked = ffi::list_at(partitions, Offset::Invalid)?;
+        self.client.list_group_offsets(group, &asked, only_stable, quirks::COORDINATOR_TIMER)
+    }
+
+    /// Whether a commit might now be for partitions that others own.
+    fn may_have_lost(&self) -> bool {
+        self.raw.assignment_lost() || self.context().generation.is_overtaken(&self.raw)
+    }
+
+    fn answer(&self, assign: bool, list: &TopicPartitionList) -> KafkaResult<()> {
+        self.context().generation.on_answer(&self.raw);
+        answer(&self.raw, assign, list)
+    }
+
+    fn poll_until(&self, deadline: Instant, is_done: impl Fn() -> bool) {
+        while !is_done() && Instant::now() < deadline {
+            self.raw.poll(Duration::from_millis(5));
+        }
+    }
+}
+
+impl ports::Consumer for Consumer {
+    fn poll(&self) -> Vec<GroupEvent> {
         let context = self.context();
         // Bounded, so that a flood of debug lines can't keep a signal waiting.
         for _ in 0..1_000 {
@@ -157,89 +194,7 @@ impl Consumer {
         self.events.try_iter().collect()
     }
 
-    /// Lets go of a client on a thread of its own: destroying one can block for as long as a broker
-    /// is silent.
-    pub fn discard(self: Arc<Self>) {
-        self.context().closing.store(true, Ordering::Relaxed);
-        _ = std::thread::Builder::new().name("discard".into()).spawn(move || drop(self));
-    }
-
-    /// Hands a commit to librdkafka, which does not check that the partitions are ours. No other
-    /// may be started until this one is answered, or the older could land last.
-    pub fn start_commit(&self, commits: &[(Partition, Checkpoint)]) -> Answer<Commit<'_>> {
-        if self.may_have_lost() {
-            return Err(KafkaError::new(Code::AssignmentLost, ""));
-        }
-        let answer = self.client.commit(&ffi::commit_list(commits)?)?;
-        // librdkafka calls a commit a success if any one partition was taken, so each is checked.
-        let refused = |entry: Entry| Some((entry.partition, entry.offset.err()?));
-        Ok(Commit(Box::new(move |timeout| {
-            Ok(answer(timeout)?.into_iter().filter_map(refused).collect())
-        })))
-    }
-
-    /// One partition's oldest position and its last stable offset.
-    pub fn bounds(&self, partition: &Partition) -> Answer<(Position, Position)> {
-        let (oldest, end) =
-            self.raw.fetch_watermarks(&partition.topic, partition.index, QUERY_TIMEOUT)?;
-        Ok((Position(oldest), Position(end)))
-    }
-
-    pub fn members(&self, group: &str) -> Answer<Vec<Member>> {
-        Ok(self.describe_group(group)?.members)
-    }
-
-    pub(super) fn describe_group(&self, group: &str) -> Answer<Group> {
-        self.client.describe_group(group, quirks::COORDINATOR_TIMER)
-    }
-
-    /// Unlike [`ports::Metadata::checkpoints`], it waits for no open transaction.
-    pub(super) fn group_offsets(
-        &self,
-        group: &str,
-        partitions: &[Partition],
-        only_stable: bool,
-    ) -> Answer<Vec<Entry>> {
-        if partitions.is_empty() {
-            return Ok(Vec::new());
-        }
-        let asked = ffi::list_at(partitions, Offset::Invalid)?;
-        self.client.list_group_offsets(group, &asked, only_stable, quirks::COORDINATOR_TIMER)
-    }
-
-    /// Whether a commit might now be for partitions that others own.
-    fn may_have_lost(&self) -> bool {
-        self.raw.assignment_lost() || self.context().generation.is_overtaken(&self.raw)
-    }
-
-    fn answer(&self, assign: bool, list: &TopicPartitionList) -> Answer<()> {
-        self.context().generation.on_answer(&self.raw);
-        answer(&self.raw, assign, list)
-    }
-
-    fn poll_until(&self, deadline: Instant, is_done: impl Fn() -> bool) {
-        while !is_done() && Instant::now() < deadline {
-            self.raw.poll(Duration::from_millis(5));
-        }
-    }
-}
-
-/// A commit that is on its way.
-pub struct Commit<'a>(PendingCommit<'a>);
-
-impl Commit<'_> {
-    /// Waits for the answer, and returns the partitions that the broker refused.
-    pub fn wait(self, timeout: Option<Duration>) -> Answer<BTreeMap<Partition, KafkaError>> {
-        self.0(timeout)
-    }
-}
-
-impl ports::Consumer for Consumer {
-    fn poll(&self) -> Vec<GroupEvent> {
-        self.poll()
-    }
-
-    fn subscribe(&self, topics: &[&str]) -> Answer<()> {
+    fn subscribe(&self, topics: &[&str]) -> KafkaResult<()> {
         if topics.is_empty() {
             self.raw.unsubscribe();
             return Ok(());
@@ -251,24 +206,30 @@ impl ports::Consumer for Consumer {
         self: Arc<Self>,
         partition: &Partition,
         wake: Sender<()>,
-    ) -> Answer<Box<dyn ports::PartitionQueue>> {
+    ) -> KafkaResult<Box<dyn ports::PartitionQueue>> {
         Ok(Box::new(PartitionQueue::split(&self, partition, wake)?))
     }
 
-    fn assign(&self, starts: &[(Partition, Option<Position>)]) -> Answer<()> {
+    fn assign(&self, starts: &[(Partition, Option<Position>)]) -> KafkaResult<()> {
         let starts = starts.iter().map(|(partition, start)| (partition, start_offset(*start)));
         self.answer(true, &ffi::list(starts)?)
     }
 
-    fn unassign(&self, partitions: &[Partition]) -> Answer<()> {
+    fn unassign(&self, partitions: &[Partition]) -> KafkaResult<()> {
         self.answer(false, &ffi::list_at(partitions, Offset::Invalid)?)
     }
 
-    fn start_commit(&self, commits: &[(Partition, Checkpoint)]) -> Answer<PendingCommit<'_>> {
-        Ok(self.start_commit(commits)?.0)
+    fn start_commit(&self, commits: &[(Partition, Checkpoint)]) -> KafkaResult<PendingCommit<'_>> {
+        if self.may_have_lost() {
+            return Err(KafkaError::new(Code::AssignmentLost, ""));
+        }
+        let answer = self.client.commit(&ffi::commit_list(commits)?)?;
+        // librdkafka calls a commit a success if any one partition was taken, so each is checked.
+        let refused = |entry: Entry| Some((entry.partition, entry.offset.err()?));
+        Ok(Box::new(move |timeout| Ok(answer(timeout)?.into_iter().filter_map(refused).collect())))
     }
 
-    fn membership(&self) -> Answer<Box<dyn Any + Send>> {
+    fn membership(&self) -> KafkaResult<Box<dyn Any + Send>> {
         match GroupMetadata::of(&self.raw) {
             // A broker checks nothing of a commit that has no generation.
             Some(member) if member.generation().is_some() && !self.may_have_lost() => {
@@ -290,16 +251,20 @@ impl ports::Consumer for Consumer {
         }
     }
 
+    /// Destroying a client can block for as long as a broker is silent.
     fn discard(self: Arc<Self>) {
-        self.discard()
+        self.context().closing.store(true, Ordering::Relaxed);
+        _ = std::thread::Builder::new().name("discard".into()).spawn(move || drop(self));
     }
 
     fn ping(&self) {
         drop(self.raw.group_metadata());
     }
 
-    fn bounds(&self, partition: &Partition) -> Answer<(Position, Position)> {
-        self.bounds(partition)
+    fn bounds(&self, partition: &Partition) -> KafkaResult<(Position, Position)> {
+        let (oldest, end) =
+            self.raw.fetch_watermarks(&partition.topic, partition.index, QUERY_TIMEOUT)?;
+        Ok((Position(oldest), Position(end)))
     }
 
     fn high_watermark(&self, partition: &Partition) -> Option<Position> {
@@ -308,7 +273,7 @@ impl ports::Consumer for Consumer {
         high
     }
 
-    fn withheld(&self, group: &str, partitions: &[Partition]) -> Answer<BTreeSet<Partition>> {
+    fn withheld(&self, group: &str, partitions: &[Partition]) -> KafkaResult<BTreeSet<Partition>> {
         let is_open = |error: KafkaError| error.code() == Code::UnstableOffsetCommit;
         let entries = self.group_offsets(group, partitions, true)?.into_iter();
         Ok(entries.filter_map(|it| it.offset.is_err_and(is_open).then_some(it.partition)).collect())
@@ -317,7 +282,7 @@ impl ports::Consumer for Consumer {
     /// Under `group.protocol=consumer`, a heartbeat that follows a failed one lists only what the
     /// member has answered for. The broker takes the rest as released and may hand it on, while
     /// librdkafka tells of that only after the answer. The other protocol has no such gap.
-    fn is_overtaken(&self, group: &str, assigned: &[Partition]) -> Answer<bool> {
+    fn is_overtaken(&self, group: &str, assigned: &[Partition]) -> KafkaResult<bool> {
         if self.is_classic || assigned.is_empty() {
             return Ok(false);
         }
@@ -333,7 +298,7 @@ impl ports::Consumer for Consumer {
     }
 
     /// Also `None` while the group is without us.
-    fn owned_in(&self, group: &str) -> Answer<Option<BTreeSet<Partition>>> {
+    fn owned_in(&self, group: &str) -> KafkaResult<Option<BTreeSet<Partition>>> {
         let own_id = self.client.member_id();
         if own_id.is_empty() {
             return Ok(None);
@@ -343,7 +308,7 @@ impl ports::Consumer for Consumer {
         Ok(settled.then(|| partitions_of(members, |_| true)))
     }
 
-    fn held_by_others(&self, group: &str) -> Answer<Option<BTreeSet<Partition>>> {
+    fn held_by_others(&self, group: &str) -> KafkaResult<Option<BTreeSet<Partition>>> {
         let Group { stable, members, .. } = self.describe_group(group)?;
         let own_id = self.client.member_id();
         Ok(stable.then(|| partitions_of(members, |id| id != own_id)))
@@ -362,7 +327,11 @@ fn start_offset(start: Option<Position>) -> Offset {
     start.map_or(Offset::Beginning, |position| Offset::Offset(position.0))
 }
 
-fn answer(client: &RawConsumer<Context>, assign: bool, list: &TopicPartitionList) -> Answer<()> {
+fn answer(
+    client: &RawConsumer<Context>,
+    assign: bool,
+    list: &TopicPartitionList,
+) -> KafkaResult<()> {
     // The protocol is `None` with no subscription: under `--assign`, and just after leaving a group.
     let incremental = match client.rebalance_protocol() {
         RebalanceProtocol::Cooperative => true,
@@ -390,6 +359,15 @@ pub(super) struct Context {
 }
 
 impl Context {
+    pub fn last_error(&self) -> Option<KafkaError> {
+        match self.access.token_problem() {
+            Some(problem) => {
+                Some(KafkaError::new(Code::Fail, format!("there is no token: {problem}")))
+            }
+            None => lock(&self.last_error).clone(),
+        }
+    }
+
     pub fn tell(&self, event: GroupEvent) {
         _ = self.events.send(event);
     }
@@ -461,19 +439,19 @@ impl PartitionQueue {
         consumer: &Arc<Consumer>,
         partition: &Partition,
         wake: Sender<()>,
-    ) -> Answer<Self> {
+    ) -> KafkaResult<Self> {
         let topic = ffi::c_name(&partition.topic, Code::InvalidTopic)?;
         let queue = FetchQueue::split(&consumer.client, partition, wake)?;
         Ok(Self { queue, topic, paused: false, consumer: consumer.clone() })
     }
 
-    fn resume(&mut self) -> Answer<()> {
+    fn resume(&mut self) -> KafkaResult<()> {
         self.consumer.raw.resume(&self.list(None)?)?;
         self.paused = false;
         Ok(())
     }
 
-    fn list(&self, start: Option<Position>) -> Answer<TopicPartitionList> {
+    fn list(&self, start: Option<Position>) -> KafkaResult<TopicPartitionList> {
         ffi::list([(&self.queue.partition, start_offset(start))])
     }
 }
@@ -494,14 +472,14 @@ impl ports::PartitionQueue for PartitionQueue {
         low
     }
 
-    fn shed(&mut self) -> Answer<()> {
+    fn shed(&mut self) -> KafkaResult<()> {
         self.consumer.raw.pause(&self.list(None)?)?;
         self.paused = true;
         while self.queue.poll().is_some() {}
         Ok(())
     }
 
-    fn restart(&mut self, start: Option<Position>, epoch: Option<i32>) -> Answer<()> {
+    fn restart(&mut self, start: Option<Position>, epoch: Option<i32>) -> KafkaResult<()> {
         self.shed()?;
         let mut list = self.list(start)?;
         ffi::set_leader_epochs(&mut list, [epoch]);

@@ -15,20 +15,14 @@ use super::ffi::admin::Node;
 use super::ffi::{self, Entry};
 use crate::engine::checkpoint::Checkpoint;
 use crate::engine::ports::{
-    Answer, ByTopic, Checkpoints, GroupEvent, KafkaError, Listing, Metadata, Place, Positions,
+    ByTopic, Checkpoints, GroupEvent, KafkaError, KafkaResult, Listing, Metadata, Place, Positions,
     QUERY_TIMEOUT, Rights, TopicConfig, TopicFacts,
 };
 use crate::record::{Partition, Position};
 
 impl Consumer {
-    /// Opens a connection. librdkafka drops its bootstrap broker after the first answer, and waits
-    /// half the reconnect backoff before it picks another, unless a request names one, as this does.
-    pub fn connect(&self) -> Answer<()> {
-        self.nodes().map(drop)
-    }
-
     /// The brokers that are up.
-    pub fn nodes(&self) -> Answer<Vec<Node>> {
+    pub fn nodes(&self) -> KafkaResult<Vec<Node>> {
         self.client.describe_cluster()
     }
 
@@ -38,43 +32,28 @@ impl Consumer {
     }
 
     /// The partition count of one topic, or of all that this user may see.
-    pub fn topics(&self, only: Option<&str>) -> Answer<ByTopic<i32>> {
+    pub fn topics(&self, only: Option<&str>) -> KafkaResult<ByTopic<i32>> {
         Ok(self.listing(only)?.topics)
     }
 
-    /// Needs Describe on each topic, which Read and Write both imply. No name may be repeated.
-    pub fn describe_topics<'a>(
-        &self,
-        topics: impl IntoIterator<Item = &'a str>,
-    ) -> Answer<ByTopic<TopicFacts>> {
-        by_topic(topics, |names| self.client.describe_topics(names))
-    }
-
-    /// Needs DescribeConfigs on each topic, which neither Read nor Write implies. No name may be
-    /// repeated.
-    pub fn topic_configs<'a>(
-        &self,
-        topics: impl IntoIterator<Item = &'a str>,
-    ) -> Answer<ByTopic<TopicConfig>> {
-        by_topic(topics, |names| self.client.describe_configs(names))
-    }
-
     /// `None` from a broker that doesn't tell.
-    pub fn group_rights(&self, group: &str) -> Answer<Option<Rights>> {
+    pub fn group_rights(&self, group: &str) -> KafkaResult<Option<Rights>> {
         Ok(self.describe_group(group)?.rights)
     }
 }
 
 impl Metadata for Consumer {
-    fn connect(&self) -> Answer<()> {
-        self.connect()
+    /// librdkafka drops its bootstrap broker after the first answer, and waits half the reconnect
+    /// backoff before it picks another, unless a request names one, as this does.
+    fn connect(&self) -> KafkaResult<()> {
+        self.nodes().map(drop)
     }
 
     fn last_error(&self) -> Option<KafkaError> {
-        self.last_error()
+        self.context().last_error()
     }
 
-    fn listing(&self, only: Option<&str>) -> Answer<Listing> {
+    fn listing(&self, only: Option<&str>) -> KafkaResult<Listing> {
         let metadata = self.raw.fetch_metadata(only, QUERY_TIMEOUT);
         if self.context().rebootstrap.needs_new_client(metadata.is_ok()) {
             self.context().tell(GroupEvent::Stranded);
@@ -90,15 +69,17 @@ impl Metadata for Consumer {
         Ok(Listing { topics: topics.collect(), brokers: brokers.collect() })
     }
 
-    fn describe_topics(&self, topics: &[&str]) -> Answer<ByTopic<TopicFacts>> {
-        self.describe_topics(topics.iter().copied())
+    /// Needs Describe on each topic, which Read and Write both imply. No name may be repeated.
+    fn describe_topics(&self, topics: &[&str]) -> KafkaResult<ByTopic<TopicFacts>> {
+        by_topic(topics, |names| self.client.describe_topics(names))
     }
 
-    fn topic_configs(&self, topics: &[&str]) -> Answer<ByTopic<TopicConfig>> {
-        self.topic_configs(topics.iter().copied())
+    /// Needs DescribeConfigs on each topic, which neither Read nor Write implies.
+    fn topic_configs(&self, topics: &[&str]) -> KafkaResult<ByTopic<TopicConfig>> {
+        by_topic(topics, |names| self.client.describe_configs(names))
     }
 
-    fn is_compacted(&self, topic: &str) -> Answer<bool> {
+    fn is_compacted(&self, topic: &str) -> KafkaResult<bool> {
         self.cleanup_policy.is_compact(self, topic)
     }
 
@@ -114,7 +95,7 @@ impl Metadata for Consumer {
         partitions: &[Partition],
         place: Place,
         timeout: Duration,
-    ) -> Answer<Positions> {
+    ) -> KafkaResult<Positions> {
         if partitions.is_empty() {
             return Ok(Positions::new());
         }
@@ -131,7 +112,7 @@ impl Metadata for Consumer {
         Ok(found)
     }
 
-    fn checkpoints(&self, partitions: &[Partition]) -> Answer<Checkpoints> {
+    fn checkpoints(&self, partitions: &[Partition]) -> KafkaResult<Checkpoints> {
         if partitions.is_empty() {
             return Ok(Checkpoints::new());
         }
@@ -140,18 +121,18 @@ impl Metadata for Consumer {
         offsets(ffi::entries(&answer).into_iter().filter(may_have_commit), Checkpoint::read)
     }
 
-    fn committed_so_far(&self, group: &str, partitions: &[Partition]) -> Answer<Positions> {
+    fn committed_so_far(&self, group: &str, partitions: &[Partition]) -> KafkaResult<Positions> {
         let entries = self.group_offsets(group, partitions, false)?;
         offsets(entries.into_iter().filter(may_have_commit), |at, _| at)
     }
 }
 
 /// Leaves out a name that no topic can have, and asks nothing about no topics.
-fn by_topic<'a, T>(
-    topics: impl IntoIterator<Item = &'a str>,
-    ask: impl FnOnce(&[CString]) -> Answer<ByTopic<T>>,
-) -> Answer<ByTopic<T>> {
-    let names = topics.into_iter().filter(|name| !name.is_empty());
+fn by_topic<T>(
+    topics: &[&str],
+    ask: impl FnOnce(&[CString]) -> KafkaResult<ByTopic<T>>,
+) -> KafkaResult<ByTopic<T>> {
+    let names = topics.iter().copied().filter(|name| !name.is_empty());
     let names = Vec::from_iter(names.filter_map(|name| CString::new(name).ok()));
     if names.is_empty() { Ok(ByTopic::new()) } else { ask(&names) }
 }
@@ -166,7 +147,7 @@ fn may_have_commit(entry: &Entry) -> bool {
 fn offsets<T>(
     entries: impl IntoIterator<Item = Entry>,
     read: impl Fn(Position, &[u8]) -> T,
-) -> Answer<BTreeMap<Partition, T>> {
+) -> KafkaResult<BTreeMap<Partition, T>> {
     let mut found = BTreeMap::new();
     for entry in entries {
         if let at @ 0.. = entry.offset? {

@@ -10,7 +10,7 @@ use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use rdkafka::{ClientConfig, Offset, TopicPartitionList};
 
 use super::ffi::producer::set_up_mock;
-use crate::engine::ports::{Answer, KafkaError};
+use crate::engine::ports::{KafkaError, KafkaResult};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -31,7 +31,7 @@ pub struct Stored {
 }
 
 impl MockKafka {
-    pub fn start(topics: &[&str], group: &str) -> Answer<Self> {
+    pub fn start(topics: &[&str], group: &str) -> KafkaResult<Self> {
         let host: BaseProducer =
             ClientConfig::new().set("test.mock.num.brokers", "1").set("linger.ms", "0").create()?;
         let brokers = {
@@ -57,7 +57,13 @@ impl MockKafka {
         &self.brokers
     }
 
-    pub fn produce(&self, topic: &str, key: &str, value: &str, header: (&str, &str)) -> Answer<()> {
+    pub fn produce(
+        &self,
+        topic: &str,
+        key: &str,
+        value: &str,
+        header: (&str, &str),
+    ) -> KafkaResult<()> {
         let headers = OwnedHeaders::new().insert(Header { key: header.0, value: Some(header.1) });
         let record = BaseRecord::to(topic).key(key).payload(value).headers(headers);
         self.host.send(record).map_err(|(error, _)| error)?;
@@ -65,7 +71,7 @@ impl MockKafka {
     }
 
     /// The group's next offset, or 0 before its first commit.
-    pub fn committed(&self, topic: &str) -> Answer<i64> {
+    pub fn committed(&self, topic: &str) -> KafkaResult<i64> {
         let found = self.observer.committed_offsets(beginning(topic)?, REQUEST_TIMEOUT)?;
         Ok(match found.find_partition(topic, 0).map(|entry| entry.offset()) {
             Some(Offset::Offset(next)) => next,
@@ -73,7 +79,7 @@ impl MockKafka {
         })
     }
 
-    pub fn read(&self, topic: &str) -> Answer<Vec<Stored>> {
+    pub fn read(&self, topic: &str) -> KafkaResult<Vec<Stored>> {
         let (_, end) = self.host.client().fetch_watermarks(topic, 0, REQUEST_TIMEOUT)?;
         self.observer.assign(&beginning(topic)?)?;
         let stored = (0..end).map(|_| self.next()).collect();
@@ -81,7 +87,7 @@ impl MockKafka {
         stored
     }
 
-    fn next(&self) -> Answer<Stored> {
+    fn next(&self) -> KafkaResult<Stored> {
         let message = self
             .observer
             .poll(REQUEST_TIMEOUT)
@@ -100,7 +106,7 @@ impl MockKafka {
     }
 }
 
-fn beginning(topic: &str) -> Answer<TopicPartitionList> {
+fn beginning(topic: &str) -> KafkaResult<TopicPartitionList> {
     let mut list = TopicPartitionList::new();
     list.add_partition_offset(topic, 0, Offset::Beginning)?;
     Ok(list)

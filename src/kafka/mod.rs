@@ -16,10 +16,10 @@ use std::sync::Arc;
 use crossbeam_channel::Sender;
 
 use crate::config::Cluster;
-use crate::engine::ports::{self, Answer};
+use crate::engine::ports::{self, KafkaResult};
 pub use crate::engine::ports::{
-    ByTopic, Checkpoints, GroupEvent, KafkaError, Metadata, Place, Positions, QUERY_TIMEOUT,
-    Rights, TopicConfig, TopicFacts,
+    ByTopic, Checkpoints, Consumer as GroupMember, GroupEvent, KafkaError, Metadata, Place,
+    Positions, QUERY_TIMEOUT, Rights, TopicConfig, TopicFacts,
 };
 use crate::record::Partition;
 pub use consumer::Consumer;
@@ -47,19 +47,23 @@ impl ports::Cluster for Clients {
         self.access.generation()
     }
 
-    fn outsider(&self, wake: Sender<()>) -> Answer<Arc<dyn ports::Consumer>> {
+    fn outsider(&self, wake: Sender<()>) -> KafkaResult<Arc<dyn ports::Consumer>> {
         Ok(Arc::new(Consumer::outsider(&self.cluster, &self.access, wake)?))
     }
 
-    fn consumer(&self, partitions: usize, wake: Sender<()>) -> Answer<Arc<dyn ports::Consumer>> {
+    fn consumer(
+        &self,
+        partitions: usize,
+        wake: Sender<()>,
+    ) -> KafkaResult<Arc<dyn ports::Consumer>> {
         Ok(Arc::new(Consumer::new(&self.cluster, &self.access, partitions, wake)?))
     }
 
-    fn producer(&self) -> Answer<Box<dyn ports::Producer>> {
+    fn producer(&self) -> KafkaResult<Box<dyn ports::Producer>> {
         Ok(Box::new(SharedProducer::new(&self.cluster, &self.access)?))
     }
 
-    fn transactor(&self, partition: &Partition) -> Answer<Arc<dyn ports::Transactor>> {
+    fn transactor(&self, partition: &Partition) -> KafkaResult<Arc<dyn ports::Transactor>> {
         Ok(Arc::new(Transactor::new(&self.cluster, &self.access, &partition.to_string())?))
     }
 }

@@ -18,7 +18,7 @@ use super::provenance;
 use super::quirks::{self, Rebootstrap};
 use crate::config::Cluster;
 use crate::engine::checkpoint::Checkpoint;
-use crate::engine::ports::{self, Ack, Answer, KafkaError, Metadata, PoisonCopy};
+use crate::engine::ports::{self, Ack, KafkaError, KafkaResult, Metadata, PoisonCopy};
 use crate::record::Partition;
 use crate::threads::{lock, spawn};
 
@@ -35,14 +35,14 @@ pub struct SharedProducer {
 }
 
 impl SharedProducer {
-    pub fn new(cluster: &Arc<Cluster>, access: &Arc<Access>) -> Answer<Self> {
+    pub fn new(cluster: &Arc<Cluster>, access: &Arc<Access>) -> KafkaResult<Self> {
         let producer = Mutex::new(Arc::new(Producer::new(cluster, access, None)?));
         Ok(Self { cluster: cluster.clone(), access: access.clone(), producer })
     }
 }
 
 impl ports::Producer for SharedProducer {
-    fn copy(&self, copy: &PoisonCopy) -> Answer<Receiver<Ack>> {
+    fn copy(&self, copy: &PoisonCopy) -> KafkaResult<Receiver<Ack>> {
         let mut current = lock(&self.producer);
         // An idempotent producer that has met a fatal error refuses every later write.
         if current.raw.client.has_fatal_error() {
@@ -67,27 +67,27 @@ pub struct Transactor {
 
 impl Transactor {
     /// `name` follows [`id_prefix`] in the id.
-    pub fn new(cluster: &Cluster, access: &Arc<Access>, name: &str) -> Answer<Self> {
+    pub fn new(cluster: &Cluster, access: &Arc<Access>, name: &str) -> KafkaResult<Self> {
         let id = id_prefix(cluster) + name;
         Ok(Self { producer: Producer::new(cluster, access, Some(&id))?, id })
     }
 
     /// Shuts out the id's earlier producers, and ends a transaction that one of them left open.
-    pub fn fence(&self) -> Answer<()> {
+    pub fn fence(&self) -> KafkaResult<()> {
         self.step(Step::Init).map_err(|error| error.about(&self.id))
     }
 
-    fn step(&self, step: Step) -> Answer<()> {
+    fn step(&self, step: Step) -> KafkaResult<()> {
         self.producer.raw.client.transaction(step)
     }
 }
 
 impl ports::Transactor for Transactor {
-    fn fence(&self) -> Answer<()> {
+    fn fence(&self) -> KafkaResult<()> {
         self.fence()
     }
 
-    fn begin(&self, copy: &PoisonCopy) -> Answer<Receiver<Ack>> {
+    fn begin(&self, copy: &PoisonCopy) -> KafkaResult<Receiver<Ack>> {
         self.step(Step::Begin)?;
         self.producer.copy(copy)
     }
@@ -112,7 +112,7 @@ impl ports::Transactor for Transactor {
         answer
     }
 
-    fn commit(&self) -> Answer<()> {
+    fn commit(&self) -> KafkaResult<()> {
         self.step(Step::Commit)
     }
 
@@ -131,7 +131,7 @@ impl Producer {
         cluster: &Cluster,
         access: &Arc<Access>,
         transactional_id: Option<&str>,
-    ) -> Answer<Self> {
+    ) -> KafkaResult<Self> {
         let (user, _files) = access.properties(Role::Producer);
         let properties = properties::producer(cluster, &user, transactional_id);
         let (rebootstrap, login) = (Rebootstrap::new(&properties), access.clone());
@@ -144,7 +144,7 @@ impl Producer {
         Ok(Self { _registration: access.register(&raw.client, Role::Producer), raw })
     }
 
-    fn copy(&self, copy: &PoisonCopy) -> Answer<Receiver<Ack>> {
+    fn copy(&self, copy: &PoisonCopy) -> KafkaResult<Receiver<Ack>> {
         let headers: &Headers = (copy.headers as &dyn Any).downcast_ref().expect(FOREIGN);
         let headers = headers.and(&provenance::write(copy.record, copy.why));
         self.raw.client.produce(copy.topic, copy.record, headers)
@@ -165,7 +165,7 @@ struct Events {
 }
 
 impl RawProducer {
-    fn new(properties: &ClientConfig, on_error: Box<OnError>) -> Answer<Self> {
+    fn new(properties: &ClientConfig, on_error: Box<OnError>) -> KafkaResult<Self> {
         let (client, queue) = Client::producer(properties)?;
         let events = Arc::new(Events { queue, on_error, ending: false.into() });
         let served = events.clone();
@@ -223,7 +223,7 @@ impl Policy {
 
 impl CleanupPolicy {
     /// False where it can't be known. One caller asks, and the others wait for that answer.
-    pub fn is_compact(&self, client: &dyn Metadata, topic: &str) -> Answer<bool> {
+    pub fn is_compact(&self, client: &dyn Metadata, topic: &str) -> KafkaResult<bool> {
         let mut known = lock(&self.0);
         if known.as_ref().is_none_or(|(answer, at)| at.elapsed() > answer.lifetime()) {
             let answer = match (read_policy(client, topic), known.take()) {

@@ -13,7 +13,9 @@ use rdkafka::error::RDKafkaErrorCode as Code;
 use super::consumer::{Consumer, PartitionQueue};
 use super::ffi::{self, Headers, list};
 use crate::engine::checkpoint::Furthest;
-use crate::engine::ports::{Answer, Fetched, KafkaError, PartitionQueue as _, QUERY_TIMEOUT};
+use crate::engine::ports::{
+    Fetched, KafkaError, KafkaResult, Metadata, PartitionQueue as _, QUERY_TIMEOUT,
+};
 use crate::record::{Partition, Position, Record};
 
 /// A partition, and the positions to read in it. The end must not lie past the partition's own.
@@ -62,7 +64,7 @@ impl Scan {
         self.waiting.retain(|(waiting, _)| waiting != partition);
     }
 
-    fn read(&mut self) -> Answer<Option<(Record, Headers)>> {
+    fn read(&mut self) -> KafkaResult<Option<(Record, Headers)>> {
         let (mut deadline, mut idle) = (Instant::now() + self.timeout, 0);
         loop {
             while self.open.len() < Self::WIDTH
@@ -93,7 +95,7 @@ impl Scan {
 }
 
 impl Iterator for Scan {
-    type Item = Answer<(Record, Headers)>;
+    type Item = KafkaResult<(Record, Headers)>;
 
     fn next(&mut self) -> Option<Self::Item> {
         let read = self.read();
@@ -108,7 +110,7 @@ impl Iterator for Scan {
 impl Open {
     /// No record need stand just before the end: compaction and transactions leave gaps. So a later
     /// record ends the stretch too, and so does the end of the log.
-    fn take(&mut self, fetched: Fetched<Headers>) -> Answer<Option<(Record, Headers)>> {
+    fn take(&mut self, fetched: Fetched<Headers>) -> KafkaResult<Option<(Record, Headers)>> {
         let (reached, record) = match fetched {
             Fetched::Failed(error) => return Err(error.about(&self.place())),
             Fetched::CaughtUp(position) => (position, None),
@@ -136,7 +138,7 @@ impl Assigned {
         partition: &Partition,
         start: Offset,
         wake: &Sender<()>,
-    ) -> Answer<Self> {
+    ) -> KafkaResult<Self> {
         let queue = PartitionQueue::split(client, partition, wake.clone())?;
         client.raw.incremental_assign(&list([(partition, start)])?)?;
         Ok(Self(queue))
@@ -174,7 +176,7 @@ pub fn divergences(
     client: &Arc<Consumer>,
     read: &[(Partition, Furthest)],
     timeout: Duration,
-) -> BTreeMap<Partition, Answer<Position>> {
+) -> BTreeMap<Partition, KafkaResult<Position>> {
     // A seek takes several round trips, so one request rules out all that it can.
     let ends = ends(client, read).unwrap_or_default();
     let has_same_leader = |(partition, furthest): &(Partition, Furthest)| {
@@ -218,7 +220,7 @@ fn ends(
     Some(ends.collect())
 }
 
-fn seek(assigned: &mut Assigned, furthest: Furthest) -> Answer<()> {
+fn seek(assigned: &mut Assigned, furthest: Furthest) -> KafkaResult<()> {
     assigned.0.restart(Some(furthest.after), Some(furthest.epoch))
 }
 
@@ -234,7 +236,7 @@ impl Wait {
         &mut self,
         assigned: &mut Assigned,
         furthest: Furthest,
-    ) -> Answer<Option<Position>> {
+    ) -> KafkaResult<Option<Position>> {
         let (mut at, epoch) = self.next_position(assigned)?;
         if at < furthest.after && epoch <= Some(furthest.epoch) {
             seek(assigned, furthest)?;
@@ -244,7 +246,7 @@ impl Wait {
     }
 
     /// The next record's position and leader epoch, or the end of the log.
-    fn next_position(&mut self, assigned: &Assigned) -> Answer<(Position, Option<i32>)> {
+    fn next_position(&mut self, assigned: &Assigned) -> KafkaResult<(Position, Option<i32>)> {
         let next = loop {
             match assigned.poll() {
                 Some(Fetched::Record(record, _, epoch)) => break (record.offset.at(), epoch),

@@ -9,7 +9,6 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use ureq::http::{HeaderMap, HeaderName, HeaderValue, header};
 
-use crate::answer::Answer;
 use crate::config::settings::{
     REGISTRY_LOGIN, REGISTRY_LOGIN_FILE, REGISTRY_OAUTH_TOKEN_URL, REGISTRY_TIMEOUT,
     REGISTRY_TOKEN_FILE, REGISTRY_URL,
@@ -21,7 +20,7 @@ use crate::http::{
     Network, Peer, Reply, Route, TokenClient, TokenRefresher, Watched, basic, login_secrets,
     sensitive, url_encoded,
 };
-use crate::verdict::Failure;
+use crate::verdict::{Answer, Failure};
 
 /// A schema with all its references.
 const MAX_SCHEMA_BYTES: usize = 4 * 1024 * 1024;

@@ -51,7 +51,7 @@ fn a_batch_with_a_bad_crc_is_a_stall_until_it_is_mended() {
     scene.wait_committed(1);
     assert_eq!(scene.duraton.offsets(), [0]);
 
-    damage.mend();
+    damage.fix();
     scene.wait_committed(3);
     assert_eq!(scene.duraton.offsets(), [0, 1, 2]);
     assert_eq!(scene.duraton.requests()[1].raw("data"), Some(Damage::VALUE));

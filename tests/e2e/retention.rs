@@ -79,7 +79,7 @@ fn a_backlog_that_cannot_be_fetched_is_judged_by_the_record_before_it() {
     expect_risk(&connector, &operator, &scene.topic, true);
     assert_eq!(operator.status_of(&scene.topic.name)["waitingFor"], "fetch");
 
-    damage.mend();
+    damage.fix();
     scene.wait_committed(2);
     operator.wait_series("retention_risk", |risk| risk == 0.0);
 }

@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::Sender;
 use duraton_kafka::engine::checkpoint::{Checkpoint, TopicId};
 use duraton_kafka::engine::ports::{
-    self, Answer, ByTopic, Checkpoints, ErrorKind, GroupEvent, KafkaError, Listing, PartitionQueue,
-    PendingCommit, Place, Positions, TopicConfig, TopicFacts,
+    self, ByTopic, Checkpoints, ErrorKind, GroupEvent, KafkaError, KafkaResult, Listing,
+    PartitionQueue, PendingCommit, Place, Positions, TopicConfig, TopicFacts,
 };
 use duraton_kafka::record::{Partition as Named, Position};
 use duraton_kafka::runtime::now;
@@ -74,7 +74,7 @@ impl World {
 pub struct Cluster(pub Member);
 
 impl Cluster {
-    fn client(&self, wake: Sender<()>, is_outsider: bool) -> Answer<Arc<dyn ports::Consumer>> {
+    fn client(&self, wake: Sender<()>, is_outsider: bool) -> KafkaResult<Arc<dyn ports::Consumer>> {
         let member = self.0;
         let client = world(|world| {
             world.clients.push(Client {
@@ -100,19 +100,19 @@ impl ports::Cluster for Cluster {
         world(|world| world.process(self.0).credentials)
     }
 
-    fn outsider(&self, wake: Sender<()>) -> Answer<Arc<dyn ports::Consumer>> {
+    fn outsider(&self, wake: Sender<()>) -> KafkaResult<Arc<dyn ports::Consumer>> {
         self.client(wake, true)
     }
 
-    fn consumer(&self, _: usize, wake: Sender<()>) -> Answer<Arc<dyn ports::Consumer>> {
+    fn consumer(&self, _: usize, wake: Sender<()>) -> KafkaResult<Arc<dyn ports::Consumer>> {
         self.client(wake, false)
     }
 
-    fn producer(&self) -> Answer<Box<dyn ports::Producer>> {
+    fn producer(&self) -> KafkaResult<Box<dyn ports::Producer>> {
         Ok(Box::new(Producer(self.0)))
     }
 
-    fn transactor(&self, partition: &Named) -> Answer<Arc<dyn ports::Transactor>> {
+    fn transactor(&self, partition: &Named) -> KafkaResult<Arc<dyn ports::Transactor>> {
         Ok(Arc::new(Transactor::new(self.0, index(partition))))
     }
 }
@@ -125,17 +125,17 @@ struct Consumer {
 }
 
 impl Consumer {
-    fn ask<T: 'static>(&self, read: impl FnOnce(&mut World) -> T + 'static) -> Answer<T> {
+    fn ask<T: 'static>(&self, read: impl FnOnce(&mut World) -> T + 'static) -> KafkaResult<T> {
         call(self.member, OF_A_QUESTION, |world| Ok(read(world)))
     }
 
-    fn owned(&self, but: Option<usize>) -> Answer<Option<BTreeSet<Named>>> {
+    fn owned(&self, but: Option<usize>) -> KafkaResult<Option<BTreeSet<Named>>> {
         self.ask(move |world| Some(world.owned(but)?.into_iter().map(named).collect()))
     }
 }
 
 impl ports::Metadata for Consumer {
-    fn connect(&self) -> Answer<()> {
+    fn connect(&self) -> KafkaResult<()> {
         self.ask(|_| ())
     }
 
@@ -143,23 +143,23 @@ impl ports::Metadata for Consumer {
         None
     }
 
-    fn listing(&self, _: Option<&str>) -> Answer<Listing> {
+    fn listing(&self, _: Option<&str>) -> KafkaResult<Listing> {
         let count = self.ask(|world| world.logs.len() as i32)?;
         Ok(Listing { topics: [(TOPIC.into(), Ok(count))].into(), brokers: BTreeMap::new() })
     }
 
-    fn describe_topics(&self, topics: &[&str]) -> Answer<ByTopic<TopicFacts>> {
+    fn describe_topics(&self, topics: &[&str]) -> KafkaResult<ByTopic<TopicFacts>> {
         let (partitions, id) = self.ask(|world| (world.logs.len() as i32, world.topic_id))?;
         let facts =
             TopicFacts { partitions, leaderless: vec![], id: Some(TopicId(1, id)), rights: None };
         Ok(topics.iter().map(|topic| (topic.to_string(), Ok(facts.clone()))).collect())
     }
 
-    fn topic_configs(&self, _: &[&str]) -> Answer<ByTopic<TopicConfig>> {
+    fn topic_configs(&self, _: &[&str]) -> KafkaResult<ByTopic<TopicConfig>> {
         Ok(ByTopic::new())
     }
 
-    fn is_compacted(&self, _: &str) -> Answer<bool> {
+    fn is_compacted(&self, _: &str) -> KafkaResult<bool> {
         Ok(false)
     }
 
@@ -167,7 +167,12 @@ impl ports::Metadata for Consumer {
         Some("cluster".into())
     }
 
-    fn locate_within(&self, partitions: &[Named], place: Place, _: Duration) -> Answer<Positions> {
+    fn locate_within(
+        &self,
+        partitions: &[Named],
+        place: Place,
+        _: Duration,
+    ) -> KafkaResult<Positions> {
         let locate = |partition: &Named| {
             let (oldest, end) = ports::Consumer::bounds(self, partition)?;
             Ok((partition.clone(), if matches!(place, Place::End) { end } else { oldest }))
@@ -175,7 +180,7 @@ impl ports::Metadata for Consumer {
         partitions.iter().map(locate).collect()
     }
 
-    fn checkpoints(&self, partitions: &[Named]) -> Answer<Checkpoints> {
+    fn checkpoints(&self, partitions: &[Named]) -> KafkaResult<Checkpoints> {
         let (member, partitions) = (self.member, partitions.to_vec());
         if partitions.is_empty() {
             return Ok(Checkpoints::new());
@@ -189,7 +194,7 @@ impl ports::Metadata for Consumer {
         })
     }
 
-    fn committed_so_far(&self, _: &str, partitions: &[Named]) -> Answer<Positions> {
+    fn committed_so_far(&self, _: &str, partitions: &[Named]) -> KafkaResult<Positions> {
         let partitions = partitions.to_vec();
         self.ask(|world| {
             let commit =
@@ -204,7 +209,7 @@ impl ports::Consumer for Consumer {
         world(|world| std::mem::take(&mut world.clients[self.client].membership.events))
     }
 
-    fn subscribe(&self, _: &[&str]) -> Answer<()> {
+    fn subscribe(&self, _: &[&str]) -> KafkaResult<()> {
         world(|world| world.keep_membership(self.client));
         Ok(())
     }
@@ -213,11 +218,11 @@ impl ports::Consumer for Consumer {
         self: Arc<Self>,
         partition: &Named,
         wake: Sender<()>,
-    ) -> Answer<Box<dyn PartitionQueue>> {
+    ) -> KafkaResult<Box<dyn PartitionQueue>> {
         Ok(Box::new(Queue::open(self.client, index(partition), wake)))
     }
 
-    fn assign(&self, starts: &[(Named, Option<Position>)]) -> Answer<()> {
+    fn assign(&self, starts: &[(Named, Option<Position>)]) -> KafkaResult<()> {
         world(|world| {
             starts
                 .iter()
@@ -227,14 +232,14 @@ impl ports::Consumer for Consumer {
         Ok(())
     }
 
-    fn unassign(&self, partitions: &[Named]) -> Answer<()> {
+    fn unassign(&self, partitions: &[Named]) -> KafkaResult<()> {
         world(|world| {
             world.answer_group(self.client, false, partitions.iter().map(index).collect())
         });
         Ok(())
     }
 
-    fn start_commit(&self, commits: &[(Named, Checkpoint)]) -> Answer<PendingCommit<'_>> {
+    fn start_commit(&self, commits: &[(Named, Checkpoint)]) -> KafkaResult<PendingCommit<'_>> {
         let (Self { member, client, is_outsider }, commits) = (*self, commits.to_vec());
         let request = world(|world| {
             if is_outsider {
@@ -269,7 +274,7 @@ impl ports::Consumer for Consumer {
         }))
     }
 
-    fn membership(&self) -> Answer<Box<dyn Any + Send>> {
+    fn membership(&self) -> KafkaResult<Box<dyn Any + Send>> {
         world(|world| match world.clients[self.client].membership.lost {
             true => Err(error(ErrorKind::Membership)),
             false => Ok(Box::new(world.credentials(self.client)) as Box<dyn Any + Send>),
@@ -291,7 +296,7 @@ impl ports::Consumer for Consumer {
 
     fn ping(&self) {}
 
-    fn bounds(&self, partition: &Named) -> Answer<(Position, Position)> {
+    fn bounds(&self, partition: &Named) -> KafkaResult<(Position, Position)> {
         let partition = index(partition);
         self.ask(move |it| (Position(it.log(partition).start), Position(it.log(partition).end())))
     }
@@ -300,7 +305,7 @@ impl ports::Consumer for Consumer {
         world(|world| Some(Position(world.log(index(partition)).end())))
     }
 
-    fn withheld(&self, _: &str, partitions: &[Named]) -> Answer<BTreeSet<Named>> {
+    fn withheld(&self, _: &str, partitions: &[Named]) -> KafkaResult<BTreeSet<Named>> {
         let mut partitions = BTreeSet::from_iter(partitions.iter().cloned());
         self.ask(|world| {
             partitions.retain(|it| world.log(index(it)).transactions.holds_an_offset());
@@ -308,15 +313,15 @@ impl ports::Consumer for Consumer {
         })
     }
 
-    fn is_overtaken(&self, _: &str, _: &[Named]) -> Answer<bool> {
+    fn is_overtaken(&self, _: &str, _: &[Named]) -> KafkaResult<bool> {
         Ok(false)
     }
 
-    fn owned_in(&self, _: &str) -> Answer<Option<BTreeSet<Named>>> {
+    fn owned_in(&self, _: &str) -> KafkaResult<Option<BTreeSet<Named>>> {
         self.owned(None)
     }
 
-    fn held_by_others(&self, _: &str) -> Answer<Option<BTreeSet<Named>>> {
+    fn held_by_others(&self, _: &str) -> KafkaResult<Option<BTreeSet<Named>>> {
         self.owned(Some(self.client))
     }
 

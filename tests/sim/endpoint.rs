@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant, SystemTime};
 
 use crossbeam_channel::{Sender, bounded};
-use duraton_kafka::answer;
 use duraton_kafka::engine::ports::{self, Abort, Headers};
 use duraton_kafka::event::Outcome;
 use duraton_kafka::record::Record;
 use duraton_kafka::runtime::{self, now};
+use duraton_kafka::verdict;
 use duraton_kafka::verdict::{AcceptResult, Failure, StatusRules, Verdict};
 use rand::Rng;
 
@@ -109,7 +109,7 @@ impl ports::Connection for Connection {
                 world.may_be_stopping(self.member);
             }
         });
-        let answer = answer::Answer {
+        let answer = verdict::Answer {
             status,
             retry_after: (status == 429).then_some("1"),
             ..Default::default()

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use duraton_kafka::engine::checkpoint::Checkpoint;
-use duraton_kafka::engine::ports::{Answer, ErrorKind, KafkaError};
+use duraton_kafka::engine::ports::{ErrorKind, KafkaError, KafkaResult};
 use duraton_kafka::record::Partition as Named;
 use duraton_kafka::runtime::now;
 use rand::Rng;
@@ -63,7 +63,7 @@ impl Group {
     }
 }
 
-type Refusals = Answer<BTreeMap<Named, KafkaError>>;
+type Refusals = KafkaResult<BTreeMap<Named, KafkaError>>;
 
 impl World {
     pub fn credentials(&mut self, client: usize) -> Credentials {
@@ -245,7 +245,7 @@ impl World {
     }
 
     /// The commit is withheld while an open transaction may move it.
-    pub fn stable_commit(&mut self, partition: Partition) -> Answer<Option<Checkpoint>> {
+    pub fn stable_commit(&mut self, partition: Partition) -> KafkaResult<Option<Checkpoint>> {
         if self.log(partition).transactions.holds_an_offset() {
             return Err(error(ErrorKind::Other));
         }

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::Sender;
 use duraton_kafka::engine::checkpoint::Checkpoint;
-use duraton_kafka::engine::ports::{Answer, ErrorKind, Fetched, Headers, PartitionQueue};
+use duraton_kafka::engine::ports::{ErrorKind, Fetched, Headers, KafkaResult, PartitionQueue};
 use duraton_kafka::record::{self, Header, Offset, Position};
 use rand::Rng;
 
@@ -124,12 +124,12 @@ impl PartitionQueue for Queue {
         world(|world| Some(Position(world.log(self.partition).start)))
     }
 
-    fn shed(&mut self) -> Answer<()> {
+    fn shed(&mut self) -> KafkaResult<()> {
         world(|world| world.reader(self.client, self.partition).next = None);
         Ok(())
     }
 
-    fn restart(&mut self, start: Option<Position>, epoch: Option<i32>) -> Answer<()> {
+    fn restart(&mut self, start: Option<Position>, epoch: Option<i32>) -> KafkaResult<()> {
         world(|world| world.seek(self.client, self.partition, start.map_or(0, |at| at.0), epoch));
         Ok(())
     }

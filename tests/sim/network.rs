@@ -1,7 +1,7 @@
 //! A call from a process to the cluster, and the ways in which it can go astray.
 
 use crossbeam_channel::{Receiver, bounded};
-use duraton_kafka::engine::ports::{Answer, ErrorKind, KafkaError};
+use duraton_kafka::engine::ports::{ErrorKind, KafkaError, KafkaResult};
 use duraton_kafka::runtime;
 use std::time::Duration;
 
@@ -30,12 +30,12 @@ pub type Mishaps = &'static [(Fault, Mishap)];
 pub fn call<T: 'static>(
     member: Member,
     mishaps: Mishaps,
-    serve: impl FnOnce(&mut World) -> Answer<T> + 'static,
-) -> Answer<T> {
+    serve: impl FnOnce(&mut World) -> KafkaResult<T> + 'static,
+) -> KafkaResult<T> {
     answer(&world(|world| world.request(member, mishaps, serve)))
 }
 
-pub fn answer<T>(request: &Receiver<Answer<T>>) -> Answer<T> {
+pub fn answer<T>(request: &Receiver<KafkaResult<T>>) -> KafkaResult<T> {
     runtime::recv(request, None).expect("every request is answered")
 }
 
@@ -49,8 +49,8 @@ impl World {
         &mut self,
         member: Member,
         mishaps: Mishaps,
-        serve: impl FnOnce(&mut Self) -> Answer<T> + 'static,
-    ) -> Receiver<Answer<T>> {
+        serve: impl FnOnce(&mut Self) -> KafkaResult<T> + 'static,
+    ) -> Receiver<KafkaResult<T>> {
         let mishap = mishaps.iter().find(|(fault, _)| self.strikes(*fault)).map(|found| found.1);
         let (mut there, mut back, (tell, told)) = (self.hop(), self.hop(), bounded(1));
         match mishap {

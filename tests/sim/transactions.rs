@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use crossbeam_channel::Receiver;
 use duraton_kafka::engine::checkpoint::Checkpoint;
-use duraton_kafka::engine::ports::{self, Ack, Answer, ErrorKind, PoisonCopy};
+use duraton_kafka::engine::ports::{self, Ack, ErrorKind, KafkaResult, PoisonCopy};
 use duraton_kafka::record;
 
 use crate::faults::Fault;
@@ -37,7 +37,7 @@ const TIMEOUT: Duration = Duration::from_secs(15);
 pub struct Producer(pub Member);
 
 impl ports::Producer for Producer {
-    fn copy(&self, copy: &PoisonCopy) -> Answer<Receiver<Ack>> {
+    fn copy(&self, copy: &PoisonCopy) -> KafkaResult<Receiver<Ack>> {
         let (member, (place, whole)) = (self.0, identify(copy.record));
         Ok(world(|world| {
             world.note(Event::Acted { member, partition: place.partition });
@@ -77,14 +77,14 @@ impl Transactor {
 }
 
 impl ports::Transactor for Transactor {
-    fn fence(&self) -> Answer<()> {
+    fn fence(&self) -> KafkaResult<()> {
         let partition = self.partition;
         let epoch = call(self.member, OF_A_TRANSACTION, move |it| Ok(it.fence_id(partition)))?;
         self.epoch.store(epoch, Relaxed);
         Ok(())
     }
 
-    fn begin(&self, copy: &PoisonCopy) -> Answer<Receiver<Ack>> {
+    fn begin(&self, copy: &PoisonCopy) -> KafkaResult<Receiver<Ack>> {
         let copy = identify(copy.record);
         Ok(self.step(move |world, epoch| world.begin_transaction(epoch, copy)))
     }
@@ -97,7 +97,7 @@ impl ports::Transactor for Transactor {
         self.step(move |world, epoch| world.add_offset(epoch, commit, *member.downcast().unwrap()))
     }
 
-    fn commit(&self) -> Answer<()> {
+    fn commit(&self) -> KafkaResult<()> {
         answer(&self.step(World::commit_transaction))
     }
 
@@ -135,7 +135,7 @@ impl TransactionalId {
 }
 
 impl World {
-    fn id_of(&mut self, Epoch(partition, epoch): Epoch) -> Answer<&mut TransactionalId> {
+    fn id_of(&mut self, Epoch(partition, epoch): Epoch) -> KafkaResult<&mut TransactionalId> {
         let id = &mut self.log(partition).transactions;
         if id.epoch == epoch { Ok(id) } else { Err(error(ErrorKind::Other)) }
     }

@@ -6,7 +6,6 @@ use std::time::SystemTime;
 use crossbeam_channel::Receiver;
 
 use super::results::{Outcome, Results, Status};
-use crate::answer::Answer;
 use crate::commands::output::counted;
 use crate::commands::setup::named_topics;
 use crate::config::{Config, Destination, SchemaRegistry, Source};
@@ -14,7 +13,7 @@ use crate::duraton::{Client, Probe};
 use crate::event::ValueFormat;
 use crate::event::schema::Side;
 use crate::registry::{Registry, Remark};
-use crate::verdict::{StatusRules, Verdict};
+use crate::verdict::{Answer, StatusRules, Verdict};
 
 const EVENTS: &str = "/events?limit=1";
 const PATHS: [&str; 3] = ["/healthz", "/readyz", EVENTS];

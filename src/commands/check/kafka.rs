@@ -18,7 +18,8 @@ use crate::config::{
 };
 use crate::engine::{StartPlan, Survey};
 use crate::kafka::{
-    ByTopic, Consumer, KafkaError, Node, Rights, TopicConfig, TopicFacts, Transactor, id_prefix,
+    ByTopic, Consumer, KafkaError, Metadata, Node, Rights, TopicConfig, TopicFacts, Transactor,
+    id_prefix,
 };
 use crate::login::Login;
 use crate::threads::spawn;
@@ -278,7 +279,8 @@ fn sources(config: &Config, client: &Consumer, results: &Results) -> BTreeSet<St
 fn topics_by_name(config: &Config, client: &Consumer, results: &Results) -> BTreeSet<String> {
     let (source, names, mut found) = (&config.engine.source, named_topics(config), BTreeSet::new());
     let Some(first) = names.first().map(|name| label("topic", name)) else { return found };
-    let described = results.ask(&first, || client.describe_topics(names.iter().copied()));
+    let described =
+        results.ask(&first, || client.describe_topics(&Vec::from_iter(names.iter().copied())));
     let described = described.inspect_err(|error| _ = results.put(&first, error.into()));
     let mut assigned = 0;
     for (name, facts) in described.unwrap_or_default() {
@@ -367,7 +369,7 @@ fn matching(
         return Ok((outcome, names));
     }
     let matches = format!("matches {}: {}", counted(names.len(), "topic"), some_of(&names));
-    let described = client.describe_topics(names.iter().map(String::as_str))?;
+    let described = client.describe_topics(&Vec::from_iter(names.iter().map(String::as_str)))?;
     let judged = described.iter().map(|(name, it)| (name, topic_access(it, Operation::Read, None)));
     let judged = Vec::from_iter(judged);
     let worst = [Status::Fail, Status::Warn].into_iter().find_map(|status| {
@@ -414,15 +416,16 @@ fn poison(config: &Config, consumer: &Consumer, found: &BTreeSet<String>, result
         Some(None) => return,
     };
     let name = label("poison topic", topic);
-    let facts = results.ask(&name, || only(producer.describe_topics([topic.as_str()])?));
+    let facts = results.ask(&name, || only(producer.describe_topics(&[topic])?));
     results.put(&name, topic_access(&facts, Operation::Write, None));
     if facts.is_ok() {
-        let own = results.ask(CLEANUP, || only(producer.topic_configs([topic.as_str()])?));
+        let own = results.ask(CLEANUP, || only(producer.topic_configs(&[topic])?));
         let own = own.map_err(|error| unreadable(topic, &error));
         results.put(CLEANUP, cleanup(topic, &own));
         let outcome = own.and_then(|own| {
-            let theirs =
-                results.ask(SIZE, || consumer.topic_configs(found.iter().map(String::as_str)));
+            let theirs = results.ask(SIZE, || {
+                consumer.topic_configs(&Vec::from_iter(found.iter().map(String::as_str)))
+            });
             Ok(size(
                 config,
                 topic,

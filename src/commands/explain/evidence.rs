@@ -12,7 +12,7 @@ use crate::commands::setup::{KAFKA_TIMEOUT, ask, retry};
 use crate::config::{Config, OnPoison};
 use crate::event::Outcome;
 use crate::kafka::provenance::{self, Provenance};
-use crate::kafka::{Consumer, Headers, KafkaError, Metadata, Place, Scan, Stretch};
+use crate::kafka::{Consumer, GroupMember, Headers, KafkaError, Metadata, Place, Scan, Stretch};
 use crate::record::{Offset, Partition, Position, Record, Selector, default_id};
 use crate::shaper::Shaper;
 
@@ -160,7 +160,7 @@ fn first(
 }
 
 fn is_compacted(client: &Consumer, topic: &str) -> Option<bool> {
-    let settings = client.topic_configs([topic]).ok()?.remove(topic)?.ok()?;
+    let settings = client.topic_configs(&[topic]).ok()?.remove(topic)?.ok()?;
     Some(settings.get("cleanup.policy")?.contains("compact"))
 }
 

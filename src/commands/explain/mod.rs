@@ -210,7 +210,7 @@ impl Explanation<'_> {
             );
         }
         match outcome {
-            Outcome::Skip(_) => FILTERED,
+            Outcome::Filtered(_) => FILTERED,
             Outcome::Poison(_) => WOULD_BE_POISON,
             Outcome::Deliver(_) | Outcome::Unavailable(_) => verdict,
         }
@@ -253,7 +253,7 @@ impl Explanation<'_> {
         self.notes.extend(offsets.notes());
         self.say(format!("The group {group} has committed {at}, past it."));
         let logs = self.config.engine.on_poison == OnPoison::Log;
-        self.may_be_logged = logs && !matches!(outcome, Outcome::Skip(_));
+        self.may_be_logged = logs && !matches!(outcome, Outcome::Filtered(_));
         if let Outcome::Deliver(_) = outcome {
             self.say(match (&self.config.engine.on_poison, &self.evidence.search) {
                 (OnPoison::Log, _) => {
@@ -287,7 +287,7 @@ impl Explanation<'_> {
         };
         match outcome {
             Outcome::Deliver(_) => {}
-            Outcome::Skip(why) => self.say(format!("With these settings it is dropped: {why}.")),
+            Outcome::Filtered(why) => self.say(format!("With these settings it is dropped: {why}.")),
             Outcome::Poison(why) => self.say(format!(
                 "With these settings it would be poison, so the connector {then}: {why}."
             )),
@@ -365,7 +365,7 @@ impl Explanation<'_> {
         let (outcome, reason) = match &evidence.found {
             AtOffset::Record { outcome, .. } => match outcome {
                 Outcome::Deliver(_) => (Some("deliver"), None),
-                Outcome::Skip(why) => (Some("filtered"), Some(why.to_string())),
+                Outcome::Filtered(why) => (Some("filtered"), Some(why.to_string())),
                 Outcome::Poison(why) => (Some("poison"), Some(why.clone())),
                 Outcome::Unavailable(failure) => (None, Some(failure.to_string())),
             },

@@ -21,7 +21,7 @@ use crate::config::{Config, Needs, Source, Typed};
 use crate::duraton::Outline;
 use crate::engine::Survey;
 use crate::event::Outcome;
-use crate::kafka::{Consumer, KafkaError, Scan, Stretch};
+use crate::kafka::{Consumer, KafkaError, Metadata, Scan, Stretch};
 use crate::record::{Partition, Position, Record, Selector};
 use crate::shaper::Shaper;
 use crate::telemetry::escaped;
@@ -94,7 +94,7 @@ fn show(
             Outcome::Deliver(body) => {
                 (&mut deliver, "deliver", GOOD, String::from_utf8_lossy(&body).into_owned())
             }
-            Outcome::Skip(why) => (&mut filtered, "filtered", WAITING, why.to_string()),
+            Outcome::Filtered(why) => (&mut filtered, "filtered", WAITING, why.to_string()),
             Outcome::Poison(why) => (&mut poison, "poison", BAD, why),
             Outcome::Unavailable(why) => {
                 return Err(fatal(format!("cannot decode {place}: {why}")));

@@ -13,7 +13,7 @@ use rdkafka::error::RDKafkaErrorCode as Code;
 use super::{Client, Entry, Event, c_name, check, items, millis, read_list, take_error, text};
 use crate::engine::checkpoint::TopicId;
 use crate::engine::ports::{
-    Answer, ByTopic, KafkaError, QUERY_TIMEOUT, Rights, TopicConfig, TopicFacts,
+    ByTopic, KafkaError, KafkaResult, QUERY_TIMEOUT, Rights, TopicConfig, TopicFacts,
 };
 use crate::record::Partition;
 
@@ -54,7 +54,7 @@ impl Client {
         self: &Arc<Self>,
         timer: Option<Duration>,
         send: impl FnOnce(*mut sys::rd_kafka_AdminOptions_t, *mut sys::rd_kafka_queue_t),
-    ) -> Answer<Event> {
+    ) -> KafkaResult<Event> {
         let queue = self.reply_queue()?;
         let (timer, mut reason) = (millis(timer.unwrap_or(QUERY_TIMEOUT / 2)), [0; 128]);
         // SAFETY: the client is live, and a request copies the options that it is given.
@@ -69,7 +69,7 @@ impl Client {
         queue.reply(Some(QUERY_TIMEOUT))
     }
 
-    pub fn describe_cluster(self: &Arc<Self>) -> Answer<Vec<Node>> {
+    pub fn describe_cluster(self: &Arc<Self>) -> KafkaResult<Vec<Node>> {
         // SAFETY: the client is live, and every pointer read belongs to the reply, which is live
         // until the end of the block.
         unsafe {
@@ -87,7 +87,10 @@ impl Client {
         }
     }
 
-    pub fn describe_topics(self: &Arc<Self>, names: &[CString]) -> Answer<ByTopic<TopicFacts>> {
+    pub fn describe_topics(
+        self: &Arc<Self>,
+        names: &[CString],
+    ) -> KafkaResult<ByTopic<TopicFacts>> {
         let mut names = Vec::from_iter(names.iter().map(|name| name.as_ptr()));
         // SAFETY: the names outlive the calls that copy them. Every pointer read afterwards belongs
         // to the reply, which is live until the end of the block.
@@ -133,7 +136,10 @@ impl Client {
         }
     }
 
-    pub fn describe_configs(self: &Arc<Self>, topics: &[CString]) -> Answer<ByTopic<TopicConfig>> {
+    pub fn describe_configs(
+        self: &Arc<Self>,
+        topics: &[CString],
+    ) -> KafkaResult<ByTopic<TopicConfig>> {
         // SAFETY: the request copies the resources, which are then freed. librdkafka makes none of
         // an empty name, so those are left out. Every pointer read afterwards belongs to the reply,
         // which is live until the end of the block.
@@ -162,7 +168,7 @@ impl Client {
         }
     }
 
-    pub fn describe_group(self: &Arc<Self>, group: &str, timer: Duration) -> Answer<Group> {
+    pub fn describe_group(self: &Arc<Self>, group: &str, timer: Duration) -> KafkaResult<Group> {
         let name = c_name(group, Code::InvalidGroupId)?;
         // SAFETY: the name outlives the call that copies it. Every pointer read afterwards belongs
         // to the reply, which is live until the end of the block.
@@ -219,7 +225,7 @@ impl Client {
         asked: &TopicPartitionList,
         only_stable: bool,
         timer: Duration,
-    ) -> Answer<Vec<Entry>> {
+    ) -> KafkaResult<Vec<Entry>> {
         let name = c_name(group, Code::InvalidGroupId)?;
         // SAFETY: each call copies what it is given, and setting the option on options for any
         // request can't fail. The result belongs to the reply, which is live to the end of the block.

@@ -21,7 +21,7 @@ use rdkafka::types::RDKafkaRespErr as Resp;
 use rdkafka::{ClientConfig, ClientContext, Offset, TopicPartitionList, bindings as sys};
 
 use crate::engine::checkpoint::Checkpoint;
-use crate::engine::ports::{self, Answer, Fetched, KafkaError};
+use crate::engine::ports::{self, Fetched, KafkaError, KafkaResult};
 use crate::record::{self, Header, Partition, Position, Record};
 
 type Destroy<T> = unsafe extern "C" fn(*mut T);
@@ -112,14 +112,14 @@ impl Client {
     unsafe fn queue(
         self: &Arc<Self>,
         get: impl FnOnce(*mut sys::rd_kafka_t) -> *mut sys::rd_kafka_queue_t,
-    ) -> Answer<Queue> {
+    ) -> KafkaResult<Queue> {
         // SAFETY: by the caller's promise.
         let raw = unsafe { Owned::new(get(self.raw), sys::rd_kafka_queue_destroy) };
         Ok(Queue { raw: raw.ok_or(Resp::RD_KAFKA_RESP_ERR__STATE)?, client: self.clone() })
     }
 
     /// A queue for the answer to one request.
-    fn reply_queue(self: &Arc<Self>) -> Answer<Queue> {
+    fn reply_queue(self: &Arc<Self>) -> KafkaResult<Queue> {
         // SAFETY: the client is live, and the new queue is ours.
         unsafe { self.queue(|raw| sys::rd_kafka_queue_new(raw)) }
     }
@@ -156,7 +156,7 @@ impl Queue {
     }
 
     /// Waits for the answer to the request that was given this queue.
-    fn reply(&self, timeout: Option<Duration>) -> Answer<Event> {
+    fn reply(&self, timeout: Option<Duration>) -> KafkaResult<Event> {
         let reply = self.next(timeout).ok_or(Resp::RD_KAFKA_RESP_ERR__TIMED_OUT)?;
         // SAFETY: the event is live.
         check(unsafe { sys::rd_kafka_event_error(reply.ptr()) }).map(|()| reply)
@@ -216,7 +216,7 @@ impl Client {
         properties: &ClientConfig,
         callbacks: C,
         wake: Sender<()>,
-    ) -> Answer<(Arc<RawConsumer<C>>, Arc<Self>, Queue)> {
+    ) -> KafkaResult<(Arc<RawConsumer<C>>, Arc<Self>, Queue)> {
         let context = Context { client: OnceLock::new(), callbacks };
         let mut consumer: RawConsumer<C> = properties.create_with_context(context)?;
         consumer.set_nonempty_callback(move || _ = wake.try_send(()));
@@ -251,7 +251,7 @@ impl Client {
     pub fn commit(
         self: &Arc<Self>,
         list: &TopicPartitionList,
-    ) -> Answer<impl FnOnce(Option<Duration>) -> Answer<Vec<Entry>> + use<>> {
+    ) -> KafkaResult<impl FnOnce(Option<Duration>) -> KafkaResult<Vec<Entry>> + use<>> {
         let queue = self.reply_queue()?;
         // SAFETY: all three handles are live, and librdkafka copies the list.
         check(unsafe {
@@ -296,7 +296,11 @@ pub struct FetchQueue {
 
 impl FetchQueue {
     /// `wake` gets a message when the queue stops being empty.
-    pub fn split(client: &Arc<Client>, partition: &Partition, wake: Sender<()>) -> Answer<Self> {
+    pub fn split(
+        client: &Arc<Client>,
+        partition: &Partition,
+        wake: Sender<()>,
+    ) -> KafkaResult<Self> {
         unsafe extern "C" fn notify(_: *mut sys::rd_kafka_t, wake: *mut c_void) {
             // SAFETY: `FetchQueue` owns the sender, and unregisters this callback before dropping it.
             _ = unsafe { &*wake.cast::<Sender<()>>() }.try_send(());
@@ -411,14 +415,14 @@ impl ports::Headers for Headers {
 /// that is not UTF-8.
 pub struct Entry {
     pub partition: Partition,
-    pub offset: Answer<i64>,
+    pub offset: KafkaResult<i64>,
     pub leader_epoch: i32,
     pub metadata: Vec<u8>,
 }
 
 pub fn list<'a>(
     entries: impl IntoIterator<Item = (&'a Partition, Offset)>,
-) -> Answer<TopicPartitionList> {
+) -> KafkaResult<TopicPartitionList> {
     let mut list = TopicPartitionList::new();
     for (partition, offset) in entries {
         list.add_partition(&partition.topic, partition.index).set_offset(offset)?;
@@ -427,11 +431,11 @@ pub fn list<'a>(
 }
 
 /// A list with one offset for all of its partitions.
-pub fn list_at(partitions: &[Partition], offset: Offset) -> Answer<TopicPartitionList> {
+pub fn list_at(partitions: &[Partition], offset: Offset) -> KafkaResult<TopicPartitionList> {
     list(partitions.iter().map(|partition| (partition, offset)))
 }
 
-pub fn commit_list(commits: &[(Partition, Checkpoint)]) -> Answer<TopicPartitionList> {
+pub fn commit_list(commits: &[(Partition, Checkpoint)]) -> KafkaResult<TopicPartitionList> {
     let mut list = TopicPartitionList::with_capacity(commits.len());
     for (partition, commit) in commits {
         let mut entry = list.add_partition(&partition.topic, partition.index);
@@ -482,7 +486,7 @@ unsafe fn read_list(list: *const sys::rd_kafka_topic_partition_list_t) -> Vec<En
 // C's values
 
 /// A name with a NUL in it is the error `invalid`.
-pub fn c_name(name: &str, invalid: Code) -> Answer<CString> {
+pub fn c_name(name: &str, invalid: Code) -> KafkaResult<CString> {
     CString::new(name).map_err(|_| KafkaError::new(invalid, ""))
 }
 
@@ -490,7 +494,7 @@ fn millis(duration: Duration) -> c_int {
     c_int::try_from(duration.as_millis()).unwrap_or(c_int::MAX)
 }
 
-fn check(code: Resp) -> Answer<()> {
+fn check(code: Resp) -> KafkaResult<()> {
     match code {
         Resp::RD_KAFKA_RESP_ERR_NO_ERROR => Ok(()),
         code => Err(code.into()),
@@ -499,7 +503,7 @@ fn check(code: Resp) -> Answer<()> {
 
 /// # Safety
 /// `error` is null, or the caller's to destroy.
-unsafe fn take_error(error: *mut sys::rd_kafka_error_t) -> Answer<()> {
+unsafe fn take_error(error: *mut sys::rd_kafka_error_t) -> KafkaResult<()> {
     // SAFETY: by the caller's promise, and its text is copied before it is destroyed.
     unsafe {
         let Some(_owned) = Owned::new(error, sys::rd_kafka_error_destroy) else { return Ok(()) };

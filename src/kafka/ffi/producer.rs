@@ -12,7 +12,7 @@ use rdkafka::{ClientConfig, TopicPartitionList, bindings as sys};
 use super::{
     Client, GroupMetadata, Headers, Owned, Queue, c_name, check, millis, take_error, text,
 };
-use crate::engine::ports::{Ack, Answer, KafkaError, QUERY_TIMEOUT};
+use crate::engine::ports::{Ack, KafkaError, KafkaResult, QUERY_TIMEOUT};
 use crate::record::Record;
 
 pub type OnError = dyn Fn(&Client, &KafkaError) + Send + Sync;
@@ -31,7 +31,7 @@ impl Client {
     ///
     /// Each client that the crate makes leaks its main queue, some 200 bytes. That is nothing for a
     /// consumer, but transactional producers come and go for as long as the process runs.
-    pub fn producer(properties: &ClientConfig) -> Answer<(Arc<Self>, Queue)> {
+    pub fn producer(properties: &ClientConfig) -> KafkaResult<(Arc<Self>, Queue)> {
         let native = properties.clone().set("log.queue", "true").create_native_config()?;
         // Requests for a token are taken and ignored: `Access` hands one over unasked.
         let events = sys::RD_KAFKA_EVENT_DR
@@ -55,7 +55,12 @@ impl Client {
     }
 
     /// Queues a message with the record's key and value. It is written only once the receiver says so.
-    pub fn produce(&self, topic: &str, record: &Record, headers: Headers) -> Answer<Receiver<Ack>> {
+    pub fn produce(
+        &self,
+        topic: &str,
+        record: &Record,
+        headers: Headers,
+    ) -> KafkaResult<Receiver<Ack>> {
         use sys::rd_kafka_vtype_t::*;
         use sys::{
             rd_kafka_vu_s__bindgen_ty_1 as Value,
@@ -92,7 +97,7 @@ impl Client {
         Ok(ack)
     }
 
-    pub fn transaction(&self, step: Step) -> Answer<()> {
+    pub fn transaction(&self, step: Step) -> KafkaResult<()> {
         let (raw, timeout) = (self.raw, millis(QUERY_TIMEOUT));
         // SAFETY: the client is live and copies its arguments. Each call's error is null or ours.
         unsafe {

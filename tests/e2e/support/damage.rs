@@ -25,7 +25,7 @@ impl Damage {
         damage
     }
 
-    pub fn mend(&self) {
+    pub fn fix(&self) {
         self.segment.write_all_at(Self::VALUE.as_bytes(), self.at).unwrap();
     }
 }

@@ -2,11 +2,10 @@
 
 use std::time::{Duration, UNIX_EPOCH};
 
-use duraton_kafka::answer::Answer;
 use duraton_kafka::backoff::Backoff;
 use duraton_kafka::config::{Secret, Url};
 use duraton_kafka::http::Excerpts;
-use duraton_kafka::verdict::{StatusRules, Verdict};
+use duraton_kafka::verdict::{Answer, StatusRules, Verdict};
 use jiff::Timestamp;
 use jiff::fmt::rfc2822::DateTimePrinter;
 use rand::SeedableRng;
