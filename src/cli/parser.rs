@@ -12,7 +12,7 @@ use crate::config::{Secrecy, Setting, Subject};
 
 const NAME: &str = "duraton-kafka";
 
-const ABOUT_POISON: &str = "A record that Duraton refuses is poison. It is logged and skipped, or copied \
+const ABOUT_POISON: &str = "A record that Duraton refuses is poison. It is logged and discarded, or copied \
 to a poison topic, which is a dead-letter queue (DLQ).";
 
 const SYNTAX: &str = "\

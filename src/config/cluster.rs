@@ -457,5 +457,5 @@ fn is_loopback(broker: &str) -> bool {
         Some(bracketed) => bracketed.split(']').next(),
         None => rest.split(':').next(),
     };
-    host.is_some_and(|host| values::is_loopback(&host.to_ascii_lowercase()))
+    host.is_some_and(|host| values::is_loopback(&values::bare_host(host)))
 }

@@ -550,7 +550,7 @@ settings! {
         default_beside: Some(("commit-and-produce", &POISON_TOPIC)),
         common: true,
         summary: "The poison policy",
-        details: "With commit-and-log a poison record is logged and skipped. With \
+        details: "With commit-and-log a poison record is logged and discarded. With \
             commit-and-produce it is first copied to --poison-topic. With halt it stays \
             uncommitted and the process exits with status 3.",
     }
@@ -589,8 +589,8 @@ settings! {
         details: "So many refusals of one topic are taken for an outage. Each partition's commit \
             stays at its first refused record, and the partition stalls. It tries that record \
             again on the backoff, and then the ones after it. Once Duraton accepts any, the held \
-            records get a second try, and only those refused again are logged and skipped. A \
-            shorter run is skipped with no second try, and with never every run is.",
+            records get a second try, and only those refused again are logged and discarded. A \
+            shorter run is discarded with no second try, and with never every run is.",
     }
     MAX_CONSECUTIVE_POISON: NUMBER {
         flag: "max-consecutive-poison",

@@ -292,7 +292,10 @@ impl Attempt<'_> {
     }
 
     fn set_aside(&self, why: &Refusal) {
-        if self.shared.poison.as_ref().is_none_or(|writer| self.copy(writer, why)) {
+        let writer = self.shared.poison.as_ref();
+        // Only a replay comes here without one, and its records stay in the poison topic.
+        assert!(writer.is_some() || !self.handle.with(|state| state.commits()));
+        if writer.is_none_or(|writer| self.copy(writer, why)) {
             // The copy is the record now, so a log that fails holds nothing up.
             _ = self.shared.listener.poison(&self.unsettled.record, why);
             self.handle.meter.settled(metrics::Outcome::Poison);

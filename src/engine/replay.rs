@@ -119,6 +119,10 @@ impl Replay {
         current.handle.is_some()
     }
 
+    pub fn is_stopping(&self) -> bool {
+        lock(&self.current).stopping
+    }
+
     /// Ends the request in flight.
     pub fn abort(&self) {
         lock(&self.current).handle.iter().for_each(|handle| handle.fence());

@@ -132,7 +132,7 @@ pub fn poison(
 ) -> Result<(), Failure> {
     let message = match &settings.on_poison {
         OnPoison::Produce { topic } => format!("poison record, copied to {topic}"),
-        OnPoison::Log | OnPoison::Halt => "poison record, skipped".into(),
+        OnPoison::Log | OnPoison::Halt => "poison record, discarded".into(),
     };
     refusal_entry(Level::Warn, settings, record, why, &message, write).map_err(|error| Failure {
         cause: format!("cannot write to stderr: {error}"),

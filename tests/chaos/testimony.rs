@@ -12,7 +12,7 @@ use crate::{clock, faults};
 pub const LOST: &str = "WARN  lost ";
 const UNCONFIRMED: &str = "WARN  the last commit of ";
 const REVOKED: &str = "INFO  revoked ";
-const DISCARDED: &str = "poison record, skipped";
+const DISCARDED: &str = "poison record, discarded";
 const COMMIT_FAILED: &str = "WARN  a commit failed";
 
 /// How long a connector on a busy machine may take to act on an answer.

@@ -26,7 +26,7 @@ fn the_third_refusal_in_a_row_halts_and_none_of_the_run_is_discarded() {
         assert_eq!(Vec::from_iter(copied), if copying { vec!["1", "2"] } else { vec![] });
         connector.wait_log(&["error", "offset=3", &format!("from offset {committed} on")]);
         assert_eq!(connector.lines(&["offsets reset"]), [""; 0]);
-        assert_eq!(connector.lines(&["poison record, skipped"]), [""; 0]);
+        assert_eq!(connector.lines(&["poison record, discarded"]), [""; 0]);
     });
 }
 

@@ -37,7 +37,7 @@ fn poison_offsets(connector: &Connector) -> Vec<i64> {
         let field = line.split(' ').find_map(|field| field.strip_prefix("offset="));
         field.unwrap().parse().unwrap()
     };
-    sorted(connector.lines(&["poison record, skipped"]).iter().map(offset).collect())
+    sorted(connector.lines(&["poison record, discarded"]).iter().map(offset).collect())
 }
 
 /// Every record is accepted, none is called poison, and the commits are at the end.
@@ -146,7 +146,7 @@ fn three_hundred_bad_records_between_good_ones_pass_with_no_operator() {
         refuse(&scene, |offset| (5..305).contains(&offset) || offset == 310);
         let connector = scene.connector().args(["--concurrency", concurrency]).run_to_end();
         assert_eq!(poison_offsets(&connector), Vec::from_iter((5..305).chain([310])));
-        assert_eq!(connector.lines(&["poison record, skipped", "status=422"]).len(), 301);
+        assert_eq!(connector.lines(&["poison record, discarded", "status=422"]).len(), 301);
         connector.wait_log(&["stopped", "poison=301"]);
         assert_eq!(scene.committed(), Some(311));
         if concurrency == "1" {

@@ -129,7 +129,7 @@ impl Pass {
 
     fn send(&self, engine: &Replay) -> Result<(), KafkaError> {
         let (mut scans, mut http) = (BTreeMap::new(), engine.connection());
-        loop {
+        while !engine.is_stopping() {
             let Some((partition, rest)) = self.state().backlog.next() else { break };
             let open =
                 || Scan::new(&self.client, [(partition.clone(), rest.clone())], READ_TIMEOUT);

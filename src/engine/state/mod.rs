@@ -361,9 +361,13 @@ impl<R: Clone> PartitionState<R> {
         self.over
     }
 
+    pub fn commits(&self) -> bool {
+        self.policy.commit_records.is_some()
+    }
+
     /// Whether giving the partition up now would cost a repeat, or a mark.
     pub fn is_unconfirmed(&self) -> bool {
-        self.policy.commit_records.is_some() && self.ledger.is_unconfirmed()
+        self.commits() && self.ledger.is_unconfirmed()
     }
 
     /// What to commit. Nothing while a transaction may be open, whose commit it could undo.
