@@ -77,11 +77,14 @@ fn speed_is_serial_and_unlimited_until_set_and_a_rate_may_be_a_fraction() {
 
 #[test]
 fn lists_take_commas_spaces_and_flags_on_both_sides_of_run() {
-    let words = ["-t", "a, b,", "-b", "[::1]:1, SSL://h", "run", "-t", "c", "-G", "g"];
+    let words = ["-t", "a, b,", "-b", "[::1]:1, SSL://h", "-t", "c", "-G", "g"];
     let config = config_from_arguments(words).unwrap();
     assert_eq!(config.cluster.brokers, ["[::1]:1", "SSL://h"]);
     assert!(matches!(&config.engine.source, Source::Group { group, .. } if group == "g"));
     assert_eq!(Vec::from_iter(subscription(config).listed), ["a", "b", "c"]);
+
+    let both_sides = "-t a,b run -t c -G g --poison-topic b";
+    crate::process::run(&mut crate::process::command(both_sides)).refused(&["'a,b, c'"]);
 }
 
 #[test]
