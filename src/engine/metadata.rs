@@ -83,7 +83,7 @@ impl Survey {
                 pattern.text
             ));
         }
-        let facts = client.facts(&Vec::from_iter(survey.topics.keys().map(String::as_str)));
+        let facts = client.facts(&Vec::from_iter(survey.topics.keys().map(String::as_str)))?;
         survey.ids = client.ids_among(&facts);
         let is_missing = |name: &&String| {
             !survey.has_all_of(&settings.source, name)

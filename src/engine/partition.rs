@@ -113,12 +113,16 @@ impl Worker {
             (state.fetch_start(), state.has_stepped_back().then(|| state.log().clone()))
         });
         let topic = &*handle.partition.topic;
-        if suspect
-            .is_some_and(|log| log.replacement(&shared.consumer.ids(&[topic]).log(topic)).is_some())
-        {
-            // The survey finds the same, and the coordinator ends this assignment.
-            let cause = "the topic is no longer the one that was being read".into();
-            return self.fail(Failure { cause, ..Failure::default() });
+        if let Some(log) = suspect {
+            match shared.consumer.ids(&[topic]).map(|ids| log.replacement(&ids.log(topic))) {
+                Ok(None) => {}
+                // The survey finds the same, and the coordinator ends this assignment.
+                Ok(Some(_)) => {
+                    let cause = "the topic is no longer the one that was being read".into();
+                    return self.fail(Failure { cause, ..Failure::default() });
+                }
+                Err(error) => return self.fail(error),
+            }
         }
         if let Some(Err(error)) = handle.queue(|queue| queue.restart(start, epoch)) {
             self.fail(error);

@@ -200,8 +200,8 @@ impl Writing<'_> {
         // In this order. A partition is fenced before the member joins again without it, so a
         // membership that was read while it was still ours is one that the group can judge.
         let membership = self.check(self.consumer.membership())?;
-        self.still_ours()?;
         let past = self.handle.with(|state| state.checkpoint(record.offset.after()));
+        self.still_ours()?;
         let passed = transactor.clone().pass((record.partition.clone(), past), membership);
         self.acknowledged(&passed, Some(runtime::now() + 2 * QUERY_TIMEOUT))?;
         self.still_ours()?;

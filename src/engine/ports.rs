@@ -71,12 +71,10 @@ pub trait Metadata: Send + Sync {
         Ok(commits.map(|(partition, commit)| (partition, commit.position)).collect())
     }
 
-    /// What the cluster tells of these topics. Nothing depends on it but the proof that a log was
-    /// replaced, so a broker that won't tell holds nothing up.
-    fn facts(&self, topics: &[&str]) -> BTreeMap<String, TopicFacts> {
-        let topics = self.describe_topics(topics);
-        let topics = topics.inspect_err(|error| log::debug!("cannot read topic ids: {error}"));
-        topics.into_iter().flatten().filter_map(|(name, facts)| Some((name, facts.ok()?))).collect()
+    /// What the cluster tells of these topics. One that it refuses to describe is left out.
+    fn facts(&self, topics: &[&str]) -> KafkaResult<BTreeMap<String, TopicFacts>> {
+        let topics = self.describe_topics(topics)?.into_iter();
+        Ok(topics.filter_map(|(name, facts)| Some((name, facts.ok()?))).collect())
     }
 
     fn ids_among(&self, facts: &BTreeMap<String, TopicFacts>) -> ClusterIds {
@@ -85,8 +83,9 @@ pub trait Metadata: Send + Sync {
         ClusterIds { cluster: self.cluster_id(), topics }
     }
 
-    fn ids(&self, topics: &[&str]) -> ClusterIds {
-        self.ids_among(&self.facts(topics))
+    /// It fails if no broker answers, since an id from memory may be that of a deleted topic.
+    fn ids(&self, topics: &[&str]) -> KafkaResult<ClusterIds> {
+        Ok(self.ids_among(&self.facts(topics)?))
     }
 }
 

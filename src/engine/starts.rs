@@ -243,13 +243,14 @@ impl Stored {
     pub fn read(client: &dyn Metadata, partitions: &[Partition]) -> Result<Self, KafkaError> {
         let mut commits = client.checkpoints(partitions)?;
         let uncommitted = partitions.iter().filter(|partition| !commits.contains_key(partition));
-        let others = client.facts(&topics_of(uncommitted)).into_iter().flat_map(|(name, facts)| {
-            (0..facts.partitions).map(move |index| Partition::new(name.as_str(), index))
-        });
+        let others =
+            client.facts(&topics_of(uncommitted))?.into_iter().flat_map(|(name, facts)| {
+                (0..facts.partitions).map(move |index| Partition::new(name.as_str(), index))
+            });
         let asked = BTreeSet::from_iter(partitions);
         let others = Vec::from_iter(others.filter(|other| !asked.contains(other)));
         commits.append(&mut client.checkpoints(&others)?);
-        Ok(Self { commits, ids: client.ids(&topics_of(partitions)) })
+        Ok(Self { commits, ids: client.ids(&topics_of(partitions))? })
     }
 }
 
@@ -323,7 +324,12 @@ impl History {
             // What we sent and could not commit has used its ids all the same.
             let unconfirmed = left.filter(|left| left.log == at.log).and_then(|left| left.furthest);
             at.furthest = at.furthest.max(unconfirmed.filter(|read| read.after > at.position));
-            self.check(partition, Some(&at))
+            let mut resume = self.check(partition, Some(&at));
+            // A mark that only this process knows must be committed before it is used.
+            if !commits.contains_key(partition) && at.log.stands_in_for_another() {
+                resume.replaced = resume.replaced.or(Some(Replacement::NewTopic));
+            }
+            resume
         };
         partitions.iter().map(|partition| (partition.clone(), resume(partition))).collect()
     }

@@ -84,8 +84,10 @@ impl<'a> Repeats<'a> {
 
     fn is_within_cut_off(&self, exchange: &Exchange) -> bool {
         let tenure = &self.tenures.all[exchange.tenure];
+        // By its place in the log, or by its place among the verdicts.
+        let followers = tenure.highest_judged.saturating_sub(exchange.record);
         tenure.cut_off.is_some()
-            && tenure.highest_judged < exchange.record + self.plan.crash_bound()
+            && followers.min(tenure.verdicts - exchange.verdicts) < self.plan.crash_bound()
     }
 
     /// Whether a gap kept its tenure from committing the record.

@@ -31,7 +31,7 @@ pub(super) struct Tenure {
     /// Of the records with an answer that it heard, and of those with a verdict.
     pub highest_answered: usize,
     pub highest_judged: usize,
-    verdicts: usize,
+    pub verdicts: usize,
     pub cut_off: Option<Duration>,
 }
 
@@ -42,6 +42,8 @@ pub(super) struct Exchange {
     pub record: usize,
     pub answer: Answer,
     pub tenure: usize,
+    /// How many verdicts its tenure had had by then, with this one.
+    pub verdicts: usize,
     /// The exchange before it that brought a verdict on the same record.
     pub earlier: Option<usize>,
 }
@@ -155,7 +157,8 @@ impl Tenures {
             tenure.verdicts += 1;
             self.last_verdict[record] = Some(self.exchanges.len());
         }
-        self.exchanges.push(Exchange { request: index, record, answer, tenure: number, earlier });
+        let (request, verdicts, tenure) = (index, tenure.verdicts, number);
+        self.exchanges.push(Exchange { request, record, answer, tenure, verdicts, earlier });
     }
 
     fn infer(&mut self, request: &Request, record: usize, partition: Partition) -> usize {

@@ -31,7 +31,7 @@ pub struct Endpoint {
     /// Bad records that it now accepts, since an operator saw to them after a halt.
     pub fixed: BTreeSet<Place>,
     /// The requests whose sender may not know yet that another has its partition.
-    pub after_a_freeze: BTreeSet<(Place, Duration)>,
+    pub of_dropped_members: BTreeSet<(Place, Duration)>,
     connections: Vec<ConnectionState>,
 }
 
@@ -195,8 +195,9 @@ impl World {
             data: *data,
             body: *data,
         });
-        if self.was_frozen(*by) {
-            self.endpoint.after_a_freeze.insert((*place, scheduler::elapsed()));
+        let id = self.process(*by).client.map(|client| self.member_id(client));
+        if self.was_frozen(*by) || id.is_some_and(|id| self.group.has_dropped(id)) {
+            self.endpoint.of_dropped_members.insert((*place, scheduler::elapsed()));
         }
         let delay = match self.one_of(&[Fault::Hang, Fault::SlowAnswer]) {
             Some(Fault::Hang) => {

@@ -51,12 +51,16 @@ pub struct Group {
     rebalancing: bool,
     /// Turns the assignment, so that partitions move between the same members.
     shift: usize,
-    commits: u64,
+    pub commits: u64,
     /// The number of each client's latest commit or transaction.
     latest: BTreeMap<usize, u64>,
 }
 
 impl Group {
+    pub fn has_dropped(&self, id: MemberId) -> bool {
+        self.gone.contains(&id)
+    }
+
     /// The generation is all that is checked, and never who owns a partition.
     pub fn accepts(&self, sender: Credentials) -> bool {
         self.members.get(&sender.id).is_some_and(|it| it.generation == sender.generation)
@@ -211,9 +215,17 @@ impl World {
         // One from before a log was replaced goes back too, whatever its offset.
         let is_older = |it: &Checkpoint| it.position > commit.position || it.log != commit.log;
         let rewinds = is_late && (log.is_rewound || log.commit.as_ref().is_some_and(is_older));
+        let tells_less = |it: &Checkpoint| it.furthest > commit.furthest || it.log != commit.log;
+        let drops_proof =
+            is_late && (log.lost_proof || log.commit.as_ref().is_some_and(tells_less));
+        // The next owner may have read the commit before this one, and will make that its first.
+        if has_let_go {
+            self.note(Event::CommitFailed);
+        }
         self.store_late(partition, commit, sender.id.member, rewinds);
-        let client = &self.clients[sender.id.client];
-        let stays = client.readers.get(&partition).is_some_and(|reader| !reader.is_leaving);
+        self.log(partition).lost_proof = drops_proof;
+        let reader = self.clients[sender.id.client].readers.get(&partition);
+        let stays = reader.is_some_and(|it| !it.is_leaving && it.commits_before < sender.number);
         if is_late && overtakes {
             self.rewound_for_good.push((Place { partition, offset: commit.position.0 }, elapsed()));
         } else if !stays || self.settings.exit_at_end {
@@ -252,6 +264,9 @@ impl World {
         // A transaction's outcome is read from the commit, which a late one can belie.
         if self.log(partition).is_copying {
             self.excuse_rewind(partition);
+        }
+        if self.log(partition).lost_proof {
+            self.misled.insert(partition);
         }
         Ok(self.log(partition).commit.clone())
     }

@@ -54,6 +54,8 @@ pub struct Log {
     pub commit: Option<Checkpoint>,
     /// A late commit has moved the offset back, and no other has followed.
     pub is_rewound: bool,
+    /// A late commit has replaced one that told more of the log, and no other has followed.
+    pub lost_proof: bool,
     /// Its owner has a refused record whose copy is not known to be written.
     pub is_copying: bool,
     /// Until then its commits are refused for a lasting reason.
@@ -98,6 +100,8 @@ pub struct Reader {
     epoch: Option<i32>,
     /// Its owner may have made its last commit.
     pub is_leaving: bool,
+    /// How many commits the group had been sent when the partition was taken.
+    pub commits_before: u64,
 }
 
 pub struct Queue {
@@ -108,7 +112,9 @@ pub struct Queue {
 impl Queue {
     pub fn open(client: usize, partition: Partition, wake: Sender<()>) -> Self {
         let (next, last, told_end, epoch) = Default::default();
-        let reader = Reader { wake, next, last, told_end, epoch, is_leaving: false };
+        let commits_before = world(|world| world.group.commits);
+        let reader =
+            Reader { wake, next, last, told_end, epoch, is_leaving: false, commits_before };
         let old = world(|world| world.clients[client].readers.insert(partition, reader));
         assert!(old.is_none(), "two queues take one partition's records");
         Self { client, partition }
@@ -369,7 +375,7 @@ impl World {
     pub fn store_commit(&mut self, partition: Partition, commit: &Checkpoint, by: Member) {
         let log = self.log(partition);
         log.commit = Some(Checkpoint::read(commit.position, commit.metadata().as_bytes()));
-        log.is_rewound = false;
+        (log.is_rewound, log.lost_proof) = (false, false);
         self.note(Event::Committed { partition, position: commit.position.0, by: Some(by) });
     }
 

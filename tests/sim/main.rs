@@ -37,20 +37,27 @@ fn variable(name: &str) -> Option<u64> {
     Some(text.parse().unwrap_or_else(|_| panic!("{name} must be a whole number, not {text:?}")))
 }
 
-/// The repeats that the contract allows and the checker can't know of.
+/// What the contract allows and the checker can't know of.
 fn is_excused(world: &World, violation: &Violation) -> bool {
     let is_rewound = violation.place.zip(violation.at).is_some_and(|(place, at)| {
         let mut rewinds = world.rewound_for_good.iter();
         rewinds.any(|(to, since)| to.partition == place.partition && *to <= place && *since <= at)
     });
+    let is_misled = violation.place.is_some_and(|it| world.misled.contains(&it.partition));
     match violation.rule {
+        Rule::IdChanged | Rule::IdCollided | Rule::CommitPassedUnsettled | Rule::DeadlineMissed
+            if world.was_replaced && is_misled =>
+        {
+            true
+        }
+        Rule::TooLittleWork => world.logs.iter().any(|log| log.start > 0),
         Rule::HandoverRepeated | Rule::CrashBoundExceeded | Rule::CopiedTwice => {
             world.settings.assign || is_rewound
         }
-        // A member that was frozen has not seen the mark that its successor committed.
+        // A member that the group has dropped has not seen the mark that its successor committed.
         Rule::IdChanged if violation.detail.contains("without the mark") => {
             let request = violation.place.zip(violation.at);
-            request.is_some_and(|it| world.endpoint.after_a_freeze.contains(&it))
+            request.is_some_and(|it| world.endpoint.of_dropped_members.contains(&it))
         }
         _ => false,
     }

@@ -1,6 +1,7 @@
 //! One run: a spell of faults, then calm until all is committed, then a clean stop.
 
 use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 use std::time::{Duration, Instant};
 
@@ -12,7 +13,7 @@ use crate::client::Client;
 use crate::endpoint::Endpoint;
 use crate::faults::Odds;
 use crate::group::Group;
-use crate::history::{Event, History, Member, Place};
+use crate::history::{Event, History, Member, Partition, Place};
 use crate::log::Log;
 use crate::process::Process;
 use crate::scheduler;
@@ -48,6 +49,8 @@ pub struct World {
     pub was_replaced: bool,
     /// Where and when a late commit left an offset that no owner could commit again.
     pub rewound_for_good: Vec<(Place, Duration)>,
+    /// The partitions for which a member read a commit that a late one had robbed of its proof.
+    pub misled: BTreeSet<Partition>,
     pub group: Group,
     pub endpoint: Endpoint,
     /// By member, the dead ones too.
@@ -72,6 +75,7 @@ impl World {
             topic_id: 0,
             was_replaced: false,
             rewound_for_good: Vec::new(),
+            misled: BTreeSet::new(),
             group: Group::default(),
             endpoint: Endpoint::default(),
             processes: Vec::new(),

@@ -107,6 +107,8 @@ impl<R: Clone> PartitionState<R> {
             hold.waiting = hold.waiting.saturating_sub(1);
             hold.to_log.insert(offset, poison);
         } else {
+            // It may lie among records that are on their last try, and its next is not its last.
+            hold.last_below = hold.last_below.min(Some(offset.at()));
             let run = hold.runs.refused(started_in, this_try);
             // Before this record joins, since the run that the partition knows may be an older one.
             self.end_short_run();
