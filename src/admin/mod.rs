@@ -42,7 +42,9 @@ pub struct Listener(Arc<Server>);
 impl Listener {
     /// The answer to a request that comes over no socket, as the fuzzer's do.
     pub fn answer(&self, request: impl Read) -> io::Result<Vec<u8>> {
-        self.0.routes.respond(request, &AtomicBool::new(false))
+        let mut bytes = Vec::new();
+        send(self.0.routes.respond(request, &AtomicBool::new(false))?, &mut bytes)?;
+        Ok(bytes)
     }
 }
 
@@ -157,18 +159,22 @@ impl Server {
             let mut tls = StreamOwned::new(session(certificate.get(false))?, within(READ_TIMEOUT));
             let answer = self.routes.respond(&mut tls, busy)?;
             tls.sock = within(WRITE_TIMEOUT);
-            tls.write_all(&answer)?;
+            send(answer, &mut tls)?;
             tls.conn.send_close_notify();
             tls.flush()?;
         } else {
             let answer = self.routes.respond(within(READ_TIMEOUT), busy)?;
-            within(WRITE_TIMEOUT).write_all(&answer)?;
+            send(answer, within(WRITE_TIMEOUT))?;
         }
         // To close with bytes unread would send a reset, which can destroy the answer on its way.
         _ = socket.shutdown(Shutdown::Write);
         _ = io::copy(&mut within(CLOSE_TIMEOUT).take(MAX_DISCARDED_BYTES), &mut io::sink());
         Ok(())
     }
+}
+
+fn send((head, body): routes::Answer, mut to: impl Write) -> io::Result<()> {
+    to.write_all(head.as_bytes()).and_then(|()| to.write_all(body.as_bytes()))
 }
 
 fn session(Pair { chain, key }: Pair) -> io::Result<ServerConnection> {

@@ -1,8 +1,9 @@
 //! The listener's requests: what each path answers, and to whom.
 
 use std::io::{self, ErrorKind, Read};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex, Weak};
+use std::time::{Duration, Instant};
 
 use percent_encoding::percent_decode_str;
 use serde_json::json;
@@ -16,6 +17,7 @@ use crate::engine::Monitor;
 use crate::http::Watched;
 use crate::record::Selector;
 use crate::telemetry::metrics;
+use crate::threads::lock;
 
 const JSON: &str = "application/json";
 const PROMETHEUS: &str = "text/plain; version=0.0.4; charset=utf-8";
@@ -29,6 +31,29 @@ pub(super) struct Routes {
     monitor: Arc<Monitor>,
     access: Access,
     pausing: AtomicUsize,
+    metrics: Page,
+    status: Page,
+}
+
+/// An answer's head, and its body.
+pub(super) type Answer = (String, Arc<String>);
+
+/// A body that grows with the partitions. Requests share the one that is being sent, unless it is a
+/// second old, so that clients which don't read cost no copy each.
+#[derive(Default)]
+struct Page(Mutex<Option<(Instant, Weak<String>)>>);
+
+impl Page {
+    fn get<E>(&self, render: impl FnOnce() -> Result<String, E>) -> Result<Arc<String>, E> {
+        let mut latest = lock(&self.0);
+        let recent = latest.as_ref().filter(|(at, _)| at.elapsed() < Duration::from_secs(1));
+        if let Some(body) = recent.and_then(|(_, body)| body.upgrade()) {
+            return Ok(body);
+        }
+        let body = Arc::new(render()?);
+        *latest = Some((Instant::now(), Arc::downgrade(&body)));
+        Ok(body)
+    }
 }
 
 type Route = fn(&Routes, &Request) -> Result<Response, Response>;
@@ -46,11 +71,12 @@ impl Routes {
             None if is_local => Access::Local(admin.address.host.clone()),
             None => Access::Nobody,
         };
-        Ok(Self { monitor, access, pausing: AtomicUsize::new(0) })
+        let (pausing, metrics, status) = Default::default();
+        Ok(Self { monitor, access, pausing, metrics, status })
     }
 
     /// Reads a request's head, and returns the whole answer. `busy` is set while that is made.
-    pub(super) fn respond(&self, mut stream: impl Read, busy: &AtomicBool) -> io::Result<Vec<u8>> {
+    pub(super) fn respond(&self, mut stream: impl Read, busy: &AtomicBool) -> io::Result<Answer> {
         let (mut head, mut piece) = (Vec::new(), [0; 4096]);
         while head.len() < MAX_HEAD_BYTES {
             match stream.read(&mut piece)? {
@@ -68,17 +94,17 @@ impl Routes {
                     let response =
                         self.answer(&Request { method, path, query, headers: parsed.headers });
                     busy.store(false, Ordering::Relaxed);
-                    return Ok(response.bytes(method != "HEAD"));
+                    return Ok(response.finish(method != "HEAD"));
                 }
                 Ok(httparse::Status::Partial) => {}
                 Err(httparse::Error::TooManyHeaders) => break,
                 Err(error) => {
                     let why = format!("that is not HTTP/1: {error}");
-                    return Ok(Response::error(400, &why).bytes(true));
+                    return Ok(Response::error(400, &why).finish(true));
                 }
             }
         }
-        Ok(Response::error(431, "the request's head is too large").bytes(true))
+        Ok(Response::error(431, "the request's head is too large").finish(true))
     }
 
     fn answer(&self, request: &Request) -> Response {
@@ -104,12 +130,13 @@ impl Routes {
     }
 
     fn metrics(&self, _: &Request) -> Result<Response, Response> {
-        Ok(Response::new(200, PROMETHEUS, metrics::render(&self.monitor.status())))
+        let body = self.metrics.get(|| Ok(metrics::render(&self.monitor.status())))?;
+        Ok(Response::new(200, PROMETHEUS, body))
     }
 
     fn status(&self, request: &Request) -> Result<Response, Response> {
         self.access.admit(request)?;
-        Ok(Response::json(&self.monitor.status()))
+        Ok(Response::new(200, JSON, self.status.get(|| json_line(&self.monitor.status()))?))
     }
 
     fn pause(&self, request: &Request) -> Result<Response, Response> {
@@ -118,12 +145,12 @@ impl Routes {
         let paused = has_room.then(|| self.monitor.pause(&selector));
         self.pausing.fetch_sub(1, Ordering::Relaxed);
         let busy = || Response::error(503, "too many pauses are under way; try again");
-        Ok(Response::json(&paused.ok_or_else(busy)?.map_err(|why| Response::error(404, &why))?))
+        Response::json(&paused.ok_or_else(busy)?.map_err(|why| Response::error(404, &why))?)
     }
 
     fn resume(&self, request: &Request) -> Result<Response, Response> {
         let resumed = self.monitor.resume(&self.selector(request)?);
-        Ok(Response::json(&resumed.map_err(|why| Response::error(404, &why))?))
+        Response::json(&resumed.map_err(|why| Response::error(404, &why))?)
     }
 
     /// Strict, since whatever it overlooked would widen the request to every partition.
@@ -240,19 +267,21 @@ impl Request<'_> {
 struct Response {
     status: u16,
     headers: Vec<(&'static str, &'static str)>,
-    body: String,
+    body: Arc<String>,
+}
+
+fn json_line(value: &impl serde::Serialize) -> Result<String, Response> {
+    let text = serde_json::to_string(value);
+    text.map(|text| text + "\n").map_err(|error| Response::error(500, &error.to_string()))
 }
 
 impl Response {
-    fn new(status: u16, content_type: &'static str, body: String) -> Self {
-        Self { status, headers: vec![("Content-Type", content_type)], body }
+    fn new(status: u16, content_type: &'static str, body: impl Into<Arc<String>>) -> Self {
+        Self { status, headers: vec![("Content-Type", content_type)], body: body.into() }
     }
 
-    fn json(value: &impl serde::Serialize) -> Self {
-        match serde_json::to_string(value) {
-            Ok(text) => Self::new(200, JSON, text + "\n"),
-            Err(error) => Self::error(500, &error.to_string()),
-        }
+    fn json(value: &impl serde::Serialize) -> Result<Self, Self> {
+        Ok(Self::new(200, JSON, json_line(value)?))
     }
 
     fn error(status: u16, why: &str) -> Self {
@@ -264,9 +293,9 @@ impl Response {
         self
     }
 
-    fn bytes(&self, with_body: bool) -> Vec<u8> {
+    fn finish(self, with_body: bool) -> Answer {
         let Self { status, headers, body } = self;
-        let reason = StatusCode::from_u16(*status).ok().and_then(|code| code.canonical_reason());
+        let reason = StatusCode::from_u16(status).ok().and_then(|code| code.canonical_reason());
         let mut head = format!(
             "HTTP/1.1 {status} {}\r\nContent-Length: {}\r\nConnection: close\r\n\
              Cache-Control: no-store\r\nX-Content-Type-Options: nosniff\r\n",
@@ -274,7 +303,6 @@ impl Response {
             body.len()
         );
         head.extend(headers.iter().map(|(name, value)| format!("{name}: {value}\r\n")));
-        let body = if with_body { body.as_str() } else { "" };
-        [&head, "\r\n", body].concat().into_bytes()
+        (head + "\r\n", if with_body { body } else { Arc::default() })
     }
 }

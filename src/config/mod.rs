@@ -99,6 +99,7 @@ fn config(reader: &mut Reader, check: PropertyCheck) -> Option<Config> {
     let commit_records = reader.one(&COMMIT_RECORDS, values::count);
     let shutdown_timeout = reader.one(&SHUTDOWN_TIMEOUT, values::duration);
     let speed = engine::speed(reader);
+    let buffer_memory = reader.one(&BUFFER_MEMORY, values::size);
     let admin = endpoints::admin(reader);
     let log_payloads = reader.switch(&LOG_PAYLOADS);
     let (destination, shape) = (destination?, shape?);
@@ -118,6 +119,7 @@ fn config(reader: &mut Reader, check: PropertyCheck) -> Option<Config> {
         commit_records: commit_records?,
         shutdown_timeout: shutdown_timeout?,
         speed: speed?,
+        buffer_memory: buffer_memory?,
         has_dedupe_template: shape.dedupe_id.is_some(),
         log_payloads,
         brokers: brokers.clone(),

@@ -692,6 +692,15 @@ settings! {
         details: "The partitions of the process share this number evenly. Each can always have \
             one request in flight besides.",
     }
+    BUFFER_MEMORY: NUMBER {
+        flag: "buffer-memory",
+        key: Some("bufferMemory"),
+        value_name: "SIZE",
+        default: Some("32MiB"),
+        summary: "Memory for the records of all partitions together",
+        details: "It counts fetched and unsettled records, decompressed. A stalled partition gives \
+            its part back, and fetches again when it retries. A larger record still passes, alone.",
+    }
     RATE_LIMIT: NUMBER {
         flag: "rate-limit",
         key: Some("rateLimit"),

@@ -1,20 +1,26 @@
 //! What a commit holds besides its offset, and where a partition goes on from it: which log its offsets
-//! belong to, and the marks that keep a replaced log's dedupe ids apart from the old ones.
+//! belong to, the marks that keep a replaced log's dedupe ids apart from the old ones, and the offset
+//! map, which lists what is done above the commit.
 //!
 //! The metadata is a stored format, which `docs/offsets.md` describes. So is how a mark is computed,
 //! since it is part of a dedupe id.
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::ops::Range;
 use std::sync::Arc;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use rangemap::RangeSet;
 use ring::digest::{SHA256, digest};
 use serde::{Deserialize, Serialize};
 
 use crate::record::{Mark, Offset, Position};
 
 const VERSION: u32 = 1;
+
+/// A broker's `offset.metadata.max.bytes`, by default.
+const MAX_METADATA_BYTES: usize = 4_096;
 
 /// The furthest record that has been read: the position after it, and its leader epoch. The log is
 /// intact for as long as that epoch reaches that position.
@@ -33,6 +39,9 @@ pub struct Checkpoint {
     pub log: Arc<LogIdentity>,
     /// It may lie above the position. If it lies below, no record stands between them.
     pub furthest: Option<Furthest>,
+    /// The offset map. It lies between the position and `furthest`, and holds only while the log
+    /// still has that record.
+    pub done: RangeSet<Position>,
     /// The partition's owner reached this position by reading, so it may have sent records above
     /// it. Otherwise a start, a reset or a mirror put the commit there.
     pub by_owner: bool,
@@ -49,34 +58,81 @@ struct Metadata {
     read: Option<(i64, i32)>,
     #[serde(flatten)]
     log: LogIdentity,
+    /// From `offset` on, the length of each stretch that is not done, with that of the done one after it.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    done: Vec<u64>,
+}
+
+/// The part of `stretches` that lies in `bounds`.
+pub(super) fn within(
+    stretches: &RangeSet<Position>,
+    bounds: Range<Position>,
+) -> RangeSet<Position> {
+    let cut = |it: &Range<Position>| it.start.max(bounds.start)..it.end.min(bounds.end);
+    stretches.iter().map(cut).filter(|stretch| !stretch.is_empty()).collect()
+}
+
+/// `None` for a map that no owner could have written.
+fn read_map(lengths: &[u64], bounds: Range<Position>) -> Option<RangeSet<Position>> {
+    let (pairs, []) = lengths.as_chunks() else { return None };
+    let mut end = bounds.start.0;
+    let stretch = |&[open, done]: &[u64; 2]| {
+        let start = end.checked_add_unsigned(open)?;
+        end = start.checked_add_unsigned(done)?;
+        (start < end && end <= bounds.end.0).then_some(Position(start)..Position(end))
+    };
+    pairs.iter().map(stretch).collect()
 }
 
 impl Checkpoint {
     /// A commit that says nothing of its log.
     pub fn bare(position: Position) -> Self {
-        Self { position, leader_epoch: None, log: Arc::default(), furthest: None, by_owner: false }
+        let (leader_epoch, log, furthest, done) = Default::default();
+        Self { position, leader_epoch, log, furthest, done, by_owner: false }
     }
 
     /// Metadata that another tool wrote counts as none.
     pub fn read(position: Position, metadata: &[u8]) -> Self {
         let ours = serde_json::from_slice(metadata).ok();
-        let Some(Metadata { version: VERSION, offset, read, log }) = ours else {
+        let Some(Metadata { version: VERSION, offset, read, log, done }) = ours else {
             return Self::bare(position);
         };
         let furthest = read.filter(|(after, epoch)| *after >= 0 && *epoch >= 0);
         let furthest = furthest.map(|(after, epoch)| Furthest { after: Position(after), epoch });
-        let stored = Self { log: Arc::new(log), furthest, by_owner: true, ..Self::bare(position) };
+        let done = furthest.and_then(|it| read_map(&done, position..it.after)).unwrap_or_default();
+        let (log, by_owner) = (Arc::new(log), true);
+        let stored = Self { log, furthest, done, by_owner, ..Self::bare(position) };
         if offset == Some(position.0) { stored } else { stored.moved_to(position) }
     }
 
+    /// What does not fit of the offset map is left out, which can only repeat records.
     pub fn metadata(&self) -> String {
-        let metadata = Metadata {
+        let mut metadata = Metadata {
             version: VERSION,
             offset: self.by_owner.then_some(self.position.0),
             read: self.furthest.map(|furthest| (furthest.after.0, furthest.epoch)),
             log: LogIdentity::clone(&self.log),
+            done: Vec::new(),
         };
-        serde_json::to_string(&metadata).unwrap_or_default()
+        let text = |metadata: &Metadata| serde_json::to_string(metadata).unwrap_or_default();
+        let without_map = text(&metadata);
+        let (mut bytes, mut end) = (without_map.len() + r#","done":["#.len(), self.position);
+        for stretch in self.done.iter() {
+            let pair = [stretch.start.0.abs_diff(end.0), stretch.end.0.abs_diff(stretch.start.0)];
+            // Each number's digits, and a comma or the closing bracket.
+            bytes += pair.iter().map(|it| (*it).max(1).ilog10() as usize + 2).sum::<usize>();
+            if bytes > MAX_METADATA_BYTES {
+                break;
+            }
+            metadata.done.extend(pair);
+            end = stretch.end;
+        }
+        if metadata.done.is_empty() { without_map } else { text(&metadata) }
+    }
+
+    /// Whether the offset map might outgrow the metadata by the next commit.
+    pub fn is_nearly_full(&self) -> bool {
+        !self.done.is_empty() && self.metadata().len() > MAX_METADATA_BYTES / 4 * 3
     }
 
     /// The same log at a position that somebody chose.
@@ -93,6 +149,7 @@ pub struct Resume {
     pub position: Option<Position>,
     pub log: Arc<LogIdentity>,
     pub furthest: Option<Furthest>,
+    pub done: RangeSet<Position>,
     /// See [`Checkpoint::by_owner`].
     pub after_owner: bool,
     /// Set where the log has a mark that the commit lacks.
@@ -125,6 +182,7 @@ impl Resume {
                 position: Some(commit.position),
                 log: Arc::new(commit.log.completed(now)),
                 furthest: commit.furthest,
+                done: commit.done.clone(),
                 after_owner: commit.by_owner,
                 replaced: None,
             },
@@ -135,6 +193,7 @@ impl Resume {
     pub fn truncate(&mut self, at: Position) {
         self.position = self.position.min(Some(at));
         self.log = Arc::new(self.log.truncated(at));
+        self.done = within(&self.done, Position(i64::MIN)..at);
         self.furthest = self.furthest.map(|furthest| Furthest { after: at, ..furthest });
     }
 
@@ -312,6 +371,50 @@ mod tests {
         assert_eq!(commit.furthest, Some(Furthest { after: Position(9), epoch: 3 }));
         assert_eq!(commit.metadata(), STORED);
         assert_eq!(read(7, &STORED.replace("\"read\"", "\"later\":[],\"read\"")), commit);
+    }
+
+    const MAPPED: &str = r#"{"duraton-kafka":1,"offset":7,"read":[20,3],"done":[1,2,3,7]}"#;
+
+    #[test]
+    fn an_offset_map_is_read_and_written_the_same_in_every_release() {
+        let commit = read(7, MAPPED);
+        let done = [Position(8)..Position(10), Position(13)..Position(20)];
+        assert_eq!((commit.metadata().as_str(), &commit.done), (MAPPED, &done.into()));
+    }
+
+    #[test]
+    fn a_map_counts_only_at_its_own_offset_and_below_its_furthest_record() {
+        let unusable = [
+            read(8, MAPPED),
+            read(7, MAPPED).moved_to(Position(7)),
+            read(7, &MAPPED.replace("[20,3]", "[19,3]")),
+            read(7, &MAPPED.replace(r#""read":[20,3],"#, "")),
+            read(7, &MAPPED.replace(",7]", "]")),
+            read(7, &MAPPED.replace(",7]", ",0]")),
+            read(7, &MAPPED.replace(",7]", ",18446744073709551615]")),
+        ];
+        assert_eq!(unusable.map(|commit| commit.done.len()), [0; 7]);
+
+        let commit = Checkpoint { log: Arc::new(log("east", 1)), ..read(7, MAPPED) };
+        let kept = [log("east", 1), log("east", 2), log("west", 1)]
+            .map(|now| Resume::new(Some(&commit), &now, None).done.len());
+        assert_eq!(kept, [2, 0, 0]);
+    }
+
+    #[test]
+    fn a_map_that_outgrows_the_metadata_loses_its_highest_stretches() {
+        let stretch = |at: i64| Position(at * 1_000 + 8)..Position(at * 1_000 + 1_007);
+        let furthest = Some(Furthest { after: Position(i64::MAX), epoch: 0 });
+        let of = |count| Checkpoint {
+            furthest,
+            done: (0..count).map(stretch).collect(),
+            ..read(7, STORED)
+        };
+        assert_eq!([400, 500].map(|count| of(count).is_nearly_full()), [false, true]);
+        let metadata = of(1_000).metadata();
+        let kept = read(7, &metadata).done;
+        assert!((4_091..=4_096).contains(&metadata.len()), "{}", metadata.len());
+        assert_eq!(kept, of(kept.len() as i64).done);
     }
 
     #[test]

@@ -11,7 +11,7 @@ use rand::Rng;
 
 use super::handle::{PartitionHandle, PartitionState};
 use super::ledger::Snapshot;
-use super::ports::{Consumer, KafkaError};
+use super::ports::{Consumer, ErrorKind, KafkaError};
 use super::settings::Settings;
 use crate::backoff::Backoff;
 use crate::record::Partition;
@@ -183,6 +183,9 @@ impl Thread {
         for (handle, sent) in &due {
             let refusal = refusal(&reply, &handle.partition);
             handle.set_commit_denied(refusal.is_some_and(KafkaError::is_lasting));
+            if refusal.is_some_and(|error| error.kind == ErrorKind::MetadataTooLarge) {
+                handle.with(PartitionState::stop_mapping);
+            }
             if may_land_late {
                 handle.with(|state| state.expect_late_commit(sent));
             }

@@ -59,7 +59,8 @@ struct Pool {
     idle: Idle,
 }
 
-type Attempt = dyn Fn(&mut dyn Connection, Job) + Send + Sync;
+/// Does a job, and may give the next.
+type Attempt = dyn Fn(&mut dyn Connection, Job) -> Option<Job> + Send + Sync;
 
 impl Senders {
     pub fn new(
@@ -97,7 +98,10 @@ impl Pool {
         let (own, mut http) = (next_id(), self.delivery.connection());
         self.handle.abortable(http.abort_handle(), || {
             while let Some(Message { job, inbox }) = self.next(own, jobs) {
-                (self.attempt)(&mut *http, job);
+                let mut next = Some(job);
+                while let Some(job) = next {
+                    next = (self.attempt)(&mut *http, job);
+                }
                 // Before the wake, so that the partition's thread finds this one and starts no other.
                 // Bursts that move between partitions must not leave every partition's threads behind.
                 if let Some(idle) = &mut *lock(&self.idle)

@@ -40,6 +40,8 @@ pub struct PartitionHandle {
     pub last_timestamp: AtomicI64,
     /// Records that halted the process while earlier ones were unsettled.
     pub untold_halts: Mutex<Vec<Offset>>,
+    /// Held by the thread that is taking the partition's next step.
+    pub turn: Mutex<()>,
     commit_denied: AtomicBool,
     state: Mutex<PartitionState>,
     /// The coordinator takes it away, so a thread that was left behind in DNS or a connect can't
@@ -77,6 +79,7 @@ impl PartitionHandle {
             dedupes: Mutex::new(dedupes),
             last_timestamp: AtomicI64::new(-1),
             untold_halts: Mutex::default(),
+            turn: Mutex::default(),
             partition,
             commit_denied: AtomicBool::new(false),
             fenced,

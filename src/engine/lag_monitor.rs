@@ -10,7 +10,7 @@ use crossbeam_channel::Receiver;
 use jiff::Timestamp;
 use log::{Level, debug};
 
-use super::handle::{PartitionHandle, Unsettled};
+use super::handle::PartitionHandle;
 use super::lag::{Lag, Outlook, Retention, Watermarks};
 use super::metadata::Connectivity;
 use super::monitor::Monitor;
@@ -34,7 +34,7 @@ const LONGEST_TIMEOUT: Duration = Duration::from_secs(40);
 /// One partition, in one round of measuring.
 struct Sample {
     handle: Arc<PartitionHandle>,
-    view: View<Arc<Unsettled>>,
+    view: View,
     lag: Lag,
     /// It has waited for records at one position since the last round.
     is_unfed: bool,
@@ -43,19 +43,14 @@ struct Sample {
 }
 
 impl Sample {
-    fn take(
-        handle: Arc<PartitionHandle>,
-        client: &dyn Consumer,
-        steady: bool,
-        now: Instant,
-    ) -> Self {
+    fn take(handle: Arc<PartitionHandle>, steady: bool, now: Instant) -> Self {
         let (view, finished) =
             handle.with(|it| (it.view(now), it.completion() != Completion::Working));
         let mut lag = *lock(&handle.lag);
         let is_waiting =
             steady && !finished && !view.paused && view.hold_up.is_none() && view.oldest.is_none();
         let is_unfed = lag.progress.stands_still(is_waiting, view.next_to_read);
-        let high = is_unfed.then(|| client.high_watermark(&handle.partition)).flatten();
+        let high = is_unfed.then(|| handle.queue(|queue| queue.high_watermark())?).flatten();
         // At once, since the cluster may take long to answer what follows.
         lock(&handle.lag).progress = lag.progress;
         Self { handle, view, lag, is_unfed, high }
@@ -82,8 +77,7 @@ pub fn watch(monitor: &Monitor, client: &dyn Consumer, wanted: &Receiver<()>) {
     while runtime::stays_open(wanted, wait) {
         let (now, steady) = (runtime::now(), monitor.is_steady());
         let handles = monitor.held(&Selector::default()).into_iter();
-        let mut samples: Vec<_> =
-            handles.map(|handle| Sample::take(handle, client, steady, now)).collect();
+        let mut samples: Vec<_> = handles.map(|handle| Sample::take(handle, steady, now)).collect();
         wait = if samples.is_empty() { EVERY / 10 } else { EVERY };
         let sweep = now >= swept + settings.stall_warning.min(SWEEP_EVERY);
         if sweep {
@@ -163,8 +157,8 @@ impl Lag {
     }
 }
 
-/// Asks where logs begin and end. A request that times out takes the fetch ahead of it down too, so
-/// the timeout follows how long answers take. With a fixed one, a slower fetch would never finish.
+/// Asks where logs begin and end. The timeout follows how long answers take, so that a slow broker
+/// is heard in the end.
 struct Locator<'a> {
     client: &'a dyn Consumer,
     connectivity: &'a Connectivity,
@@ -219,18 +213,14 @@ fn read_retentions(
 fn outlook(
     retention: &Retention,
     handle: &PartitionHandle,
-    view: &View<Arc<Unsettled>>,
+    view: &View,
     end: Option<Position>,
 ) -> Outlook {
     let backlog = end.zip(view.position).map_or(0, |(end, position)| (end.0 - position.0).max(0));
     // A partition that can't fetch has no record in hand. The one before is as old, or older.
     let before = || (backlog > 0).then(|| handle.last_timestamp.load(Ordering::Relaxed));
-    let written = view
-        .oldest
-        .as_ref()
-        .map(|unsettled| unsettled.record.timestamp)
-        .or_else(before)
-        .filter(|millis| *millis >= 0);
+    let written =
+        view.oldest.map(|(_, timestamp)| timestamp).or_else(before).filter(|millis| *millis >= 0);
     let age = written.map(|millis| Timestamp::now().as_millisecond().saturating_sub(millis).max(0));
     retention.outlook(
         age.map(|age| Duration::from_millis(age as u64)),

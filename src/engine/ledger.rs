@@ -1,9 +1,12 @@
 //! The safe commit position of one partition, the log that it belongs to, and how much of it the
 //! broker has confirmed.
 
+use std::ops::Range;
 use std::sync::Arc;
 
-use super::checkpoint::{Checkpoint, Furthest, LogIdentity, Resume};
+use rangemap::RangeSet;
+
+use super::checkpoint::{Checkpoint, Furthest, LogIdentity, Resume, within};
 use crate::record::{Mark, Offset, Position};
 
 /// A commit to make, with how many records had settled when it was taken.
@@ -34,6 +37,12 @@ pub struct Ledger {
     held_at: Option<Position>,
     /// All below it is done, though some of that is being read again.
     done_below: Option<Position>,
+    /// The stretches above the position that hold no record which is not done.
+    done: RangeSet<Position>,
+    /// The last confirmed offset map left little room in the commit's metadata.
+    map_is_full: bool,
+    /// The broker takes no metadata as long as that.
+    map_is_refused: bool,
 
     log: Arc<LogIdentity>,
     furthest: Option<Furthest>,
@@ -50,6 +59,8 @@ pub struct Ledger {
     /// The commit is to be made again, so that it does not expire.
     needs_renewal: bool,
     settled: u64,
+    /// Settled too, but no reason for a commit yet.
+    deferred: u64,
     settled_and_confirmed: u64,
     has_read: bool,
 }
@@ -66,6 +77,7 @@ impl Ledger {
             log: resume.log.clone(),
             furthest: resume.furthest,
             epoch_began: resume.furthest.map(|furthest| Position(furthest.after.0 - 1)),
+            done: resume.done.clone(),
             has_new_mark: resume.replaced.is_some(),
             needs_renewal: true,
             ..Self::new(resume.position, committed)
@@ -117,9 +129,10 @@ impl Ledger {
         self.has_read = true;
         let from = self.next_to_read.replace(to).filter(|from| *from != to)?;
         if to < from {
-            self.done_below = None;
+            (self.done_below, self.done) = (None, RangeSet::new());
             return Some(Jump::Back { from, to });
         }
+        self.add_done(from..to);
         oldest()
             .filter(|oldest| *oldest > from)
             .map(|oldest| Jump::Removed { from, to: oldest.min(to) })
@@ -137,10 +150,60 @@ impl Ledger {
         }
     }
 
-    /// The lowest unsettled record has moved past `settled` others.
-    pub fn pass(&mut self, settled: u64, lowest_unsettled: Option<Offset>) {
-        self.settled += settled;
+    pub fn set_lowest_unsettled(&mut self, lowest_unsettled: Option<Offset>) {
         self.lowest_unsettled = lowest_unsettled;
+        if let Some(position) = self.position()
+            && let Some(first) = self.done.first().filter(|first| first.start < position)
+        {
+            self.done.remove(first.start..position);
+        }
+    }
+
+    /// A record is done. That calls for a commit after [`Ledger::count_deferred`].
+    pub fn settle(&mut self, offset: Offset) {
+        self.deferred += 1;
+        self.add_done(offset.at()..offset.after());
+    }
+
+    pub fn count_deferred(&mut self) {
+        self.settled += std::mem::take(&mut self.deferred);
+    }
+
+    /// A record that is done is to be sent once more.
+    pub fn unsettle(&mut self, offset: Offset) {
+        if self.done.contains(&offset.at()) {
+            self.done.remove(offset.at()..offset.after());
+        }
+    }
+
+    fn add_done(&mut self, stretch: Range<Position>) {
+        if !stretch.is_empty() && Some(stretch.end) > self.position() {
+            self.done.insert(stretch);
+        }
+    }
+
+    /// The end of the stretch of done records that `at` lies in.
+    pub fn done_until(&self, at: Position) -> Option<Position> {
+        self.done.get(&at).map(|stretch| stretch.end)
+    }
+
+    pub fn has_done_above(&self) -> bool {
+        !self.done.is_empty()
+    }
+
+    /// Goes on from the end of a stretch of done records.
+    pub fn pass_over(&mut self, end: Position) {
+        self.next_to_read = Some(end);
+    }
+
+    /// Whether the next commit can list further records as done. Without a leader epoch, the next
+    /// owner could not tell that the map is of the log that it reads.
+    pub fn can_map(&self) -> bool {
+        self.furthest.is_some() && !self.map_is_full && !self.map_is_refused
+    }
+
+    pub fn stop_mapping(&mut self) {
+        self.map_is_refused = true;
     }
 
     /// The position may not pass `at`.
@@ -158,6 +221,7 @@ impl Ledger {
     /// Takes the position back to `to`, for the next owner to read from.
     pub fn go_back(&mut self, to: Position) {
         self.done_below = self.done_below.min(Some(to));
+        self.done = within(&self.done, Position(i64::MIN)..to);
         self.next_to_read = self.next_to_read.min(Some(to));
     }
 
@@ -199,20 +263,28 @@ impl Ledger {
             leader_epoch: self.furthest.filter(covers).map(|furthest| furthest.epoch),
             log: self.log.clone(),
             furthest: self.furthest,
+            done: match self.furthest.filter(|_| !self.map_is_refused) {
+                Some(furthest) => within(&self.done, position..furthest.after),
+                None => RangeSet::new(),
+            },
             by_owner: true,
         }
     }
 
     /// Whether the next owner would do anything twice, or miss a mark, with no further commit.
     pub fn is_unconfirmed(&self) -> bool {
-        let moved = self.position() != self.confirmed || self.unconfirmed_records() > 0;
+        let moved = self.position() != self.confirmed || self.settled > self.settled_and_confirmed;
         self.position().is_some()
             && (moved || self.doubts > self.doubts_cleared || self.has_new_mark)
     }
 
-    /// What is unconfirmed, or due for renewal.
+    /// Whether something is unconfirmed, or due for renewal.
+    pub fn is_due(&self) -> bool {
+        self.is_unconfirmed() || (self.needs_renewal && self.position().is_some())
+    }
+
     pub fn due(&self) -> Option<Snapshot> {
-        let position = self.position().filter(|_| self.needs_renewal || self.is_unconfirmed())?;
+        let position = self.position().filter(|_| self.is_due())?;
         Some(Snapshot {
             checkpoint: self.checkpoint(position),
             settled: self.settled,
@@ -222,7 +294,7 @@ impl Ledger {
 
     /// How many records a crash would repeat, besides those in the window.
     pub fn unconfirmed_records(&self) -> u64 {
-        self.settled.saturating_sub(self.settled_and_confirmed)
+        self.settled.saturating_sub(self.settled_and_confirmed) + self.deferred
     }
 
     pub fn has_new_mark(&self) -> bool {
@@ -241,6 +313,7 @@ impl Ledger {
         (self.confirmed, self.doubts_cleared) =
             (Some(snapshot.checkpoint.position), snapshot.doubts);
         self.settled_and_confirmed = snapshot.settled;
+        self.map_is_full = snapshot.checkpoint.is_nearly_full();
         if snapshot.checkpoint.log == self.log {
             (self.has_new_mark, self.needs_renewal) = (false, false);
         }
@@ -258,7 +331,9 @@ mod tests {
     fn settle(ledger: &mut Ledger, offset: i64) {
         ledger.arrive(Position(offset), || None);
         ledger.take(Offset(offset), Some(0));
-        ledger.pass(1, None);
+        ledger.set_lowest_unsettled(None);
+        ledger.settle(Offset(offset));
+        ledger.count_deferred();
     }
 
     fn due(ledger: &Ledger) -> Option<i64> {

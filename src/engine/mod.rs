@@ -3,6 +3,7 @@
 //! It reaches the world only through `ports` and `runtime`, so the simulation runs this very code.
 //! `docs/architecture.md` shows how the threads talk.
 
+pub mod buffer;
 pub mod checkpoint;
 mod committer;
 mod concurrency;

@@ -3,16 +3,17 @@
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use crossbeam_channel::Receiver;
 
+use super::buffer::Allocation;
 use super::committer::Committer;
 use super::concurrency::{Limits, Senders};
 use super::dedupes::Unexplained;
 use super::handle::{Job, PartitionHandle, Unsettled};
 use super::poison::{NotCopied, PoisonWriter};
-use super::ports::{Connection, Consumer, Delivery, Fetched, Headers};
+use super::ports::{Connection, Consumer, Delivery, Fetched, Headers, Queued};
 use super::report;
 use super::settings::{OnPoison, Settings};
 use super::state::{Arrival, Poison, Refused, Step, Ticket};
@@ -21,9 +22,6 @@ use crate::record::Record;
 use crate::runtime::{self, Random, lock};
 use crate::telemetry::metrics;
 use crate::verdict::{AcceptResult, Failure, Refusal, Verdict};
-
-/// How long an idle partition trusts its queue to ring.
-const LOOK_AGAIN: Duration = Duration::from_secs(2);
 
 /// What every partition's thread needs.
 pub struct Shared {
@@ -47,54 +45,81 @@ pub trait Listener: Send + Sync {
     fn refetching(&self) {}
 }
 
+#[derive(Clone)]
 pub struct Worker {
     pub shared: Arc<Shared>,
     pub handle: Arc<PartitionHandle>,
     pub woken: Receiver<()>,
 }
 
+/// What is left to do once the steps that need no request are done.
+enum Next {
+    Send(Job),
+    Wait(Option<Instant>),
+    Exit,
+}
+
 impl Worker {
     pub fn run(&self, http: &mut dyn Connection) {
         let Self { shared, handle, .. } = self;
         let senders = (shared.settings.speed.concurrency > 1).then(|| self.senders());
-        let claim = |using, wants_more| shared.limits.claim(handle, using, wants_more);
         handle.abortable(http.abort_handle(), || {
             loop {
-                match handle.with(|state| state.step(runtime::now(), claim)) {
-                    Step::FindEnd => self.find_end(),
-                    Step::Fetch(until) => self.fetch(until),
-                    Step::Refetch(_) => self.refetch(),
-                    Step::Start(job) => {
+                match self.next() {
+                    Next::Send(job) => {
                         let own = match &senders {
                             Some(senders) => senders.start(job).err(),
                             None => Some(job),
                         };
                         own.into_iter().for_each(|job| attempt(shared, handle, http, job));
                     }
-                    Step::Log(poison) => self.log(&poison),
-                    Step::AwaitCommit(until) => {
-                        shared.committer.hurry();
-                        self.wait(until);
-                    }
-                    Step::Wait(until) => self.wait(until),
-                    Step::Exit => break,
+                    Next::Wait(until) => _ = runtime::recv(&self.woken, until),
+                    Next::Exit => break,
                 }
             }
         });
-        claim(0, false);
+        shared.limits.claim(handle, 0, false);
         shared.committer.hurry();
     }
 
-    fn senders(&self) -> Senders {
-        let (shared, handle) = (self.shared.clone(), self.handle.clone());
-        let Shared { delivery, settings, .. } = &*self.shared;
-        let work =
-            Box::new(move |http: &mut dyn Connection, job| attempt(&shared, &handle, http, job));
-        Senders::new(self.handle.clone(), delivery.clone(), &settings.speed, work)
+    /// Fetches until a record can be sent. One thread does so at a time, which keeps their order.
+    fn next(&self) -> Next {
+        let Self { shared, handle, .. } = self;
+        let claim = |using, wants_more| shared.limits.claim(handle, using, wants_more);
+        let _turn = lock(&handle.turn);
+        loop {
+            match handle.with(|state| state.step(runtime::now(), claim)) {
+                Step::FindEnd => self.find_end(),
+                Step::Fetch(until) => match handle.queue(|queue| queue.poll()).flatten() {
+                    Some(fetched) => self.take(fetched),
+                    None => return Next::Wait(until),
+                },
+                Step::Refetch(_) => self.refetch(),
+                Step::Start(job) => return Next::Send(job),
+                Step::Log(poison) => self.log(&poison),
+                Step::AwaitCommit(until) => {
+                    shared.committer.hurry();
+                    return Next::Wait(until);
+                }
+                Step::Wait(until) => return Next::Wait(until),
+                Step::Exit => return Next::Exit,
+            }
+        }
     }
 
-    fn wait(&self, until: Option<Instant>) {
-        _ = runtime::recv(&self.woken, until);
+    /// A sender takes its own next record, which spares two switches between threads for each.
+    fn senders(&self) -> Senders {
+        let worker = self.clone();
+        let work = Box::new(move |http: &mut dyn Connection, job| {
+            attempt(&worker.shared, &worker.handle, http, job);
+            let Next::Send(job) = worker.next() else { return None };
+            if worker.handle.with(|state| state.has_free_slot()) {
+                worker.handle.wake();
+            }
+            Some(job)
+        });
+        let Shared { delivery, settings, .. } = &*self.shared;
+        Senders::new(self.handle.clone(), delivery.clone(), &settings.speed, work)
     }
 
     fn find_end(&self) {
@@ -124,9 +149,7 @@ impl Worker {
                 Err(error) => return self.fail(error),
             }
         }
-        if let Some(Err(error)) = handle.queue(|queue| queue.restart(start, epoch)) {
-            self.fail(error);
-        }
+        handle.queue(|queue| queue.restart(start, epoch));
     }
 
     /// Under `commit-and-log` the line is all that is left of a record, so it comes before the commit.
@@ -142,26 +165,19 @@ impl Worker {
         self.shared.committer.wake();
     }
 
-    fn fetch(&self, until: Option<Instant>) {
+    fn take(&self, fetched: Queued) {
         let oldest = || self.handle.queue(|queue| queue.oldest()).flatten();
-        match self.handle.queue(|queue| queue.poll()).flatten() {
-            None => {
-                let look_again = runtime::now() + LOOK_AGAIN;
-                let until = until.map_or(look_again, |until| until.min(look_again));
-                if runtime::recv(&self.woken, Some(until)).is_err() {
-                    self.handle.queue(|queue| queue.nudge());
-                }
-                return;
-            }
-            Some(Fetched::Failed(error)) => self.fail(error),
-            Some(Fetched::CaughtUp(position)) => {
+        match fetched {
+            Fetched::Failed(error) => self.fail(error),
+            Fetched::CaughtUp(position) => {
                 self.handle.with(|state| state.caught_up(position, oldest, runtime::now()));
             }
-            Some(Fetched::Record(mut record, headers, epoch)) => {
+            Fetched::Record(mut record, (headers, memory), epoch) => {
                 self.handle.last_timestamp.store(record.timestamp, Ordering::Relaxed);
                 self.handle.with(|state| {
                     record.mark = state.mark_at(record.offset);
-                    state.fetched(self.arrival(record, headers, epoch), oldest, runtime::now());
+                    let arrival = self.arrival(record, headers, memory, epoch);
+                    state.fetched(arrival, oldest, runtime::now());
                 });
             }
         }
@@ -172,21 +188,16 @@ impl Worker {
         &self,
         record: Record,
         headers: Box<dyn Headers>,
+        memory: Allocation,
         epoch: Option<i32>,
     ) -> Arrival<Arc<Unsettled>> {
         let speed = &self.shared.settings.speed;
         // Two keys that share a hash are only kept in more order than they need.
         let key = record.key.as_ref().filter(|_| speed.by_key && speed.concurrency > 1);
         let lane = key.map(|key| BuildHasherDefault::<DefaultHasher>::default().hash_one(key));
-        let bytes = [&record.key, &record.value].into_iter().flatten().map(Vec::len).sum::<usize>()
-            + headers.bytes();
-        Arrival {
-            offset: record.offset,
-            epoch,
-            lane,
-            bytes,
-            record: Arc::new(Unsettled { record, headers }),
-        }
+        let (offset, timestamp) = (record.offset, record.timestamp);
+        let record = Arc::new(Unsettled { record, headers });
+        Arrival { offset, timestamp, epoch, lane, memory, record }
     }
 
     fn fail(&self, error: impl Into<Failure>) {

@@ -10,7 +10,7 @@ use log::{debug, warn};
 
 use super::handle::{PartitionHandle, Unsettled};
 use super::ports::{
-    Ack, Cluster, Consumer, KafkaError, PoisonCopy, Producer, QUERY_TIMEOUT, Transactor,
+    Ack, Cluster, Consumer, ErrorKind, KafkaError, PoisonCopy, Producer, QUERY_TIMEOUT, Transactor,
 };
 use super::report;
 use super::settings::{OnPoison, Settings};
@@ -109,6 +109,9 @@ struct Writing<'a> {
 
 impl Writing<'_> {
     fn check<T>(&self, result: Result<T, KafkaError>) -> Result<T, NotCopied> {
+        if result.as_ref().is_err_and(|error| error.kind == ErrorKind::MetadataTooLarge) {
+            self.handle.with(|state| state.stop_mapping());
+        }
         result.map_err(|error| NotCopied::Failed(error.about(self.copy.topic).into()))
     }
 

@@ -9,6 +9,7 @@ use std::{fmt, io};
 
 use crossbeam_channel::{Receiver, Sender};
 
+use super::buffer::{Allocation, Buffer, Share};
 use super::checkpoint::{Checkpoint, ClusterIds, TopicId};
 use crate::event::Outcome;
 use crate::record::{Header, Partition, Position, Record};
@@ -32,7 +33,7 @@ pub trait Cluster: Send + Sync {
     fn credentials(&self) -> u64;
     /// A client that joins no group. It commits as an outsider, which only an empty group allows.
     fn outsider(&self, wake: Sender<()>) -> KafkaResult<Arc<dyn Consumer>>;
-    fn consumer(&self, partitions: usize, wake: Sender<()>) -> KafkaResult<Arc<dyn Consumer>>;
+    fn consumer(&self, buffer: &Arc<Buffer>, wake: Sender<()>) -> KafkaResult<Arc<dyn Consumer>>;
     fn producer(&self) -> KafkaResult<Box<dyn Producer>>;
     fn transactor(&self, partition: &Partition) -> KafkaResult<Arc<dyn Transactor>>;
 }
@@ -95,15 +96,17 @@ pub trait Consumer: Metadata {
     fn poll(&self) -> Vec<GroupEvent>;
     /// With no topics, leaves the group.
     fn subscribe(&self, topics: &[&str]) -> KafkaResult<()>;
-    /// Must come before the partition is assigned. `wake` gets a message when the queue stops being
-    /// empty.
+    /// Starts fetching at `start`, or at the beginning, for as long as `share` has room. `wake` gets
+    /// a message when the queue stops being empty.
     fn queue(
-        self: Arc<Self>,
+        &self,
         partition: &Partition,
+        start: Option<Position>,
+        share: Arc<Share>,
         wake: Sender<()>,
-    ) -> KafkaResult<Box<dyn PartitionQueue>>;
-    /// Starts fetching each partition at its position, or at its beginning.
-    fn assign(&self, starts: &[(Partition, Option<Position>)]) -> KafkaResult<()>;
+    ) -> Box<dyn PartitionQueue>;
+    /// Only answers the group, and fetches nothing.
+    fn assign(&self, partitions: &[Partition]) -> KafkaResult<()>;
     fn unassign(&self, partitions: &[Partition]) -> KafkaResult<()>;
     /// Nothing checks that the partitions are ours. No other commit may be started until this one is
     /// answered, or the older could land last.
@@ -114,13 +117,11 @@ pub trait Consumer: Metadata {
     fn close(&self, deadline: Instant, gives_up_place: bool);
     /// Lets go of a client that never joined, without waiting for it.
     fn discard(self: Arc<Self>);
-    /// Returns once the client's own thread has answered. No broker is asked.
+    /// Returns once librdkafka's own threads have answered. No broker is asked.
     fn ping(&self);
 
     /// One partition's oldest position and its last stable offset.
     fn bounds(&self, partition: &Partition) -> KafkaResult<(Position, Position)>;
-    /// As of the latest answer to a fetch. No broker is asked.
-    fn high_watermark(&self, partition: &Partition) -> Option<Position>;
     /// The partitions whose commit an open transaction would move.
     fn withheld(&self, group: &str, partitions: &[Partition]) -> KafkaResult<BTreeSet<Partition>>;
     /// Whether some of a new assignment may be another member's by now.
@@ -140,31 +141,28 @@ pub type PendingCommit<'a> =
 /// One partition's fetched records. The old one must be dropped before a new one is made.
 pub trait PartitionQueue: Send {
     /// Never blocks.
-    fn poll(&mut self) -> Option<Fetched<Box<dyn Headers>>>;
+    fn poll(&mut self) -> Option<Queued>;
     /// Where the log started at the last fetch.
     fn oldest(&self) -> Option<Position>;
+    /// As of the latest answer to a fetch. No broker is asked.
+    fn high_watermark(&self) -> Option<Position>;
     /// Stops fetching and frees what is queued. Only [`Self::restart`] may follow.
-    fn shed(&mut self) -> KafkaResult<()>;
+    fn shed(&mut self);
     /// Drops what is queued, and fetches from `start` or the beginning. With the leader `epoch` of
     /// the record before `start`, it goes further back if the log diverges below it.
-    fn restart(&mut self, start: Option<Position>, epoch: Option<i32>) -> KafkaResult<()>;
-    /// Nothing has come for a while.
-    fn nudge(&mut self);
+    fn restart(&mut self, start: Option<Position>, epoch: Option<i32>);
 }
+
+pub type Queued = Fetched<(Box<dyn Headers>, Allocation)>;
 
 /// A record's headers in the client's own form, which a copy keeps to the byte.
 pub trait Headers: Any + Send + Sync {
     fn to_vec(&self) -> Vec<Header>;
-    fn bytes(&self) -> usize;
 }
 
 impl Headers for Vec<Header> {
     fn to_vec(&self) -> Vec<Header> {
         self.clone()
-    }
-
-    fn bytes(&self) -> usize {
-        self.iter().map(|it| it.name.len() + it.value.as_ref().map_or(0, Vec::len)).sum()
     }
 }
 
@@ -236,8 +234,6 @@ pub enum GroupEvent {
     CutOff,
     /// No broker has given metadata for so long that only a new client may get any.
     Stranded,
-    /// A record reached the main queue, where no partition's thread will see it.
-    Stray,
     /// The client is of no more use.
     Fatal(KafkaError),
 }
@@ -315,6 +311,8 @@ pub enum ErrorKind {
     InstanceHeld,
     /// The cluster answered, and the topic is missing, forbidden or misnamed.
     Topic,
+    /// A commit's metadata is longer than the broker allows.
+    MetadataTooLarge,
     /// Anything else that only a person can fix.
     Lasting,
     Other,

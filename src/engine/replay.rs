@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use crossbeam_channel::bounded;
 
+use super::buffer::Allocation;
 use super::checkpoint::Resume;
 use super::committer::Committer;
 use super::concurrency::Limits;
@@ -93,7 +94,7 @@ impl Replay {
         let (dedupes, (wake, woken)) = (DedupeWatch::resume(settings, &start), bounded(1));
         let handle = PartitionHandle::new(record.partition.clone(), state, dedupes, None, wake);
         let worker = Worker { shared: self.shared.clone(), handle: Arc::new(handle), woken };
-        let arrival = worker.arrival(record, Box::new(headers), None);
+        let arrival = worker.arrival(record, Box::new(headers), Allocation::uncounted(0), None);
         worker.handle.with(|state| {
             state.fetched(arrival, || None, runtime::now());
             state.found_end(offset.at(), offset.after(), runtime::now());
@@ -108,7 +109,7 @@ impl Replay {
         let (stall, view) = handle.with(|it| (it.overdue(runtime::now()), it.view(runtime::now())));
         stall.inspect(|stall| report::stall(&handle.partition, stall));
         view.hold_up?.last?;
-        Some((handle.partition.clone(), view.oldest?.record.offset))
+        Some((handle.partition.clone(), view.oldest?.0))
     }
 
     /// Lets nothing new start. Returns whether a record was being delivered.

@@ -33,6 +33,7 @@ pub struct Settings {
     pub commit_records: u64,
     pub shutdown_timeout: Duration,
     pub speed: Speed,
+    pub buffer_memory: usize,
     pub has_dedupe_template: bool,
 
     // These are only for the log.

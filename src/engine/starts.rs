@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use jiff::Timestamp;
 use log::warn;
 
-use super::checkpoint::{Checkpoint, ClusterIds, Replacement, Resume, TopicId};
+use super::checkpoint::{Checkpoint, ClusterIds, Furthest, Replacement, Resume, TopicId};
 use super::metadata::Survey;
 use super::ports::{Checkpoints, Consumer, KafkaError, Metadata, Place, Positions, QUERY_TIMEOUT};
 use super::settings::{Settings, Source, Start, Subscription};
@@ -323,7 +323,11 @@ impl History {
             };
             // What we sent and could not commit has used its ids all the same.
             let unconfirmed = left.filter(|left| left.log == at.log).and_then(|left| left.furthest);
-            at.furthest = at.furthest.max(unconfirmed.filter(|read| read.after > at.position));
+            // Under another epoch we may have read a log that had replaced the commit's.
+            let is_same_leader =
+                |read: &Furthest| at.furthest.is_none_or(|it| it.epoch == read.epoch);
+            let unconfirmed = unconfirmed.filter(|it| it.after > at.position && is_same_leader(it));
+            at.furthest = at.furthest.max(unconfirmed);
             let mut resume = self.check(partition, Some(&at));
             // A mark that only this process knows must be committed before it is used.
             if !commits.contains_key(partition) && at.log.stands_in_for_another() {

@@ -1,5 +1,5 @@
-//! The first contact with the cluster. It comes before the consumer is made, because the consumer's
-//! fetch sizes depend on how many partitions there are.
+//! The first contact with the cluster. It comes before the group is joined, because only an outsider
+//! can commit where a new group starts.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::{Receiver, Sender, bounded};
 use log::{error, info, warn};
 
+use super::buffer::Buffer;
 use super::metadata::Survey;
 use super::monitor::Monitor;
 use super::ports::{Consumer, KafkaError, Ports};
@@ -25,6 +26,7 @@ pub struct Run {
     pub settings: Arc<Settings>,
     pub ports: Ports,
     pub monitor: Arc<Monitor>,
+    pub buffer: Arc<Buffer>,
     pub watchdog: Watchdog,
     /// When a start with `exitAtEnd` must have reached its topics.
     pub give_up_at: Option<Instant>,
@@ -52,6 +54,7 @@ impl Run {
         let settings = monitor.settings.clone();
         Self {
             give_up_at: settings.exit_at_end.then(|| runtime::now() + START_TIMEOUT),
+            buffer: Buffer::new(settings.buffer_memory),
             settings,
             ports,
             monitor,

@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use crossbeam_channel::bounded;
 
+use super::buffer::Buffer;
 use super::checkpoint::Resume;
 use super::dedupes::DedupeWatch;
 use super::handle::{PartitionHandle, PartitionState};
@@ -24,6 +25,7 @@ use crate::runtime::{self, lock, spawn};
 pub struct Workers {
     shared: Arc<Shared>,
     monitor: Arc<Monitor>,
+    buffer: Arc<Buffer>,
     running: BTreeMap<Partition, Running>,
     /// By topic.
     refusals: BTreeMap<Arc<str>, Arc<RefusalRuns>>,
@@ -36,8 +38,8 @@ struct Running {
 }
 
 impl Workers {
-    pub fn new(shared: Arc<Shared>, monitor: Arc<Monitor>) -> Self {
-        Self { shared, monitor, running: BTreeMap::new(), refusals: BTreeMap::new() }
+    pub fn new(shared: Arc<Shared>, monitor: Arc<Monitor>, buffer: Arc<Buffer>) -> Self {
+        Self { shared, monitor, buffer, running: BTreeMap::new(), refusals: BTreeMap::new() }
     }
 
     pub fn partitions(&self) -> Vec<Partition> {
@@ -48,7 +50,7 @@ impl Workers {
         self.running.contains_key(partition)
     }
 
-    /// Takes the partitions on. Their threads start last, because they may seek.
+    /// Takes the partitions on, and answers the group.
     pub fn start(
         &mut self,
         starts: &[(Partition, Resume)],
@@ -58,10 +60,8 @@ impl Workers {
         let mut workers = Vec::new();
         for (partition, start) in starts {
             let (wake, woken) = bounded(1);
-            let queue = consumer
-                .clone()
-                .queue(partition, wake.clone())
-                .map_err(|error| format!("cannot open the queue of {partition}: {error}"))?;
+            let queue =
+                consumer.queue(partition, start.position, self.buffer.share(), wake.clone());
             let committed = commits.get(partition).map(|commit| commit.position);
             let mut state =
                 PartitionState::new(Policy::new(settings), Ledger::resume(start, committed));
@@ -81,9 +81,8 @@ impl Workers {
             self.monitor.add(&handle);
             workers.push(Worker { shared: self.shared.clone(), handle, woken });
         }
-        let positions = starts.iter().map(|(partition, start)| (partition.clone(), start.position));
         consumer
-            .assign(&Vec::from_iter(positions))
+            .assign(&Vec::from_iter(starts.iter().map(|(partition, _)| partition.clone())))
             .map_err(|error| format!("cannot take an assignment: {}", error.explained()))?;
         committer.follow(workers.iter().map(|worker| &worker.handle));
         for worker in workers {
@@ -184,11 +183,15 @@ impl Workers {
 
     /// Does for stalled partitions what their threads can't, being perhaps inside a request.
     pub fn tend(&self, now: Instant) {
+        let allowance = self.buffer.allowance();
         for (partition, Running { handle, .. }) in &self.running {
             let stall = handle.with(|state| {
-                // Under the state's lock, or the pause could land after the thread's next restart.
+                // Under the state's lock, or it could land after the thread's next restart.
                 if state.take_shed(now) {
                     handle.queue(|queue| queue.shed());
+                }
+                if let Some(allowance) = allowance {
+                    state.evict(allowance, now);
                 }
                 if state.is_behind_its_run() {
                     handle.wake();

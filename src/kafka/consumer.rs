@@ -1,8 +1,7 @@
-//! The consumer: its membership of a group, its commits, and each partition's queue of records.
+//! The consumer: its membership of a group, and its commits. Records come through the fetcher.
 
 use std::any::Any;
 use std::collections::BTreeSet;
-use std::ffi::CString;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -11,23 +10,22 @@ use crossbeam_channel::{Receiver, Sender, unbounded};
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::{Consumer as _, RebalanceProtocol};
 use rdkafka::error::RDKafkaErrorCode as Code;
-use rdkafka::{Offset, TopicPartitionList};
+use rdkafka::{Message as _, Offset, TopicPartitionList};
 
+use super::fetcher::Fetcher;
 use super::ffi::admin::{Group, Member};
-use super::ffi::{self, Callbacks, Client, Entry, FetchQueue, GroupMetadata, Queue, RawConsumer};
+use super::ffi::{self, Callbacks, Client, Entry, GroupMetadata, Queue, RawConsumer};
 use super::producer::CleanupPolicy;
 use super::properties::{self, Access, Registration, Role};
 use super::quirks::{self, Generation, RECOVERY_STRATEGY, Rebootstrap};
 use crate::config::Cluster;
+use crate::engine::buffer::{Buffer, Share};
 use crate::engine::checkpoint::Checkpoint;
 use crate::engine::ports::{
-    self, Fetched, GroupEvent, KafkaError, KafkaResult, PendingCommit, QUERY_TIMEOUT,
+    self, GroupEvent, KafkaError, KafkaResult, PendingCommit, QUERY_TIMEOUT,
 };
 use crate::record::{Partition, Position};
 use crate::threads::lock;
-
-/// A seek is local work for librdkafka's main thread; this only bounds a wait that should not happen.
-const SEEK_TIMEOUT: Duration = Duration::from_millis(500);
 
 pub struct Consumer {
     main_queue: Queue,
@@ -37,13 +35,15 @@ pub struct Consumer {
     pub(super) raw: Arc<RawConsumer<Context>>,
     pub(super) cleanup_policy: CleanupPolicy,
     events: Receiver<GroupEvent>,
+    /// An outsider has none.
+    fetcher: Option<Fetcher>,
     is_classic: bool,
     is_static: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Purpose {
-    Read { partitions: usize },
+    Read,
     Ask,
     Probe,
     Uncommitted,
@@ -52,12 +52,14 @@ enum Purpose {
 impl Consumer {
     /// `wake` gets a message whenever [`ports::Consumer::poll`] has work.
     pub fn new(
-        cluster: &Cluster,
+        cluster: &Arc<Cluster>,
         access: &Arc<Access>,
-        partitions: usize,
+        buffer: &Arc<Buffer>,
         wake: Sender<()>,
     ) -> KafkaResult<Self> {
-        Self::create(cluster, access, Purpose::Read { partitions }, wake)
+        let mut consumer = Self::create(cluster, access, Purpose::Read, wake)?;
+        consumer.fetcher = Some(Fetcher::start(cluster, access, buffer)?);
+        Ok(consumer)
     }
 
     /// A client that joins no group. It commits as an outsider, which only an empty group allows.
@@ -90,20 +92,20 @@ impl Consumer {
         wake: Sender<()>,
     ) -> KafkaResult<Self> {
         let (mut user, _files) = access.properties(Role::Consumer);
-        let partitions = match purpose {
-            Purpose::Read { partitions } => partitions,
-            Purpose::Ask | Purpose::Probe | Purpose::Uncommitted => {
-                user.remove("group.instance.id");
-                1
-            }
-        };
-        let mut properties = properties::consumer(cluster, &user, partitions);
+        if purpose != Purpose::Read {
+            user.remove("group.instance.id");
+        }
+        let mut properties = properties::consumer(cluster, &user);
         if purpose == Purpose::Uncommitted {
             properties.set("isolation.level", "read_uncommitted");
         }
         // Not for outsiders: nobody replaces one when its group's coordinator moves.
-        if matches!(purpose, Purpose::Read { .. }) && !user.contains_key(RECOVERY_STRATEGY) {
+        if purpose == Purpose::Read && !user.contains_key(RECOVERY_STRATEGY) {
             properties.set(RECOVERY_STRATEGY, "none");
+        }
+        // It may get one fetch in between an assignment and its pause.
+        if purpose == Purpose::Read {
+            properties.set("message.max.bytes", "1000").set("fetch.max.bytes", "1000");
         }
         let (is_classic, (sender, events)) = (properties::is_classic(&user), unbounded());
         let context = Context {
@@ -124,6 +126,7 @@ impl Consumer {
             raw,
             cleanup_policy: CleanupPolicy::default(),
             events,
+            fetcher: None,
             is_classic,
             is_static: user.contains_key("group.instance.id"),
         })
@@ -165,6 +168,10 @@ impl Consumer {
         answer(&self.raw, assign, list)
     }
 
+    fn pause(&self, partitions: &[Partition]) -> KafkaResult<()> {
+        Ok(self.raw.pause(&ffi::list_at(partitions, Offset::Invalid)?)?)
+    }
+
     fn poll_until(&self, deadline: Instant, is_done: impl Fn() -> bool) {
         while !is_done() && Instant::now() < deadline {
             self.raw.poll(Duration::from_millis(5));
@@ -174,11 +181,13 @@ impl Consumer {
 
 impl ports::Consumer for Consumer {
     fn poll(&self) -> Vec<GroupEvent> {
-        let context = self.context();
+        let (context, mut fetched) = (self.context(), BTreeSet::new());
         // Bounded, so that a flood of debug lines can't keep a signal waiting.
         for _ in 0..1_000 {
             match self.raw.poll(Duration::ZERO) {
-                Some(Ok(_)) => context.tell(GroupEvent::Stray),
+                Some(Ok(record)) => {
+                    _ = fetched.insert(Partition::new(record.topic(), record.partition()))
+                }
                 Some(Err(_)) => {
                     if let Some((code, detail)) = self.raw.client().fatal_error() {
                         context.tell(GroupEvent::Fatal(KafkaError::new(code, detail)));
@@ -189,6 +198,9 @@ impl ports::Consumer for Consumer {
             if self.main_queue.is_empty() {
                 break;
             }
+        }
+        if !fetched.is_empty() {
+            _ = self.pause(&Vec::from_iter(fetched));
         }
         context.generation.is_overtaken(&self.raw);
         self.events.try_iter().collect()
@@ -203,16 +215,21 @@ impl ports::Consumer for Consumer {
     }
 
     fn queue(
-        self: Arc<Self>,
+        &self,
         partition: &Partition,
+        start: Option<Position>,
+        share: Arc<Share>,
         wake: Sender<()>,
-    ) -> KafkaResult<Box<dyn ports::PartitionQueue>> {
-        Ok(Box::new(PartitionQueue::split(&self, partition, wake)?))
+    ) -> Box<dyn ports::PartitionQueue> {
+        let fetcher = self.fetcher.as_ref().expect("an outsider is given no partition");
+        Box::new(fetcher.queue(partition, start, share, wake))
     }
 
-    fn assign(&self, starts: &[(Partition, Option<Position>)]) -> KafkaResult<()> {
-        let starts = starts.iter().map(|(partition, start)| (partition, start_offset(*start)));
-        self.answer(true, &ffi::list(starts)?)
+    fn assign(&self, partitions: &[Partition]) -> KafkaResult<()> {
+        // With an offset, librdkafka asks for no commit.
+        self.answer(true, &ffi::list_at(partitions, Offset::Offset(0))?)?;
+        _ = self.pause(partitions);
+        Ok(())
     }
 
     fn unassign(&self, partitions: &[Partition]) -> KafkaResult<()> {
@@ -259,18 +276,13 @@ impl ports::Consumer for Consumer {
 
     fn ping(&self) {
         drop(self.raw.group_metadata());
+        self.fetcher.iter().for_each(Fetcher::ping);
     }
 
     fn bounds(&self, partition: &Partition) -> KafkaResult<(Position, Position)> {
         let (oldest, end) =
             self.raw.fetch_watermarks(&partition.topic, partition.index, QUERY_TIMEOUT)?;
         Ok((Position(oldest), Position(end)))
-    }
-
-    fn high_watermark(&self, partition: &Partition) -> Option<Position> {
-        let [_, high] =
-            self.client.watermarks(&CString::new(&*partition.topic).ok()?, partition.index);
-        high
     }
 
     fn withheld(&self, group: &str, partitions: &[Partition]) -> KafkaResult<BTreeSet<Partition>> {
@@ -321,10 +333,6 @@ impl ports::Consumer for Consumer {
 
 fn partitions_of(members: Vec<Member>, wanted: impl Fn(&str) -> bool) -> BTreeSet<Partition> {
     members.into_iter().filter(|it| wanted(&it.id)).flat_map(|it| it.partitions).collect()
-}
-
-fn start_offset(start: Option<Position>) -> Offset {
-    start.map_or(Offset::Beginning, |position| Offset::Offset(position.0))
 }
 
 fn answer(
@@ -421,87 +429,5 @@ impl Callbacks for Context {
         };
         self.generation.on_rebalance(client, &event);
         self.tell(event);
-    }
-}
-
-/// Every handle to a partition is the same queue underneath, so an old one of these must be dropped before
-/// a new one is made: it would take the new one's records.
-pub(super) struct PartitionQueue {
-    pub queue: FetchQueue,
-    topic: CString,
-    paused: bool,
-    pub consumer: Arc<Consumer>,
-}
-
-impl PartitionQueue {
-    /// Must come before the partition is assigned, or its first records go to the main queue.
-    pub fn split(
-        consumer: &Arc<Consumer>,
-        partition: &Partition,
-        wake: Sender<()>,
-    ) -> KafkaResult<Self> {
-        let topic = ffi::c_name(&partition.topic, Code::InvalidTopic)?;
-        let queue = FetchQueue::split(&consumer.client, partition, wake)?;
-        Ok(Self { queue, topic, paused: false, consumer: consumer.clone() })
-    }
-
-    fn resume(&mut self) -> KafkaResult<()> {
-        self.consumer.raw.resume(&self.list(None)?)?;
-        self.paused = false;
-        Ok(())
-    }
-
-    fn list(&self, start: Option<Position>) -> KafkaResult<TopicPartitionList> {
-        ffi::list([(&self.queue.partition, start_offset(start))])
-    }
-}
-
-impl ports::PartitionQueue for PartitionQueue {
-    fn poll(&mut self) -> Option<Fetched<Box<dyn ports::Headers>>> {
-        Some(match self.queue.poll()? {
-            Fetched::Record(record, headers, epoch) => {
-                Fetched::Record(record, Box::new(headers), epoch)
-            }
-            Fetched::CaughtUp(position) => Fetched::CaughtUp(position),
-            Fetched::Failed(error) => Fetched::Failed(error),
-        })
-    }
-
-    fn oldest(&self) -> Option<Position> {
-        let [low, _] = self.consumer.client.watermarks(&self.topic, self.queue.partition.index);
-        low
-    }
-
-    fn shed(&mut self) -> KafkaResult<()> {
-        self.consumer.raw.pause(&self.list(None)?)?;
-        self.paused = true;
-        while self.queue.poll().is_some() {}
-        Ok(())
-    }
-
-    fn restart(&mut self, start: Option<Position>, epoch: Option<i32>) -> KafkaResult<()> {
-        self.shed()?;
-        let mut list = self.list(start)?;
-        ffi::set_leader_epochs(&mut list, [epoch]);
-        let sought = self.consumer.raw.seek_partitions(list, SEEK_TIMEOUT)?;
-        sought.elements().iter().try_for_each(|entry| entry.error())?;
-        self.resume()
-    }
-
-    /// Resumes again, unless shed. librdkafka silently drops a resume that races one of its own
-    /// pauses in a rebalance; on a partition that is not paused this does nothing.
-    fn nudge(&mut self) {
-        if !self.paused {
-            _ = self.resume();
-        }
-    }
-}
-
-impl Drop for PartitionQueue {
-    fn drop(&mut self) {
-        // A pause outlives a revoke, and would hold the partition still if it came back.
-        if self.paused {
-            _ = self.resume();
-        }
     }
 }

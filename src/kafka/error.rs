@@ -76,6 +76,7 @@ fn kind(code: Code) -> ErrorKind {
         | Code::StaleMemberEpoch
         | Code::AssignmentLost => ErrorKind::Membership,
         Code::UnreleasedInstanceId => ErrorKind::InstanceHeld,
+        Code::OffsetMetadataTooLarge => ErrorKind::MetadataTooLarge,
         Code::UnknownTopicOrPartition | Code::TopicAuthorizationFailed | Code::InvalidTopic => {
             ErrorKind::Topic
         }

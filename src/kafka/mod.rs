@@ -2,6 +2,7 @@
 
 mod consumer;
 mod error;
+mod fetcher;
 mod ffi;
 mod metadata;
 pub mod mock;
@@ -16,6 +17,7 @@ use std::sync::Arc;
 use crossbeam_channel::Sender;
 
 use crate::config::Cluster;
+use crate::engine::buffer::Buffer;
 use crate::engine::ports::{self, KafkaResult};
 pub use crate::engine::ports::{
     ByTopic, Checkpoints, Consumer as GroupMember, GroupEvent, KafkaError, Metadata, Place,
@@ -53,10 +55,10 @@ impl ports::Cluster for Clients {
 
     fn consumer(
         &self,
-        partitions: usize,
+        buffer: &Arc<Buffer>,
         wake: Sender<()>,
     ) -> KafkaResult<Arc<dyn ports::Consumer>> {
-        Ok(Arc::new(Consumer::new(&self.cluster, &self.access, partitions, wake)?))
+        Ok(Arc::new(Consumer::new(&self.cluster, &self.access, buffer, wake)?))
     }
 
     fn producer(&self) -> KafkaResult<Box<dyn ports::Producer>> {

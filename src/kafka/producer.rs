@@ -15,7 +15,7 @@ use super::ffi::producer::{OnError, Step};
 use super::ffi::{self, Client, GroupMetadata, Headers, Queue};
 use super::properties::{self, Access, Registration, Role};
 use super::provenance;
-use super::quirks::{self, Rebootstrap};
+use super::quirks;
 use crate::config::Cluster;
 use crate::engine::checkpoint::Checkpoint;
 use crate::engine::ports::{self, Ack, KafkaError, KafkaResult, Metadata, PoisonCopy};
@@ -134,13 +134,7 @@ impl Producer {
     ) -> KafkaResult<Self> {
         let (user, _files) = access.properties(Role::Producer);
         let properties = properties::producer(cluster, &user, transactional_id);
-        let (rebootstrap, login) = (Rebootstrap::new(&properties), access.clone());
-        let on_error: Box<OnError> = Box::new(move |client, error| {
-            login.on_error(error);
-            rebootstrap.on_error(client, error);
-            quirks::log_error(error);
-        });
-        let raw = RawProducer::new(&properties, on_error)?;
+        let raw = RawProducer::new(&properties, access.error_handler(&properties))?;
         Ok(Self { _registration: access.register(&raw.client, Role::Producer), raw })
     }
 

@@ -13,6 +13,7 @@ use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::{KafkaError as Raw, RDKafkaErrorCode as Code};
 
 use super::ffi::Client;
+use super::ffi::producer::OnError;
 use super::quirks::{self, MAX_INTERVAL};
 use crate::config::{
     Cluster, FORCED_CONSUMER, FORCED_PRODUCER, NO_GROUP, Properties, Secret, Snapshot,
@@ -20,8 +21,7 @@ use crate::config::{
 use crate::engine::ports::KafkaError;
 use crate::threads::lock;
 
-const KIB: usize = 1024;
-const MIB: usize = 1024 * KIB;
+const MIB: usize = 1024 * 1024;
 
 /// Asks librdkafka whether it takes a property, without making a client. The reason is its own, and
 /// may repeat the value.
@@ -33,33 +33,16 @@ pub fn check(name: &str, value: &str) -> Result<(), String> {
     }
 }
 
-/// For a consumer that may come to hold `partitions` partitions.
-pub(super) fn consumer(cluster: &Cluster, user: &Properties, partitions: usize) -> ClientConfig {
+/// For a consumer that can join a group. Only a [`Scan`](super::Scan) has one fetch.
+pub(super) fn consumer(cluster: &Cluster, user: &Properties) -> ClientConfig {
     let number = |name| number(user, name);
-    let mut client = common(cluster);
-
-    // librdkafka fixes these when the client is made, and applies the queue limits to each split
-    // queue. Large ones are fast and small ones keep many stalled partitions cheap, so the
-    // partitions share one budget.
-    // It counts compressed bytes, so where stalls would add up it is kept tighter still.
-    let budget = if partitions <= 64 { 8 * MIB } else { 5 * MIB };
-    let share = (budget / partitions.max(1)).clamp(24 * KIB, MIB);
-    let response = (8 * share).max(2 * MIB).max(number("message.max.bytes").unwrap_or(0));
-    let largest = number("fetch.max.bytes").unwrap_or(response).saturating_add(512);
+    let response = number("message.max.bytes").unwrap_or(0).max(8 * MIB);
+    let mut client = fetching(cluster, user, MIB, response, Duration::from_millis(50));
+    // These hold for each partition's queue.
     client
-        .set(
-            "receive.message.max.bytes",
-            largest.clamp(quirks::RECEIVE_MAX_BYTES, i32::MAX as usize).to_string(),
-        )
-        .set("fetch.message.max.bytes", share.to_string())
-        .set("fetch.max.bytes", response.to_string())
-        .set("queued.max.messages.kbytes", (share / KIB).max(64).to_string())
-        .set("queued.min.messages", (share / KIB).max(50).to_string())
-        .set("fetch.queue.backoff.ms", "10")
-        // A busy partition waits out the long poll of an idle one on the same broker.
-        .set("fetch.wait.max.ms", "50")
-        .set("fetch.error.backoff.ms", millis(cluster.backoff.min().min(Duration::from_secs(300))))
-        .set("topic.metadata.refresh.interval.ms", millis(cluster.topic_refresh));
+        .set("queued.max.messages.kbytes", "1024")
+        .set("queued.min.messages", "1024")
+        .set("fetch.queue.backoff.ms", "10");
 
     if is_classic(user) {
         let session = number("session.timeout.ms")
@@ -72,6 +55,56 @@ pub(super) fn consumer(cluster: &Cluster, user: &Properties, partitions: usize) 
     }
     client.set("group.id", cluster.group.as_deref().unwrap_or(NO_GROUP));
     finish(client, user, FORCED_CONSUMER)
+}
+
+/// For one of the fetcher's clients, with the most bytes of a partition and of a response.
+pub(super) fn fetcher(
+    cluster: &Cluster,
+    user: &Properties,
+    partition: usize,
+    response: usize,
+    wait: Duration,
+) -> ClientConfig {
+    let mut client = fetching(cluster, user, partition, response, wait);
+    client
+        .set(quirks::RECOVERY_STRATEGY, "none")
+        // No fetch follows a large response until the fetcher has seen whether it wants more.
+        .set("queued.max.messages.kbytes", "32")
+        .set("fetch.queue.backoff.ms", "1");
+    let mut user = user.clone();
+    user.retain(|name, _| !name.starts_with("group.") && !OF_A_MEMBER.contains(&name.as_str()));
+    // It is the fetcher that queues records. And no response may be smaller than a message.
+    user.remove("queued.max.messages.kbytes");
+    user.insert("message.max.bytes".into(), Secret::new("1000"));
+    finish(client, &user, FORCED_CONSUMER)
+}
+
+/// What only makes sense in a group, besides `group.*`.
+const OF_A_MEMBER: [&str; 4] = [
+    "heartbeat.interval.ms",
+    "max.poll.interval.ms",
+    "partition.assignment.strategy",
+    "session.timeout.ms",
+];
+
+fn fetching(
+    cluster: &Cluster,
+    user: &Properties,
+    partition: usize,
+    response: usize,
+    wait: Duration,
+) -> ClientConfig {
+    let largest = number(user, "fetch.max.bytes").unwrap_or(response).saturating_add(512);
+    let largest = largest.clamp(quirks::RECEIVE_MAX_BYTES, i32::MAX as usize);
+    let mut client = common(cluster);
+    client
+        .set("receive.message.max.bytes", largest.to_string())
+        .set("fetch.message.max.bytes", partition.to_string())
+        .set("fetch.max.bytes", response.to_string())
+        .set("fetch.wait.max.ms", millis(wait))
+        .set("fetch.error.backoff.ms", millis(cluster.backoff.min().min(Duration::from_secs(300))))
+        .set("topic.metadata.refresh.interval.ms", millis(cluster.topic_refresh));
+    client
 }
 
 pub(super) fn is_classic(user: &Properties) -> bool {
@@ -139,7 +172,7 @@ fn finish(mut client: ClientConfig, user: &Properties, forced: &[(&str, &str)]) 
     client
 }
 
-fn number(user: &Properties, name: &str) -> Option<usize> {
+pub(super) fn number(user: &Properties, name: &str) -> Option<usize> {
     user.get(name)?.expose().parse().ok()
 }
 
@@ -243,6 +276,16 @@ impl Access {
         let state = lock(&self.state);
         let valid = state.bearer.as_ref().is_some_and(|bearer| bearer.expires > SystemTime::now());
         state.token_problem.clone().filter(|_| !valid)
+    }
+
+    /// What a client outside the group does about an error.
+    pub(super) fn error_handler(self: &Arc<Self>, properties: &ClientConfig) -> Box<OnError> {
+        let (rebootstrap, access) = (quirks::Rebootstrap::new(properties), self.clone());
+        Box::new(move |client, error| {
+            access.on_error(error);
+            rebootstrap.on_error(client, error);
+            quirks::log_error(error);
+        })
     }
 
     pub(super) fn on_error(&self, error: &KafkaError) {

@@ -3,10 +3,9 @@
 //!
 //! Three more are a few lines where they apply:
 //! - `Transactor::pass` has a thread of its own: see [`keep_coordinator_lookup_going`].
-//! - `PartitionQueue` resumes when it is dropped, and again while idle
-//!   (`rd_kafka_toppar_pause_resume` in `rdkafka_partition.c`). The first is shown by
-//!   `rebalances::a_stalled_record_stays_uncommitted_while_a_member_comes_and_goes`, and no test
-//!   brings about the race behind the second.
+//! - The group's client pauses a partition again if a record of it comes, since a pause that races
+//!   one of librdkafka's own is dropped (`rd_kafka_toppar_pause_resume` in `rdkafka_partition.c`).
+//!   No test brings that race about.
 //! - `Consumer::is_overtaken` asks the group about a new assignment
 //!   (`rd_kafka_cgrp_consumer_group_heartbeat` in `rdkafka_cgrp.c`). Shown by
 //!   `rebalances::partitions_that_the_broker_hands_on_before_they_are_taken_are_sent_by_one_member`.

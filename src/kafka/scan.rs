@@ -10,12 +10,10 @@ use rdkafka::Offset;
 use rdkafka::consumer::Consumer as _;
 use rdkafka::error::RDKafkaErrorCode as Code;
 
-use super::consumer::{Consumer, PartitionQueue};
-use super::ffi::{self, Headers, list};
+use super::consumer::Consumer;
+use super::ffi::{self, Headers, Queue, list};
 use crate::engine::checkpoint::Furthest;
-use crate::engine::ports::{
-    Fetched, KafkaError, KafkaResult, Metadata, PartitionQueue as _, QUERY_TIMEOUT,
-};
+use crate::engine::ports::{Fetched, KafkaError, KafkaResult, Metadata, QUERY_TIMEOUT};
 use crate::record::{Partition, Position, Record};
 
 /// A partition, and the positions to read in it. The end must not lie past the partition's own.
@@ -41,7 +39,11 @@ struct Open {
 }
 
 /// A partition that is fetched until this is dropped.
-struct Assigned(PartitionQueue);
+struct Assigned {
+    partition: Partition,
+    queue: Queue,
+    client: Arc<Consumer>,
+}
 
 impl Scan {
     /// How many partitions are fetched at once. Each has a bounded queue, so this bounds memory.
@@ -60,7 +62,7 @@ impl Scan {
 
     /// Reads no more of this partition.
     pub fn leave(&mut self, partition: &Partition) {
-        self.open.retain(|open| open.assigned.partition() != partition);
+        self.open.retain(|open| open.assigned.partition != *partition);
         self.waiting.retain(|(waiting, _)| waiting != partition);
     }
 
@@ -128,7 +130,7 @@ impl Open {
     }
 
     fn place(&self) -> String {
-        format!("{} at offset {}", self.assigned.partition(), self.unread.start)
+        format!("{} at offset {}", self.assigned.partition, self.unread.start)
     }
 }
 
@@ -139,30 +141,30 @@ impl Assigned {
         start: Offset,
         wake: &Sender<()>,
     ) -> KafkaResult<Self> {
-        let queue = PartitionQueue::split(client, partition, wake.clone())?;
+        let queue = client.client.split(partition, wake.clone())?;
         client.raw.incremental_assign(&list([(partition, start)])?)?;
-        Ok(Self(queue))
-    }
-
-    fn partition(&self) -> &Partition {
-        &self.0.queue.partition
+        Ok(Self { partition: partition.clone(), queue, client: client.clone() })
     }
 
     fn poll(&self) -> Option<Fetched<Headers>> {
-        self.0.queue.poll()
+        Some(self.queue.message()?.read(&self.partition))
+    }
+
+    fn seek(&self, furthest: Furthest) -> KafkaResult<()> {
+        self.client.client.seek(&self.partition, furthest.after, furthest.epoch)
     }
 
     /// The likeliest reason why nothing comes.
     fn timed_out(&self) -> KafkaError {
         let no_record = || KafkaError::new(Code::OperationTimedOut, "the broker sent no record");
-        self.0.consumer.last_error().unwrap_or_else(no_record)
+        self.client.last_error().unwrap_or_else(no_record)
     }
 }
 
 impl Drop for Assigned {
     fn drop(&mut self) {
-        if let Ok(list) = list([(self.partition(), Offset::Invalid)]) {
-            _ = self.0.consumer.raw.incremental_unassign(&list);
+        if let Ok(list) = list([(&self.partition, Offset::Invalid)]) {
+            _ = self.client.raw.incremental_unassign(&list);
         }
         // Each queued record pins the whole response that it came in.
         while self.poll().is_some() {}
@@ -193,13 +195,13 @@ pub fn divergences(
         let assign = |(partition, _): &_| Assigned::new(client, partition, Offset::End, &wake);
         let assigned = Vec::from_iter(batch.iter().map(assign));
         let sought = Vec::from_iter(assigned.into_iter().zip(batch).map(|(it, (_, furthest))| {
-            let mut it = it?;
+            let it = it?;
             // A seek fails until the partition is being fetched.
             wait.next_position(&it)?;
-            seek(&mut it, *furthest).map(|()| it)
+            it.seek(*furthest).map(|()| it)
         }));
         for (it, (partition, furthest)) in sought.into_iter().zip(batch) {
-            let at = it.and_then(|mut it| wait.divergence(&mut it, *furthest));
+            let at = it.and_then(|it| wait.divergence(&it, *furthest));
             found.extend(at.transpose().map(|at| (partition.clone(), at)));
         }
     }
@@ -220,10 +222,6 @@ fn ends(
     Some(ends.collect())
 }
 
-fn seek(assigned: &mut Assigned, furthest: Furthest) -> KafkaResult<()> {
-    assigned.0.restart(Some(furthest.after), Some(furthest.epoch))
-}
-
 struct Wait {
     woken: Receiver<()>,
     timeout: Duration,
@@ -234,12 +232,12 @@ struct Wait {
 impl Wait {
     fn divergence(
         &mut self,
-        assigned: &mut Assigned,
+        assigned: &Assigned,
         furthest: Furthest,
     ) -> KafkaResult<Option<Position>> {
         let (mut at, epoch) = self.next_position(assigned)?;
         if at < furthest.after && epoch <= Some(furthest.epoch) {
-            seek(assigned, furthest)?;
+            assigned.seek(furthest)?;
             (at, _) = self.next_position(assigned)?;
         }
         Ok((at < furthest.after).then_some(at))

@@ -121,7 +121,7 @@ impl Broker {
         Ok(metadata.topics().iter().any(|topic| !topic.partitions().is_empty()))
     }
 
-    fn create(&self, topic: &Topic, name: &str) -> Result<()> {
+    pub fn create(&self, topic: &Topic, name: &str) -> Result<()> {
         let new = NewTopic::new(name, topic.partitions as _, TopicReplication::Fixed(1));
         let created = finish(self.admin.create_topics([&new], &AdminOptions::new()))?.remove(0);
         created.map_err(|(_, code)| format!("creating {name}: {code}"))?;
@@ -166,7 +166,7 @@ impl Broker {
 
     pub fn writer(&self, topic: Topic, name: &str, linger: Duration) -> Result<Writer> {
         let producer: BaseProducer = client(&self.address)
-            .set("batch.size", "16384")
+            .set("batch.size", topic.batch.to_string())
             .set("linger.ms", linger.as_millis().to_string())
             .set("acks", "1")
             .set("max.in.flight", "5")

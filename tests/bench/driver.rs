@@ -6,6 +6,7 @@ mod authority;
 mod bare;
 mod broker;
 mod chart;
+mod distance;
 mod endpoint;
 mod measure;
 mod orders;

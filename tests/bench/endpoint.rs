@@ -86,11 +86,14 @@ impl Manner {
                 continue;
             }
             let now = Instant::now();
-            self.tally.note(&buffer[start..end], now);
+            let is_stuck = self.tally.is_stuck(&buffer[start..end]);
+            if !is_stuck {
+                self.tally.note(&buffer[start..end], now);
+            }
             if !self.delay.is_zero() {
                 thread::sleep(self.delay.saturating_sub(now.elapsed()));
             }
-            stream.write_all(self.answer)?;
+            stream.write_all(if is_stuck { UNAVAILABLE } else { self.answer })?;
             buffer.copy_within(end..filled, 0);
             filled -= end;
         }

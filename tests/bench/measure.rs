@@ -12,12 +12,12 @@ use crate::authority::Authority;
 use crate::broker::Broker;
 use crate::endpoint::{ACCEPTED, Endpoint, Manner, UNAVAILABLE};
 use crate::process::Process;
-use crate::records::Form;
+use crate::records::{Form, Topic};
 use crate::results::{Metric, Sample};
 use crate::scraper::Scraper;
 use crate::tally::Tally;
 use crate::works::{Load, Program, Run, Work};
-use crate::{Result, bare, orders, unique};
+use crate::{Result, bare, distance, orders, unique};
 
 /// A run fails once no new record has come for this long.
 const PATIENCE: Duration = Duration::from_secs(45);
@@ -37,9 +37,10 @@ impl Stage {
     }
 
     pub fn prepare(&self, work: &Work, run: &Run) -> Result<()> {
-        if work.load == Load::Paced || matches!(run.program, Program::Bare(_)) {
+        if work.load == Load::Paced || run.comes_late || matches!(run.program, Program::Bare(_)) {
             return Ok(());
         }
+        run.beside.iter().try_for_each(|other| self.broker.fill(*other, &other.name()))?;
         self.broker.fill(run.topic, &run.topic.name())
     }
 
@@ -49,9 +50,13 @@ impl Stage {
             // The run adds to its topic, so it cannot share one.
             name = unique("bench-paced");
             self.broker.fill(run.topic, &name)?;
+        } else if run.comes_late {
+            name = unique("bench-late");
+            self.broker.create(&Topic::new(1, 0), &format!("{name}-first"))?;
         }
         let records = run.first.unwrap_or(run.topic.records) + run.paced;
-        let tally = Arc::new(Tally::new(run.topic, &name, records, self.stride(run)));
+        let tally =
+            Arc::new(Tally::new(run.topic, &name, records, self.stride(run), run.has_stuck_key));
         let endpoint = Endpoint::start(Manner {
             answer: if work.load == Load::Stall { UNAVAILABLE } else { ACCEPTED },
             delay: work.delay,
@@ -71,18 +76,22 @@ impl Stage {
         let start = Instant::now();
         let process = Process::start(&mut command, &self.scratch.join("program.log"))?;
         let mut trial = Trial { process, tally, start, sample: Sample::new() };
+        if run.comes_late {
+            trial.wait_for_log("assigned")?;
+            self.broker.fill(run.topic, &name)?;
+        }
+        let stuck = if run.has_stuck_key { records.div_ceil(run.topic.keys()) } else { 0 };
         match work.load {
-            Load::Drain => trial.drain(records)?,
+            Load::Drain => trial.drain(records - stuck)?,
             Load::Paced => trial.paced(&self.broker, run, &name)?,
             Load::Stall => trial.stall(run.topic.busy)?,
             Load::Idle => trial.idle(records)?,
         }
         scraper.map(Scraper::finish).transpose()?;
         let mut sample = trial.finish()?;
-        if work.load == Load::Paced {
+        if work.load == Load::Paced || run.comes_late {
             self.broker.delete(&name)?;
-        }
-        if run.topic.zstd {
+        } else if run.topic.zstd {
             sample.insert(Metric::Compression, self.broker.compression(&run.topic)?);
         }
         Ok(sample)
@@ -109,7 +118,11 @@ impl Stage {
         records: usize,
     ) -> Result<Command> {
         let url = format!("{}://{address}/events", if work.https { "https" } else { "http" });
-        let (brokers, group) = (&self.broker.address, &unique("bench"));
+        let brokers = &match run.distance {
+            0 => self.broker.address.clone(),
+            millis => distance::start(&self.broker.address, Duration::from_millis(millis))?,
+        };
+        let group = &unique("bench");
         let authority = work.https.then(|| self.authority.file());
         let peer = |class: &str, width: usize| -> Result<Command> {
             let peers = env::var("BENCH_PEERS").map_err(|_| "start this through scripts/bench")?;
@@ -141,7 +154,19 @@ impl Stage {
                         command.env_remove(name);
                     }
                 }
-                command.args(["-b", brokers, "-G", group, "-t", topic, "--url", &url]);
+                command.args(["-b", brokers, "-G", group, "--url", &url]);
+                if run.comes_late {
+                    // Long enough for the topic to be filled before it is found.
+                    command.args([
+                        "--topic-pattern",
+                        &format!("{topic}.*"),
+                        "--topic-refresh",
+                        "8s",
+                    ]);
+                } else {
+                    command.args(["-t", topic]);
+                }
+                command.args(run.beside.iter().flat_map(|other| ["-t".into(), other.name()]));
                 if let Some(file) = authority {
                     command.arg("--ca-file").arg(file);
                 }
@@ -196,6 +221,17 @@ impl Trial {
             }
             self.tally.news.recv_timeout(Duration::from_millis(200)).ok();
         }
+    }
+
+    fn wait_for_log(&mut self, word: &str) -> Result<()> {
+        while !self.process.log().contains(word) {
+            self.process.ensure_running()?;
+            if self.start.elapsed() > PATIENCE {
+                return Err(self.process.blame(&format!("it never logged {word}")).into());
+            }
+            thread::sleep(Duration::from_millis(20));
+        }
+        Ok(())
     }
 
     fn note_cpu(&mut self, before: Duration, records: usize) -> Result<()> {
@@ -264,7 +300,7 @@ impl Trial {
     /// A record from each partition proves that the program holds them all.
     fn idle(&mut self, records: usize) -> Result<()> {
         self.wait_for(records)?;
-        thread::sleep(Duration::from_secs(1));
+        thread::sleep(Duration::from_secs(4));
         let (cpu, start) = (self.process.cpu()?, Instant::now());
         thread::sleep(Duration::from_secs(3));
         let share = (self.process.cpu()? - cpu).div_duration_f64(start.elapsed());

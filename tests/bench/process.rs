@@ -38,9 +38,13 @@ impl Process {
         }
     }
 
+    pub fn log(&self) -> String {
+        fs::read_to_string(&self.log).unwrap_or_default()
+    }
+
     /// The fault, with the end of the process's output.
     pub fn blame(&self, fault: &str) -> String {
-        let log = fs::read_to_string(&self.log).unwrap_or_default();
+        let log = self.log();
         let lines: Vec<_> = log.lines().collect();
         format!("{fault}\n{}", lines[lines.len().saturating_sub(20)..].join("\n"))
     }

@@ -12,6 +12,7 @@ use crate::orders;
 
 const NUMBER: &[u8] = br#""n":"#;
 const REPEATED_BYTES: usize = 850;
+const USUAL_BATCH: usize = 16 * 1024;
 
 static NOISE: LazyLock<Vec<u8>> =
     LazyLock::new(|| SmallRng::seed_from_u64(1).sample_iter(Alphanumeric).take(2 << 20).collect());
@@ -24,6 +25,8 @@ pub struct Topic {
     pub records: usize,
     pub bytes: usize,
     pub zstd: bool,
+    /// The most bytes in a batch, before compression.
+    pub batch: usize,
     pub form: Form,
 }
 
@@ -37,24 +40,29 @@ pub enum Form {
     AvroOrder,
     /// Many small objects, each with a password that the program must mask.
     Users,
+    /// A change event as Debezium writes it, with its schema.
+    Debezium,
 }
 
 impl Topic {
     pub fn new(partitions: usize, records: usize) -> Self {
-        Self { partitions, busy: partitions, records, bytes: 1024, zstd: false, form: Form::Filler }
+        let (bytes, zstd, batch, form) = (1024, false, USUAL_BATCH, Form::Filler);
+        Self { partitions, busy: partitions, records, bytes, zstd, batch, form }
     }
 
     /// Spells out the contents, so that a topic left by an earlier run can be trusted.
     pub fn name(&self) -> String {
-        let Self { partitions, busy, records, bytes, zstd, form } = self;
+        let Self { partitions, busy, records, bytes, zstd, batch, form } = self;
         let form = match form {
             Form::Filler => "",
             Form::Order | Form::MaskedOrder => "-orders",
             Form::AvroOrder => "-avro",
             Form::Users => "-users",
+            Form::Debezium => "-debezium",
         };
+        let batch = if *batch == USUAL_BATCH { String::new() } else { format!("-batch{batch}") };
         format!(
-            "bench-{busy}of{partitions}-{records}x{bytes}{form}{}",
+            "bench-{busy}of{partitions}-{records}x{bytes}{form}{batch}{}",
             if *zstd { "-zstd" } else { "" }
         )
     }
@@ -71,6 +79,7 @@ impl Topic {
             Form::Order | Form::MaskedOrder => orders::json(number, self.note(number), false, out),
             Form::AvroOrder => orders::avro(number, self.note(number), out),
             Form::Users => self.users(number, "1234", out),
+            Form::Debezium => self.change(number, out),
         }
     }
 
@@ -78,6 +87,24 @@ impl Topic {
         let user = format!(r#"{{"id":1000,"name":"ada","password":"{password}"}}"#);
         let users = vec![user.as_str(); self.bytes / (user.len() + 1)].join(",");
         write!(out, r#"{{"n":{number},"users":[{users}]}}"#).unwrap();
+    }
+
+    /// The schema has as many columns as make the record `bytes` long.
+    fn change(&self, number: usize, out: &mut Vec<u8>) {
+        let end = out.len() + self.bytes;
+        let token = str::from_utf8(self.noise(number, 24)).unwrap();
+        write!(out, r#"{{"payload":{{"after":{{"n":{number},"token":"{token}"}},"op":"c"}}"#)
+            .unwrap();
+        write!(out, r#","schema":{{"type":"struct","fields":["#).unwrap();
+        for column in 0.. {
+            write!(out, r#"{{"type":"string","optional":true,"field":"column_{column}"}}"#)
+                .unwrap();
+            if out.len() >= end {
+                break;
+            }
+            out.push(b',');
+        }
+        out.extend_from_slice(b"]}}");
     }
 
     fn note(&self, number: usize) -> &str {
@@ -106,6 +133,7 @@ impl Topic {
         match self.form {
             Form::Filler => self.filler(number, out),
             Form::Users => self.users(number, "****", out),
+            Form::Debezium => self.change(number, out),
             form => orders::json(number, self.note(number), form == Form::MaskedOrder, out),
         }
         let (partition, offset) = (number % self.busy, number / self.busy);

@@ -16,6 +16,8 @@ pub struct Tally {
     name: String,
     /// A record must come after the one whose number is this much lower.
     stride: Option<usize>,
+    /// Whether the endpoint fails every record of one key.
+    has_stuck_key: bool,
     arrivals: Vec<OnceLock<Instant>>,
     count: AtomicUsize,
     repeats: AtomicUsize,
@@ -27,12 +29,19 @@ pub struct Tally {
 }
 
 impl Tally {
-    pub fn new(topic: Topic, name: &str, records: usize, stride: Option<usize>) -> Self {
+    pub fn new(
+        topic: Topic,
+        name: &str,
+        records: usize,
+        stride: Option<usize>,
+        has_stuck_key: bool,
+    ) -> Self {
         let (announce, news) = unbounded();
         Self {
             topic,
             name: name.into(),
             stride,
+            has_stuck_key,
             arrivals: vec![OnceLock::new(); records],
             count: AtomicUsize::new(0),
             repeats: AtomicUsize::new(0),
@@ -41,6 +50,14 @@ impl Tally {
             announce,
             news,
         }
+    }
+
+    /// Whether the request is of another topic or of the stuck key. Those fail, and don't count.
+    pub fn is_stuck(&self, body: &[u8]) -> bool {
+        let name =
+            body.get(r#"{"name":""#.len()..).and_then(|it| it.strip_prefix(self.name.as_bytes()));
+        name.is_none_or(|rest| !rest.starts_with(b"\""))
+            || (self.has_stuck_key && number_in(body).is_some_and(|it| it % self.topic.keys() == 0))
     }
 
     pub fn note(&self, body: &[u8], now: Instant) {

@@ -50,6 +50,14 @@ pub struct Run {
     /// Ends the run after this many records, short of the topic's end.
     pub first: Option<usize>,
     pub paced: usize,
+    /// The round trip to the broker, in milliseconds.
+    pub distance: u64,
+    /// The endpoint fails every record of one key.
+    pub has_stuck_key: bool,
+    /// The connector also reads this topic, and the endpoint fails all of its records.
+    pub beside: Option<Topic>,
+    /// The topic is made once the connector is running.
+    pub comes_late: bool,
 }
 
 /// Bounds a run's median, or its ratio to the median of the run `against`.
@@ -70,11 +78,23 @@ pub enum Bound {
 
 impl Run {
     fn new(label: &'static str, program: Program, topic: Topic) -> Self {
-        Self { label, program, topic, flags: &[], scraped: false, first: None, paced: 0 }
+        Self {
+            label,
+            program,
+            topic,
+            flags: &[],
+            scraped: false,
+            first: None,
+            paced: 0,
+            distance: 0,
+            has_stuck_key: false,
+            beside: None,
+            comes_late: false,
+        }
     }
 
     fn bare(loops: usize, topic: Topic, records: usize) -> Self {
-        Self { first: Some(records), ..Self::new("bare HTTP", Program::Bare(loops), topic) }
+        Self { first: Some(records), ..Self::new(BARE, Program::Bare(loops), topic) }
     }
 
     pub fn answers_to(&self, name: &str) -> bool {
@@ -103,6 +123,7 @@ impl Program {
 
 pub const OURS: &str = "duraton-kafka";
 pub const CAMEL: &str = "Camel";
+const BARE: &str = "bare HTTP";
 pub const PARALLEL: &str = "Parallel Consumer";
 
 fn ratio(run: &'static str, metric: Metric, bound: Bound, against: &'static str) -> Target {
@@ -115,6 +136,26 @@ fn limit(run: &'static str, metric: Metric, bound: Bound) -> Target {
 
 fn work(name: &'static str, title: &'static str, runs: Vec<Run>, targets: Vec<Target>) -> Work {
     Work { name, title, load: Load::Drain, https: false, delay: Duration::ZERO, runs, targets }
+}
+
+/// One busy partition beside 199 idle ones, against itself alone, at three distances.
+fn among_idle(
+    name: &'static str,
+    title: &'static str,
+    flags: &'static [&'static str],
+    share: f64,
+) -> Work {
+    let pairs =
+        [(0, "0 ms", "0 ms, alone"), (20, "20 ms", "20 ms, alone"), (50, "50 ms", "50 ms, alone")];
+    let (alone, mut runs) = (Topic::new(1, 48_000), Vec::new());
+    for (distance, among, by_itself) in pairs {
+        for (label, topic) in [(among, Topic { partitions: 200, ..alone }), (by_itself, alone)] {
+            runs.push(Run { flags, distance, ..Run::new(label, Program::Connector, topic) });
+        }
+    }
+    let targets =
+        pairs.map(|(_, among, by_itself)| ratio(among, Rate, Bound::AtLeast(share), by_itself));
+    work(name, title, runs, targets.into())
 }
 
 pub fn all() -> Vec<Work> {
@@ -132,6 +173,21 @@ pub fn all() -> Vec<Work> {
         |label, program| Run { paced: 5_000, ..Run::new(label, program, Topic::new(8, 80_000)) };
     let orders =
         |label, form, flags| Run { flags, ..ours(label, Topic { form, ..Topic::new(8, 160_000) }) };
+    let long = Topic::new(1, 200_000);
+    let keyed = |label, has_stuck_key| Run {
+        flags: &["--concurrency", "16"],
+        has_stuck_key,
+        ..ours(label, long)
+    };
+    let (zstd, large) =
+        (Topic { zstd: true, ..backlog }, Topic { bytes: 1_024_000, ..Topic::new(64, 1_024) });
+    let debezium = Topic {
+        bytes: 3_000,
+        zstd: true,
+        batch: 1_000_000,
+        form: Form::Debezium,
+        ..Topic::new(8, 320_000)
+    };
     let grows_by = |run, factor| {
         [Time, Memory].map(|metric| ratio(run, metric, AtMost(factor), "200 partitions"))
     };
@@ -140,7 +196,11 @@ pub fn all() -> Vec<Work> {
             "ordered",
             "8 partitions, in order, instant endpoint",
             beside_camel(),
-            vec![ratio(OURS, Rate, AtLeast(1.5), CAMEL), ratio(OURS, Memory, AtMost(0.125), CAMEL)],
+            vec![
+                ratio(OURS, Rate, AtLeast(2.2), CAMEL),
+                ratio(OURS, Cpu, AtMost(2.0), BARE),
+                ratio(OURS, Memory, AtMost(0.125), CAMEL),
+            ],
         ),
         Work {
             https: true,
@@ -165,15 +225,37 @@ pub fn all() -> Vec<Work> {
                 vec![
                     ratio(OURS, Rate, AtLeast(61.0), "serial"),
                     ratio(OURS, Rate, AtLeast(1.0), PARALLEL),
+                    ratio(OURS, Cpu, AtMost(2.0), BARE),
                     ratio(OURS, Memory, AtMost(0.1), PARALLEL),
                 ],
             )
         },
-        work(
+        among_idle(
             "busy",
-            "1 busy partition beside 7 idle ones",
-            vec![ours("beside idle", Topic { partitions: 8, ..one }), ours("alone", one)],
-            vec![ratio("beside idle", Rate, AtLeast(0.8), "alone")],
+            "1 busy partition among 199 idle ones, with the broker near or far",
+            &[],
+            0.8,
+        ),
+        Work {
+            delay: Duration::from_millis(10),
+            ..among_idle(
+                "busy-concurrency",
+                "The same with a 10 ms endpoint and 64 in flight",
+                &["--concurrency", "64"],
+                0.9,
+            )
+        },
+        work(
+            "stuck-key",
+            "1 partition, 16 in flight, while the endpoint fails one key of 1,000",
+            vec![keyed("no stuck key", false), keyed("one stuck key", true)],
+            vec![ratio("one stuck key", Rate, AtLeast(0.9), "no stuck key")],
+        ),
+        work(
+            "beside-stalls",
+            "A healthy partition beside 200 stalled ones",
+            vec![Run { beside: Some(backlog), ..ours("beside them", long) }, ours("alone", long)],
+            vec![ratio("beside them", Rate, AtLeast(0.8), "alone")],
         ),
         Work {
             load: Load::Paced,
@@ -188,12 +270,30 @@ pub fn all() -> Vec<Work> {
             load: Load::Stall,
             ..work(
                 "stalled",
-                "200 stalled partitions, each with 2 MB of backlog",
-                vec![ours("uncompressed", backlog), ours("zstd", Topic { zstd: true, ..backlog })],
+                "Stalled partitions: 200 with 2 MB of backlog each, or 64 with 16 records of 1 MB",
+                vec![
+                    ours("uncompressed", backlog),
+                    ours("zstd", zstd),
+                    Run { comes_late: true, ..ours("zstd, after the start", zstd) },
+                    ours("1 MB records", large),
+                    Run { flags: &["--concurrency", "64"], ..ours("1 MB, 64 in flight", large) },
+                ],
                 vec![
                     limit("uncompressed", Memory, AtMost(64.0)),
-                    limit("zstd", Memory, AtMost(160.0)),
+                    limit("zstd", Memory, AtMost(80.0)),
+                    limit("zstd, after the start", Memory, AtMost(80.0)),
+                    limit("1 MB records", Memory, AtMost(128.0)),
+                    limit("1 MB, 64 in flight", Memory, AtMost(128.0)),
                 ],
+            )
+        },
+        Work {
+            delay: Duration::from_millis(20),
+            ..work(
+                "debezium",
+                "8 partitions of Debezium records in zstd batches of 1 MB, 20 ms endpoint",
+                vec![Run { first: Some(2_000), ..ours(OURS, debezium) }],
+                vec![limit(OURS, Memory, AtMost(128.0))],
             )
         },
         Work {
@@ -251,6 +351,7 @@ pub fn all() -> Vec<Work> {
             [("2,000 partitions", 10.0), ("10× backlog", 10.0), ("1 MB records", 20.0)]
                 .into_iter()
                 .flat_map(|(run, factor)| grows_by(run, factor))
+                .chain([limit("1 MB records", Memory, AtMost(128.0))])
                 .collect(),
         ),
     ]

@@ -7,6 +7,7 @@ use std::time::Duration;
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::error::KafkaError;
 use rdkafka::{Message, Offset, TopicPartitionList};
+use serde_json::Value;
 
 use crate::brokers::OFFSETS_TOPIC;
 use crate::clock;
@@ -98,7 +99,9 @@ pub fn commits(cluster: &Cluster) -> HashMap<String, History> {
     read(cluster, OFFSETS_TOPIC, 1, |_, record| {
         if let Some((topic, event)) = commit_in(&record) {
             let time = clock::at(record.timestamp.unwrap() + 1);
-            commits.entry(topic.into()).or_default().push((time, event));
+            let map = map_in(&record, &event);
+            let events = [event].into_iter().chain(map).map(|event| (time, event));
+            commits.entry(topic.into()).or_default().extend(events);
         }
     });
     commits
@@ -139,4 +142,19 @@ fn commit_in(record: &Record) -> Option<(&str, Event)> {
     let partition = u32::from_be_bytes(*rest.first_chunk()?);
     let position = i64::from_be_bytes(*record.value.as_ref()?.get(2..)?.first_chunk()?);
     Some((topic, Event::Committed { partition, position, by: None }))
+}
+
+/// The offset map in a commit's metadata, read as `docs/offsets.md` describes it.
+fn map_in(record: &Record, commit: &Event) -> Option<Event> {
+    let &Event::Committed { partition, position: mut end, .. } = commit else { return None };
+    let (value, opening) = (record.value.as_ref()?, br#"{"duraton-kafka""#);
+    let json = &value[value.windows(opening.len()).position(|it| it == opening)?..];
+    let metadata: Value = serde_json::Deserializer::from_slice(json).into_iter().next()?.unwrap();
+    let stretch = |lengths: &[Value]| {
+        let start = end + lengths[0].as_i64().unwrap();
+        end = start + lengths[1].as_i64().unwrap();
+        start..end
+    };
+    let done = metadata["done"].as_array()?.chunks(2).map(stretch).collect();
+    Some(Event::Mapped { partition, done })
 }

@@ -116,6 +116,7 @@ fn a_stalled_record_holds_its_key_and_the_commit_even_through_a_crash() {
     scene.duraton.wait_accepted(3);
     scene.wait_committed(1);
     connector.wait_log(&["stalled", "offset=1"]);
+    scene.wait_offset_map("[1,1,1,1]");
     assert_eq!((distinct(&scene), scene.committed()), (vec![0, 1, 2, 4], Some(1)));
     connector.kill();
     assert_eq!(scene.committed(), Some(1));
@@ -125,7 +126,7 @@ fn a_stalled_record_holds_its_key_and_the_commit_even_through_a_crash() {
     launch.args(["--app", "heir"]).run_to_end();
     let since = scene.duraton.requests().split_off(before).into_iter();
     let again = since.filter(|r| sent_by(r, "heir")).map(|r| r.offset());
-    assert_eq!(sorted(again.collect()), [1, 2, 3, 4]);
+    assert_eq!(sorted(again.collect()), [1, 3]);
     assert_eq!(scene.committed(), Some(5));
 }
 
@@ -144,35 +145,37 @@ fn the_commit_follows_the_lowest_unsettled_record() {
 #[test]
 fn the_window_is_a_thousand_records_or_four_times_the_concurrency() {
     side_by_side([(8, 1_000), (260, 1_040)], |(concurrency, window)| {
-        let scene = Scene::with(numbers(0..1_100));
-        let valve = Valve::on(&scene.duraton, |request| [5, 25].contains(&request.offset()));
+        let scene = Scene::with(keyed(&("a".repeat(window - 1) + "bac")));
+        let valve = Valve::on(&scene.duraton, |request| request.offset() == 0);
         // The commit may lag by only ten records, which must not narrow the window.
         let launch = concurrent(&scene, concurrency).args(["--commit-records", "10"]);
         let connector = launch.args(["--max-in-flight", "16"]).start();
-        for lowest in [5, 25] {
-            scene.duraton.wait_requests((lowest + window) as usize);
-            connector.wait_log(&["stalled", &format!("offset={lowest}")]);
-            scene.wait_committed(lowest);
-            assert_eq!(sorted(scene.duraton.offsets()), Vec::from_iter(0..lowest + window));
-            valve.answer(0, lowest, Answer::accept());
-        }
-        scene.wait_committed(1_100);
-        assert_eq!(scene.duraton.count(), 1_100);
+        scene.wait_offset_map(&format!("[{},1]", window - 1));
+        connector.wait_log(&["stalled", "offset=0"]);
+        assert_eq!(distinct(&scene), [0, window as i64 - 1]);
+
+        valve.open();
+        scene.wait_committed(window as i64 + 2);
+        assert_eq!(scene.duraton.count(), window + 2);
     });
 }
 
 #[test]
-fn a_partition_runs_no_further_ahead_of_its_commit_than_commit_records_and_the_window() {
+fn a_crash_repeats_no_more_than_commit_records_and_the_window() {
     let scene = Scene::with(numbers(0..3_000));
-    let valve = Valve::on(&scene.duraton, |request| request.offset() == 1_500);
+    let valve = Valve::on(&scene.duraton, |request| request.offset() == 500);
     let launch = concurrent(&scene, 8).args(["--commit-records", "50", "--commit-interval", "10m"]);
+    let launch = launch.short_session();
     let mut connector = launch.start();
-    valve.wait_held(1);
-    connector.wait_log(&["stalled", "offset=1500"]);
+    scene.duraton.wait_requests(2_500);
     connector.kill();
-    let (highest, committed) = (*distinct(&scene).last().unwrap(), scene.committed().unwrap());
-    assert!((1_450..=1_500).contains(&committed), "{committed}");
-    assert!(highest - committed < 1_050, "sent {highest}, committed {committed}");
+    assert_eq!(scene.committed(), Some(500));
+
+    valve.open();
+    launch.run_to_end();
+    assert_eq!(distinct(&scene), Vec::from_iter(0..3_000));
+    let repeats = scene.duraton.count() - 3_000;
+    assert!(repeats <= 50 + 8, "{repeats}");
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! Follows each record to its commit: the rules on bodies, order, copies, commits and the deadline.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::time::Duration;
 
 use super::log::Log;
@@ -78,6 +79,7 @@ pub(super) fn check(
             Event::Committed { partition, position, by } => {
                 run.committed(at, partition, position, by);
             }
+            Event::Mapped { partition, ref done } => run.mapped(at, partition, done),
             Event::CommitFailed => run.commit_failed = Some(at),
             Event::Calm => calm = Some(at),
             _ => {}
@@ -196,6 +198,20 @@ impl Delivery<'_> {
             }
             fate.committed = Some(at);
             last.next += 1;
+        }
+    }
+
+    fn mapped(&mut self, at: Duration, partition: Partition, done: &[Range<i64>]) {
+        self.findings.summary.maps += 1;
+        let all = self.log.of_partition(partition);
+        let (first, records) = (all.start, &self.log.records[all]);
+        let index = |offset| first + records.partition_point(|it| it.place.offset < offset);
+        for index in done.iter().flat_map(|stretch| index(stretch.start)..index(stretch.end)) {
+            let (place, fate) = (self.log.records[index].place, &self.fates[index]);
+            if !fate.settled {
+                let detail = format!("a commit lists it as done, and {}", fate.describe());
+                self.findings.of_record(Rule::MapListedUnsettled, place, at, detail);
+            }
         }
     }
 

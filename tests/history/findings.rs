@@ -14,6 +14,8 @@ pub enum Rule {
     /// A commit passed a record that was unsettled at that moment.
     CommitPassedUnsettled,
     CommitWentBack,
+    /// An offset map listed a record that was unsettled at that moment.
+    MapListedUnsettled,
     /// A record was not settled and committed in time after the faults ended.
     DeadlineMissed,
     SentUnproduced,
@@ -84,6 +86,8 @@ pub struct Summary {
     pub commits: u64,
     /// Those that went back, just after one had failed.
     pub late_commits: u64,
+    /// Those that had an offset map.
+    pub maps: u64,
     pub cut_offs: u64,
     /// Accepts and refusals beyond each record's first, heard or not.
     pub repeats: u64,
@@ -95,12 +99,13 @@ pub struct Summary {
 impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { records, aborted, requests, refused, copies, commits, .. } = self;
-        let Self { late_commits, cut_offs, repeats, faults, recovery, .. } = self;
+        let Self { late_commits, maps, cut_offs, repeats, faults, recovery, .. } = self;
         write!(
             f,
             "{records} records and {aborted} aborted, {requests} requests, {repeats} repeats, \
-             {refused} refused, {copies} copies, {commits} commits ({late_commits} late), \
-             {cut_offs} cut-offs, all committed {recovery:.1?} after the last of {} faults",
+             {refused} refused, {copies} copies, {commits} commits ({late_commits} late, \
+             {maps} with a map), {cut_offs} cut-offs, \
+             all committed {recovery:.1?} after the last of {} faults",
             faults.values().sum::<u64>()
         )?;
         faults.iter().try_for_each(|(fault, fired)| write!(f, "\n  {fired} {fault}"))

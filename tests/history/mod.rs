@@ -10,6 +10,7 @@ mod log;
 mod repeats;
 mod tenures;
 
+use std::ops::Range;
 use std::time::Duration;
 
 use findings::Findings;
@@ -109,6 +110,8 @@ pub enum Event {
     Copied { place: Place, whole: Digest },
     /// The group's offset was stored. Only the simulation knows by whom.
     Committed { partition: Partition, position: i64, by: Option<Member> },
+    /// The [`Event::Committed`] just before lists these offsets as done.
+    Mapped { partition: Partition, done: Vec<Range<i64>> },
     /// The member could not commit what it had settled: it was killed, the group dropped it, or its
     /// last commit was not confirmed. What it sent before may be repeated once more, within the bound.
     /// `None` is each partition that it held.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::Sender;
+use duraton_kafka::engine::buffer::{Buffer, Share};
 use duraton_kafka::engine::checkpoint::{Checkpoint, TopicId};
 use duraton_kafka::engine::ports::{
     self, ByTopic, Checkpoints, ErrorKind, GroupEvent, KafkaError, KafkaResult, Listing,
@@ -104,7 +105,7 @@ impl ports::Cluster for Cluster {
         self.client(wake, true)
     }
 
-    fn consumer(&self, _: usize, wake: Sender<()>) -> KafkaResult<Arc<dyn ports::Consumer>> {
+    fn consumer(&self, _: &Arc<Buffer>, wake: Sender<()>) -> KafkaResult<Arc<dyn ports::Consumer>> {
         self.client(wake, false)
     }
 
@@ -215,19 +216,18 @@ impl ports::Consumer for Consumer {
     }
 
     fn queue(
-        self: Arc<Self>,
+        &self,
         partition: &Named,
+        start: Option<Position>,
+        share: Arc<Share>,
         wake: Sender<()>,
-    ) -> KafkaResult<Box<dyn PartitionQueue>> {
-        Ok(Box::new(Queue::open(self.client, index(partition), wake)))
+    ) -> Box<dyn PartitionQueue> {
+        Box::new(Queue::open(self.client, index(partition), start, share, wake))
     }
 
-    fn assign(&self, starts: &[(Named, Option<Position>)]) -> KafkaResult<()> {
+    fn assign(&self, partitions: &[Named]) -> KafkaResult<()> {
         world(|world| {
-            starts
-                .iter()
-                .for_each(|(it, start)| world.start_reading(self.client, index(it), *start));
-            world.answer_group(self.client, true, starts.iter().map(|(it, _)| index(it)).collect());
+            world.answer_group(self.client, true, partitions.iter().map(index).collect())
         });
         Ok(())
     }
@@ -299,10 +299,6 @@ impl ports::Consumer for Consumer {
     fn bounds(&self, partition: &Named) -> KafkaResult<(Position, Position)> {
         let partition = index(partition);
         self.ask(move |it| (Position(it.log(partition).start), Position(it.log(partition).end())))
-    }
-
-    fn high_watermark(&self, partition: &Named) -> Option<Position> {
-        world(|world| Some(Position(world.log(index(partition)).end())))
     }
 
     fn withheld(&self, _: &str, partitions: &[Named]) -> KafkaResult<BTreeSet<Named>> {

@@ -37,7 +37,6 @@ faults! {
     Truncation 60 "log truncated",
     Recreation 30 "topic made again",
     FatalError 2 "fatal client error",
-    StrayRecord 2 "record on the main queue",
     // At a request.
     ServerError 400 "5xx",
     RateLimited 200 "429 with Retry-After",
@@ -56,6 +55,7 @@ faults! {
     CommitFails 500 "commit fails",
     CommitMeetsRebalance 400 "commit refused in a rebalance",
     CommitPartlyRefused 300 "commit partly refused",
+    CommitTooLarge 200 "offset map refused as too large",
     CommitBarred 100 "partition's commits forbidden",
     CommitSlow 500 "commit delayed",
     CommitAnswerLost 500 "commit's answer lost",
@@ -76,6 +76,7 @@ faults! {
     FrozenPastSession 0 "frozen past the session",
     CommitFenced 0 "commit of an old generation",
     OffsetRewound 0 "offset moved back by a late commit",
+    OffsetMap 0 "offset map committed",
     ReachedEnd 0 "exit at the end",
     Halt 0 "halt",
     Watchdog 0 "ended by the watchdog",
@@ -84,7 +85,7 @@ faults! {
 }
 
 /// How many kinds, from the top, can strike at any step.
-const OF_A_STEP: usize = Fault::StrayRecord as usize + 1;
+const OF_A_STEP: usize = Fault::FatalError as usize + 1;
 
 /// For those, so many steps count as one occasion.
 const STEPS_PER_OCCASION: u32 = 3;

@@ -193,6 +193,8 @@ impl World {
             let partition = index(named);
             if self.log(partition).barred_until > Some(now()) {
                 refused.insert(named.clone(), error(ErrorKind::Lasting));
+            } else if !commit.done.is_empty() && self.strikes(Fault::CommitTooLarge) {
+                refused.insert(named.clone(), error(ErrorKind::MetadataTooLarge));
             } else if partly && partition == unlucky {
                 refused.insert(named.clone(), error(ErrorKind::Other));
             } else {

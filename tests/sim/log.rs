@@ -1,10 +1,12 @@
 //! The source partitions: what is produced to them, and the queue through which a client reads one.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::Sender;
+use duraton_kafka::engine::buffer::{RECORD_OVERHEAD, Share};
 use duraton_kafka::engine::checkpoint::Checkpoint;
-use duraton_kafka::engine::ports::{ErrorKind, Fetched, Headers, KafkaResult, PartitionQueue};
+use duraton_kafka::engine::ports::{ErrorKind, Fetched, PartitionQueue, Queued};
 use duraton_kafka::record::{self, Header, Offset, Position};
 use rand::Rng;
 
@@ -91,7 +93,7 @@ impl Log {
 /// Like librdkafka's queue, it moves past whatever it drops or can't read.
 pub struct Reader {
     wake: Sender<()>,
-    /// `None` before the assignment, and while it is shed.
+    /// `None` while it is shed.
     next: Option<i64>,
     /// The offset that was handed over last, since the last seek.
     last: Option<i64>,
@@ -107,40 +109,51 @@ pub struct Reader {
 pub struct Queue {
     client: usize,
     partition: Partition,
+    share: Arc<Share>,
 }
 
 impl Queue {
-    pub fn open(client: usize, partition: Partition, wake: Sender<()>) -> Self {
+    pub fn open(
+        client: usize,
+        partition: Partition,
+        start: Option<Position>,
+        share: Arc<Share>,
+        wake: Sender<()>,
+    ) -> Self {
         let (next, last, told_end, epoch) = Default::default();
         let commits_before = world(|world| world.group.commits);
         let reader =
             Reader { wake, next, last, told_end, epoch, is_leaving: false, commits_before };
         let old = world(|world| world.clients[client].readers.insert(partition, reader));
         assert!(old.is_none(), "two queues take one partition's records");
-        Self { client, partition }
+        world(|world| {
+            world.seek(client, partition, start.map_or(0, |at| at.0), None);
+            world.note(Event::Took { member: world.clients[client].member, partition });
+        });
+        Self { client, partition, share }
     }
 }
 
 impl PartitionQueue for Queue {
-    fn poll(&mut self) -> Option<Fetched<Box<dyn Headers>>> {
-        world(|world| world.fetch(self.client, self.partition))
+    fn poll(&mut self) -> Option<Queued> {
+        world(|world| world.fetch(self.client, self.partition, &self.share))
     }
 
     fn oldest(&self) -> Option<Position> {
         world(|world| Some(Position(world.log(self.partition).start)))
     }
 
-    fn shed(&mut self) -> KafkaResult<()> {
+    fn high_watermark(&self) -> Option<Position> {
+        world(|world| Some(Position(world.log(self.partition).end())))
+    }
+
+    fn shed(&mut self) {
         world(|world| world.reader(self.client, self.partition).next = None);
-        Ok(())
     }
 
-    fn restart(&mut self, start: Option<Position>, epoch: Option<i32>) -> KafkaResult<()> {
+    fn restart(&mut self, start: Option<Position>, epoch: Option<i32>) {
         world(|world| world.seek(self.client, self.partition, start.map_or(0, |at| at.0), epoch));
-        Ok(())
     }
-
-    fn nudge(&mut self) {}
 }
 
 impl Drop for Queue {
@@ -169,15 +182,6 @@ impl World {
         (reader.next, reader.epoch, reader.last, reader.told_end) = (Some(next), epoch, None, None);
     }
 
-    /// An assignment that is answered only to end a rebalance has no queue.
-    pub fn start_reading(&mut self, client: usize, partition: Partition, start: Option<Position>) {
-        if self.clients[client].readers.contains_key(&partition) {
-            self.seek(client, partition, start.map_or(0, |at| at.0), None);
-            let member = self.clients[client].member;
-            self.note(Event::Took { member, partition });
-        }
-    }
-
     pub fn stop_reading(&mut self, client: usize, partition: Partition, is_cut_off: bool) {
         let member = self.clients[client].member;
         self.clients[client].readers.remove(&partition);
@@ -192,7 +196,7 @@ impl World {
         self.note(Event::LetGo { member, partition });
     }
 
-    fn fetch(&mut self, client: usize, partition: Partition) -> Option<Fetched<Box<dyn Headers>>> {
+    fn fetch(&mut self, client: usize, partition: Partition, share: &Arc<Share>) -> Option<Queued> {
         let (start, end) = (self.log(partition).start, self.log(partition).end());
         let Reader { next, last, told_end, .. } = *self.reader(client, partition);
         let next = next.filter(|next| *next != end || told_end != Some(end))?;
@@ -220,7 +224,8 @@ impl World {
         let [key, value] = [key, Some(data)].map(|it| Some(it?.to_le_bytes().into()));
         let (partition, offset) = (named(partition), Offset(offset));
         let record = record::Record { partition, offset, mark: None, timestamp: -1, key, value };
-        Some(Fetched::Record(record, Box::new(Vec::<Header>::new()), epoch))
+        let memory = share.allocate(RECORD_OVERHEAD + 16);
+        Some(Fetched::Record(record, (Box::new(Vec::<Header>::new()), memory), epoch))
     }
 
     pub fn plan_producing(&mut self) {
@@ -377,6 +382,11 @@ impl World {
         log.commit = Some(Checkpoint::read(commit.position, commit.metadata().as_bytes()));
         (log.is_rewound, log.lost_proof) = (false, false);
         self.note(Event::Committed { partition, position: commit.position.0, by: Some(by) });
+        let done = Vec::from_iter(commit.done.iter().map(|it| it.start.0..it.end.0));
+        if !done.is_empty() {
+            self.fired(Fault::OffsetMap);
+            self.note(Event::Mapped { partition, done });
+        }
     }
 
     pub fn commit_all(&mut self, by: Member) {

@@ -117,6 +117,7 @@ fn the_contract_holds_for_every_seed() {
         all.refused += run.refused;
         all.copies += run.copies;
         all.commits += run.commits;
+        all.maps += run.maps;
         all.late_commits += run.late_commits;
         all.cut_offs += run.cut_offs;
         all.repeats += run.repeats;

@@ -89,9 +89,7 @@ impl World {
     fn afflict(&mut self, member: Member, fault: Fault) -> Option<()> {
         let client = self.process(member).client;
         match fault {
-            Fault::Crash | Fault::Signal | Fault::FatalError | Fault::StrayRecord
-                if self.lacks_proof_of_new_topic() =>
-            {
+            Fault::Crash | Fault::Signal | Fault::FatalError if self.lacks_proof_of_new_topic() => {
                 return None;
             }
             Fault::Crash => self.kill(member),
@@ -112,7 +110,6 @@ impl World {
             Fault::FatalError => {
                 self.break_client(client?, GroupEvent::Fatal(error(ErrorKind::Other)))
             }
-            Fault::StrayRecord => self.break_client(client?, GroupEvent::Stray),
             _ => unreachable!("{fault:?} does not strike at a step"),
         }
         Some(())

@@ -16,8 +16,10 @@ use super::output::{BAD_USAGE, FATAL, log_format, print};
 use super::setup::{self, ClientWarnings};
 use crate::config::{Config, Logging, Needs, Typed};
 use crate::duraton::Client;
+use crate::engine::buffer::Buffer;
+use crate::engine::ports::Cluster as _;
 use crate::engine::{no_client, trial_producer};
-use crate::kafka::{Clients, Consumer};
+use crate::kafka::Clients;
 use crate::login::{Login, check_oauth};
 use crate::telemetry;
 use crate::threads::spawn;
@@ -92,9 +94,9 @@ fn try_clients(mut config: Config) -> Result<(), String> {
     }
     let login = Login::open(&config.cluster)?;
     // The clients are forgotten, since nothing here may wait for a destructor.
-    let consumer = Consumer::new(&config.cluster, login.access(), 1, bounded(1).0);
-    mem::forget(consumer.map_err(|error| no_client("consumer", &error))?);
     let clients = Clients::new(&config.cluster, login.access());
+    let consumer = clients.consumer(&Buffer::new(config.engine.buffer_memory), bounded(1).0);
+    mem::forget(consumer.map_err(|error| no_client("consumer", &error))?);
     mem::forget(trial_producer(&config.engine, &clients)?);
     Ok(())
 }

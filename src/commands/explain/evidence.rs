@@ -82,7 +82,11 @@ impl Evidence {
     pub fn is_passed(&self) -> bool {
         let PartitionOffsets { committed, written, .. } = self.offsets;
         let kept = committed.and(self.offsets.resume.position);
-        kept.is_some_and(|at| self.offset.at() < at && at <= written)
+        kept.is_some_and(|at| self.offset.at() < at && at <= written) || self.is_in_offset_map()
+    }
+
+    pub fn is_in_offset_map(&self) -> bool {
+        self.offsets.resume.done.contains(&self.offset.at())
     }
 }
 

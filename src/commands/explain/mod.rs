@@ -251,7 +251,10 @@ impl Explanation<'_> {
         let offsets = &self.evidence.offsets;
         let at = offsets.committed.unwrap_or(offsets.next);
         self.notes.extend(offsets.notes());
-        self.say(format!("The group {group} has committed {at}, past it."));
+        self.say(match self.evidence.is_in_offset_map() {
+            true => format!("The group {group} has committed {at}, and lists this record as done."),
+            false => format!("The group {group} has committed {at}, past it."),
+        });
         let logs = self.config.engine.on_poison == OnPoison::Log;
         self.may_be_logged = logs && !matches!(outcome, Outcome::Filtered(_));
         if let Outcome::Deliver(_) = outcome {

@@ -204,9 +204,12 @@ fn choose(
     let start = |it: &PartitionOffsets| if side == Side::Next { it.next } else { it.oldest };
     let stretches = all.iter().map(|it| (it.partition.clone(), start(it)..it.end));
     let stretches = Vec::from_iter(stretches.filter(|(_, range)| !range.is_empty()));
+    let maps = BTreeMap::from_iter(all.iter().map(|it| (&it.partition, &it.resume.done)));
+    let is_done =
+        |it: &Record| maps.get(&it.partition).is_some_and(|done| done.contains(&it.offset.at()));
     for batch in stretches.chunks(Scan::WIDTH) {
         let runs = match side {
-            Side::Next => heads(client, batch, count)?,
+            Side::Next => heads(client, batch, count, is_done)?,
             Side::Latest => tails(client, batch, count)?,
         };
         for run in runs.into_values() {
@@ -227,9 +230,17 @@ fn choose(
     Ok(chosen.into_values().collect())
 }
 
-fn heads(client: &Arc<Consumer>, batch: &[Stretch], count: usize) -> Result<Runs, KafkaError> {
+fn heads(
+    client: &Arc<Consumer>,
+    batch: &[Stretch],
+    count: usize,
+    is_done: impl Fn(&Record) -> bool,
+) -> Result<Runs, KafkaError> {
     let (mut runs, mut scan) = (Runs::new(), Scan::new(client, batch.to_vec(), KAFKA_TIMEOUT));
     while let Some((record, headers)) = scan.next().transpose()? {
+        if is_done(&record) {
+            continue;
+        }
         let run = runs.entry(record.partition.clone()).or_default();
         if run.len() + 1 == count {
             scan.leave(&record.partition);

@@ -18,8 +18,8 @@ use crate::record::Partition;
 use crate::runtime::{self, now};
 use crate::telemetry::metrics::{self, Rebalance};
 
-/// While an assignment is unanswered, librdkafka fetches nothing, changes no subscription and does
-/// not notice an eviction. After this long a new client is the way out.
+/// While an assignment is unanswered, librdkafka changes no subscription and does not
+/// notice an eviction. After this long a new client is the way out.
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(15);
 
 impl Coordinator<'_> {
@@ -70,11 +70,6 @@ impl Coordinator<'_> {
             // The brokers may come back at other addresses.
             GroupEvent::CutOff => _ = self.survey.try_send(()),
             GroupEvent::Stranded => self.start_over(),
-            GroupEvent::Stray if self.group.is_ending() => {}
-            GroupEvent::Stray => {
-                let why = "a record bypassed its partition's queue";
-                return Err(format!("{why}; stopping, so that no commit passes it"));
-            }
             GroupEvent::Fatal(it)
                 if it.kind == ErrorKind::InstanceHeld && self.may_hold_own_id() =>
             {
@@ -129,11 +124,7 @@ impl Coordinator<'_> {
         });
         match ready {
             // The answer only lets the rebalance end, so that the last commit can be made.
-            Some(Owed::Assign { partitions, .. }) => {
-                let idle =
-                    Vec::from_iter(partitions.into_iter().map(|partition| (partition, None)));
-                _ = self.shared.consumer.assign(&idle);
-            }
+            Some(Owed::Assign { partitions, .. }) => _ = self.shared.consumer.assign(&partitions),
             Some(Owed::Unassign { partitions, .. }) => {
                 let unconfirmed = self.workers.let_go(&partitions, self.run);
                 self.unassign(&partitions)?;
@@ -236,7 +227,7 @@ fn look_up(shared: &Shared, partitions: &[Partition], wanted: &Receiver<()>) -> 
             }
             Err(_) => {}
         }
-        // Not the backoff: librdkafka holds every partition still until the assignment is answered.
+        // Not the backoff: the group waits until the assignment is answered.
         if !runtime::stays_open(wanted, Duration::from_millis(500)) {
             break;
         }

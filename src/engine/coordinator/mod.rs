@@ -117,7 +117,7 @@ impl<'a> Coordinator<'a> {
         let (settings, credentials) = (run.settings.clone(), run.ports.cluster.credentials());
         let (ports, monitor) = (run.ports.clone(), run.monitor.clone());
         let poison = PoisonWriter::new(&settings, &ports.cluster)?;
-        let consumer = ports.cluster.consumer(run.survey.partitions.len(), wake);
+        let consumer = ports.cluster.consumer(&run.buffer, wake);
         let consumer = consumer.map_err(|error| report::no_client("consumer", &error))?;
         let committer = Committer::start(&settings, consumer.clone())?;
         let ((survey, asks), (watching, unwanted)) = (bounded(1), bounded(0));
@@ -133,8 +133,8 @@ impl<'a> Coordinator<'a> {
             Arc::new(Shared { settings, consumer, delivery, poison, committer, limits, listener });
         let coordinator = Self {
             group: GroupState::default(),
+            workers: Workers::new(shared.clone(), monitor, run.buffer.clone()),
             run,
-            workers: Workers::new(shared.clone(), monitor),
             shared,
             events,
             survey,

@@ -24,6 +24,7 @@ const QUIET_TIMEOUT: Duration = Duration::from_secs(5);
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Poison<R> {
     pub offset: Offset,
+    pub timestamp: i64,
     pub record: R,
     pub why: Refusal,
     /// Its line was written before its second try.

@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 use rand::Rng;
 
 use super::hold::{Hold, Part, Poison, RefusalRuns, Try, held_up_by};
-use super::window::Fate;
 use super::{Arrival, Completion, Note, PartitionState, Queue, Step, Ticket};
+use crate::engine::buffer::Allocation;
 use crate::record::{Offset, Position};
 use crate::verdict::{Failure, Refusal};
 
@@ -68,7 +68,15 @@ impl<R: Clone> PartitionState<R> {
 
     pub(super) fn accepted_in_run(&mut self, ticket: Ticket) {
         let Some(hold) = &mut self.hold else { return };
+        let is_front = self.window.is_front(ticket);
         let entry = self.window.entry(ticket);
+        // A record below it may yet be refused, and begin a run.
+        if hold.part.is_some() || !is_front {
+            hold.accepted.insert(entry.offset);
+            if hold.part.is_none() && hold.accepted.len() > self.policy.window_records() {
+                hold.accepted.pop_first();
+            }
+        }
         let this_try = hold.try_of(entry.offset);
         if this_try != Try::First {
             hold.waiting = hold.waiting.saturating_sub(1);
@@ -90,9 +98,10 @@ impl<R: Clone> PartitionState<R> {
         rng: &mut impl Rng,
     ) {
         let entry = self.window.entry(ticket);
-        let (Some(hold), Some(record)) = (&mut self.hold, entry.record.clone()) else { return };
+        let (Some(hold), Some(record)) = (&mut self.hold, entry.record().cloned()) else { return };
         let (offset, started_in) = (entry.offset, entry.started_in.take());
-        let poison = Poison { offset, record, why, is_logged: hold.logged.contains(&offset) };
+        let (timestamp, is_logged) = (entry.timestamp, hold.logged.contains(&offset));
+        let poison = Poison { offset, timestamp, record, why, is_logged };
         let this_try = hold.try_of(offset);
         hold.untried.remove(&offset);
         if let Some(held) = &mut hold.held {
@@ -124,7 +133,8 @@ impl<R: Clone> PartitionState<R> {
             hold.undecided.insert(offset, poison);
         }
         self.ledger.hold_at(self.hold.as_ref().and_then(Hold::lowest));
-        self.settle(ticket, Fate::Refused, now);
+        self.end_job(ticket);
+        self.retire(ticket, false, now);
     }
 
     /// The process halts in this partition's run, and the next start must meet all of it again.
@@ -192,13 +202,13 @@ impl<R: Clone> PartitionState<R> {
     /// Lets go of the window's records, none of which is out. They are to be read again.
     fn clear_window(&mut self) {
         let Some(hold) = &mut self.hold else { return };
-        for (offset, fate) in self.window.clear() {
-            match fate {
-                Some(Fate::Accepted) => _ = hold.accepted.insert(offset),
-                None if hold.try_of(offset) == Try::First => _ = hold.untried.insert(offset),
-                _ => {}
+        for offset in self.window.entries().map(|entry| entry.offset) {
+            if hold.try_of(offset) == Try::First {
+                hold.untried.insert(offset);
             }
         }
+        self.window.forget_from(Position(i64::MIN));
+        self.reload.at = None;
         hold.tried_below = hold.tried_below.max(self.ledger.next_to_read());
         (self.failing, self.admit_at, self.queue) = (0, None, Queue::Spoiled);
     }
@@ -247,8 +257,9 @@ impl<R: Clone> PartitionState<R> {
         hold.tried_below = hold.tried_below.max(self.ledger.next_to_read());
         let Some(left) = held.left else {
             if hold.retry.retry_at() <= Some(now) {
-                let Poison { offset, record, .. } = held.first.clone();
-                self.window.push(Arrival { offset, epoch: None, lane: None, bytes: 0, record });
+                let Poison { offset, timestamp, record, .. } = held.first.clone();
+                let (epoch, lane, memory) = (None, None, Allocation::uncounted(0));
+                self.window.push(Arrival { offset, timestamp, epoch, lane, memory, record }, now);
                 (held.left, held.at_end) = (Some(held.reach.saturating_add(1)), false);
                 held.ends_by = now + FETCH_TIMEOUT;
                 // A queue that is at the end of the log says so only once.
@@ -268,7 +279,8 @@ impl<R: Clone> PartitionState<R> {
             (held.left, held.at_end) = (Some(1), false);
             hold.end_second_tries_at(Some(accepted.at()));
             self.ledger.read_again(accepted.at());
-            self.queue = Queue::Spoiled;
+            self.ledger.unsettle(accepted);
+            (self.reload.at, self.queue) = (None, Queue::Spoiled);
         } else if held.at_end || left == 0 || held.ends_by <= now {
             held.left = None;
             held.reach = held.reach.saturating_mul(if left == 0 { 2 } else { 1 });
@@ -298,16 +310,32 @@ impl<R: Clone> PartitionState<R> {
         Some(Step::Wait(until.into_iter().chain(retry_at).min()))
     }
 
-    /// The queue gave a record, or the end of the log. Returns whether the record is done already.
-    pub(super) fn came_upon(&mut self, record: Option<Offset>) -> bool {
-        let Some(hold) = &mut self.hold else { return false };
-        hold.held.iter_mut().for_each(|held| held.at_end = record.is_none() && held.left.is_some());
-        record.is_some_and(|offset| hold.accepted.contains(&offset))
+    /// The queue gave a record. Returns whether it is done already.
+    pub(super) fn came_upon(&mut self, offset: Offset) -> bool {
+        let is_done = self.ledger.done_until(offset.at()).is_some();
+        let Some(hold) = &mut self.hold else { return is_done };
+        hold.held.iter_mut().for_each(|held| held.at_end = false);
+        // One that was logged early in a run still gets its second try.
+        let is_done = is_done && !hold.logged.contains(&offset);
+        // What an earlier owner got accepted may be all that there is to end a run with.
+        if is_done && hold.accepted.len() < self.policy.window_records().max(2) {
+            hold.accepted.insert(offset);
+        }
+        is_done || hold.accepted.contains(&offset)
     }
 
-    /// The log has gone back to `at`, so its end must be found again too.
+    pub(super) fn came_to_end(&mut self) {
+        let held = self.hold.as_mut().and_then(|hold| hold.held.as_mut());
+        held.into_iter().for_each(|held| held.at_end = held.left.is_some());
+    }
+
+    /// The log has gone back to `at`, so its end must be found again too. No record is in memory.
     pub(super) fn forget_from(&mut self, at: Position) {
-        self.end = None;
+        (self.end, self.reload.at) = (None, None);
+        self.window.forget_from(at);
+        self.ledger.set_lowest_unsettled(self.window.lowest());
+        self.failing = self.window.entries().filter(|entry| entry.retry.has_failed()).count();
+        self.parked = self.window.entries().filter(|entry| entry.parked).count();
         if let Some(hold) = &mut self.hold {
             hold.forget_from(at);
             self.ledger.hold_at(hold.lowest());
@@ -346,7 +374,9 @@ impl<R: Clone> PartitionState<R> {
         }
         self.totals.poison += u64::from(is_new);
         self.ledger.hold_at(hold.lowest());
-        self.ledger.pass(1, self.window.lowest());
+        self.ledger.set_lowest_unsettled(self.window.lowest());
+        self.ledger.settle(offset);
+        self.ledger.count_deferred();
         is_new
     }
 }

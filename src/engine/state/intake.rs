@@ -4,66 +4,73 @@
 //! only a clean election. So either leads to a seek to the furthest record read, with its epoch.
 //! librdkafka validates that with the leader, and lands there or where the logs diverge.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use rand::Rng;
 
 use super::hold::Hold;
 use super::outcomes::MOST_PARKED;
-use super::window::WINDOW_BYTES;
 use super::{Arrival, Note, PartitionState, Queue, Step, Task, Validation};
 use crate::record::Position;
 use crate::verdict::Failure;
 
-/// How long a partition may go without fetching before its backlog is given back. An endpoint that
-/// is merely slow gets longer, since what is given back is fetched again.
-const SHED_FAILING: Duration = Duration::from_secs(1);
-const SHED_WAITING: Duration = Duration::from_secs(5);
+/// A record that the queue gave, or the end of the log.
+#[derive(Clone, Copy)]
+struct Landing {
+    at: Position,
+    epoch: Option<i32>,
+    is_end: bool,
+}
 
 impl<R: Clone> PartitionState<R> {
     /// The step when a request could start and no record is ready. `retry_at` ends any wait.
     pub(super) fn read_on(&mut self, now: Instant, retry_at: Option<Instant>) -> Step<R> {
         let next_look = self.hold.as_ref().and_then(Hold::next_look).filter(|at| now < *at);
-        let retry_at = retry_at.into_iter().chain(next_look).min();
-        if let Some(wait) = self.held_wait(retry_at) {
+        let reload = self.next_reload(now);
+        let retry_at = [retry_at, next_look, reload.err().flatten()].into_iter().flatten().min();
+        let wait_for = |at: Instant| Step::Wait(Some(retry_at.map_or(at, |retry| retry.min(at))));
+        let fetch_at = self.retry.retry_at().filter(|at| now < *at);
+        // Offsets in the window must rise, so it empties before the log is followed back.
+        let must_empty = self.has_stepped_back() && self.window.has_loaded();
+        if reload.is_ok() || (self.has_stepped_back() && self.window.has_evicted()) {
+            match fetch_at {
+                Some(at) => wait_for(at),
+                None if must_empty => Step::Wait(retry_at),
+                None => self.fetch(reload.ok(), now, retry_at),
+            }
+        } else if let Some(wait) = self.held_wait(retry_at) {
             wait
-        } else if let Some(at) = self.retry.retry_at().max(self.admit_at).filter(|at| now < *at) {
-            Step::Wait(Some(retry_at.map_or(at, |retry| retry.min(at))))
+        } else if let Some(at) = fetch_at.max(self.admit_at).filter(|at| now < *at) {
+            wait_for(at)
         } else if self.policy.exit_at_end && self.end.is_none() {
             Step::FindEnd
         } else if self.reached_end() && self.window.is_empty() && !self.is_in_a_run() {
             Step::Exit
-        } else if self.reached_end()
-            || !self.window.is_under(self.policy.window_records(), WINDOW_BYTES)
-            || self.parked >= MOST_PARKED
-            // Offsets in the window must rise, so it empties before the log is followed back.
-            || (self.has_stepped_back() && !self.window.is_empty())
-        {
+        } else if self.reached_end() || self.has_no_room() || must_empty {
             Step::Wait(retry_at)
         } else if self.commit_is_due() {
             self.retry.begin(now);
             Step::AwaitCommit(retry_at)
-        } else if std::mem::replace(&mut self.queue, Queue::InStep) == Queue::InStep {
-            Step::Fetch(retry_at)
         } else {
-            self.validation.iter_mut().for_each(|validation| validation.sought = true);
-            Step::Refetch(self.fetch_start().0)
+            self.fetch(None, now, retry_at)
         }
     }
 
-    /// Whether to stop fetching now and free the queue. Each queued record pins the whole response
-    /// that it came in, so a queue behind a stall grows far past its nominal size.
-    pub fn take_shed(&mut self, now: Instant) -> bool {
-        let timeout = if self.failing > 0 { SHED_FAILING } else { SHED_WAITING };
-        let due = match self.queue {
-            Queue::InStep => self.not_reading_since.is_some_and(|since| now >= since + timeout),
-            Queue::Spoiled => true,
-            Queue::Shed => false,
-        };
-        if due {
-            self.queue = Queue::Shed;
+    /// A crash repeats the settled records that no offset map lists, so those take up room too.
+    fn has_no_room(&self) -> bool {
+        let records = self.policy.window_records();
+        self.window.is_full(records)
+            || (self.window.span() >= records && self.commits() && !self.ledger.can_map())
+            || self.parked >= MOST_PARKED
+    }
+
+    fn fetch(&mut self, wanted: Option<Position>, now: Instant, until: Option<Instant>) -> Step<R> {
+        self.aim_queue(wanted, now);
+        if std::mem::replace(&mut self.queue, Queue::InStep) == Queue::InStep {
+            return Step::Fetch(until);
         }
-        due
+        self.validation.iter_mut().for_each(|validation| validation.sought = true);
+        Step::Refetch(self.fetch_start().0)
     }
 
     pub(super) fn commit_is_due(&self) -> bool {
@@ -90,17 +97,23 @@ impl<R: Clone> PartitionState<R> {
     pub fn fetched(
         &mut self,
         arrival: Arrival<R>,
-        oldest: impl FnOnce() -> Option<Position>,
+        oldest: impl Fn() -> Option<Position>,
         now: Instant,
     ) {
-        if !self.arrive(arrival.offset.at(), arrival.epoch, oldest, now) || self.reached_end() {
+        let (offset, epoch) = (arrival.offset, arrival.epoch);
+        if !self.arrive(Landing { at: offset.at(), epoch, is_end: false }, oldest, now) {
             return;
         }
-        self.ledger.take(arrival.offset, arrival.epoch);
-        if self.came_upon(Some(arrival.offset)) {
-            self.ledger.pass(0, self.window.lowest());
-        } else {
-            self.window.push(arrival);
+        if self.reload.at.is_some() {
+            self.reload_on_from(offset.after());
+            self.window.reload(arrival, now);
+        } else if !self.reached_end() {
+            self.ledger.take(offset, epoch);
+            if self.came_upon(offset) {
+                self.ledger.set_lowest_unsettled(self.window.lowest());
+            } else {
+                self.window.push(arrival, now);
+            }
         }
     }
 
@@ -109,26 +122,28 @@ impl<R: Clone> PartitionState<R> {
     pub fn caught_up(
         &mut self,
         position: Position,
-        oldest: impl FnOnce() -> Option<Position>,
+        oldest: impl Fn() -> Option<Position>,
         now: Instant,
     ) {
-        if self.arrive(position, None, oldest, now) {
-            self.came_upon(None);
+        if self.arrive(Landing { at: position, epoch: None, is_end: true }, oldest, now) {
+            self.came_to_end();
         }
     }
 
-    /// Returns whether reading has moved on to `position`.
+    /// Returns whether reading has moved on to there.
     fn arrive(
         &mut self,
-        position: Position,
-        epoch: Option<i32>,
-        oldest: impl FnOnce() -> Option<Position>,
+        landing: Landing,
+        oldest: impl Fn() -> Option<Position>,
         now: Instant,
     ) -> bool {
-        let continues = !self.over && self.continues_log(position, epoch);
+        let continues = !self.over && self.continues_log(landing);
         if continues {
             self.clear_retry(now);
-            self.notes.extend(self.ledger.arrive(position, oldest).map(Note::Jumped));
+            self.reload_reached(landing.at, &oldest, now);
+            if self.reload.at.is_none() {
+                self.notes.extend(self.ledger.arrive(landing.at, oldest).map(Note::Jumped));
+            }
         }
         continues
     }
@@ -139,7 +154,7 @@ impl<R: Clone> PartitionState<R> {
             self.queue = Queue::Spoiled;
             let (attempt, wait) = self.retry.fail(&failure, self.policy.backoff, now, rng);
             let (task, at, told) =
-                (Task::Fetch, self.ledger.next_to_read(), self.retry.tell_if(attempt == 1));
+                (Task::Fetch, self.queue_position(), self.retry.tell_if(attempt == 1));
             self.notes.push(Note::Failed { task, at, attempt, failure, wait, told });
         }
     }
@@ -154,7 +169,7 @@ impl<R: Clone> PartitionState<R> {
     pub fn fetch_start(&self) -> (Option<Position>, Option<i32>) {
         match self.ledger.furthest().filter(|_| self.validation.is_some()) {
             Some(furthest) => (Some(furthest.after), Some(furthest.epoch)),
-            None => (self.ledger.next_to_read(), None),
+            None => (self.queue_position(), None),
         }
     }
 
@@ -164,12 +179,12 @@ impl<R: Clone> PartitionState<R> {
         self.validation.is_some_and(|validation| validation.stepped_back)
     }
 
-    /// Whether to take the record, or the end of the log, that the queue gave at `at`.
-    pub(super) fn continues_log(&mut self, at: Position, epoch: Option<i32>) -> bool {
-        let (furthest, next) = (self.ledger.furthest(), self.ledger.next_to_read());
+    /// Whether to take what the queue gave.
+    fn continues_log(&mut self, Landing { at, epoch, is_end }: Landing) -> bool {
+        let (furthest, next) = (self.ledger.furthest(), self.queue_position());
+        let stepped_back = Some(at) < if is_end { self.ledger.next_to_read() } else { next };
         let is_unproven = self.validation.is_some() && epoch.is_none();
         let Some(validation) = self.validation.take().filter(|it| it.sought) else {
-            let stepped_back = Some(at) < next;
             let is_newer = furthest.is_some_and(|it| epoch > self.valid_epoch.max(Some(it.epoch)));
             if stepped_back || is_newer || is_unproven {
                 self.validate(Validation { epoch, stepped_back, ..Validation::default() });
@@ -178,7 +193,10 @@ impl<R: Clone> PartitionState<R> {
         };
         let Some(furthest) = furthest else {
             // With no epochs, a step back that a seek has led to again is all that can be known.
-            if Some(at) < next {
+            if stepped_back && self.window.has_loaded() {
+                self.validate(Validation { stepped_back, ..Validation::default() });
+                return false;
+            } else if stepped_back {
                 self.forget_from(at);
             }
             return true;
@@ -191,12 +209,13 @@ impl<R: Clone> PartitionState<R> {
             }
             // Markers or aborted records at the end of the log may have made way for records.
             self.ledger.go_back(at);
+            self.reload.at = None;
             return true;
         }
         // A seek that meets one of librdkafka's own validations gets that one's answer, so a landing
         // that shows no newer epoch is believed only the second time.
         let is_proven = epoch > Some(furthest.epoch) || validation.fell_short;
-        if is_proven && validation.stepped_back && self.window.is_empty() {
+        if is_proven && validation.stepped_back && !self.window.has_loaded() {
             self.notes.extend(self.ledger.truncate(at).map(Note::Jumped));
             self.forget_from(at);
             (self.valid_epoch, self.queue) = (validation.epoch.max(epoch), Queue::Spoiled);

@@ -4,6 +4,7 @@
 //! and the coordinator use the same value under the same lock, so "start nothing new" is decided in
 //! one place. One record at a time is only the case of a window of one.
 
+mod eviction;
 mod hold;
 mod holding;
 mod intake;
@@ -20,6 +21,7 @@ use super::settings::{OnPoison, Settings, Source};
 use crate::backoff::Backoff;
 use crate::record::{Mark, Offset, Position};
 use crate::verdict::{Failure, Refusal};
+use eviction::Reload;
 use hold::{Hold, Try};
 use retry::{RetryState, Throttle};
 use window::Window;
@@ -47,6 +49,8 @@ pub struct Policy {
     pub exit_at_end: bool,
     /// Whether a poison copy commits its record's offset with it.
     pub exactly_once: bool,
+    /// The most bytes of the log that are read only to get past them. A longer stretch takes a seek.
+    pub seek_bytes: u64,
 }
 
 impl Policy {
@@ -65,10 +69,11 @@ impl Policy {
             },
             exit_at_end: settings.exit_at_end,
             exactly_once: settings.poison_exactly_once,
+            seek_bytes: settings.buffer_memory as u64 / 8,
         }
     }
 
-    /// The most records from the lowest unsettled one on that may have been sent.
+    /// The most records that may be unsettled.
     pub fn window_records(&self) -> usize {
         match self.concurrency {
             1 => 1,
@@ -209,6 +214,7 @@ pub struct PartitionState<R> {
     parked: usize,
 
     queue: Queue,
+    reload: Reload,
     /// Of fetching and committing. Each record has its own.
     retry: RetryState,
     end: Option<Position>,
@@ -245,13 +251,15 @@ impl<R: Clone> PartitionState<R> {
         Self {
             policy,
             validation: Validation::at_start(&ledger),
+            // Nothing is passed over on an offset map's word before a seek has validated its log.
+            queue: if ledger.has_done_above() { Queue::Spoiled } else { Queue::InStep },
             ledger,
             window: Window::new(),
             throttle: Throttle::new(policy.concurrency),
             jobs: 0,
             in_flight: 0,
             parked: 0,
-            queue: Queue::InStep,
+            reload: Reload::default(),
             retry: RetryState::default(),
             end: None,
             valid_epoch: None,
@@ -284,6 +292,11 @@ impl<R: Clone> PartitionState<R> {
             return Step::Log(poison);
         }
         self.unpark(now);
+        if self.has_stepped_back() && self.window.has_evicted() {
+            // The log is followed back only once no record is in memory, and a record that is
+            // behind an evicted one could never be sent first.
+            self.window.evict(None, |_, _| true);
+        }
         // One job at a time waits for the rate limit. Several would race for each turn, and a later
         // record that wins leaves a gap which a stop has no turns to fill.
         let one_waits = self.policy.paced && self.jobs > self.in_flight;
@@ -308,11 +321,17 @@ impl<R: Clone> PartitionState<R> {
         step
     }
 
+    /// Whether a further job might start.
+    pub fn has_free_slot(&self) -> bool {
+        self.jobs < self.throttle.limit()
+    }
+
     fn hand_out(&mut self, ticket: Ticket) -> Job<R> {
         self.window.take_ready();
         self.jobs += 1;
         let entry = self.window.entry(ticket);
-        let record = entry.record.clone().expect("a settled record is never ready");
+        entry.is_out = true;
+        let record = entry.record().expect("an evicted record is never ready").clone();
         let (offset, has_failed) = (entry.offset, entry.retry.has_failed());
         let refusal = entry.refusal.clone();
         Job { ticket, record, refusal, is_repeat: has_failed || self.try_of(offset) != Try::First }
@@ -348,7 +367,8 @@ impl<R: Clone> PartitionState<R> {
     pub fn stop(&mut self, now: Instant) {
         if !std::mem::replace(&mut self.stopping, true) {
             let too_late = self.window.resting().filter(|(at, _)| *at > now + LAST_RETRY_WITHIN);
-            self.open_gap = too_late.map(|(_, ticket)| ticket).min();
+            self.open_gap =
+                too_late.map(|(_, ticket)| ticket).chain(self.window.lowest_evicted()).min();
         }
     }
 
@@ -377,12 +397,17 @@ impl<R: Clone> PartitionState<R> {
 
     /// The broker confirmed `snapshot`. Returns whether the thread may have been waiting for that.
     pub fn confirm(&mut self, snapshot: &Snapshot, now: Instant) -> bool {
-        let waiting = self.commit_is_due();
+        let (waiting, had_no_room) = (self.commit_is_due(), !self.ledger.can_map());
         self.ledger.confirm(snapshot);
         if waiting && !self.commit_is_due() && !self.retry.has_failed() {
             self.clear_retry(now);
         }
-        waiting || self.window.parked_front().is_some()
+        waiting || self.window.parked_front().is_some() || (had_no_room && self.ledger.can_map())
+    }
+
+    /// The broker has no room for an offset map.
+    pub fn stop_mapping(&mut self) {
+        self.ledger.stop_mapping();
     }
 
     /// Has the position committed once more, unless that could undo a transaction.
@@ -398,8 +423,13 @@ impl<R: Clone> PartitionState<R> {
 
     /// Asks for one more commit, if a late one may have moved the offset back.
     pub fn prepare_handover(&mut self) {
+        if !self.is_copying() {
+            self.ledger.count_deferred();
+        }
         let is_older = |late: Checkpoint| {
-            Some(late.position) != self.ledger.position() || late.log != *self.ledger.log()
+            Some(late.position) != self.ledger.position()
+                || late.log != *self.ledger.log()
+                || late.done != self.ledger.checkpoint(late.position).done
         };
         if self.late_commit.take().is_some_and(is_older) {
             self.doubt_commit();
@@ -431,7 +461,7 @@ impl<R: Clone> PartitionState<R> {
             None => self.ledger.identify(resume.log.clone()),
             Some(Replacement::NewTopic) => {
                 self.ledger = Ledger::resume(resume, None);
-                self.window.clear();
+                self.window = Window::new();
                 self.fence();
             }
             // Our offset means nothing there, and must not replace the one that was mirrored.

@@ -4,15 +4,15 @@ use std::time::Instant;
 
 use super::retry::WARN_EVERY;
 use super::{PartitionState, Stall, Task, Totals};
-use crate::record::Position;
+use crate::record::{Offset, Position};
 
 #[derive(Clone, Debug)]
-pub struct View<R> {
+pub struct View {
     pub position: Option<Position>,
     pub next_to_read: Option<Position>,
     pub committed: Option<Position>,
-    /// The oldest unsettled record.
-    pub oldest: Option<R>,
+    /// The oldest unsettled record, with its timestamp.
+    pub oldest: Option<(Offset, i64)>,
     pub mean_record_bytes: u64,
     pub in_flight: usize,
     pub totals: Totals,
@@ -24,7 +24,7 @@ pub struct View<R> {
 }
 
 impl<R: Clone> PartitionState<R> {
-    pub fn view(&mut self, now: Instant) -> View<R> {
+    pub fn view(&mut self, now: Instant) -> View {
         let (position, after) = (self.ledger.position(), self.policy.stall_warning);
         let counts = |stall: &Stall| stall.last.is_some() || stall.lasted >= after;
         let of_record = self.window.front().and_then(|entry| {
@@ -35,14 +35,15 @@ impl<R: Clone> PartitionState<R> {
         let hold = self.hold.as_ref();
         let of_log = || hold?.log_retry.describe(Task::Log, position, now).filter(counts);
         let of_hold = hold.and_then(|hold| hold.retry.describe(Task::Send, position, now));
-        let first_held = hold.and_then(|hold| Some(hold.held.as_ref()?.first.record.clone()));
+        let first_held = hold.and_then(|hold| hold.held.as_ref()).map(|held| &held.first);
+        let front = self.window.entries().next().map(|entry| (entry.offset, entry.timestamp));
         View {
             held: hold.filter(|_| of_hold.is_some()).map_or(0, |hold| hold.waiting),
             position,
             next_to_read: self.ledger.next_to_read(),
             committed: self.ledger.confirmed(),
             hold_up: of_log().or(of_record).or_else(own).or(of_hold),
-            oldest: first_held.or_else(|| self.window.front()?.record.clone()),
+            oldest: first_held.map(|first| (first.offset, first.timestamp)).or(front),
             mean_record_bytes: self.window.mean_record_bytes(),
             in_flight: self.in_flight,
             totals: self.totals,
@@ -90,6 +91,7 @@ impl<R: Clone> PartitionState<R> {
     pub fn resume(&mut self, now: Instant) {
         (self.paused, self.admit_at) = (false, None);
         self.retry.move_retry(now);
+        self.reload.end_backoff();
         self.window.end_rests(now);
         if let Some(hold) = &mut self.hold {
             hold.retry.move_retry(now);

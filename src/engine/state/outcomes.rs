@@ -8,7 +8,6 @@ use std::time::{Duration, Instant};
 use rand::Rng;
 
 use super::hold::Try;
-use super::window::Fate;
 use super::{Note, PartitionState, Task, Ticket};
 use crate::verdict::{Failure, Refusal, Verdict};
 
@@ -64,7 +63,7 @@ impl<R: Clone> PartitionState<R> {
                 self.refused_in_a_row = 0;
                 self.throttle.accepted();
                 self.accepted_in_run(ticket);
-                self.settle(ticket, Fate::Accepted, now);
+                self.settle(ticket, now);
             }
             Verdict::Retry(failure) => self.failed(ticket, failure, now, rng),
             Verdict::Poison(why) => {
@@ -134,7 +133,7 @@ impl<R: Clone> PartitionState<R> {
         let is_new = self.try_of(offset) == Try::First;
         self.totals.filtered += u64::from(is_new);
         self.hold.iter_mut().for_each(|hold| _ = hold.untried.remove(&offset));
-        self.settle(ticket, Fate::Filtered, now);
+        self.settle(ticket, now);
         is_new
     }
 
@@ -142,7 +141,7 @@ impl<R: Clone> PartitionState<R> {
     pub fn set_aside(&mut self, ticket: Ticket, now: Instant) {
         if !self.over {
             self.totals.poison += 1;
-            self.settle(ticket, Fate::SetAside, now);
+            self.settle(ticket, now);
         }
     }
 
@@ -159,27 +158,37 @@ impl<R: Clone> PartitionState<R> {
 
     pub(super) fn end_job(&mut self, ticket: Ticket) {
         self.jobs -= 1;
-        self.in_flight -= usize::from(std::mem::take(&mut self.window.entry(ticket).reached));
+        let entry = self.window.entry(ticket);
+        entry.is_out = false;
+        self.in_flight -= usize::from(std::mem::take(&mut entry.reached));
     }
 
-    pub(super) fn settle(&mut self, ticket: Ticket, fate: Fate, now: Instant) {
+    fn settle(&mut self, ticket: Ticket, now: Instant) {
         self.end_job(ticket);
+        self.retire(ticket, true, now);
+    }
+
+    /// Takes a record out of the window. Unless it `is_done`, the hold answers for it from here on.
+    pub(super) fn retire(&mut self, ticket: Ticket, is_done: bool, now: Instant) {
+        let was_front = self.window.is_front(ticket);
         let entry = self.window.entry(ticket);
+        let offset = entry.offset;
         self.failing -= usize::from(entry.retry.has_failed());
         if let Some((failures, after)) = entry.retry.clear(now) {
-            self.notes.push(Note::Recovered { at: Some(entry.offset.at()), failures, after });
+            self.notes.push(Note::Recovered { at: Some(offset.at()), failures, after });
         }
         if self.failing == 0 {
             self.warned_at = None;
         }
-        let (mut done, mut hold) = (0, self.hold.as_mut().filter(|hold| hold.part.is_some()));
-        self.window.settle(ticket, fate, |offset, fate| {
-            done += u64::from(fate != Fate::Refused);
-            if let Some(hold) = hold.as_mut().filter(|_| fate == Fate::Accepted) {
-                hold.accepted.insert(offset);
-            }
-        });
-        self.ledger.pass(done, self.window.lowest());
+        self.reload.end_backoff();
+        self.window.remove(ticket);
+        self.ledger.set_lowest_unsettled(self.window.lowest());
+        if is_done {
+            self.ledger.settle(offset);
+        }
+        if was_front || !self.policy.exactly_once || self.window.front_task() == Some(Task::Send) {
+            self.ledger.count_deferred();
+        }
     }
 }
 
@@ -189,11 +198,12 @@ pub(super) const MOST_PARKED: usize = 32;
 // A copy that commits its record's offset would pass any lower record, so it waits until its record
 // is the lowest unsettled one. It then waits until the broker has confirmed the position at that
 // record. From there the committer has nothing to send for this partition until the record settles,
-// so no plain commit can land after the transaction's and rewind it.
+// so no plain commit can land after the transaction's and rewind it. Records that settle above it
+// meanwhile would make a commit due, so they are counted only afterwards.
 impl<R: Clone> PartitionState<R> {
     /// Ends the job of a refused record whose copy has to wait. Returns whether it did.
     pub(super) fn park(&mut self, ticket: Ticket) -> bool {
-        let its_turn = self.window.is_front(ticket) && self.ledger.due().is_none();
+        let its_turn = self.window.is_front(ticket) && !self.ledger.is_due();
         let parks = self.policy.exactly_once && !its_turn;
         if parks {
             self.end_job(ticket);
@@ -208,7 +218,7 @@ impl<R: Clone> PartitionState<R> {
     pub(super) fn unpark(&mut self, now: Instant) {
         let Some(ticket) = self.window.parked_front() else { return };
         self.window.entry(ticket).retry.begin(now);
-        if self.ledger.due().is_none() {
+        if !self.ledger.is_due() {
             self.parked -= 1;
             self.window.unpark(ticket);
         }

@@ -7,6 +7,7 @@ use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
 use super::*;
+use crate::engine::buffer::{Allocation, RECORD_OVERHEAD};
 use crate::verdict::Verdict;
 
 const MIN: Duration = Duration::from_millis(100);
@@ -22,7 +23,14 @@ fn policy(concurrency: usize) -> Policy {
         halt_at_refusal: None,
         exit_at_end: false,
         exactly_once: false,
+        seek_bytes: 1_000_000,
     }
+}
+
+/// A record that is its own offset.
+fn arrival(record: i64, epoch: Option<i32>, lane: Option<u64>, bytes: usize) -> Arrival<i64> {
+    let (offset, memory) = (Offset(record), Allocation::uncounted(bytes));
+    Arrival { offset, timestamp: -1, epoch, lane, memory, record }
 }
 
 fn refusal() -> Verdict {
@@ -57,13 +65,7 @@ impl Rig {
     }
 
     fn fetch(&mut self, offset: i64, oldest: i64) {
-        let arrival = Arrival {
-            offset: Offset(offset),
-            epoch: None,
-            lane: (self.lane)(offset),
-            bytes: self.bytes,
-            record: offset,
-        };
+        let arrival = arrival(offset, None, (self.lane)(offset), self.bytes);
         self.state.fetched(arrival, || Some(Position(oldest)), self.now);
     }
 
@@ -161,13 +163,7 @@ fn run(seed: u64) {
             Step::Fetch(_) => match log.get(queue.expect("fetched while shed")) {
                 Some(&record) => {
                     queue = queue.map(|next| next + 1);
-                    let arrival = Arrival {
-                        offset: Offset(record),
-                        epoch: None,
-                        lane: Some(lane(record) as u64),
-                        bytes: 1,
-                        record,
-                    };
+                    let arrival = arrival(record, None, Some(lane(record) as u64), 1);
                     state.fetched(arrival, || Some(Position(0)), now);
                 }
                 None => state.caught_up(end, || Some(Position(0)), now),

@@ -1,51 +1,51 @@
-//! A partition's records from the lowest unsettled one on, and which of them may go next.
+//! A partition's unsettled records, and which of them may go next.
+//!
+//! A record that has to wait may be evicted. Its entry keeps its place and its backoff, and the
+//! record is fetched again when its turn comes.
 
 use std::cmp::Reverse;
-use std::collections::{BinaryHeap, HashMap, VecDeque};
+use std::collections::{BTreeMap, BinaryHeap, HashMap};
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Instant;
 
 use super::hold::RefusalRun;
 use super::retry::{RetryState, Task};
-use crate::record::Offset;
+use crate::engine::buffer::{Allocation, RECORD_OVERHEAD};
+use crate::record::{Offset, Position};
 use crate::verdict::Refusal;
 
 /// Under concurrency, the window's least size in records, and its size in bytes.
 pub const WINDOW_RECORDS: usize = 1_000;
 pub const WINDOW_BYTES: usize = 16 * 1024 * 1024;
 
-/// Names a record in the window. Tickets rise with offsets, and have no gaps.
+/// Names a record in the window. Tickets rise with offsets, by one for each record taken in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Ticket(u64);
 
 /// What the window needs to know of a record.
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub struct Arrival<R> {
     pub offset: Offset,
+    pub timestamp: i64,
     /// Of the leader that wrote it. Old message formats have none.
     pub epoch: Option<i32>,
     /// Records with the same lane go one at a time, in order.
     pub lane: Option<u64>,
-    pub bytes: usize,
+    pub memory: Allocation,
     pub record: R,
-}
-
-/// How a record was settled.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Fate {
-    Accepted,
-    Filtered,
-    SetAside,
-    /// It is not done, and the hold answers for it.
-    Refused,
 }
 
 #[derive(Debug)]
 pub(super) struct Entry<R> {
     pub offset: Offset,
-    /// `None` once it is settled.
-    pub record: Option<R>,
-    fate: Option<Fate>,
+    pub timestamp: i64,
+    /// `None` while it is evicted.
+    loaded: Option<Loaded<R>>,
+    /// It is evicted, and nothing else keeps it from going.
+    is_due: bool,
+    /// A job has it.
+    pub is_out: bool,
     /// The run of refusals in which its latest request started.
     pub started_in: Option<Arc<RefusalRun>>,
     /// Once set, the record is never sent again.
@@ -58,10 +58,20 @@ pub(super) struct Entry<R> {
     lane: Option<u64>,
     /// The next record of its lane.
     follower: Option<Ticket>,
-    bytes: usize,
+}
+
+#[derive(Debug)]
+struct Loaded<R> {
+    record: R,
+    memory: Allocation,
+    at: Instant,
 }
 
 impl<R> Entry<R> {
+    pub fn record(&self) -> Option<&R> {
+        self.loaded.as_ref().map(|loaded| &loaded.record)
+    }
+
     pub fn task(&self) -> Task {
         match self.refusal {
             None => Task::Send,
@@ -73,27 +83,34 @@ impl<R> Entry<R> {
 
 #[derive(Debug)]
 pub(super) struct Window<R> {
-    first: u64,
-    entries: VecDeque<Entry<R>>,
-    /// Of the unsettled records.
+    entries: BTreeMap<Ticket, Entry<R>>,
+    next_ticket: u64,
+    highest_settled: Option<Ticket>,
+    /// Of the records that are in memory.
     bytes: usize,
     /// Of every record so far.
     bytes_seen: u64,
     ready: BinaryHeap<Reverse<Ticket>>,
     resting: BinaryHeap<Reverse<(Instant, Ticket)>>,
     last_in_lane: HashMap<u64, Ticket>,
+    evicted: usize,
+    /// The evicted records that are to be fetched again now.
+    wanted: BTreeMap<Offset, Ticket>,
 }
 
 impl<R> Window<R> {
     pub fn new() -> Self {
         Self {
-            first: 0,
-            entries: VecDeque::new(),
+            entries: BTreeMap::new(),
+            next_ticket: 0,
+            highest_settled: None,
             bytes: 0,
             bytes_seen: 0,
             ready: BinaryHeap::new(),
             resting: BinaryHeap::new(),
             last_in_lane: HashMap::new(),
+            evicted: 0,
+            wanted: BTreeMap::new(),
         }
     }
 
@@ -101,38 +118,38 @@ impl<R> Window<R> {
         self.entries.is_empty()
     }
 
-    /// Settled records count towards `records`, since a crash would repeat them too.
-    pub fn is_under(&self, records: usize, bytes: usize) -> bool {
-        self.entries.len() < records && self.bytes < bytes
+    pub fn is_full(&self, records: usize) -> bool {
+        self.entries.len() >= records || self.bytes >= WINDOW_BYTES
+    }
+
+    /// How many records have been taken in from the lowest unsettled one on.
+    pub fn span(&self) -> usize {
+        self.entries.keys().next().map_or(0, |first| (self.next_ticket - first.0) as usize)
+    }
+
+    pub fn entries(&self) -> impl Iterator<Item = &Entry<R>> {
+        self.entries.values()
     }
 
     /// The lowest unsettled record.
     pub fn front(&mut self) -> Option<&mut Entry<R>> {
-        self.entries.front_mut()
+        self.entries.values_mut().next()
     }
 
     pub fn lowest(&self) -> Option<Offset> {
-        self.entries.front().map(|entry| entry.offset)
+        self.entries().next().map(|entry| entry.offset)
     }
 
     pub fn front_task(&self) -> Option<Task> {
-        self.entries.front().map(Entry::task)
-    }
-
-    /// Lets go of every record, and tells how each stood. None may be handed out.
-    pub fn clear(&mut self) -> Vec<(Offset, Option<Fate>)> {
-        let first = self.first + self.entries.len() as u64;
-        let emptied = Self { first, bytes_seen: self.bytes_seen, ..Self::new() };
-        let entries = std::mem::replace(self, emptied).entries.into_iter();
-        entries.map(|entry| (entry.offset, entry.fate)).collect()
+        self.entries().next().map(Entry::task)
     }
 
     pub fn is_front(&self, ticket: Ticket) -> bool {
-        ticket.0 == self.first
+        self.entries.keys().next() == Some(&ticket)
     }
 
     pub fn parked_front(&self) -> Option<Ticket> {
-        self.entries.front().filter(|entry| entry.parked).map(|_| Ticket(self.first))
+        self.entries.first_key_value().filter(|(_, entry)| entry.parked).map(|(ticket, _)| *ticket)
     }
 
     pub fn unpark(&mut self, ticket: Ticket) {
@@ -141,22 +158,25 @@ impl<R> Window<R> {
     }
 
     pub fn entry(&mut self, ticket: Ticket) -> &mut Entry<R> {
-        &mut self.entries[(ticket.0 - self.first) as usize]
+        self.entries.get_mut(&ticket).expect("a ticket is used only until its record settles")
     }
 
-    pub fn push(&mut self, Arrival { offset, lane, bytes, record, .. }: Arrival<R>) {
-        let ticket = Ticket(self.first + self.entries.len() as u64);
-        let ahead = lane.and_then(|lane| self.last_in_lane.insert(lane, ticket));
-        match ahead {
+    pub fn push(&mut self, arrival: Arrival<R>, now: Instant) {
+        let Arrival { offset, timestamp, lane, memory, record, .. } = arrival;
+        let ticket = Ticket(self.next_ticket);
+        self.next_ticket += 1;
+        match lane.and_then(|lane| self.last_in_lane.insert(lane, ticket)) {
             Some(ahead) => self.entry(ahead).follower = Some(ticket),
             None => self.ready.push(Reverse(ticket)),
         }
-        self.bytes += bytes;
-        self.bytes_seen += bytes as u64;
-        self.entries.push_back(Entry {
+        self.bytes += memory.bytes();
+        self.bytes_seen += memory.bytes().saturating_sub(RECORD_OVERHEAD) as u64;
+        let entry = Entry {
             offset,
-            record: Some(record),
-            fate: None,
+            timestamp,
+            loaded: Some(Loaded { record, memory, at: now }),
+            is_due: false,
+            is_out: false,
             started_in: None,
             refusal: None,
             retry: RetryState::default(),
@@ -164,17 +184,25 @@ impl<R> Window<R> {
             parked: false,
             lane,
             follower: None,
-            bytes,
-        });
+        };
+        self.entries.insert(ticket, entry);
     }
 
-    /// The lowest record that neither its lane nor a backoff holds back.
+    /// The lowest record that is in memory, and that neither its lane nor a backoff holds back.
     pub fn next_ready(&mut self, now: Instant) -> Option<Ticket> {
         while let Some(&Reverse((_, ticket))) = self.resting.peek().filter(|rest| rest.0.0 <= now) {
             self.resting.pop();
             self.ready.push(Reverse(ticket));
         }
-        self.ready.peek().map(|ticket| ticket.0)
+        loop {
+            let Reverse(ticket) = *self.ready.peek()?;
+            if self.evicted == 0 || self.entry(ticket).loaded.is_some() {
+                return Some(ticket);
+            }
+            self.ready.pop();
+            self.entry(ticket).is_due = true;
+            self.want(ticket);
+        }
     }
 
     /// Takes what [`Window::next_ready`] gave.
@@ -194,7 +222,7 @@ impl<R> Window<R> {
     }
 
     pub fn mean_record_bytes(&self) -> u64 {
-        self.bytes_seen / (self.first + self.entries.len() as u64).max(1)
+        self.bytes_seen / self.next_ticket.max(1)
     }
 
     pub fn next_retry(&self) -> Option<Instant> {
@@ -206,27 +234,109 @@ impl<R> Window<R> {
         self.resting.iter().map(|rest| rest.0)
     }
 
-    /// The highest record that the next owner would repeat, were a gap left below it.
+    /// The highest record that was sent or has settled.
     pub fn highest_sent(&self) -> Option<Ticket> {
-        let sent = |entry: &Entry<R>| entry.reached || entry.record.is_none();
-        self.entries.iter().rposition(sent).map(|index| Ticket(self.first + index as u64))
+        let reached = self.entries.iter().rfind(|(_, entry)| entry.reached);
+        reached.map(|(ticket, _)| *ticket).max(self.highest_settled)
     }
 
-    /// Tells `passed` of each record that the lowest unsettled offset moves past.
-    pub fn settle(&mut self, ticket: Ticket, fate: Fate, mut passed: impl FnMut(Offset, Fate)) {
-        let entry = self.entry(ticket);
-        (entry.record, entry.refusal, entry.fate) = (None, None, Some(fate));
-        let (bytes, follower, lane) = (entry.bytes, entry.follower, entry.lane);
-        self.bytes -= bytes;
-        match (follower, lane) {
+    /// Takes a settled record out, and lets the next of its lane go.
+    pub fn remove(&mut self, ticket: Ticket) {
+        let Some(entry) = self.entries.remove(&ticket) else { return };
+        self.highest_settled = self.highest_settled.max(Some(ticket));
+        match entry.loaded {
+            Some(loaded) => self.bytes -= loaded.memory.bytes(),
+            None => self.evicted -= 1,
+        }
+        match (entry.follower, entry.lane) {
             (Some(follower), _) => self.ready.push(Reverse(follower)),
             (None, Some(lane)) => _ = self.last_in_lane.remove(&lane),
             (None, None) => {}
         }
-        while let Some(&Entry { offset, fate: Some(fate), .. }) = self.entries.front() {
-            self.entries.pop_front();
-            self.first += 1;
-            passed(offset, fate);
+    }
+
+    /// Lets go of the records from `at` on, none of which may be out.
+    pub fn forget_from(&mut self, at: Position) {
+        self.entries.retain(|_, entry| entry.offset.at() < at);
+        let last = self.entries.keys().next_back().copied();
+        self.ready.retain(|it| Some(it.0) <= last);
+        self.resting.retain(|it| Some(it.0.1) <= last);
+        self.wanted.retain(|_, ticket| Some(*ticket) <= last);
+        self.last_in_lane.clear();
+        (self.bytes, self.evicted) = (0, 0);
+        for (ticket, entry) in &mut self.entries {
+            entry.follower.take_if(|follower| Some(*follower) > last);
+            self.last_in_lane.extend(entry.lane.map(|lane| (lane, *ticket)));
+            self.bytes += entry.loaded.as_ref().map_or(0, |loaded| loaded.memory.bytes());
+            self.evicted += usize::from(entry.loaded.is_none());
+        }
+    }
+
+    /// Evicts records that no job has, the highest first, until at most `keep` bytes are left.
+    /// `may_go` is given each with the time at which it was loaded.
+    pub fn evict(&mut self, keep: Option<usize>, may_go: impl Fn(&Entry<R>, Instant) -> bool) {
+        for entry in self.entries.values_mut().rev() {
+            if Some(self.bytes) <= keep {
+                return;
+            }
+            if entry.loaded.as_ref().is_some_and(|it| !entry.is_out && may_go(entry, it.at)) {
+                self.bytes -= entry.loaded.take().map_or(0, |loaded| loaded.memory.bytes());
+                self.evicted += 1;
+            }
+        }
+    }
+
+    pub fn lowest_evicted(&self) -> Option<Ticket> {
+        let is_evicted = |(_, entry): &(_, &Entry<R>)| entry.loaded.is_none();
+        self.entries.iter().find(is_evicted).map(|(ticket, _)| *ticket)
+    }
+
+    pub fn has_evicted(&self) -> bool {
+        self.evicted > 0
+    }
+
+    /// Whether any record is in memory.
+    pub fn has_loaded(&self) -> bool {
+        self.entries.len() > self.evicted
+    }
+
+    fn want(&mut self, ticket: Ticket) {
+        let entry = self.entry(ticket);
+        if entry.loaded.is_none() {
+            let offset = entry.offset;
+            self.wanted.insert(offset, ticket);
+        }
+    }
+
+    pub fn lowest_wanted(&self) -> Option<Offset> {
+        self.wanted.keys().next().copied()
+    }
+
+    /// Takes a record that was fetched again, if it is wanted. The next of its lane is then wanted
+    /// too, so that a key which was stuck gets all of its records in one pass over the log.
+    pub fn reload(&mut self, Arrival { offset, memory, record, .. }: Arrival<R>, now: Instant) {
+        let Some(ticket) = self.wanted.remove(&offset) else { return };
+        self.bytes += memory.bytes();
+        self.evicted -= 1;
+        let has_room = self.bytes < WINDOW_BYTES;
+        let entry = self.entry(ticket);
+        entry.loaded = Some(Loaded { record, memory, at: now });
+        let follower = entry.follower.filter(|_| has_room && !entry.retry.has_failed());
+        if std::mem::take(&mut entry.is_due) {
+            self.ready.push(Reverse(ticket));
+        }
+        follower.into_iter().for_each(|follower| self.want(follower));
+    }
+
+    /// The log has nothing in `gap`. Returns a record that it should have had, and whose turn has come.
+    pub fn take_missing(&mut self, gap: &Range<Position>, now: Instant) -> Option<Ticket> {
+        self.next_ready(now);
+        let offsets = Offset(gap.start.0)..Offset(gap.end.0.max(gap.start.0));
+        loop {
+            let (_, ticket) = self.wanted.extract_if(offsets.clone(), |_, _| true).next()?;
+            if self.entry(ticket).is_due {
+                return Some(ticket);
+            }
         }
     }
 }

@@ -55,7 +55,7 @@ impl Client {
         timer: Option<Duration>,
         send: impl FnOnce(*mut sys::rd_kafka_AdminOptions_t, *mut sys::rd_kafka_queue_t),
     ) -> KafkaResult<Event> {
-        let queue = self.reply_queue()?;
+        let queue = self.new_queue()?;
         let (timer, mut reason) = (millis(timer.unwrap_or(QUERY_TIMEOUT / 2)), [0; 128]);
         // SAFETY: the client is live, and a request copies the options that it is given.
         unsafe {

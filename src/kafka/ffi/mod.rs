@@ -4,6 +4,7 @@
 #![allow(unsafe_code)]
 
 pub mod admin;
+pub mod fetch;
 pub mod producer;
 
 use std::ffi::{CStr, CString, c_char, c_int, c_void};
@@ -13,7 +14,6 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use crossbeam_channel::Sender;
-use log::warn;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::{BaseConsumer, Consumer as _, ConsumerContext};
 use rdkafka::error::RDKafkaErrorCode as Code;
@@ -21,8 +21,8 @@ use rdkafka::types::RDKafkaRespErr as Resp;
 use rdkafka::{ClientConfig, ClientContext, Offset, TopicPartitionList, bindings as sys};
 
 use crate::engine::checkpoint::Checkpoint;
-use crate::engine::ports::{self, Fetched, KafkaError, KafkaResult};
-use crate::record::{self, Header, Partition, Position, Record};
+use crate::engine::ports::{self, KafkaError, KafkaResult};
+use crate::record::{Header, Partition};
 
 type Destroy<T> = unsafe extern "C" fn(*mut T);
 
@@ -66,6 +66,38 @@ unsafe impl Send for Client {}
 unsafe impl Sync for Client {}
 
 impl Client {
+    /// A client that the crate has no part in, and its main queue, which the caller must
+    /// [serve](Queue::serve). Each client that the crate makes leaks its main queue, some 200 bytes,
+    /// and these come and go for as long as the process runs.
+    ///
+    /// `prepare` is given the live configuration, and what it returns outlives the client.
+    fn new<T: Send + Sync + 'static>(
+        kind: sys::rd_kafka_type_t,
+        properties: &ClientConfig,
+        prepare: impl FnOnce(*mut sys::rd_kafka_conf_t) -> T,
+    ) -> KafkaResult<(Arc<Self>, Queue)> {
+        let native = properties.clone().set("log.queue", "true").create_native_config()?;
+        // Requests for a token are taken and ignored: `Access` hands one over unasked.
+        let events = sys::RD_KAFKA_EVENT_DR
+            | sys::RD_KAFKA_EVENT_ERROR
+            | sys::RD_KAFKA_EVENT_OAUTHBEARER_TOKEN_REFRESH;
+        let (kept, mut reason) = (prepare(native.ptr()), [0; 512]);
+        // SAFETY: a client that is made takes the properties over, and the reason ends in a NUL.
+        unsafe {
+            sys::rd_kafka_conf_set_events(native.ptr(), events);
+            let raw = sys::rd_kafka_new(kind, native.ptr(), reason.as_mut_ptr(), reason.len());
+            let refused = || KafkaError::new(Code::InvalidArgument, text(reason.as_ptr()));
+            let owner = Owned::new(raw, sys::rd_kafka_destroy).ok_or_else(refused)?;
+            std::mem::forget(native);
+            let client = Arc::new(Self { raw, _owner: Box::new((owner, kept)) });
+            sys::rd_kafka_set_log_level(raw, properties.log_level as i32);
+            // Null stands for the main queue.
+            check(sys::rd_kafka_set_log_queue(raw, ptr::null_mut()))?;
+            let queue = client.queue(|raw| sys::rd_kafka_queue_get_main(raw))?;
+            Ok((client, queue))
+        }
+    }
+
     /// Adds the addresses that the client does not have.
     pub fn add_brokers(&self, addresses: &CStr) {
         // SAFETY: the client is live, and copies the list.
@@ -115,11 +147,11 @@ impl Client {
     ) -> KafkaResult<Queue> {
         // SAFETY: by the caller's promise.
         let raw = unsafe { Owned::new(get(self.raw), sys::rd_kafka_queue_destroy) };
-        Ok(Queue { raw: raw.ok_or(Resp::RD_KAFKA_RESP_ERR__STATE)?, client: self.clone() })
+        let raw = raw.ok_or(Resp::RD_KAFKA_RESP_ERR__STATE)?;
+        Ok(Queue { raw, client: self.clone(), wake: None })
     }
 
-    /// A queue for the answer to one request.
-    fn reply_queue(self: &Arc<Self>) -> KafkaResult<Queue> {
+    fn new_queue(self: &Arc<Self>) -> KafkaResult<Queue> {
         // SAFETY: the client is live, and the new queue is ours.
         unsafe { self.queue(|raw| sys::rd_kafka_queue_new(raw)) }
     }
@@ -129,12 +161,35 @@ pub struct Queue {
     /// Before the client, which it must not outlive.
     raw: Owned<sys::rd_kafka_queue_t>,
     client: Arc<Client>,
+    /// Boxed, because librdkafka keeps its address.
+    wake: Option<Box<Sender<()>>>,
+}
+
+impl Drop for Queue {
+    fn drop(&mut self) {
+        if self.wake.is_some() {
+            // SAFETY: the queue is live. The callback runs under its lock, so none is running after this.
+            unsafe { sys::rd_kafka_queue_cb_event_enable(self.raw.ptr(), None, ptr::null_mut()) }
+        }
+    }
 }
 
 /// One that is leaked blocks its client's destruction, so none leaves this module.
 type Event = Owned<sys::rd_kafka_event_t>;
 
 impl Queue {
+    /// `wake` gets a message when the queue stops being empty.
+    fn waking(mut self, wake: Sender<()>) -> Self {
+        unsafe extern "C" fn notify(_: *mut sys::rd_kafka_t, wake: *mut c_void) {
+            // SAFETY: the queue owns the sender, and unregisters this callback before dropping it.
+            _ = unsafe { &*wake.cast::<Sender<()>>() }.try_send(());
+        }
+        let sender = ptr::from_ref(&**self.wake.insert(Box::new(wake))).cast_mut().cast();
+        // SAFETY: the queue is live, and the sender stays where it is.
+        unsafe { sys::rd_kafka_queue_cb_event_enable(self.raw.ptr(), Some(notify), sender) };
+        self
+    }
+
     pub fn is_empty(&self) -> bool {
         // SAFETY: the queue is live.
         unsafe { sys::rd_kafka_queue_length(self.raw.ptr()) == 0 }
@@ -239,20 +294,12 @@ impl Client {
         }
     }
 
-    /// The low and the high watermark in the latest answer to a fetch. No broker is asked.
-    pub fn watermarks(&self, topic: &CStr, index: i32) -> [Option<Position>; 2] {
-        let (topic, mut low, mut high) = (topic.as_ptr(), -1, -1);
-        // SAFETY: the client and the name are live, and the call writes only the two numbers.
-        unsafe { sys::rd_kafka_get_watermark_offsets(self.raw, topic, index, &mut low, &mut high) };
-        [low, high].map(|at| (at >= 0).then_some(Position(at)))
-    }
-
     /// Sends a commit. The result waits for its answer; with `None`, for ever.
     pub fn commit(
         self: &Arc<Self>,
         list: &TopicPartitionList,
     ) -> KafkaResult<impl FnOnce(Option<Duration>) -> KafkaResult<Vec<Entry>> + use<>> {
-        let queue = self.reply_queue()?;
+        let queue = self.new_queue()?;
         // SAFETY: all three handles are live, and librdkafka copies the list.
         check(unsafe {
             sys::rd_kafka_commit_queue(self.raw, list.ptr(), queue.raw.ptr(), None, ptr::null_mut())
@@ -285,90 +332,6 @@ impl GroupMetadata {
     }
 }
 
-/// One partition's fetched records, split from the main queue. The crate's own type is not used,
-/// because it drops the position that comes with the end of a partition.
-pub struct FetchQueue {
-    queue: Queue,
-    pub partition: Partition,
-    /// Boxed, because librdkafka keeps its address.
-    _wake: Box<Sender<()>>,
-}
-
-impl FetchQueue {
-    /// `wake` gets a message when the queue stops being empty.
-    pub fn split(
-        client: &Arc<Client>,
-        partition: &Partition,
-        wake: Sender<()>,
-    ) -> KafkaResult<Self> {
-        unsafe extern "C" fn notify(_: *mut sys::rd_kafka_t, wake: *mut c_void) {
-            // SAFETY: `FetchQueue` owns the sender, and unregisters this callback before dropping it.
-            _ = unsafe { &*wake.cast::<Sender<()>>() }.try_send(());
-        }
-        let (topic, index) = (c_name(&partition.topic, Code::InvalidTopic)?, partition.index);
-        let wake = Box::new(wake);
-        // SAFETY: the client is live and gives us a handle of our own, and the sender outlives it.
-        unsafe {
-            let queue = client
-                .queue(|raw| sys::rd_kafka_queue_get_partition(raw, topic.as_ptr(), index))?;
-            sys::rd_kafka_queue_forward(queue.raw.ptr(), ptr::null_mut());
-            let sender = ptr::from_ref(&*wake).cast_mut().cast();
-            sys::rd_kafka_queue_cb_event_enable(queue.raw.ptr(), Some(notify), sender);
-            Ok(Self { queue, partition: partition.clone(), _wake: wake })
-        }
-    }
-
-    /// Never blocks.
-    pub fn poll(&self) -> Option<Fetched<Headers>> {
-        // SAFETY: the queue is live. The message is ours until the block ends, and all that is kept
-        // of it is copied or detached first.
-        unsafe {
-            let raw = sys::rd_kafka_consume_queue(self.queue.raw.ptr(), 0);
-            let _owned = Owned::new(raw, sys::rd_kafka_message_destroy)?;
-            let message = &*raw;
-            let bytes = |at: *mut c_void, len| items(at.cast::<u8>(), len).map(<[u8]>::to_vec);
-            Some(match message.err {
-                Resp::RD_KAFKA_RESP_ERR_NO_ERROR => {
-                    let record = Record {
-                        partition: self.partition.clone(),
-                        offset: record::Offset(message.offset),
-                        mark: None,
-                        timestamp: sys::rd_kafka_message_timestamp(raw, ptr::null_mut()),
-                        key: bytes(message.key, message.key_len),
-                        value: bytes(message.payload, message.len),
-                    };
-                    let mut headers = ptr::null_mut();
-                    if sys::rd_kafka_message_detach_headers(raw, &mut headers)
-                        == Resp::RD_KAFKA_RESP_ERR__BAD_MSG
-                    {
-                        warn!(
-                            "the headers of {}:{} can't be read, so it goes on without them",
-                            self.partition, record.offset
-                        );
-                    }
-                    let headers = Headers(Owned::new(headers, sys::rd_kafka_headers_destroy));
-                    let epoch = Some(sys::rd_kafka_message_leader_epoch(raw)).filter(|it| *it >= 0);
-                    Fetched::Record(record, headers, epoch)
-                }
-                Resp::RD_KAFKA_RESP_ERR__PARTITION_EOF => {
-                    Fetched::CaughtUp(Position(message.offset))
-                }
-                code => {
-                    let reason = text(sys::rd_kafka_message_errstr(raw));
-                    Fetched::Failed(KafkaError::new(code.into(), reason))
-                }
-            })
-        }
-    }
-}
-
-impl Drop for FetchQueue {
-    fn drop(&mut self) {
-        // SAFETY: the queue is live. The callback runs under its lock, so none is running after this.
-        unsafe { sys::rd_kafka_queue_cb_event_enable(self.queue.raw.ptr(), None, ptr::null_mut()) }
-    }
-}
-
 /// A record's headers, left in librdkafka's form: reading a name out would cut it at a NUL, and
 /// the poison copy must keep every byte.
 #[derive(Default)]
@@ -390,6 +353,12 @@ impl Headers {
         })
     }
 
+    /// What they take up in memory.
+    pub fn bytes(&self) -> usize {
+        const OVERHEAD: usize = 48;
+        self.iter().map(|(name, value)| OVERHEAD + name.len() + value.map_or(0, <[u8]>::len)).sum()
+    }
+
     pub fn to_vec(&self) -> Vec<Header> {
         let own = |(name, value): (&[u8], Option<&[u8]>)| Header {
             name: name.to_vec(),
@@ -402,10 +371,6 @@ impl Headers {
 impl ports::Headers for Headers {
     fn to_vec(&self) -> Vec<Header> {
         self.to_vec()
-    }
-
-    fn bytes(&self) -> usize {
-        self.iter().map(|(name, value)| name.len() + value.map_or(0, <[u8]>::len)).sum()
     }
 }
 

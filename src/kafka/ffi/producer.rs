@@ -28,30 +28,8 @@ pub enum Step<'a> {
 
 impl Client {
     /// A producer and its main queue, which the caller must [serve](Queue::serve).
-    ///
-    /// Each client that the crate makes leaks its main queue, some 200 bytes. That is nothing for a
-    /// consumer, but transactional producers come and go for as long as the process runs.
     pub fn producer(properties: &ClientConfig) -> KafkaResult<(Arc<Self>, Queue)> {
-        let native = properties.clone().set("log.queue", "true").create_native_config()?;
-        // Requests for a token are taken and ignored: `Access` hands one over unasked.
-        let events = sys::RD_KAFKA_EVENT_DR
-            | sys::RD_KAFKA_EVENT_ERROR
-            | sys::RD_KAFKA_EVENT_OAUTHBEARER_TOKEN_REFRESH;
-        let (kind, mut reason) = (sys::rd_kafka_type_t::RD_KAFKA_PRODUCER, [0; 512]);
-        // SAFETY: a client that is made takes the properties over, and the reason ends in a NUL.
-        unsafe {
-            sys::rd_kafka_conf_set_events(native.ptr(), events);
-            let raw = sys::rd_kafka_new(kind, native.ptr(), reason.as_mut_ptr(), reason.len());
-            let refused = || KafkaError::new(Code::InvalidArgument, text(reason.as_ptr()));
-            let owner = Owned::new(raw, sys::rd_kafka_destroy).ok_or_else(refused)?;
-            std::mem::forget(native);
-            let client = Arc::new(Self { raw, _owner: Box::new(owner) });
-            sys::rd_kafka_set_log_level(raw, properties.log_level as i32);
-            // Null stands for the main queue.
-            check(sys::rd_kafka_set_log_queue(raw, ptr::null_mut()))?;
-            let queue = client.queue(|raw| sys::rd_kafka_queue_get_main(raw))?;
-            Ok((client, queue))
-        }
+        Self::new(sys::rd_kafka_type_t::RD_KAFKA_PRODUCER, properties, drop)
     }
 
     /// Queues a message with the record's key and value. It is written only once the receiver says so.
@@ -139,7 +117,7 @@ impl Client {
 }
 
 impl Queue {
-    /// Waits for one event of a producer. A delivery report goes to its messages' receivers.
+    /// Waits for one event on the main queue. A delivery report goes to its messages' receivers.
     pub fn serve(
         &self,
         timeout: Option<Duration>,

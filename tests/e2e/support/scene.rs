@@ -53,6 +53,14 @@ impl Scene {
 
     /// Of partition 0.
     #[track_caller]
+    /// Waits until the first partition's commit lists these lengths as its offset map.
+    pub fn wait_offset_map(&self, lengths: &str) {
+        let map = format!(r#""done":{lengths}"#);
+        super::wait_until(&map, || {
+            self.committed().is_some() && self.group.commit_details(&self.topic, 0).1.contains(&map)
+        });
+    }
+
     pub fn committed(&self) -> Option<i64> {
         self.group.committed(&self.topic, 0)
     }

@@ -4,6 +4,7 @@
 //! that log is noticed, and an old log's until they are removed. The deadline binds all that remain.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::time::Duration;
 
 use super::ids::Noticed;
@@ -46,6 +47,7 @@ pub fn check(
                 commits.check_direction(place, at);
                 commits.check_passed(place, at);
             }
+            Event::Mapped { partition, ref done } => commits.check_map(partition, done, at),
             Event::CommitFailed => commits.failed = Some(at),
             Event::Calm => calm = Some(at),
             _ => {}
@@ -104,6 +106,23 @@ impl Commits<'_> {
                     );
                     self.findings.of_record(Rule::CommitPassedUnsettled, record.place, at, detail);
                 }
+            }
+        }
+    }
+
+    /// A map of a replaced log is held to its old records until they are removed, and to none after
+    /// that: the deadline shows whether it made the connector skip a new one.
+    fn check_map(&mut self, partition: Partition, done: &[Range<i64>], at: Duration) {
+        self.findings.summary.maps += 1;
+        let records = &self.logs.records;
+        let index = |offset| records.partition_point(|it| it.place < Place { partition, offset });
+        for index in done.iter().flat_map(|stretch| index(stretch.start)..index(stretch.end)) {
+            let record = &records[index];
+            let is_bound = record.generation.1 == 0 && record.removed.is_none_or(|then| at < then);
+            if is_bound && self.settled[index].is_none_or(|settled| settled > at) {
+                let detail = "a commit lists it as done, and it was neither stored nor logged as \
+                              poison";
+                self.findings.of_record(Rule::MapListedUnsettled, record.place, at, detail.into());
             }
         }
     }

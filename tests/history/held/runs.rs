@@ -149,6 +149,13 @@ impl<'a> Runs<'a> {
     fn refusals_before(&self, place: Place, at: Duration) -> &[Refusal<'a>] {
         let all = self.refusals.get(&place).map_or(&[][..], Vec::as_slice);
         let end = at + Duration::from_millis(1);
-        &all[..all.partition_point(|refusal| refusal.exchange.answered < end)]
+        let mut before = &all[..all.partition_point(|refusal| refusal.exchange.answered < end)];
+        // The member had given up on a request that a later one overtook.
+        while let [.., earlier, last] = before
+            && last.exchange.arrived < earlier.exchange.arrived
+        {
+            before = &before[..before.len() - 1];
+        }
+        before
     }
 }

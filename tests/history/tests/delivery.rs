@@ -17,7 +17,7 @@ fn a_good_history_passes_and_is_summed_up() {
     assert_eq!(
         good().check().unwrap().to_string(),
         "7 records and 1 aborted, 10 requests, 2 repeats, 1 refused, 2 copies, 3 commits \
-         (0 late), 1 cut-offs, all committed 1.0ms after the last of 1 faults\n  1 kill"
+         (0 late, 0 with a map), 1 cut-offs, all committed 1.0ms after the last of 1 faults\n  1 kill"
     );
 }
 
@@ -46,6 +46,18 @@ fn a_commit_is_judged_when_it_is_made_though_the_record_settles_later() {
         ["CommitPassedUnsettled, record 0:1, at 6ms: \
           the group committed 2, and it was sent at 4ms with no verdict"]
     );
+}
+
+#[test]
+fn an_offset_map_may_list_only_what_is_settled_by_then() {
+    for poison in [Poison::Logged, Poison::Held { after: 3 }] {
+        for (end, broken) in [(3, &[][..]), (4, &[MapListedUnsettled])] {
+            let run = Run::of(4).concurrency(16).poison(poison).fail(1, 0).accept(1, 1..3);
+            let done = Vec::from_iter(Some(1..end));
+            let run = run.commit(0).then(Event::Mapped { partition: 0, done });
+            run.accept(1, 0..1).accept(1, 3..4).end(4).breaks(broken);
+        }
+    }
 }
 
 #[test]

@@ -100,8 +100,7 @@ impl Topic {
                 }
                 Some(record) => {
                     reader.queue = Some(record + 1);
-                    let (offset, lane) = (Offset(record), Some(record as u64 % 7));
-                    let arrival = Arrival { offset, epoch: Some(0), lane, bytes: 1, record };
+                    let arrival = arrival(record, Some(0), Some(record as u64 % 7), 1);
                     state.fetched(arrival, || None, now);
                 }
             },

@@ -92,9 +92,7 @@ fn a_paused_partition_reads_one_record_and_no_more() {
 impl Rig {
     /// Returns whether the record was taken, in which case it is accepted too.
     fn offer(&mut self, record: i64, epoch: i32) -> bool {
-        let (offset, epoch) = (Offset(record), Some(epoch));
-        let arrival = Arrival { offset, epoch, lane: None, bytes: 1, record };
-        self.state.fetched(arrival, || None, self.now);
+        self.state.fetched(arrival(record, Some(epoch), None, 1), || None, self.now);
         let is_taken = !self.state.window.is_empty();
         if is_taken {
             let Step::Start(job) = self.step() else { panic!("nothing started") };
@@ -325,7 +323,7 @@ fn fail(rig: &mut Rig, offset: i64) -> (u64, bool) {
 #[test]
 fn each_outcome_is_counted_and_all_but_a_retry_move_the_position() {
     let mut rig = Rig::new(0, policy(1));
-    rig.bytes = 7;
+    rig.bytes = RECORD_OVERHEAD + 7;
     let ticket = rig.hand_out();
     rig.state.filtered(ticket, rig.now);
     for verdict in [refusal(), refusal(), failure(500), failure(500), failure(500), failure(500)]

@@ -1,0 +1,200 @@
+//! The fetcher's two clients. Each is made when a partition needs it, and replaced when its sizes no
+//! longer suit the load.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use crossbeam_channel::Sender;
+use log::debug;
+
+use super::Start;
+use super::sizes::{Load, Mode, Sizes};
+use crate::config::Cluster;
+use crate::engine::ports::KafkaResult;
+use crate::kafka::ffi::Queue;
+use crate::kafka::ffi::fetch::{FetchClient, Fetching};
+use crate::kafka::ffi::producer::OnError;
+use crate::kafka::properties::{self, Access, Registration, Role};
+use crate::kafka::quirks;
+use crate::record::Partition;
+use crate::threads::spawn;
+
+/// A client with no partition is kept this long.
+const UNUSED: Duration = Duration::from_secs(30);
+/// Each new client connects and logs in, so a load that keeps changing gets wider ones ever less often.
+const LONGEST_GAP: Duration = Duration::from_secs(60);
+/// What a response says of a partition, besides its records.
+const PARTITION_HEADER: usize = 40;
+
+pub(super) struct Clients {
+    cluster: Arc<Cluster>,
+    access: Arc<Access>,
+    wake: Sender<()>,
+    load: Load,
+    /// The user's `fetch.message.max.bytes`, `fetch.max.bytes` and `queued.max.messages.kbytes`.
+    given: [Option<usize>; 3],
+    live: [Option<Client>; 2],
+    /// For each mode, when its client was last replaced by a wider one, and the least gap after that.
+    widened: [(Instant, Duration); 2],
+}
+
+pub(super) struct Client {
+    _registration: Registration,
+    raw: FetchClient,
+    on_error: Box<OnError>,
+    sizes: Sizes,
+    used_at: Instant,
+    /// The bytes of the responses that no measure has counted.
+    received: Arc<AtomicUsize>,
+    /// `None` unless the last response was as large as allowed.
+    sample: Option<Sample>,
+}
+
+#[derive(Default)]
+struct Sample {
+    responses: usize,
+    stored: usize,
+    unpacked: usize,
+}
+
+/// Destroying a client can block for as long as a broker is silent.
+pub(super) fn discard(client: Client) {
+    _ = spawn("discard", move || drop(client));
+}
+
+impl Clients {
+    pub fn new(
+        cluster: &Arc<Cluster>,
+        access: &Arc<Access>,
+        buffer: usize,
+        wake: Sender<()>,
+    ) -> Self {
+        let user = access.snapshot().consumer;
+        let given = ["fetch.message.max.bytes", "fetch.max.bytes", "queued.max.messages.kbytes"];
+        Self {
+            cluster: cluster.clone(),
+            access: access.clone(),
+            wake,
+            load: Load::new(buffer),
+            given: given.map(|name| properties::number(&user, name)),
+            live: [None, None],
+            widened: [(Instant::now(), Duration::ZERO); 2],
+        }
+    }
+
+    pub fn read_ahead(&self) -> usize {
+        self.given[2].map_or(self.load.read_ahead(), |kib| kib * 1024)
+    }
+
+    pub fn set_backlogged(&mut self, partitions: usize) {
+        self.load.backlogged = partitions;
+    }
+
+    /// Nothing is known of what a new partition holds.
+    pub fn forget_compression(&mut self) {
+        self.load.forget_compression();
+    }
+
+    fn sizes(&self, mode: Mode) -> Sizes {
+        let (ours, [partition, response, _]) = (self.load.sizes(mode), self.given);
+        Sizes {
+            partition: partition.unwrap_or(ours.partition),
+            response: response.unwrap_or(ours.response.max(partition.unwrap_or(0))),
+        }
+    }
+
+    pub fn start(
+        &mut self,
+        mode: Mode,
+        partition: &Partition,
+        start: Start,
+    ) -> KafkaResult<Fetching> {
+        let client = self.live[mode as usize].take().map_or_else(|| self.connect(mode), Ok)?;
+        let client = self.live[mode as usize].insert(client);
+        client.used_at = Instant::now();
+        let fetching = client.raw.start(partition, start.at)?;
+        if let Some((at, epoch)) = start.at.zip(start.epoch) {
+            client.raw.client.seek(partition, at, epoch)?;
+        }
+        Ok(fetching)
+    }
+
+    fn connect(&self, mode: Mode) -> KafkaResult<Client> {
+        let ((user, _files), sizes) = (self.access.properties(Role::Consumer), self.sizes(mode));
+        let properties =
+            properties::fetcher(&self.cluster, &user, sizes.partition, sizes.response, mode.wait());
+        let shown = ["fetch.message.max.bytes", "fetch.max.bytes", "fetch.wait.max.ms"]
+            .map(|name| format!("{name}={}", properties.get(name).unwrap_or_default()));
+        debug!("a new client fetches with {}", shown.join(" "));
+        let received = Arc::new(AtomicUsize::new(0));
+        let count = received.clone();
+        let raw = FetchClient::new(&properties, &self.wake, move |bytes, partitions| {
+            // Other brokers may lead some of the partitions, so this can take off too much.
+            let of_records = bytes.saturating_sub(partitions * PARTITION_HEADER);
+            count.fetch_add(of_records.max(bytes.min(sizes.response)), Relaxed);
+        })?;
+        Ok(Client {
+            _registration: self.access.register(&raw.client, Role::Consumer),
+            raw,
+            on_error: self.access.error_handler(&properties),
+            sizes,
+            used_at: Instant::now(),
+            received,
+            sample: None,
+        })
+    }
+
+    /// Takes a client's errors and log lines, and returns its queue of records.
+    pub fn serve(&self, mode: Mode) -> Option<Arc<Queue>> {
+        let Client { raw, on_error, .. } = self.live[mode as usize].as_ref()?;
+        while !raw.main.is_empty() {
+            raw.main.serve(Some(Duration::ZERO), quirks::log, on_error);
+        }
+        Some(raw.records.clone())
+    }
+
+    /// The client's latest responses gave `unpacked` bytes. Returns whether other sizes may be due.
+    ///
+    /// Only responses that follow a full one are measured, since none of them is empty.
+    pub fn measure(&mut self, mode: Mode, unpacked: usize, is_behind: bool, now: Instant) -> bool {
+        let Some(client) = &mut self.live[mode as usize] else { return false };
+        let stored = client.received.swap(0, Relaxed);
+        let is_full =
+            is_behind && unpacked >= client.sizes.partition.min(client.sizes.response) / 2;
+        let is_huge = unpacked >= self.load.buffer() / 4;
+        let sample = client.sample.take().or(is_huge.then(Sample::default)).map(|it| Sample {
+            responses: it.responses + 1,
+            stored: it.stored + stored,
+            unpacked: it.unpacked + unpacked,
+        });
+        match sample {
+            Some(it) if it.responses >= 3 || is_huge => {
+                client.sample = is_full.then(Sample::default);
+                self.load.measured(it.stored, it.unpacked, now)
+            }
+            sample => {
+                client.sample = is_full.then(|| sample.unwrap_or_default());
+                false
+            }
+        }
+    }
+
+    /// Takes away a client that is unused or has the wrong sizes. Its partitions must move at once.
+    pub fn take_outdated(&mut self, mode: Mode, now: Instant) -> Option<Client> {
+        let (wanted, (widened_at, gap)) = (self.sizes(mode), &mut self.widened[mode as usize]);
+        self.live[mode as usize].take_if(|client| {
+            if client.raw.partitions.load(Relaxed) > 0 {
+                client.used_at = now;
+            }
+            let widens = client.sizes.is_far_below(wanted) && now >= *widened_at + *gap;
+            if widens {
+                let is_calm = now >= *widened_at + 2 * LONGEST_GAP;
+                let least = Duration::from_millis(250);
+                *gap = if is_calm { least } else { (*gap * 2).clamp(least, LONGEST_GAP) };
+                *widened_at = now;
+            }
+            widens || wanted.is_far_below(client.sizes) || now >= client.used_at + UNUSED
+        })
+    }
+}
