@@ -95,6 +95,7 @@ duraton:
   ordering: key
   maxInFlight: 512
   # rateLimit: 200
+  bufferMemory: 32MiB
 
   # Metrics, health, status and pausing.
   # listen: 127.0.0.1:9464

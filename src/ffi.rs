@@ -1,4 +1,4 @@
-//! Keeps glibc's allocator from holding on to freed memory. Other C libraries need none of this.
+//! The C library's allocator: keeping glibc's from holding on to freed memory, and running out.
 //!
 //! Threads come and go with senders, brokers and producers, and each takes its turn in another
 //! arena. Every arena keeps its high-water mark, and glibc makes eight for each core.
@@ -23,4 +23,25 @@ pub fn trim_heap() {
     unsafe {
         libc::malloc_trim(0);
     }
+}
+
+/// Rust and librdkafka both abort when an allocation fails. This makes that an exit with a remedy.
+pub fn explain_lack_of_memory() {
+    extern "C" fn on_abort(_signal: libc::c_int) {
+        const LINE: &str = "\nduraton-kafka: out of memory. What was not committed is sent at the \
+            next start. Raise the limit (ulimit -d or -v), or lower --buffer-memory, \
+            --max-in-flight or --max-record-bytes.\n";
+        let is_of_memory = std::io::Error::last_os_error().raw_os_error() == Some(libc::ENOMEM);
+        // SAFETY: all of these may be called in a signal handler.
+        unsafe {
+            if is_of_memory {
+                libc::write(libc::STDERR_FILENO, LINE.as_ptr().cast(), LINE.len());
+                libc::_exit(1);
+            }
+            libc::signal(libc::SIGABRT, libc::SIG_DFL);
+            libc::raise(libc::SIGABRT);
+        }
+    }
+    // SAFETY: the handler has the right type, takes no lock and allocates nothing.
+    unsafe { libc::signal(libc::SIGABRT, on_abort as *const () as libc::sighandler_t) };
 }

@@ -1,7 +1,7 @@
 //! Several requests at once: a partition's senders, and the limits that all partitions share, on requests
 //! in flight and requests a second.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
@@ -12,6 +12,7 @@ use super::handle::{Job, PartitionHandle, next_id};
 use super::ports::{Connection, Delivery};
 use super::settings::Speed;
 use super::state::Ticket;
+use crate::record::Partition;
 use crate::runtime::{self, lock, spawn};
 
 /// As long as its connection is kept, which is all that an idle thread is good for.
@@ -120,6 +121,35 @@ impl Pool {
             lock(&self.idle).iter_mut().for_each(|idle| idle.retain(|(id, ..)| *id != own));
             runtime::recv(jobs, None).ok()
         })
+    }
+}
+
+/// Runs tasks in turn, on a thread that lasts as long as there are any.
+#[derive(Clone, Default)]
+pub struct Background(Arc<Mutex<Option<VecDeque<Task>>>>);
+
+type Task = Box<dyn FnOnce() + Send>;
+
+impl Background {
+    /// Runs it on the caller's thread if the system will not start another.
+    pub fn run(&self, partition: &Partition, task: impl FnOnce() + Send + 'static) {
+        let mut tasks = lock(&self.0);
+        let has_thread = tasks.is_some();
+        tasks.get_or_insert_default().push_back(Box::new(task));
+        drop(tasks);
+        let this = self.clone();
+        if !has_thread && spawn(&partition.to_string(), move || this.drain()).is_err() {
+            self.drain();
+        }
+    }
+
+    fn drain(&self) {
+        let next = || {
+            let mut tasks = lock(&self.0);
+            tasks.take_if(|tasks| tasks.is_empty());
+            tasks.as_mut()?.pop_front()
+        };
+        std::iter::from_fn(next).for_each(|task| task());
     }
 }
 

@@ -191,7 +191,7 @@ impl Ledger {
         !self.done.is_empty()
     }
 
-    /// Goes on from the end of a stretch of done records.
+    /// Goes on from further up in a stretch of done records.
     pub fn pass_over(&mut self, end: Position) {
         self.next_to_read = Some(end);
     }

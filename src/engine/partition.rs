@@ -9,10 +9,10 @@ use crossbeam_channel::Receiver;
 
 use super::buffer::Allocation;
 use super::committer::Committer;
-use super::concurrency::{Limits, Senders};
+use super::concurrency::{Background, Limits, Senders};
 use super::dedupes::Unexplained;
 use super::handle::{Job, PartitionHandle, Unsettled};
-use super::poison::{NotCopied, PoisonWriter};
+use super::poison::{Begun, NotCopied, PoisonWriter};
 use super::ports::{Connection, Consumer, Delivery, Fetched, Headers, Queued};
 use super::report;
 use super::settings::{OnPoison, Settings};
@@ -50,6 +50,8 @@ pub struct Worker {
     pub shared: Arc<Shared>,
     pub handle: Arc<PartitionHandle>,
     pub woken: Receiver<()>,
+    /// Waits for the acknowledgements of the copies that later records overtake.
+    copies: Background,
 }
 
 /// What is left to do once the steps that need no request are done.
@@ -60,6 +62,10 @@ enum Next {
 }
 
 impl Worker {
+    pub fn new(shared: Arc<Shared>, handle: Arc<PartitionHandle>, woken: Receiver<()>) -> Self {
+        Self { shared, handle, woken, copies: Background::default() }
+    }
+
     pub fn run(&self, http: &mut dyn Connection) {
         let Self { shared, handle, .. } = self;
         let senders = (shared.settings.speed.concurrency > 1).then(|| self.senders());
@@ -71,7 +77,7 @@ impl Worker {
                             Some(senders) => senders.start(job).err(),
                             None => Some(job),
                         };
-                        own.into_iter().for_each(|job| attempt(shared, handle, http, job));
+                        own.into_iter().for_each(|job| self.attempt(http, job));
                     }
                     Next::Wait(until) => _ = runtime::recv(&self.woken, until),
                     Next::Exit => break,
@@ -111,7 +117,7 @@ impl Worker {
     fn senders(&self) -> Senders {
         let worker = self.clone();
         let work = Box::new(move |http: &mut dyn Connection, job| {
-            attempt(&worker.shared, &worker.handle, http, job);
+            worker.attempt(http, job);
             let Next::Send(job) = worker.next() else { return None };
             if worker.handle.with(|state| state.has_free_slot()) {
                 worker.handle.wake();
@@ -203,23 +209,32 @@ impl Worker {
     fn fail(&self, error: impl Into<Failure>) {
         self.handle.with(|state| state.fetch_failed(error.into(), runtime::now(), &mut Random));
     }
-}
 
-/// One attempt to settle one record: make its event, send it, and apply the poison policy.
-fn attempt(shared: &Shared, handle: &PartitionHandle, http: &mut dyn Connection, job: Job) {
-    let attempt = Attempt {
-        shared,
-        handle,
-        ticket: job.ticket,
-        unsettled: &job.record,
-        is_repeat: job.is_repeat,
-    };
-    match job.refusal.map(|why| Refused { why, halts: false }).or_else(|| attempt.deliver(http)) {
-        Some(Refused { why, halts: true }) => attempt.halt(&why),
-        Some(Refused { why, halts: false }) => attempt.set_aside(&why),
-        None => {}
+    /// One attempt to settle one record: make its event, send it, and apply the poison policy.
+    fn attempt(&self, http: &mut dyn Connection, job: Job) {
+        let attempt = Attempt::new(&self.shared, &self.handle, &job);
+        let refused = job.refusal.clone().map(|why| Refused { why, halts: false });
+        match refused.or_else(|| attempt.deliver(http)) {
+            Some(Refused { why, halts: true }) => attempt.halt(&why),
+            Some(Refused { why, halts: false }) => match attempt.begin_copy(&why) {
+                Ok(begun) if self.handle.with(|state| state.overlap_copy(job.ticket)) => {
+                    self.finish_copy_later(job, why, begun);
+                }
+                begun => attempt.set_aside(&why, begun),
+            },
+            None => {}
+        }
+        self.shared.committer.wake();
     }
-    shared.committer.wake();
+
+    fn finish_copy_later(&self, job: Job, why: Refusal, begun: Begun) {
+        let (shared, handle) = (self.shared.clone(), self.handle.clone());
+        self.copies.run(&self.handle.partition, move || {
+            Attempt::new(&shared, &handle, &job).set_aside(&why, Ok(begun));
+            shared.committer.wake();
+            handle.wake();
+        });
+    }
 }
 
 struct Attempt<'a> {
@@ -230,7 +245,12 @@ struct Attempt<'a> {
     is_repeat: bool,
 }
 
-impl Attempt<'_> {
+impl<'a> Attempt<'a> {
+    fn new(shared: &'a Shared, handle: &'a PartitionHandle, job: &'a Job) -> Self {
+        let (ticket, unsettled, is_repeat) = (job.ticket, &*job.record, job.is_repeat);
+        Self { shared, handle, ticket, unsettled, is_repeat }
+    }
+
     /// The body is made afresh each time, so that a waiting record is held only once. Making it is
     /// pure, so the bytes are the same.
     fn deliver(&self, http: &mut dyn Connection) -> Option<Refused> {
@@ -306,30 +326,36 @@ impl Attempt<'_> {
         self.handle.with(|state| state.halted(self.ticket, runtime::now()));
     }
 
-    fn set_aside(&self, why: &Refusal) {
-        let writer = self.shared.poison.as_ref();
-        // Only a replay comes here without one, and its records stay in the poison topic.
-        assert!(writer.is_some() || !self.handle.with(|state| state.commits()));
-        if writer.is_none_or(|writer| self.copy(writer, why)) {
-            // The copy is the record now, so a log that fails holds nothing up.
-            _ = self.shared.listener.poison(&self.unsettled.record, why);
-            self.handle.meter.settled(metrics::Outcome::Poison);
-            self.handle.with(|state| state.set_aside(self.ticket, runtime::now()));
+    fn begin_copy(&self, why: &Refusal) -> Result<Begun, NotCopied> {
+        match &self.shared.poison {
+            Some(_) if !self.begin() => Err(NotCopied::Stopped),
+            Some(writer) => writer.begin(&*self.shared.consumer, self.handle, self.unsettled, why),
+            None => {
+                // Only a replay comes here, and its records stay in the poison topic.
+                assert!(!self.handle.with(|state| state.commits()));
+                Ok(Begun::Done)
+            }
         }
     }
 
-    /// Returns whether the broker has the copy. If not, the job is over.
-    fn copy(&self, writer: &PoisonWriter, why: &Refusal) -> bool {
-        if !self.begin() {
-            return false;
+    /// Settles the record once the broker has its copy.
+    fn set_aside(&self, why: &Refusal, begun: Result<Begun, NotCopied>) {
+        let Self { shared, handle, ticket, .. } = *self;
+        let finish = |begun| match &shared.poison {
+            Some(writer) => writer.finish(&*shared.consumer, handle, begun),
+            None => Ok(()),
+        };
+        match begun.and_then(finish) {
+            Ok(()) => {
+                // The copy is the record now, so a log that fails holds nothing up.
+                _ = shared.listener.poison(&self.unsettled.record, why);
+                handle.meter.settled(metrics::Outcome::Poison);
+                handle.with(|state| state.set_aside(ticket, runtime::now()));
+            }
+            Err(NotCopied::Failed(error)) => {
+                handle.with(|state| state.failed(ticket, error, runtime::now(), &mut Random));
+            }
+            Err(NotCopied::Stopped) => {}
         }
-        match writer.copy(&*self.shared.consumer, self.handle, self.unsettled, why) {
-            Ok(()) => return true,
-            Err(NotCopied::Fenced) => {}
-            Err(NotCopied::Failed(error)) => self.handle.with(|state| {
-                state.failed(self.ticket, error, runtime::now(), &mut Random);
-            }),
-        }
-        false
     }
 }

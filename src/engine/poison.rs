@@ -29,10 +29,15 @@ enum Mode {
     ExactlyOnce(Transactors),
 }
 
+pub enum Begun {
+    Queued(Receiver<Ack>),
+    Done,
+}
+
 pub enum NotCopied {
     Failed(Failure),
-    /// The partition is no longer ours.
-    Fenced,
+    /// The partition is no longer ours, or may start nothing. The job is over.
+    Stopped,
 }
 
 /// Makes the kind of producer that copies would use, if any, so that bad properties are refused before
@@ -78,33 +83,47 @@ impl PoisonWriter {
         }
     }
 
-    /// Returns once the broker has the copy for good.
-    pub fn copy(
+    /// Queues a plain copy, or runs a transaction to its end.
+    pub fn begin(
         &self,
         consumer: &dyn Consumer,
         handle: &PartitionHandle,
         unsettled: &Unsettled,
         why: &Refusal,
-    ) -> Result<(), NotCopied> {
-        let copy = PoisonCopy {
-            topic: &self.topic,
-            record: &unsettled.record,
-            headers: &*unsettled.headers,
-            why,
-        };
-        let writing = Writing { consumer, handle, copy };
+    ) -> Result<Begun, NotCopied> {
+        let (topic, Unsettled { record, headers }) = (&*self.topic, unsettled);
+        let copy = PoisonCopy { topic, record, headers: &**headers, why };
+        let writing = Writing { consumer, handle, topic };
         writing.will_be_kept()?;
         match &self.mode {
-            Mode::Plain(producer) => writing.plainly(&**producer),
-            Mode::ExactlyOnce(transactors) => writing.once(transactors),
+            Mode::Plain(producer) => {
+                writing.still_ours()?;
+                writing.check(producer.copy(&copy)).map(Begun::Queued)
+            }
+            Mode::ExactlyOnce(transactors) => {
+                writing.once(transactors, &copy).map(|()| Begun::Done)
+            }
         }
+    }
+
+    /// Returns once the broker has the copy for good.
+    pub fn finish(
+        &self,
+        consumer: &dyn Consumer,
+        handle: &PartitionHandle,
+        begun: Begun,
+    ) -> Result<(), NotCopied> {
+        let Begun::Queued(queued) = begun else { return Ok(()) };
+        let writing = Writing { consumer, handle, topic: &self.topic };
+        writing.acknowledged(&queued, None)?;
+        writing.will_be_kept()
     }
 }
 
 struct Writing<'a> {
     consumer: &'a dyn Consumer,
     handle: &'a PartitionHandle,
-    copy: PoisonCopy<'a>,
+    topic: &'a str,
 }
 
 impl Writing<'_> {
@@ -112,12 +131,12 @@ impl Writing<'_> {
         if result.as_ref().is_err_and(|error| error.kind == ErrorKind::MetadataTooLarge) {
             self.handle.with(|state| state.stop_mapping());
         }
-        result.map_err(|error| NotCopied::Failed(error.about(self.copy.topic).into()))
+        result.map_err(|error| NotCopied::Failed(error.about(self.topic).into()))
     }
 
     /// Asked after the write too, since the topic may have been made while the copy waited for it.
     fn will_be_kept(&self) -> Result<(), NotCopied> {
-        let topic = self.copy.topic;
+        let topic = self.topic;
         if !self.check(self.consumer.is_compacted(topic))? {
             return Ok(());
         }
@@ -130,13 +149,6 @@ impl Writing<'_> {
         }))
     }
 
-    fn plainly(&self, producer: &dyn Producer) -> Result<(), NotCopied> {
-        self.still_ours()?;
-        let queued = self.check(producer.copy(&self.copy))?;
-        self.acknowledged(&queued, None)?;
-        self.will_be_kept()
-    }
-
     /// A stop lets the copy finish. Only the fence at its deadline ends this wait.
     fn acknowledged(
         &self,
@@ -144,7 +156,7 @@ impl Writing<'_> {
         until: Option<Instant>,
     ) -> Result<(), NotCopied> {
         let failed = |cause, remedy: Option<&str>| {
-            let cause = format!("{}: {cause}", self.copy.topic);
+            let cause = format!("{}: {cause}", self.topic);
             Err(NotCopied::Failed(Failure {
                 cause,
                 remedy: remedy.map(Into::into),
@@ -156,7 +168,7 @@ impl Writing<'_> {
                 Some(ack) => self.check(ack),
                 None => failed("the producer failed before the broker answered", None),
             },
-            recv(self.handle.fenced) -> _ => Err(NotCopied::Fenced),
+            recv(self.handle.fenced) -> _ => Err(NotCopied::Stopped),
             until(until) => failed(
                 "the group's coordinator did not answer",
                 Some("check that the brokers are up at --brokers and at the addresses that they \
@@ -166,17 +178,17 @@ impl Writing<'_> {
     }
 
     fn still_ours(&self) -> Result<(), NotCopied> {
-        if self.handle.with(|state| state.is_over()) { Err(NotCopied::Fenced) } else { Ok(()) }
+        if self.handle.with(|state| state.is_over()) { Err(NotCopied::Stopped) } else { Ok(()) }
     }
 
-    fn once(&self, transactors: &Transactors) -> Result<(), NotCopied> {
+    fn once(&self, transactors: &Transactors, copy: &PoisonCopy) -> Result<(), NotCopied> {
         let lease = transactors.lease(&self.handle.partition, || self.still_ours().is_ok());
-        let mut lease = lease.ok_or(NotCopied::Fenced)?;
+        let mut lease = lease.ok_or(NotCopied::Stopped)?;
         let (transactor, is_new) = match lease.kept.take() {
             Some(kept) => (kept, false),
             None => (self.check(lease.fence())?, true),
         };
-        let result = self.transact(&transactor, is_new);
+        let result = self.transact(&transactor, copy, is_new);
         match result {
             Ok(()) => lease.kept = Some(transactor),
             Err(_) => {
@@ -187,8 +199,13 @@ impl Writing<'_> {
         result
     }
 
-    fn transact(&self, transactor: &Arc<dyn Transactor>, is_new: bool) -> Result<(), NotCopied> {
-        let record = self.copy.record;
+    fn transact(
+        &self,
+        transactor: &Arc<dyn Transactor>,
+        copy: &PoisonCopy,
+        is_new: bool,
+    ) -> Result<(), NotCopied> {
+        let record = copy.record;
         // An earlier attempt may have committed with its answer lost. The fence has settled that.
         if is_new {
             let commits =
@@ -198,7 +215,7 @@ impl Writing<'_> {
             }
         }
         self.still_ours()?;
-        self.acknowledged(&self.check(transactor.begin(&self.copy))?, None)?;
+        self.acknowledged(&self.check(transactor.begin(copy))?, None)?;
         self.will_be_kept()?;
         // In this order. A partition is fenced before the member joins again without it, so a
         // membership that was read while it was still ours is one that the group can judge.

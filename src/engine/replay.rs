@@ -93,7 +93,7 @@ impl Replay {
         let state = PartitionState::new(policy, Ledger::resume(&start, None));
         let (dedupes, (wake, woken)) = (DedupeWatch::resume(settings, &start), bounded(1));
         let handle = PartitionHandle::new(record.partition.clone(), state, dedupes, None, wake);
-        let worker = Worker { shared: self.shared.clone(), handle: Arc::new(handle), woken };
+        let worker = Worker::new(self.shared.clone(), Arc::new(handle), woken);
         let arrival = worker.arrival(record, Box::new(headers), Allocation::uncounted(0), None);
         worker.handle.with(|state| {
             state.fetched(arrival, || None, runtime::now());

@@ -79,7 +79,7 @@ impl Workers {
                 wake,
             ));
             self.monitor.add(&handle);
-            workers.push(Worker { shared: self.shared.clone(), handle, woken });
+            workers.push(Worker::new(self.shared.clone(), handle, woken));
         }
         consumer
             .assign(&Vec::from_iter(starts.iter().map(|(partition, _)| partition.clone())))

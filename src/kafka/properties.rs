@@ -73,9 +73,13 @@ pub(super) fn fetcher(
         .set("fetch.queue.backoff.ms", "1");
     let mut user = user.clone();
     user.retain(|name, _| !name.starts_with("group.") && !OF_A_MEMBER.contains(&name.as_str()));
-    // It is the fetcher that queues records. And no response may be smaller than a message.
+    // It is the fetcher that queues records. And no response may be smaller than a message, whose
+    // size is also that of the first buffer for an LZ4 batch.
     user.remove("queued.max.messages.kbytes");
-    user.insert("message.max.bytes".into(), Secret::new("1000"));
+    user.insert(
+        "message.max.bytes".into(),
+        Secret::new(response.clamp(1_000, 64 * 1024).to_string()),
+    );
     finish(client, &user, FORCED_CONSUMER)
 }
 

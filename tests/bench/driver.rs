@@ -103,7 +103,7 @@ fn bench() -> Result<()> {
     works.retain(|work| !work.runs.is_empty());
     if works.is_empty() {
         return Err("--only matches no run of these works; the programs are duraton-kafka, \
-                    camel, parallel-consumer and bare"
+                    connect, camel, parallel-consumer and bare"
             .into());
     }
 

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use crate::authority::Authority;
 use crate::broker::Broker;
-use crate::endpoint::{ACCEPTED, Endpoint, Manner, UNAVAILABLE};
+use crate::endpoint::{ACCEPTED, Endpoint, Manner, REFUSED, UNAVAILABLE};
 use crate::process::Process;
 use crate::records::{Form, Topic};
 use crate::results::{Metric, Sample};
@@ -58,7 +58,11 @@ impl Stage {
         let tally =
             Arc::new(Tally::new(run.topic, &name, records, self.stride(run), run.has_stuck_key));
         let endpoint = Endpoint::start(Manner {
-            answer: if work.load == Load::Stall { UNAVAILABLE } else { ACCEPTED },
+            answer: match work.load {
+                Load::Stall => UNAVAILABLE,
+                _ if run.is_refused => REFUSED,
+                _ => ACCEPTED,
+            },
             delay: work.delay,
             tls: work.https.then(|| {
                 let mut config = self.authority.server("127.0.0.1");
@@ -105,7 +109,7 @@ impl Stage {
             Program::ParallelConsumer => Some(run.topic.keys()),
             Program::Connector if flags.contains("--ordering none") => None,
             Program::Connector if flags.contains("--concurrency") => Some(run.topic.keys()),
-            Program::Connector | Program::Camel => Some(run.topic.busy),
+            Program::Connector | Program::Camel | Program::Connect => Some(run.topic.busy),
         }
     }
 
@@ -127,11 +131,13 @@ impl Stage {
         let peer = |class: &str, width: usize| -> Result<Command> {
             let peers = env::var("BENCH_PEERS").map_err(|_| "start this through scripts/bench")?;
             let mut java = Command::new("java");
+            java.args(run.heap.map(|megabytes| format!("-Xmx{megabytes}m")));
             java.args(env::var("BENCH_JVM_FLAGS").unwrap_or_default().split_whitespace());
             if work.https {
                 java.arg(format!("-Djavax.net.ssl.trustStore={}", self.trust_store()?.display()));
                 java.arg("-Djavax.net.ssl.trustStorePassword=public");
             }
+            java.arg(format!("-Djava.io.tmpdir={}", self.scratch.display()));
             java.arg("-Dorg.slf4j.simpleLogger.defaultLogLevel=warn");
             java.arg("-cp").arg(format!("{peers}/{0}:{peers}/{0}/*", run.program.name()));
             java.args([class, brokers, group, topic, &url, &width.to_string()]);
@@ -139,6 +145,7 @@ impl Stage {
         };
         match run.program {
             Program::Camel => peer("peers.Camel", run.topic.partitions),
+            Program::Connect => peer("peers.Connect", run.topic.partitions),
             Program::ParallelConsumer => peer("peers.ParallelConsumer", 64),
             Program::Bare(loops) => {
                 let orders = bare::Orders { address, authority, loops, topic: run.topic, records };
@@ -167,6 +174,11 @@ impl Stage {
                     command.args(["-t", topic]);
                 }
                 command.args(run.beside.iter().flat_map(|other| ["-t".into(), other.name()]));
+                if run.is_refused {
+                    let poison = unique("bench-poison");
+                    self.broker.create(&Topic::new(1, 0), &poison)?;
+                    command.args(["--poison-topic", &poison]);
+                }
                 if let Some(file) = authority {
                     command.arg("--ca-file").arg(file);
                 }

@@ -6,12 +6,12 @@ use std::path::Path;
 
 use crate::Result;
 use crate::results::{Measured, Metric, Results, figure, spread};
-use crate::works::{Bound, CAMEL, OURS, PARALLEL, Target, Work};
+use crate::works::{Bound, CONNECT, OURS, PARALLEL, Target, Work};
 
 /// For each opening figure: its words, the work, the metric, our run and the peer's.
 const SUMMARY: [(&str, &str, Metric, &str, Option<&str>); 5] = [
-    ("Records delivered in order, from 8 partitions", "ordered", Metric::Rate, OURS, Some(CAMEL)),
-    ("Peak memory at that rate", "ordered", Metric::Memory, OURS, Some(CAMEL)),
+    ("Records delivered in order, from 8 partitions", "ordered", Metric::Rate, OURS, Some(CONNECT)),
+    ("Peak memory at that rate", "ordered", Metric::Memory, OURS, Some(CONNECT)),
     (
         "Records from one partition in key order, with 10 ms answers and 64 in flight",
         "concurrency",
@@ -24,15 +24,9 @@ const SUMMARY: [(&str, &str, Metric, &str, Option<&str>); 5] = [
         "latency",
         Metric::P99,
         OURS,
-        Some(CAMEL),
+        Some(CONNECT),
     ),
-    (
-        "Peak memory while 200 partitions are stalled, uncompressed",
-        "stalled",
-        Metric::Memory,
-        "uncompressed",
-        None,
-    ),
+    ("Peak memory while 200 partitions are stalled", "stalled", Metric::Memory, "zstd", None),
 ];
 
 /// What is bounded, the bound, the figure and the verdict. Nothing, if a run was left out.

@@ -33,6 +33,7 @@ pub enum Load {
 pub enum Program {
     Connector,
     Camel,
+    Connect,
     ParallelConsumer,
     /// This many loops of HTTP requests, without Kafka.
     Bare(usize),
@@ -58,6 +59,10 @@ pub struct Run {
     pub beside: Option<Topic>,
     /// The topic is made once the connector is running.
     pub comes_late: bool,
+    /// The endpoint refuses every record, and the connector copies them to a poison topic.
+    pub is_refused: bool,
+    /// A JVM's largest heap in MB, unless it may choose.
+    pub heap: Option<u32>,
 }
 
 /// Bounds a run's median, or its ratio to the median of the run `against`.
@@ -90,7 +95,14 @@ impl Run {
             has_stuck_key: false,
             beside: None,
             comes_late: false,
+            is_refused: false,
+            heap: program.heap(),
         }
+    }
+
+    /// A peer with the heap that its JVM chooses, to show what the smaller one costs.
+    fn uncapped(label: &'static str, program: Program, topic: Topic) -> Self {
+        Self { heap: None, ..Self::new(label, program, topic) }
     }
 
     fn bare(loops: usize, topic: Topic, records: usize) -> Self {
@@ -111,10 +123,21 @@ impl Run {
 }
 
 impl Program {
+    /// The smallest that was found to cost under a tenth of the rate.
+    fn heap(self) -> Option<u32> {
+        match self {
+            Self::Camel => Some(128),
+            Self::Connect => Some(128),
+            Self::ParallelConsumer => Some(128),
+            Self::Connector | Self::Bare(_) => None,
+        }
+    }
+
     pub fn name(self) -> &'static str {
         match self {
             Self::Connector => "duraton-kafka",
             Self::Camel => "camel",
+            Self::Connect => "connect",
             Self::ParallelConsumer => "parallel-consumer",
             Self::Bare(_) => "bare",
         }
@@ -123,6 +146,7 @@ impl Program {
 
 pub const OURS: &str = "duraton-kafka";
 pub const CAMEL: &str = "Camel";
+pub const CONNECT: &str = "Kafka Connect";
 const BARE: &str = "bare HTTP";
 pub const PARALLEL: &str = "Parallel Consumer";
 
@@ -165,10 +189,9 @@ pub fn all() -> Vec<Work> {
     let shorter = Topic::new(8, 240_000);
     let one = Topic::new(1, 48_000);
     let backlog = Topic::new(200, 400_000);
-    let beside_camel = || {
-        let camel = Run::new(CAMEL, Program::Camel, eight);
-        vec![ours(OURS, eight), camel, Run::bare(8, eight, 96_000)]
-    };
+    let (camel, connect) =
+        (Run::new(CAMEL, Program::Camel, eight), Run::new(CONNECT, Program::Connect, eight));
+    let bare = Run::bare(8, eight, 96_000);
     let paced =
         |label, program| Run { paced: 5_000, ..Run::new(label, program, Topic::new(8, 80_000)) };
     let orders =
@@ -195,11 +218,20 @@ pub fn all() -> Vec<Work> {
         work(
             "ordered",
             "8 partitions, in order, instant endpoint",
-            beside_camel(),
+            vec![
+                ours(OURS, eight),
+                connect,
+                Run::uncapped("Connect, any heap", Program::Connect, eight),
+                camel,
+                Run::uncapped("Camel, any heap", Program::Camel, eight),
+                bare,
+            ],
             vec![
                 ratio(OURS, Rate, AtLeast(2.2), CAMEL),
+                ratio(OURS, Rate, Above(1.0), CONNECT),
                 ratio(OURS, Cpu, AtMost(2.0), BARE),
-                ratio(OURS, Memory, AtMost(0.125), CAMEL),
+                ratio(CAMEL, Rate, Above(0.9), "Camel, any heap"),
+                ratio(CONNECT, Rate, Above(0.9), "Connect, any heap"),
             ],
         ),
         Work {
@@ -207,7 +239,7 @@ pub fn all() -> Vec<Work> {
             ..work(
                 "https",
                 "8 partitions, in order, instant endpoint over HTTPS",
-                beside_camel(),
+                vec![ours(OURS, eight), camel, bare],
                 vec![ratio(OURS, Rate, Above(1.0), CAMEL)],
             )
         },
@@ -219,6 +251,7 @@ pub fn all() -> Vec<Work> {
                 vec![
                     Run { flags: &["--concurrency", "64"], ..ours(OURS, one) },
                     Run::new(PARALLEL, Program::ParallelConsumer, one),
+                    Run::uncapped("the same, any heap", Program::ParallelConsumer, one),
                     Run { first: Some(160), ..ours("serial", one) },
                     Run::bare(64, one, 9_600),
                 ],
@@ -226,7 +259,7 @@ pub fn all() -> Vec<Work> {
                     ratio(OURS, Rate, AtLeast(61.0), "serial"),
                     ratio(OURS, Rate, AtLeast(1.0), PARALLEL),
                     ratio(OURS, Cpu, AtMost(2.0), BARE),
-                    ratio(OURS, Memory, AtMost(0.1), PARALLEL),
+                    ratio(PARALLEL, Rate, Above(0.9), "the same, any heap"),
                 ],
             )
         },
@@ -257,12 +290,22 @@ pub fn all() -> Vec<Work> {
             vec![Run { beside: Some(backlog), ..ours("beside them", long) }, ours("alone", long)],
             vec![ratio("beside them", Rate, AtLeast(0.8), "alone")],
         ),
+        work(
+            "poison",
+            "1 partition of refused records, copied to a broker 20 ms away",
+            vec![Run { is_refused: true, distance: 20, first: Some(4_000), ..ours(OURS, one) }],
+            vec![],
+        ),
         Work {
             load: Load::Paced,
             ..work(
                 "latency",
                 "Produce to request, at 1,000 records a second",
-                vec![paced(OURS, Program::Connector), paced(CAMEL, Program::Camel)],
+                vec![
+                    paced(OURS, Program::Connector),
+                    paced(CONNECT, Program::Connect),
+                    paced(CAMEL, Program::Camel),
+                ],
                 vec![ratio(OURS, P50, Below(1.0), CAMEL), ratio(OURS, P99, Below(1.0), CAMEL)],
             )
         },

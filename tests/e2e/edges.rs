@@ -77,8 +77,9 @@ fn with_the_limit_lifted_the_cap_on_memory_bites() {
     let scene = Scene::with([(500 * MIB - 2).to_string()]);
     let lifted = ["--transform", r#""x" * .value"#, "--max-record-bytes", "1GiB"];
     let mut connector = scene.connector().args(lifted).most_memory(MEMORY).start();
-    assert!(!connector.wait_exit(PATIENCE).success());
+    assert_eq!(connector.wait_exit(PATIENCE).code(), Some(1));
     connector.wait_log(&["memory allocation", "failed"]);
+    connector.wait_log(&["out of memory", "ulimit -d", "--buffer-memory"]);
     assert_eq!((scene.duraton.count(), scene.committed().unwrap_or(0)), (0, 0));
 }
 

@@ -29,8 +29,9 @@ fn copies(poison: &Topic) -> Vec<i64> {
     offsets.collect()
 }
 
+/// The clients beside the group's and one that fetches. A second of those counts until it is let go.
 fn producers(connector: &Connector) -> usize {
-    connector.threads("rdk:main").len() - 1
+    connector.threads("rdk:main").len().saturating_sub(2)
 }
 
 #[test]

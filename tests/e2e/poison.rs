@@ -2,7 +2,9 @@
 
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use crate::support::{Answer, Record, Scene, Topic, kafka_tool, shared, unique};
+use crate::support::{
+    Answer, Api, Record, Scene, Topic, kafka_tool, numbers, shared, side_by_side, tapped, unique,
+};
 
 fn refusal() -> Answer {
     Answer::status(422).body("no such customer")
@@ -199,4 +201,33 @@ fn a_copy_that_the_broker_refuses_is_a_stall_and_a_stop_leaves_it_uncommitted() 
     assert_eq!(scene.committed(), Some(1));
     assert_eq!(scene.duraton.offsets(), [0, 1]);
     assert_eq!(poison.read(0), []);
+}
+
+#[test]
+fn records_pass_an_unacknowledged_copy_within_the_crash_bound_and_the_commit_does_not() {
+    // The limit on commits, and the last offset that is sent: that of the 64th copy, or of the first.
+    side_by_side([("1000", 128), ("1", 2)], |(commit_records, last)| {
+        let scene = Scene::on(tapped().broker.topic(1));
+        let poison = tapped().broker.topic(1);
+        let is_bad = |offset: &i64| offset % 2 == 0;
+        scene
+            .duraton
+            .answer(move |it| if is_bad(&it.offset()) { refusal() } else { Answer::accept() });
+        let flags = ["--commit-records", commit_records, "--stall-warning", "500ms"];
+        let mut connector = tapped().connector(&scene).poison_to(&poison).args(flags).start();
+        scene.topic.produce(numbers(0..1));
+        scene.wait_committed(1);
+        tapped().ignore(&scene, Api::Produce);
+        scene.topic.produce(numbers(1..200));
+        scene.duraton.wait_requests(last as usize + 1);
+        connector.wait_log(&["stalled", "offset=2"]);
+        scene.wait_committed(2);
+        assert_eq!(scene.duraton.offsets(), Vec::from_iter(0..=last));
+        connector.kill();
+
+        scene.connector().poison_to(&poison).run_to_end();
+        let copied = Vec::from_iter(poison.read(0).into_iter().map(|copy| copy.value));
+        let bad = (0..200).filter(is_bad).map(|offset| Some(offset.to_string().into_bytes()));
+        assert_eq!((copied, scene.committed()), (bad.collect(), Some(200)));
+    });
 }

@@ -79,13 +79,16 @@ fn a_broker_that_keeps_its_connections_and_gives_no_metadata_is_left_behind() {
 #[test]
 fn a_broker_is_not_dropped_because_its_connections_were_cut() {
     let scene = Scene::on(tapped().broker.topic(1));
-    let mut connector = tapped().connector(&scene).start();
+    let mut connector = tapped().connector(&scene).args(["-v"]).start();
     let deliver = |offset| {
         scene.topic.produce(numbers(offset..offset + 1));
         scene.wait_committed(offset + 1);
     };
     deliver(0);
-    wait_until("the start-up's client to go", || connector.threads("rdk:broker1").len() == 1);
+    connector.wait_log(&["a new client fetches", "fetch.wait.max.ms=500"]);
+    wait_until("only the group's client and that one", || {
+        connector.threads("rdk:broker1").len() == 2
+    });
     let before = connector.threads("rdk:broker1");
     for offset in 1..4 {
         tapped().cut(&scene);

@@ -122,7 +122,9 @@ impl Delivery<'_> {
             Some(_) => {}
             None => {
                 self.fates[index].body = Some((body, at));
-                if let Some(ahead) = record.waits_for.filter(|ahead| !self.fates[*ahead].settled) {
+                let overlaps = self.plan.overlaps_copies();
+                let lets_pass = |fate: &Fate| fate.settled || (overlaps && fate.judged.is_some());
+                if let Some(ahead) = record.waits_for.filter(|it| !lets_pass(&self.fates[*it])) {
                     let offset = self.log.records[ahead].place.offset;
                     broke(Rule::OutOfOrder, &format!(" while offset {offset} was unsettled"));
                 }

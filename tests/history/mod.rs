@@ -185,7 +185,13 @@ fn check_work(plan: &Plan, findings: &mut Findings) {
 impl Plan {
     /// The most records that a partition holds, from its lowest unsettled one on.
     fn window(&self) -> usize {
-        if self.concurrency > 1 { (4 * self.concurrency).max(1_000) } else { 1 }
+        let has_gaps = self.concurrency > 1 || self.overlaps_copies();
+        if has_gaps { (4 * self.concurrency).max(1_000) } else { 1 }
+    }
+
+    /// Whether a record may be sent while the copy of the refused one before it is on its way.
+    fn overlaps_copies(&self) -> bool {
+        self.concurrency == 1 && self.poison == Poison::Copied
     }
 
     /// The most records of a partition that one cut-off may repeat.

@@ -15,21 +15,6 @@ use crate::record::Position;
 const FAILING_TIMEOUT: Duration = Duration::from_secs(1);
 const WAITING_TIMEOUT: Duration = Duration::from_secs(5);
 
-#[derive(Debug, Default)]
-pub(super) struct Reload {
-    /// Where the queue stands, while that is below the next record to read.
-    pub at: Option<Position>,
-    /// Since a record last settled.
-    rewinds: u64,
-    next_rewind: Option<Instant>,
-}
-
-impl Reload {
-    pub fn end_backoff(&mut self) {
-        (self.rewinds, self.next_rewind) = (0, None);
-    }
-}
-
 impl<R: Clone> PartitionState<R> {
     fn wait_timeout(&self) -> Duration {
         if self.failing > 0 { FAILING_TIMEOUT } else { WAITING_TIMEOUT }
@@ -96,7 +81,10 @@ impl<R: Clone> PartitionState<R> {
         } else if at == next
             && self.validation.is_none()
             && !self.is_trying_again()
-            && let Some(end) = self.ledger.done_until(next).filter(|end| is_far(*end))
+            // The last two are read all the same, since a held run may need them to end.
+            && let Some(end) = self.ledger.done_until(next).map(|end| Position(end.0 - 2))
+            && end > at
+            && is_far(end)
         {
             self.ledger.pass_over(end);
             self.queue = Queue::Spoiled;

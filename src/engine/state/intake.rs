@@ -59,7 +59,8 @@ impl<R: Clone> PartitionState<R> {
     /// A crash repeats the settled records that no offset map lists, so those take up room too.
     fn has_no_room(&self) -> bool {
         let records = self.policy.window_records();
-        self.window.is_full(records)
+        self.window.is_full(records + self.overlapped)
+            || self.overlaps_enough()
             || (self.window.span() >= records && self.commits() && !self.ledger.can_map())
             || self.parked >= MOST_PARKED
     }

@@ -21,7 +21,6 @@ use super::settings::{OnPoison, Settings, Source};
 use crate::backoff::Backoff;
 use crate::record::{Mark, Offset, Position};
 use crate::verdict::{Failure, Refusal};
-use eviction::Reload;
 use hold::{Hold, Try};
 use retry::{RetryState, Throttle};
 use window::Window;
@@ -199,6 +198,22 @@ impl Validation {
     }
 }
 
+/// A pass back over the log, for evicted records.
+#[derive(Debug, Default)]
+struct Reload {
+    /// Where the queue stands, while that is below the next record to read.
+    at: Option<Position>,
+    /// Since a record last settled.
+    rewinds: u64,
+    next_rewind: Option<Instant>,
+}
+
+impl Reload {
+    fn end_backoff(&mut self) {
+        (self.rewinds, self.next_rewind) = (0, None);
+    }
+}
+
 /// `R` is whatever the threads need in order to send a record.
 #[derive(Debug)]
 pub struct PartitionState<R> {
@@ -212,6 +227,8 @@ pub struct PartitionState<R> {
     in_flight: usize,
     /// Refused records whose copies wait for their turn.
     parked: usize,
+    /// Those of the jobs that only wait for a copy's acknowledgement, and take no slot.
+    overlapped: usize,
 
     queue: Queue,
     reload: Reload,
@@ -259,6 +276,7 @@ impl<R: Clone> PartitionState<R> {
             jobs: 0,
             in_flight: 0,
             parked: 0,
+            overlapped: 0,
             reload: Reload::default(),
             retry: RetryState::default(),
             end: None,
@@ -301,10 +319,10 @@ impl<R: Clone> PartitionState<R> {
         // record that wins leaves a gap which a stop has no turns to fill.
         let one_waits = self.policy.paced && self.jobs > self.in_flight;
         let limit = if self.is_looking() { 1 } else { self.throttle.limit() };
-        let has_slot = self.jobs < limit && !one_waits;
+        let used = self.slots_used();
+        let has_slot = used < limit && !one_waits;
         let next = self.window.next_ready(now).filter(|ticket| has_slot && self.may_start(*ticket));
-        let permitted =
-            claim(self.jobs.saturating_sub(1), next.is_some() && self.jobs > 0) || self.jobs == 0;
+        let permitted = claim(used.saturating_sub(1), next.is_some() && used > 0) || used == 0;
         let step = match next {
             Some(ticket) if permitted => Step::Start(self.hand_out(ticket)),
             None if self.copy_awaits_commit() => Step::AwaitCommit(self.window.next_retry()),
@@ -321,9 +339,13 @@ impl<R: Clone> PartitionState<R> {
         step
     }
 
+    fn slots_used(&self) -> usize {
+        self.jobs - self.overlapped
+    }
+
     /// Whether a further job might start.
     pub fn has_free_slot(&self) -> bool {
-        self.jobs < self.throttle.limit()
+        self.slots_used() < self.throttle.limit()
     }
 
     fn hand_out(&mut self, ticket: Ticket) -> Job<R> {

@@ -45,7 +45,7 @@ impl<R: Clone> PartitionState<R> {
             hold_up: of_log().or(of_record).or_else(own).or(of_hold),
             oldest: first_held.map(|first| (first.offset, first.timestamp)).or(front),
             mean_record_bytes: self.window.mean_record_bytes(),
-            in_flight: self.in_flight,
+            in_flight: self.in_flight - self.overlapped,
             totals: self.totals,
             paused: self.paused,
         }

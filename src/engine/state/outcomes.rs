@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use rand::Rng;
 
 use super::hold::Try;
-use super::{Note, PartitionState, Task, Ticket};
+use super::{Note, PartitionState, Policy, Task, Ticket};
 use crate::verdict::{Failure, Refusal, Verdict};
 
 /// While one record is failing, how often the first failure of another is worth a warning.
@@ -29,7 +29,8 @@ impl<R: Clone> PartitionState<R> {
     pub fn begin(&mut self, ticket: Ticket, now: Instant) -> bool {
         // The limit may have been cut while this job waited for its turn.
         let allowed = self.may_start(ticket)
-            && (self.jobs <= self.throttle.limit() || self.window.entry(ticket).refusal.is_some());
+            && (self.slots_used() <= self.throttle.limit()
+                || self.window.entry(ticket).refusal.is_some());
         if allowed {
             let entry = self.window.entry(ticket);
             self.in_flight += usize::from(!std::mem::replace(&mut entry.reached, true));
@@ -160,6 +161,7 @@ impl<R: Clone> PartitionState<R> {
         self.jobs -= 1;
         let entry = self.window.entry(ticket);
         entry.is_out = false;
+        self.overlapped -= usize::from(std::mem::take(&mut entry.is_overlapped));
         self.in_flight -= usize::from(std::mem::take(&mut entry.reached));
     }
 
@@ -189,6 +191,36 @@ impl<R: Clone> PartitionState<R> {
         if was_front || !self.policy.exactly_once || self.window.front_task() == Some(Task::Send) {
             self.ledger.count_deferred();
         }
+    }
+}
+
+/// Reading waits while so many copies are unacknowledged, or copies of so many bytes.
+const MOST_OVERLAPPED: usize = 64;
+const MOST_OVERLAPPED_BYTES: usize = 256 * 1024;
+
+// Duraton has judged a refused record, so the next one can go while its copy is on its way. The refused
+// one stays unsettled. If its copy fails it fills the window again, which stalls the partition.
+impl<R: Clone> PartitionState<R> {
+    /// Frees the slot of a job whose copy is queued. Returns whether it did: only once a copy has been
+    /// seen to work, and not under concurrency, where other keys have slots of their own.
+    pub fn overlap_copy(&mut self, ticket: Ticket) -> bool {
+        let Policy { concurrency, exactly_once, halt_at_refusal, .. } = self.policy;
+        let overlaps = (concurrency == 1 && !exactly_once && halt_at_refusal.is_none())
+            && (self.totals.poison > 0 && self.failing == 0 && !self.over);
+        if overlaps {
+            self.window.entry(ticket).is_overlapped = true;
+            self.overlapped += 1;
+        }
+        overlaps
+    }
+
+    /// A crash repeats these records, so they count towards `commitRecords` too.
+    pub(super) fn overlaps_enough(&self) -> bool {
+        let at_risk = self.ledger.unconfirmed_records() + self.overlapped as u64;
+        self.overlapped > 0
+            && (self.overlapped >= MOST_OVERLAPPED
+                || self.window.bytes() >= MOST_OVERLAPPED_BYTES
+                || self.policy.commit_records.is_some_and(|most| at_risk >= most))
     }
 }
 

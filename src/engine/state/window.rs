@@ -55,6 +55,8 @@ pub(super) struct Entry<R> {
     pub reached: bool,
     /// It is refused, and its copy waits for its turn.
     pub parked: bool,
+    /// Its copy is on its way, and later records need not wait for that.
+    pub is_overlapped: bool,
     lane: Option<u64>,
     /// The next record of its lane.
     follower: Option<Ticket>,
@@ -116,6 +118,10 @@ impl<R> Window<R> {
 
     pub fn is_empty(&self) -> bool {
         self.entries.is_empty()
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
     }
 
     pub fn is_full(&self, records: usize) -> bool {
@@ -182,6 +188,7 @@ impl<R> Window<R> {
             retry: RetryState::default(),
             reached: false,
             parked: false,
+            is_overlapped: false,
             lane,
             follower: None,
         };

@@ -32,11 +32,18 @@ pub(super) struct Clients {
     access: Arc<Access>,
     wake: Sender<()>,
     load: Load,
-    /// The user's `fetch.message.max.bytes`, `fetch.max.bytes` and `queued.max.messages.kbytes`.
-    given: [Option<usize>; 3],
+    given: Given,
     live: [Option<Client>; 2],
     /// For each mode, when its client was last replaced by a wider one, and the least gap after that.
     widened: [(Instant, Duration); 2],
+}
+
+/// The sizes that the user has set, in bytes.
+struct Given {
+    partition: Option<usize>,
+    response: Option<usize>,
+    read_ahead: Option<usize>,
+    receivable: usize,
 }
 
 pub(super) struct Client {
@@ -71,36 +78,48 @@ impl Clients {
         wake: Sender<()>,
     ) -> Self {
         let user = access.snapshot().consumer;
-        let given = ["fetch.message.max.bytes", "fetch.max.bytes", "queued.max.messages.kbytes"];
+        let number = |name| properties::number(&user, name);
+        let given = Given {
+            partition: number("fetch.message.max.bytes"),
+            response: number("fetch.max.bytes"),
+            read_ahead: number("queued.max.messages.kbytes").map(|kib| kib.saturating_mul(1024)),
+            // librdkafka wants this much room for a response's head.
+            receivable: number("receive.message.max.bytes")
+                .unwrap_or(usize::MAX)
+                .saturating_sub(512),
+        };
         Self {
             cluster: cluster.clone(),
             access: access.clone(),
             wake,
             load: Load::new(buffer),
-            given: given.map(|name| properties::number(&user, name)),
+            given,
             live: [None, None],
             widened: [(Instant::now(), Duration::ZERO); 2],
         }
     }
 
     pub fn read_ahead(&self) -> usize {
-        self.given[2].map_or(self.load.read_ahead(), |kib| kib * 1024)
+        self.given.read_ahead.unwrap_or(self.load.read_ahead())
     }
 
     pub fn set_backlogged(&mut self, partitions: usize) {
         self.load.backlogged = partitions;
     }
 
-    /// Nothing is known of what a new partition holds.
+    /// Nothing is known of what a new topic holds.
     pub fn forget_compression(&mut self) {
+        self.widened.iter_mut().for_each(|(_, gap)| *gap = Duration::ZERO);
         self.load.forget_compression();
     }
 
     fn sizes(&self, mode: Mode) -> Sizes {
-        let (ours, [partition, response, _]) = (self.load.sizes(mode), self.given);
+        let (ours, Given { partition, response, receivable, .. }) =
+            (self.load.sizes(mode), &self.given);
         Sizes {
             partition: partition.unwrap_or(ours.partition),
-            response: response.unwrap_or(ours.response.max(partition.unwrap_or(0))),
+            response: response
+                .unwrap_or(ours.response.max(partition.unwrap_or(0)).min(*receivable)),
         }
     }
 
@@ -113,11 +132,7 @@ impl Clients {
         let client = self.live[mode as usize].take().map_or_else(|| self.connect(mode), Ok)?;
         let client = self.live[mode as usize].insert(client);
         client.used_at = Instant::now();
-        let fetching = client.raw.start(partition, start.at)?;
-        if let Some((at, epoch)) = start.at.zip(start.epoch) {
-            client.raw.client.seek(partition, at, epoch)?;
-        }
-        Ok(fetching)
+        client.raw.start(partition, start.at, start.epoch)
     }
 
     fn connect(&self, mode: Mode) -> KafkaResult<Client> {

@@ -136,8 +136,11 @@ impl Thread {
     fn obey(&mut self, command: Command) {
         match command {
             Command::Open(partition, queue, start) => {
+                let next = self.flows.range(Partition { index: 0, ..partition.clone() }..).next();
+                if next.is_none_or(|(other, _)| other.topic != partition.topic) {
+                    self.clients.forget_compression();
+                }
                 self.flows.insert(partition.clone(), Flow::new(&partition, queue, start));
-                self.clients.forget_compression();
                 self.next_review = Instant::now();
                 self.ask_for_room(partition);
             }

@@ -75,7 +75,9 @@ impl Contents {
     /// them again.
     pub fn trim(&mut self, keep: usize) -> Option<Position> {
         let mut from = None;
-        while self.bytes > keep && self.items.len() > 1 {
+        // The end of a partition is told only once, so it goes only with a record that brings it back.
+        let keep = keep.max(self.items.iter().map(bytes).find(|bytes| *bytes > 0).unwrap_or(0));
+        while self.bytes > keep {
             let item = self.items.pop_back()?;
             self.bytes -= bytes(&item);
             if let Fetched::Record(record, ..) = item {

@@ -58,24 +58,39 @@ impl FetchClient {
         Ok(Self { records, main, client, partitions })
     }
 
-    /// Fetches from `start`, or from the beginning, until the result is dropped.
-    pub fn start(&self, partition: &Partition, start: Option<Position>) -> KafkaResult<Fetching> {
+    /// Fetches from `start`, or from the beginning, until the result is dropped. With an `epoch`, it
+    /// first [validates](Client::seek) the start.
+    pub fn start(
+        &self,
+        partition: &Partition,
+        start: Option<Position>,
+        epoch: Option<i32>,
+    ) -> KafkaResult<Fetching> {
         let (name, index) = (c_name(&partition.topic, Code::InvalidTopic)?, partition.index);
         let offset = start.map_or(sys::RD_KAFKA_OFFSET_BEGINNING.into(), |start| start.0);
+        let validated = start.zip(epoch);
         // SAFETY: the client and its queue are live, and each handle that comes back is ours.
-        unsafe {
+        let fetching = unsafe {
             let topic = sys::rd_kafka_topic_new(self.client.raw, name.as_ptr(), ptr::null_mut());
             let topic = Owned::new(topic, sys::rd_kafka_topic_destroy);
             let topic = topic.ok_or_else(|| sys::rd_kafka_last_error())?;
             let queue = self.client.partition_queue(&name, index)?;
             sys::rd_kafka_queue_forward(queue.raw.ptr(), self.records.raw.ptr());
+            // A fetch that slipped in before the seek could be out of range, and the reset that
+            // follows would pass for the point at which the logs diverge.
+            self.client.set_paused(partition, validated.is_some())?;
             if sys::rd_kafka_consume_start(topic.ptr(), index, offset) != 0 {
                 return Err(sys::rd_kafka_last_error().into());
             }
             self.partitions.fetch_add(1, Relaxed);
             let (shared, partitions) = (self.records.clone(), self.partitions.clone());
-            Ok(Fetching { topic, name, index, queue, shared, partitions })
+            Fetching { topic, name, partition: partition.clone(), queue, shared, partitions }
+        };
+        if let Some((at, epoch)) = validated {
+            self.client.seek(partition, at, epoch)?;
+            self.client.set_paused(partition, false)?;
         }
+        Ok(fetching)
     }
 }
 
@@ -119,7 +134,7 @@ pub struct Fetching {
     /// Before the queues, which keep the client alive.
     topic: Owned<sys::rd_kafka_topic_t>,
     name: CString,
-    index: i32,
+    partition: Partition,
     queue: Queue,
     shared: Arc<Queue>,
     partitions: Arc<AtomicUsize>,
@@ -132,7 +147,13 @@ impl Fetching {
             (self.queue.client.raw, self.name.as_ptr(), -1, -1);
         // SAFETY: the client and the name are live, and the call writes only the two numbers.
         unsafe {
-            sys::rd_kafka_get_watermark_offsets(client, topic, self.index, &mut low, &mut high)
+            sys::rd_kafka_get_watermark_offsets(
+                client,
+                topic,
+                self.partition.index,
+                &mut low,
+                &mut high,
+            )
         };
         [low, high].map(|at| (at >= 0).then_some(Position(at)))
     }
@@ -141,9 +162,11 @@ impl Fetching {
 impl Drop for Fetching {
     fn drop(&mut self) {
         self.partitions.fetch_sub(1, Relaxed);
+        // The answer to a request that is on its way can start a stopped partition again.
+        _ = self.queue.client.set_paused(&self.partition, true);
         // SAFETY: all three handles are live.
         unsafe {
-            sys::rd_kafka_consume_stop(self.topic.ptr(), self.index);
+            sys::rd_kafka_consume_stop(self.topic.ptr(), self.partition.index);
             // A stop ends the forwarding, and a response that is on its way would stay in memory.
             sys::rd_kafka_queue_forward(self.queue.raw.ptr(), self.shared.raw.ptr());
         }
@@ -154,6 +177,17 @@ impl Client {
     fn partition_queue(self: &Arc<Self>, topic: &CString, index: i32) -> KafkaResult<Queue> {
         // SAFETY: the client is live, and gives us a handle of our own.
         unsafe { self.queue(|raw| sys::rd_kafka_queue_get_partition(raw, topic.as_ptr(), index)) }
+    }
+
+    fn set_paused(&self, partition: &Partition, is_paused: bool) -> KafkaResult<()> {
+        let list = super::list([(partition, Offset::Invalid)])?;
+        let call = if is_paused {
+            sys::rd_kafka_pause_partitions
+        } else {
+            sys::rd_kafka_resume_partitions
+        };
+        // SAFETY: the client and the list are live.
+        check(unsafe { call(self.raw, list.ptr()) })
     }
 
     /// Takes a partition's messages out of the main queue. It must come before the partition is
@@ -209,7 +243,8 @@ impl Message<'_> {
     }
 
     pub fn is_of(&self, fetching: &Fetching) -> bool {
-        (self.fields().rkt, self.fields().partition) == (fetching.topic.ptr(), fetching.index)
+        (self.fields().rkt, self.fields().partition)
+            == (fetching.topic.ptr(), fetching.partition.index)
     }
 
     /// Of a record's key and value.

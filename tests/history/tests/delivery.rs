@@ -117,8 +117,12 @@ fn an_id_has_one_body_which_holds_its_record() {
 fn a_record_waits_until_the_one_before_it_is_settled() {
     Run::of(2).accept(1, 1..2).accept(1, 0..1).end(2).breaks(&[OutOfOrder]);
     Run::of(2).fail(1, 0).accept(1, 1..2).accept(1, 0..1).end(2).breaks(&[OutOfOrder]);
-    let run = Run::of(2).poison(Poison::Copied).refuse(1, 0);
-    run.accept(1, 1..2).copy(0).end(2).breaks(&[OutOfOrder]);
+    for (poison, broken) in [(Poison::Copied, &[][..]), (Poison::CopiedExactlyOnce, &[OutOfOrder])]
+    {
+        Run::of(2).poison(poison).refuse(1, 0).accept(1, 1..2).copy(0).end(2).breaks(broken);
+    }
+    let run = Run::of(2).poison(Poison::Copied).fail(1, 0).accept(1, 1..2);
+    run.refuse(1, 0).copy(0).end(2).breaks(&[OutOfOrder]);
 }
 
 #[test]

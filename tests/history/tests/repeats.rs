@@ -62,7 +62,11 @@ fn a_refused_record_goes_again_only_if_its_copy_may_have_been_unacknowledged() {
         let run = run.poison(Poison::Copied).refuse(1, 0);
         again(run.clone()).copy(0).accept(2, 1..2).end(2).passes();
         again(run.clone().copy(0)).copy(0).accept(2, 1..2).end(2).passes();
-        again(run.copy(0).fail(1, 1)).copy(0).accept(2, 1..2).end(2).breaks(&[HandoverRepeated]);
+        // Only a plain copy may still be unacknowledged when the next record is sent.
+        let run = run.copy(0).fail(1, 1);
+        again(run.clone()).copy(0).accept(2, 1..2).end(2).passes();
+        let run = again(run.poison(Poison::CopiedExactlyOnce));
+        run.accept(2, 1..2).end(2).breaks(&[HandoverRepeated]);
     }
 }
 

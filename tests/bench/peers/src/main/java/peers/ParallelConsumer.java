@@ -4,10 +4,6 @@ import io.confluent.parallelconsumer.ParallelConsumerOptions;
 import io.confluent.parallelconsumer.ParallelConsumerOptions.ProcessingOrder;
 import io.confluent.parallelconsumer.ParallelStreamProcessor;
 import java.io.IOException;
-import java.io.InputStream;
-import java.io.OutputStream;
-import java.io.UncheckedIOException;
-import java.net.HttpURLConnection;
 import java.net.URI;
 import java.net.URL;
 import java.util.List;
@@ -39,25 +35,7 @@ public final class ParallelConsumer {
         processor.subscribe(List.of(job.topic()));
         processor.poll(context -> {
             var record = context.getSingleConsumerRecord();
-            post(url, job.event(record.partition(), record.offset(), record.value()));
+            Job.post(url, job.event(record.partition(), record.offset(), record.value()));
         });
-    }
-
-    private static void post(URL url, byte[] body) {
-        try {
-            HttpURLConnection connection = (HttpURLConnection) url.openConnection();
-            connection.setDoOutput(true);
-            connection.setRequestProperty("Content-Type", "application/json");
-            // Not in streaming mode, which probes a kept connection for a millisecond before each POST.
-            try (OutputStream request = connection.getOutputStream()) {
-                request.write(body);
-            }
-            // This throws on a 4xx or 5xx, and reading to the end keeps the connection.
-            try (InputStream answer = connection.getInputStream()) {
-                answer.readAllBytes();
-            }
-        } catch (IOException error) {
-            throw new UncheckedIOException(error);
-        }
     }
 }
