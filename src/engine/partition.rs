@@ -224,7 +224,10 @@ impl Worker {
             },
             None => {}
         }
-        self.shared.committer.wake();
+        match self.handle.with(|state| state.take_hurry()) {
+            true => self.shared.committer.hurry(),
+            false => self.shared.committer.wake(),
+        }
     }
 
     fn finish_copy_later(&self, job: Job, why: Refusal, begun: Begun) {

@@ -72,9 +72,18 @@ pub trait Metadata: Send + Sync {
         Ok(commits.map(|(partition, commit)| (partition, commit.position)).collect())
     }
 
+    /// Whether [`Metadata::describe_topics`] has ever been answered.
+    fn describes_topics(&self) -> bool {
+        true
+    }
+
     /// What the cluster tells of these topics. One that it refuses to describe is left out.
     fn facts(&self, topics: &[&str]) -> KafkaResult<BTreeMap<String, TopicFacts>> {
-        let topics = self.describe_topics(topics)?.into_iter();
+        let topics = match self.describe_topics(topics) {
+            // A cluster that names no controller never answers, and its topics can be read all the same.
+            Err(_) if !self.describes_topics() => return Ok(BTreeMap::new()),
+            topics => topics?.into_iter(),
+        };
         Ok(topics.filter_map(|(name, facts)| Some((name, facts.ok()?))).collect())
     }
 

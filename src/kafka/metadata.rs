@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::ffi::CString;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use percent_encoding::{CONTROLS, utf8_percent_encode};
@@ -19,6 +20,9 @@ use crate::engine::ports::{
     QUERY_TIMEOUT, Rights, TopicConfig, TopicFacts,
 };
 use crate::record::{Partition, Position};
+
+/// By any of the process's clients.
+static HAS_DESCRIBED: AtomicBool = AtomicBool::new(false);
 
 impl Consumer {
     /// The brokers that are up.
@@ -71,7 +75,14 @@ impl Metadata for Consumer {
 
     /// Needs Describe on each topic, which Read and Write both imply. No name may be repeated.
     fn describe_topics(&self, topics: &[&str]) -> KafkaResult<ByTopic<TopicFacts>> {
-        by_topic(topics, |names| self.client.describe_topics(names))
+        let describe = |names: &_| {
+            self.client.describe_topics(names).inspect(|_| HAS_DESCRIBED.store(true, Relaxed))
+        };
+        by_topic(topics, describe)
+    }
+
+    fn describes_topics(&self) -> bool {
+        HAS_DESCRIBED.load(Relaxed)
     }
 
     /// Needs DescribeConfigs on each topic, which neither Read nor Write implies.

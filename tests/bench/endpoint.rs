@@ -83,6 +83,9 @@ impl Manner {
                 }
             };
             if filled < end {
+                if filled == start && asks_first(&buffer[..start]) {
+                    stream.write_all(b"HTTP/1.1 100 Continue\r\n\r\n")?;
+                }
                 buffer.resize(buffer.len().max(end), 0);
                 continue;
             }
@@ -99,6 +102,10 @@ impl Manner {
             filled -= end;
         }
     }
+}
+
+fn asks_first(head: &[u8]) -> bool {
+    head.windows(12).any(|word| word == b"100-continue")
 }
 
 /// Nothing, while the head is incomplete.

@@ -252,6 +252,8 @@ pub struct PartitionState<R> {
 
     /// The first commit of this assignment that was given up on. It may land at any time.
     late_commit: Option<Checkpoint>,
+    /// The committer has been hurried since it last confirmed anything.
+    has_hurried: bool,
     paused: bool,
     stopping: bool,
     /// The lowest record that this owner will not settle. Sending above it saves no repeat.
@@ -290,6 +292,7 @@ impl<R: Clone> PartitionState<R> {
             told_at: None,
             warned_at: None,
             late_commit: None,
+            has_hurried: false,
             paused: false,
             stopping: false,
             open_gap: None,
@@ -417,10 +420,18 @@ impl<R: Clone> PartitionState<R> {
         self.policy.commit_records.filter(|_| !self.is_copying()).and_then(|_| self.ledger.due())
     }
 
+    /// Whether to ask for a commit now, so that it is confirmed before `commitRecords` is reached.
+    pub fn take_hurry(&mut self) -> bool {
+        let is_halfway = |most| 2 * self.ledger.unconfirmed_records() >= most;
+        self.policy.commit_records.is_some_and(is_halfway)
+            && !std::mem::replace(&mut self.has_hurried, true)
+    }
+
     /// The broker confirmed `snapshot`. Returns whether the thread may have been waiting for that.
     pub fn confirm(&mut self, snapshot: &Snapshot, now: Instant) -> bool {
         let (waiting, had_no_room) = (self.commit_is_due(), !self.ledger.can_map());
         self.ledger.confirm(snapshot);
+        self.has_hurried = false;
         if waiting && !self.commit_is_due() && !self.retry.has_failed() {
             self.clear_retry(now);
         }

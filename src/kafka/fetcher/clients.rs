@@ -54,11 +54,13 @@ pub(super) struct Client {
     used_at: Instant,
     /// The bytes of the responses that no measure has counted.
     received: Arc<AtomicUsize>,
-    /// `None` unless the last response was as large as allowed.
+    /// The latest responses that were counted, with what has come of them so far.
+    latest: Sample,
+    /// The earlier ones of a stretch of full responses, if there is one.
     sample: Option<Sample>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Copy, Default)]
 struct Sample {
     responses: usize,
     stored: usize,
@@ -156,6 +158,7 @@ impl Clients {
             sizes,
             used_at: Instant::now(),
             received,
+            latest: Sample::default(),
             sample: None,
         })
     }
@@ -169,30 +172,30 @@ impl Clients {
         Some(raw.records.clone())
     }
 
-    /// The client's latest responses gave `unpacked` bytes. Returns whether other sizes may be due.
+    /// The client's queue gave `unpacked` bytes. Returns whether other sizes may be due.
     ///
-    /// Only responses that follow a full one are measured, since none of them is empty.
+    /// A response is counted before it is unpacked, and its records may come in several parts. So it
+    /// is measured once the next has come, unless it is huge. And only one that follows a full
+    /// response is, since no empty ones are counted with it.
     pub fn measure(&mut self, mode: Mode, unpacked: usize, is_behind: bool, now: Instant) -> bool {
         let Some(client) = &mut self.live[mode as usize] else { return false };
-        let stored = client.received.swap(0, Relaxed);
-        let is_full =
-            is_behind && unpacked >= client.sizes.partition.min(client.sizes.response) / 2;
-        let is_huge = unpacked >= self.load.buffer() / 4;
-        let sample = client.sample.take().or(is_huge.then(Sample::default)).map(|it| Sample {
-            responses: it.responses + 1,
-            stored: it.stored + stored,
-            unpacked: it.unpacked + unpacked,
-        });
-        match sample {
-            Some(it) if it.responses >= 3 || is_huge => {
-                client.sample = is_full.then(Sample::default);
-                self.load.measured(it.stored, it.unpacked, now)
-            }
-            sample => {
-                client.sample = is_full.then(|| sample.unwrap_or_default());
-                false
-            }
+        let (stored, mut complete) = (client.received.swap(0, Relaxed), None);
+        if stored > 0 {
+            let next = Sample { responses: 1, stored, unpacked: 0 };
+            let last = std::mem::replace(&mut client.latest, next);
+            let full = client.sizes.partition.min(client.sizes.response) / 2;
+            let sample = client.sample.map(|it| Sample {
+                responses: it.responses + 1,
+                stored: it.stored + last.stored,
+                unpacked: it.unpacked + last.unpacked,
+            });
+            complete = sample.filter(|it| it.responses >= 2);
+            let goes_on = sample.filter(|_| complete.is_none()).unwrap_or_default();
+            client.sample = (is_behind && last.unpacked >= full).then_some(goes_on);
         }
+        client.latest.unpacked += unpacked;
+        let huge = Some(client.latest).filter(|it| it.unpacked >= self.load.buffer() / 4);
+        huge.or(complete).is_some_and(|it| self.load.measured(it.stored, it.unpacked, now))
     }
 
     /// Takes away a client that is unused or has the wrong sizes. Its partitions must move at once.
