@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::ops::Range;
-use std::sync::LazyLock;
+use std::sync::{LazyLock, Mutex};
 
 use percent_encoding::percent_decode_str;
 use regex::Regex;
@@ -11,6 +11,7 @@ use serde_json::value::RawValue;
 
 use super::login_secrets;
 use crate::config::{Secret, Url};
+use crate::threads::lock;
 
 const QUOTED_BYTES: usize = 600;
 /// How far past the cut the search looks, so that what straddles it is still recognised.
@@ -21,6 +22,8 @@ const SECRET_RUN: usize = 6;
 const PAYLOAD_RUN: usize = 16;
 /// Bounds the work that one refusal costs. No answer to a larger record is quoted.
 const PAYLOAD_SEARCHED: usize = 1024 * 1024;
+/// A search takes several times the record's size in memory, so larger ones take turns.
+const SEARCHED_AT_ONCE: usize = 64 * 1024;
 const SECRET: &str = "[hidden]";
 const PAYLOAD: &str = "[payload]";
 
@@ -81,6 +84,9 @@ impl Redaction<'_> {
                 starts.entry(run).or_default().push(start);
             }
             for run in source.as_bytes().windows(length) {
+                if starts.is_empty() {
+                    break;
+                }
                 for start in starts.remove(run).unwrap_or_default() {
                     for origin in &spelling.origins[start..start + length] {
                         self.hidden[origin.clone()].fill(Some(mark));
@@ -118,6 +124,8 @@ impl Redaction<'_> {
         }
         let Ok(Event { data }) = serde_json::from_slice(request) else { return };
         let data = data.get();
+        static LARGE: Mutex<()> = Mutex::new(());
+        let _turn = (data.len() > SEARCHED_AT_ONCE).then(|| lock(&LARGE));
         let value = (data.len() <= PAYLOAD_SEARCHED).then(|| serde_json::from_str(data).ok());
         let Some(value) = value.flatten() else {
             // What can't be searched for might be anywhere.

@@ -123,7 +123,8 @@ pub(super) fn producer(
     let mut client = common(cluster);
     client
         .set(quirks::RECOVERY_STRATEGY, "none")
-        .set("queue.buffering.max.ms", "0")
+        // Unbatched copies soon reach the limit on requests in flight, where librdkafka spins.
+        .set("queue.buffering.max.ms", if transactional_id.is_some() { "0" } else { "5" })
         // Short, so that a failure reaches our log and our backoff.
         .set("message.timeout.ms", "5000")
         .set("topic.metadata.propagation.max.ms", "1000")

@@ -1,8 +1,8 @@
 //! The fetcher's two clients. Each is made when a partition needs it, and replaced when its sizes no
 //! longer suit the load.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::Sender;
@@ -18,7 +18,7 @@ use crate::kafka::ffi::producer::OnError;
 use crate::kafka::properties::{self, Access, Registration, Role};
 use crate::kafka::quirks;
 use crate::record::Partition;
-use crate::threads::spawn;
+use crate::threads::{lock, spawn};
 
 /// A client with no partition is kept this long.
 const UNUSED: Duration = Duration::from_secs(30);
@@ -54,6 +54,8 @@ pub(super) struct Client {
     used_at: Instant,
     /// The bytes of the responses that no measure has counted.
     received: Arc<AtomicUsize>,
+    /// When a response last came near to the largest size.
+    full_at: Arc<Mutex<Option<Instant>>>,
     /// The latest responses that were counted, with what has come of them so far.
     latest: Sample,
     /// The earlier ones of a stretch of full responses, if there is one.
@@ -145,11 +147,15 @@ impl Clients {
             .map(|name| format!("{name}={}", properties.get(name).unwrap_or_default()));
         debug!("a new client fetches with {}", shown.join(" "));
         let received = Arc::new(AtomicUsize::new(0));
-        let count = received.clone();
+        let full_at = Arc::new(Mutex::new(None));
+        let (count, noted) = (received.clone(), full_at.clone());
         let raw = FetchClient::new(&properties, &self.wake, move |bytes, partitions| {
             // Other brokers may lead some of the partitions, so this can take off too much.
             let of_records = bytes.saturating_sub(partitions * PARTITION_HEADER);
             count.fetch_add(of_records.max(bytes.min(sizes.response)), Relaxed);
+            if of_records >= sizes.response / 2 {
+                *lock(&noted) = Some(Instant::now());
+            }
         })?;
         Ok(Client {
             _registration: self.access.register(&raw.client, Role::Consumer),
@@ -158,9 +164,15 @@ impl Clients {
             sizes,
             used_at: Instant::now(),
             received,
+            full_at,
             latest: Sample::default(),
             sample: None,
         })
+    }
+
+    /// Whether it has had a response since then that may have had no room for every partition.
+    pub fn was_full_since(&self, mode: Mode, since: Instant) -> bool {
+        self.live[mode as usize].as_ref().is_some_and(|it| *lock(&it.full_at) >= Some(since))
     }
 
     /// Takes a client's errors and log lines, and returns its queue of records.
@@ -202,7 +214,7 @@ impl Clients {
     pub fn take_outdated(&mut self, mode: Mode, now: Instant) -> Option<Client> {
         let (wanted, (widened_at, gap)) = (self.sizes(mode), &mut self.widened[mode as usize]);
         self.live[mode as usize].take_if(|client| {
-            if client.raw.partitions.load(Relaxed) > 0 {
+            if client.raw.partitions.count.load(Relaxed) > 0 {
                 client.used_at = now;
             }
             let widens = client.sizes.is_far_below(wanted) && now >= *widened_at + *gap;

@@ -18,6 +18,8 @@ use crate::record::{Partition, Position};
 /// this in [`QUIET`] has none.
 const BUSY_BYTES: usize = 16 * 1024;
 const QUIET: Duration = Duration::from_secs(3);
+/// In place of that, for one that is not at its end, and may only be waiting for its turn in full responses.
+const CROWDED_OUT: Duration = Duration::from_secs(30);
 /// How long a partition keeps the long poll after short ones brought none of its backlog, as is the
 /// way of tiered storage.
 const SLOW_LOG: Duration = Duration::from_secs(10);
@@ -146,6 +148,7 @@ impl Flow {
     ) -> (usize, Option<Message<'a>>) {
         self.note_watermarks();
         let Status::Fetching(_, fetching) = &self.status else { return (0, records.message()) };
+        fetching.is_answered.set(true);
         let mut reserved = self.reservation.take().map_or(0, |(memory, _)| memory.bytes());
         let (share, guaranteed) = (&self.queue.share, buffer.guaranteed());
         let (mut next, mut kept, mut total) = (Some(first), Vec::new(), 0);
@@ -233,9 +236,11 @@ impl Flow {
         if self.quiet.1 >= BUSY_BYTES {
             self.quiet = (now, 0);
         }
-        if mode == Mode::Backlog && now >= self.quiet.0 + QUIET {
-            let is_slow = self.is_behind() && !self.is_at_end;
-            self.long_poll_until = is_slow.then(|| now + SLOW_LOG);
+        let is_crowded_out = !self.is_at_end && clients.was_full_since(mode, self.quiet.0);
+        if mode == Mode::Backlog
+            && now >= self.quiet.0 + if is_crowded_out { CROWDED_OUT } else { QUIET }
+        {
+            self.long_poll_until = (self.is_behind() && !self.is_at_end).then(|| now + SLOW_LOG);
             self.fetch(Mode::LongPoll, clients, now);
         } else if must_move {
             self.fetch(mode, clients, now);

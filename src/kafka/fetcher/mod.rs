@@ -30,6 +30,9 @@ use sizes::Mode;
 
 /// How often a partition that waits for room looks again. Memory is freed with no signal.
 const WAITING_TICK: Duration = Duration::from_millis(4);
+/// librdkafka goes through all of a broker's partitions whenever one starts. So they start in batches,
+/// this far apart for each partition that there is.
+const BATCH_GAP: Duration = Duration::from_micros(10);
 /// When no partition has been given room for this long, the queues are cut to even shares.
 const STANDSTILL: Duration = Duration::from_millis(50);
 /// So too when one has waited this long.
@@ -72,6 +75,7 @@ impl Fetcher {
             next_review: now,
             moved_at: now,
             trimmed_at: now,
+            admitted_at: now,
         };
         spawn("fetcher", move || thread.run(&commands, &woken))
             .map_err(|why| KafkaError::new(Code::CriticalSystemResource, why))?;
@@ -107,6 +111,7 @@ struct Thread {
     /// When a waiting partition was last given room, or none waited.
     moved_at: Instant,
     trimmed_at: Instant,
+    admitted_at: Instant,
 }
 
 impl Thread {
@@ -218,6 +223,10 @@ impl Thread {
         let Some((since, _)) = self.waiting.first() else {
             return self.buffer.set_has_waiters(false);
         };
+        if now < self.admitted_at + BATCH_GAP * self.flows.len() as u32 {
+            return;
+        }
+        self.admitted_at = now;
         let is_stuck = now >= self.trimmed_at + STANDSTILL
             && (now >= self.moved_at + STANDSTILL || now >= *since + LONG_WAIT);
         let read_ahead = self.clients.read_ahead();

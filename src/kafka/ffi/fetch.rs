@@ -1,10 +1,12 @@
 //! Fetching with no group: a client, the partitions that it reads, and their messages.
 
+use std::cell::Cell;
+use std::collections::BTreeSet;
 use std::ffi::{CString, c_char, c_int, c_void};
 use std::marker::PhantomData;
 use std::ptr;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
 
 use crossbeam_channel::Sender;
 use log::warn;
@@ -15,6 +17,7 @@ use rdkafka::{ClientConfig, Offset, bindings as sys};
 use super::{Client, Headers, Owned, Queue, c_name, check, items, take_error, text};
 use crate::engine::ports::{Fetched, KafkaError, KafkaResult};
 use crate::record::{self, Partition, Position, Record};
+use crate::threads::lock;
 
 /// A seek is local work for librdkafka's main thread; this only bounds a wait that should not happen.
 const SEEK_TIMEOUT_MS: c_int = 5_000;
@@ -27,8 +30,31 @@ pub struct FetchClient {
     pub records: Arc<Queue>,
     pub main: Queue,
     pub client: Arc<Client>,
-    /// How many partitions it reads.
-    pub partitions: Arc<AtomicUsize>,
+    pub partitions: Arc<Partitions>,
+}
+
+#[derive(Default)]
+pub struct Partitions {
+    /// How many the client reads.
+    pub count: AtomicUsize,
+    paused: Mutex<BTreeSet<Partition>>,
+}
+
+impl Partitions {
+    /// A call waits for librdkafka's main thread, so there is none that would resume nothing.
+    fn set_paused(&self, client: &Client, partition: &Partition, pause: bool) -> KafkaResult<()> {
+        let call = if pause {
+            lock(&self.paused).insert(partition.clone());
+            sys::rd_kafka_pause_partitions
+        } else if lock(&self.paused).remove(partition) {
+            sys::rd_kafka_resume_partitions
+        } else {
+            return Ok(());
+        };
+        let list = super::list([(partition, Offset::Invalid)])?;
+        // SAFETY: the client and the list are live.
+        check(unsafe { call(client.raw, list.ptr()) })
+    }
 }
 
 impl FetchClient {
@@ -39,10 +65,10 @@ impl FetchClient {
         wake: &Sender<()>,
         on_response: impl Fn(usize, usize) + Send + Sync + 'static,
     ) -> KafkaResult<Self> {
-        let partitions = Arc::new(AtomicUsize::new(0));
-        let count = partitions.clone();
+        let partitions = Arc::new(Partitions::default());
+        let read = partitions.clone();
         let callback: Box<OnResponse> =
-            Box::new(Box::new(move |size| on_response(size, count.load(Relaxed))));
+            Box::new(Box::new(move |size| on_response(size, read.count.load(Relaxed))));
         let intercept = |conf| {
             let opaque = ptr::from_ref(&*callback).cast_mut().cast();
             // SAFETY: the configuration is live, and the callback is kept until the client is gone.
@@ -78,17 +104,18 @@ impl FetchClient {
             sys::rd_kafka_queue_forward(queue.raw.ptr(), self.records.raw.ptr());
             // A fetch that slipped in before the seek could be out of range, and the reset that
             // follows would pass for the point at which the logs diverge.
-            self.client.set_paused(partition, validated.is_some())?;
+            self.partitions.set_paused(&self.client, partition, validated.is_some())?;
             if sys::rd_kafka_consume_start(topic.ptr(), index, offset) != 0 {
                 return Err(sys::rd_kafka_last_error().into());
             }
-            self.partitions.fetch_add(1, Relaxed);
+            self.partitions.count.fetch_add(1, Relaxed);
             let (shared, partitions) = (self.records.clone(), self.partitions.clone());
-            Fetching { topic, name, partition: partition.clone(), queue, shared, partitions }
+            let (partition, is_answered) = (partition.clone(), Cell::new(false));
+            Fetching { topic, name, partition, queue, shared, partitions, is_answered }
         };
         if let Some((at, epoch)) = validated {
             self.client.seek(partition, at, epoch)?;
-            self.client.set_paused(partition, false)?;
+            self.partitions.set_paused(&self.client, partition, false)?;
         }
         Ok(fetching)
     }
@@ -137,7 +164,9 @@ pub struct Fetching {
     partition: Partition,
     queue: Queue,
     shared: Arc<Queue>,
-    partitions: Arc<AtomicUsize>,
+    partitions: Arc<Partitions>,
+    /// A message has come, so its start was found and is in range.
+    pub is_answered: Cell<bool>,
 }
 
 impl Fetching {
@@ -161,9 +190,11 @@ impl Fetching {
 
 impl Drop for Fetching {
     fn drop(&mut self) {
-        self.partitions.fetch_sub(1, Relaxed);
-        // The answer to a request that is on its way can start a stopped partition again.
-        _ = self.queue.client.set_paused(&self.partition, true);
+        self.partitions.count.fetch_sub(1, Relaxed);
+        // A late answer about where to start sets a stopped partition going again.
+        if !self.is_answered.get() {
+            _ = self.partitions.set_paused(&self.queue.client, &self.partition, true);
+        }
         // SAFETY: all three handles are live.
         unsafe {
             sys::rd_kafka_consume_stop(self.topic.ptr(), self.partition.index);
@@ -177,17 +208,6 @@ impl Client {
     fn partition_queue(self: &Arc<Self>, topic: &CString, index: i32) -> KafkaResult<Queue> {
         // SAFETY: the client is live, and gives us a handle of our own.
         unsafe { self.queue(|raw| sys::rd_kafka_queue_get_partition(raw, topic.as_ptr(), index)) }
-    }
-
-    fn set_paused(&self, partition: &Partition, is_paused: bool) -> KafkaResult<()> {
-        let list = super::list([(partition, Offset::Invalid)])?;
-        let call = if is_paused {
-            sys::rd_kafka_pause_partitions
-        } else {
-            sys::rd_kafka_resume_partitions
-        };
-        // SAFETY: the client and the list are live.
-        check(unsafe { call(self.raw, list.ptr()) })
     }
 
     /// Takes a partition's messages out of the main queue. It must come before the partition is
