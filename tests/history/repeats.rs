@@ -113,11 +113,12 @@ impl<'a> Repeats<'a> {
                 && self.plan.is_settled_by(exchange.answer)
         };
         (lowest..=highest).find(|&record| {
-            // A transaction that commits unacknowledged moves the offset just past its record.
+            // A transaction that commits unacknowledged moves the offset just past its record, with
+            // the offset map of when it began.
             let atomic = self.plan.poison == Poison::CopiedExactlyOnce
                 && record < highest
                 && self.refusals.contains(&(tenure.member, record));
-            (sent_later(record) || (atomic && sent_later(record + 1)))
+            (sent_later(record) || (atomic && (record + 1..=highest).any(sent_later)))
                 && !self.tenures.verdicts(self.tenures.last_verdict[record]).any(settles)
         })
     }

@@ -21,12 +21,12 @@ mod settings;
 mod transactions;
 mod world;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::panic;
 use std::time::Duration;
 
 use faults::FAULTS;
-use history::{Rule, Summary, Violation};
+use history::{Event, Rule, Summary, Violation};
 use world::{WORLD, World};
 
 const SEEDS: u64 = 250;
@@ -59,8 +59,30 @@ fn is_excused(world: &World, violation: &Violation) -> bool {
             let request = violation.place.zip(violation.at);
             request.is_some_and(|it| world.endpoint.of_dropped_members.contains(&it))
         }
+        Rule::DiscardedInHeldRun => is_of_a_dropped_member(world, violation),
         _ => false,
     }
+}
+
+/// Such a member's discard is never committed, and a freeze may have reordered what it heard.
+fn is_of_a_dropped_member(world: &World, violation: &Violation) -> bool {
+    let mut dropped = BTreeSet::new();
+    for (at, event) in &world.history {
+        let is_its = |partition| violation.place.is_some_and(|it| it.partition == partition);
+        match *event {
+            Event::CutOff { member, partition } if partition.is_none_or(is_its) => {
+                dropped.insert(member);
+            }
+            Event::Took { member, partition } if is_its(partition) => _ = dropped.remove(&member),
+            Event::Discarded { by, place }
+                if (Some(place), Some(*at)) == (violation.place, violation.at) =>
+            {
+                return dropped.contains(&by);
+            }
+            _ => {}
+        }
+    }
+    false
 }
 
 fn judge(world: &World) -> Result<Summary, String> {

@@ -26,7 +26,9 @@ pub struct Process {
     monitor: Arc<Monitor>,
     signals: Sender<()>,
     signalled: bool,
+    /// And after the session of every process that the faults ended.
     started_in_calm: bool,
+    lingers_until: Option<Instant>,
     pub credentials: u64,
     /// Its latest consumer.
     pub client: Option<usize>,
@@ -55,13 +57,16 @@ impl World {
         let (member, (signals, signalled)) = (self.processes.len() as Member, bounded(1));
         let (monitor, timeout) =
             (Monitor::new(self.settings.engine()), self.settings.shutdown_timeout);
+        let started_in_calm =
+            self.is_calm && self.processes.iter().all(|it| it.lingers_until < Some(now()));
         self.processes.push(Process {
             alive: true,
             thaws_at: now() - Duration::from_secs(10),
             monitor: monitor.clone(),
             signals,
             signalled: false,
-            started_in_calm: self.is_calm,
+            started_in_calm,
+            lingers_until: None,
             credentials: 0,
             client: None,
             pausing: false,
@@ -144,7 +149,9 @@ impl World {
         if let Some(id) = self.process(member).client.map(|client| self.member_id(client)) {
             self.after(self.settings.session, move |world| world.leave(id));
         }
-        let delay = self.millis(0..=1_000);
+        self.process(member).lingers_until = (!self.is_calm).then(|| now() + self.settings.session);
+        // Members that exit at the end and come back at once would never let a rebalance rest.
+        let delay = self.millis(if self.is_calm { 1_500..=3_500 } else { 0..=1_000 });
         self.after(delay, Self::start_process);
     }
 

@@ -71,7 +71,10 @@ impl<R: Clone> PartitionState<R> {
             return Step::Fetch(until);
         }
         self.validation.iter_mut().for_each(|validation| validation.sought = true);
-        Step::Refetch(self.fetch_start().0)
+        let (start, epoch) = self.fetch_start();
+        let furthest = self.ledger.furthest().filter(|_| epoch.is_none());
+        self.has_lost_epoch = furthest.is_some_and(|furthest| start >= Some(furthest.after));
+        Step::Refetch(start)
     }
 
     pub(super) fn commit_is_due(&self) -> bool {
@@ -184,7 +187,8 @@ impl<R: Clone> PartitionState<R> {
     fn continues_log(&mut self, Landing { at, epoch, is_end }: Landing) -> bool {
         let (furthest, next) = (self.ledger.furthest(), self.queue_position());
         let stepped_back = Some(at) < if is_end { self.ledger.next_to_read() } else { next };
-        let is_unproven = self.validation.is_some() && epoch.is_none();
+        let has_lost_epoch = std::mem::take(&mut self.has_lost_epoch);
+        let is_unproven = (self.validation.is_some() || has_lost_epoch) && epoch.is_none();
         let Some(validation) = self.validation.take().filter(|it| it.sought) else {
             let is_newer = furthest.is_some_and(|it| epoch > self.valid_epoch.max(Some(it.epoch)));
             if stepped_back || is_newer || is_unproven {

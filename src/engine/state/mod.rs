@@ -236,6 +236,8 @@ pub struct PartitionState<R> {
     retry: RetryState,
     end: Option<Position>,
     validation: Option<Validation>,
+    /// Fetching began afresh with no epoch, so the end of the log would not show a truncation.
+    has_lost_epoch: bool,
     /// Leaders up to this epoch are known to continue the log.
     valid_epoch: Option<i32>,
     not_reading_since: Option<Instant>,
@@ -282,6 +284,7 @@ impl<R: Clone> PartitionState<R> {
             reload: Reload::default(),
             retry: RetryState::default(),
             end: None,
+            has_lost_epoch: false,
             valid_epoch: None,
             not_reading_since: None,
             admit_at: None,

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use crossbeam_channel::Sender;
 use log::debug;
 
-use super::Start;
+use super::queue::Start;
 use super::sizes::{Load, Mode, Sizes};
 use crate::config::Cluster;
 use crate::engine::ports::KafkaResult;

@@ -4,9 +4,8 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::Start;
 use super::clients::Clients;
-use super::queue::Shared;
+use super::queue::{Shared, Start};
 use super::sizes::Mode;
 use crate::engine::buffer::{Allocation, Buffer, RECORD_OVERHEAD};
 use crate::engine::ports::{Fetched, Headers};

@@ -25,7 +25,7 @@ use crate::record::{Partition, Position};
 use crate::threads::spawn;
 use clients::Clients;
 use flow::{Flow, Status};
-use queue::{PartitionQueue, Shared};
+use queue::{Command, PartitionQueue, Start};
 use sizes::Mode;
 
 /// How often a partition that waits for room looks again. Memory is freed with no signal.
@@ -40,24 +40,6 @@ const LONG_WAIT: Duration = Duration::from_secs(1);
 
 /// Its thread ends once this and every queue are dropped.
 pub struct Fetcher(Sender<Command>);
-
-enum Command {
-    Open(Partition, Arc<Shared>, Start),
-    /// With no start, it only stops. The number is that of the queue's new version.
-    Seek(Partition, u64, Option<Start>),
-    /// The queue has run low.
-    Refill(Partition),
-    Close(Partition),
-    Ping(Sender<()>),
-}
-
-#[derive(Clone, Copy, Debug, Default)]
-struct Start {
-    /// `None` for the beginning.
-    at: Option<Position>,
-    /// The leader epoch to validate there.
-    epoch: Option<i32>,
-}
 
 impl Fetcher {
     pub fn start(

@@ -5,11 +5,29 @@ use std::sync::{Arc, Mutex, MutexGuard};
 
 use crossbeam_channel::Sender;
 
-use super::{Command, Start};
 use crate::engine::buffer::Share;
 use crate::engine::ports::{self, Fetched, Queued};
 use crate::record::{Partition, Position};
 use crate::threads::lock;
+
+/// To the fetcher's thread.
+pub(super) enum Command {
+    Open(Partition, Arc<Shared>, Start),
+    /// With no start, it only stops. The number is that of the queue's new version.
+    Seek(Partition, u64, Option<Start>),
+    /// The queue has run low.
+    Refill(Partition),
+    Close(Partition),
+    Ping(Sender<()>),
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Start {
+    /// `None` for the beginning.
+    pub at: Option<Position>,
+    /// The leader epoch to validate there.
+    pub epoch: Option<i32>,
+}
 
 pub struct PartitionQueue {
     partition: Partition,

@@ -61,10 +61,16 @@ pub fn check_collisions(
             findings.summary.repeats += u64::from(stored[record].is_some());
             stored[record].get_or_insert(answered);
         } else {
-            dropped.entry(record).or_insert((answered, since));
+            dropped.entry(record).or_insert((answered, since, mark));
         }
     }
-    for (index, (at, since)) in dropped {
+    // One that is judged under another id has had its chance.
+    for refusal in exchanges.iter().filter(|exchange| exchange.is_refusal()) {
+        if dropped.get(&refusal.record).is_some_and(|(.., mark)| *mark != refusal.mark) {
+            dropped.remove(&refusal.record);
+        }
+    }
+    for (index, (at, since, _)) in dropped {
         let record = &logs.records[index];
         if stored[index].is_none() && record.removed.is_none() {
             let detail = format!("it was dropped: another record has had its id since {since:?}");
