@@ -53,10 +53,7 @@ fn progress(text: &str) {
 
 /// Lets the group finish its work, and stops its connectors.
 fn wind_down(lane: &Lane, options: &Options) -> Growth {
-    // A request to lower the limit may have waited in a frozen broker, and landed last.
-    if !lane.setup.holds() {
-        lane.let_poison_topic_refuse(false);
-    }
+    lane.restore_poison_topic();
     lane.note(Event::Calm);
     if !lane.drains_by(clock::now() + DEADLINE) {
         lane.notes().problems.push(format!("it still lagged {DEADLINE:?} after the last fault"));
@@ -77,7 +74,15 @@ fn passes(options: &Options, dir: &Path) -> bool {
     let lanes =
         side_by_side(Setup::all(options.seed), |setup| Lane::start(setup, &brokers, options, dir));
     progress("three brokers and eighteen connectors run");
-    let schedule = storm::rage(options, &brokers, &lanes);
+    let schedule = thread::scope(|scope| {
+        let ((_raging, calm), lanes) = (crossbeam_channel::bounded::<()>(0), &lanes);
+        scope.spawn(move || {
+            while calm.recv_timeout(Duration::from_secs(30)).is_err_and(|it| it.is_timeout()) {
+                lanes.iter().for_each(Lane::restore_poison_topic);
+            }
+        });
+        storm::rage(options, &brokers, lanes)
+    });
     progress("the faults are over");
     let growths = side_by_side(&lanes, |lane| wind_down(lane, options));
     progress("the connectors have stopped");

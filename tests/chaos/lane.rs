@@ -91,6 +91,8 @@ pub struct Lane<'a> {
     pub producer: ProducerSlot,
     pub endpoint: Endpoint,
     pub partitions: AtomicI32,
+    /// Held while the poison topic is meant to refuse copies.
+    pub poison_fault: Mutex<()>,
     pub members: AtomicU32,
     options: &'a Options,
     seats: Vec<Mutex<Connector>>,
@@ -110,6 +112,7 @@ impl<'a> Lane<'a> {
             producer: ProducerSlot::default(),
             endpoint: Endpoint::start(&name),
             partitions: FIRST_PARTITIONS.into(),
+            poison_fault: Mutex::default(),
             members: 0.into(),
             seats: vec![],
             notes: Mutex::default(),
@@ -219,6 +222,13 @@ impl<'a> Lane<'a> {
             let altered = outcome(admin.alter_configs([&config], options));
             altered.is_ok_and(|results| results[0].is_ok())
         });
+    }
+
+    /// A request to lower the limit may have waited in a frozen broker, and landed last.
+    pub fn restore_poison_topic(&self) {
+        if let Some(_no_fault) = self.poison_fault.try_lock().ok().filter(|_| !self.setup.holds()) {
+            self.let_poison_topic_refuse(false);
+        }
     }
 
     /// Returns the new partition.

@@ -89,6 +89,7 @@ fn cut_kafka(lane: &Lane, rng: &mut StdRng) -> bool {
 fn refuse_copies(lane: &Lane, rng: &mut StdRng) -> bool {
     let members = lane.members.load(Ordering::Relaxed);
     let lengths = Vec::from_iter((0..members).map(|member| lane.log(member).len()));
+    let _fault = lane.poison_fault.lock().unwrap();
     lane.let_poison_topic_refuse(true);
     let refused = shows(SIGN, || {
         (0..).zip(&lengths).any(|(member, length)| {
