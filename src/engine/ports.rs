@@ -72,16 +72,17 @@ pub trait Metadata: Send + Sync {
         Ok(commits.map(|(partition, commit)| (partition, commit.position)).collect())
     }
 
-    /// Whether [`Metadata::describe_topics`] has ever been answered.
-    fn describes_topics(&self) -> bool {
-        true
+    /// Whether [`Metadata::describe_topics`] has never been answered, and the cluster says why: it
+    /// names no controller that could be asked. `topic` is any of ours.
+    fn cannot_describe(&self, _topic: Option<&str>) -> bool {
+        false
     }
 
     /// What the cluster tells of these topics. One that it refuses to describe is left out.
     fn facts(&self, topics: &[&str]) -> KafkaResult<BTreeMap<String, TopicFacts>> {
         let topics = match self.describe_topics(topics) {
-            // A cluster that names no controller never answers, and its topics can be read all the same.
-            Err(_) if !self.describes_topics() => return Ok(BTreeMap::new()),
+            // Its topics can be read all the same.
+            Err(_) if self.cannot_describe(topics.first().copied()) => return Ok(BTreeMap::new()),
             topics => topics?.into_iter(),
         };
         Ok(topics.filter_map(|(name, facts)| Some((name, facts.ok()?))).collect())

@@ -81,8 +81,12 @@ impl Metadata for Consumer {
         by_topic(topics, describe)
     }
 
-    fn describes_topics(&self) -> bool {
-        HAS_DESCRIBED.load(Relaxed)
+    fn cannot_describe(&self, topic: Option<&str>) -> bool {
+        let has_none = |it: Listing| {
+            let controller = self.client.controller();
+            it.brokers.iter().all(|(id, _)| *id != controller)
+        };
+        !HAS_DESCRIBED.load(Relaxed) && self.listing(topic).is_ok_and(has_none)
     }
 
     /// Needs DescribeConfigs on each topic, which neither Read nor Write implies.

@@ -11,7 +11,8 @@ use serde::{Deserialize, Serialize};
 use crate::orders;
 
 const NUMBER: &[u8] = br#""n":"#;
-const REPEATED_BYTES: usize = 850;
+/// In a compressed topic, all but so many bytes of a record are one letter.
+const VARIED_BYTES: usize = 174;
 const USUAL_BATCH: usize = 16 * 1024;
 
 static NOISE: LazyLock<Vec<u8>> =
@@ -121,7 +122,7 @@ impl Topic {
         let filler_end = out.len() + self.bytes - 2;
         write!(out, r#"{{"n":{number},"filler":""#).unwrap();
         if self.zstd {
-            out.resize(out.len() + REPEATED_BYTES, b'a');
+            out.resize(out.len() + self.bytes - VARIED_BYTES, b'a');
         }
         out.extend_from_slice(self.noise(number, filler_end - out.len()));
         out.extend_from_slice(br#""}"#);

@@ -313,13 +313,22 @@ pub fn all() -> Vec<Work> {
             load: Load::Stall,
             ..work(
                 "stalled",
-                "Stalled partitions: 200 with 2 MB of backlog each, or 64 with 16 records of 1 MB",
+                "Stalled partitions: 200 of small records, 64 of large ones, or 8 of one letter",
                 vec![
                     ours("uncompressed", backlog),
                     ours("zstd", zstd),
                     Run { comes_late: true, ..ours("zstd, after the start", zstd) },
                     ours("1 MB records", large),
                     Run { flags: &["--concurrency", "64"], ..ours("1 MB, 64 in flight", large) },
+                    ours(
+                        "one letter",
+                        Topic {
+                            bytes: 100_000,
+                            zstd: true,
+                            batch: 1_000_000,
+                            ..Topic::new(8, 16_000)
+                        },
+                    ),
                 ],
                 vec![
                     limit("uncompressed", Memory, AtMost(64.0)),
@@ -327,6 +336,7 @@ pub fn all() -> Vec<Work> {
                     limit("zstd, after the start", Memory, AtMost(80.0)),
                     limit("1 MB records", Memory, AtMost(128.0)),
                     limit("1 MB, 64 in flight", Memory, AtMost(128.0)),
+                    limit("one letter", Memory, AtMost(128.0)),
                 ],
             )
         },

@@ -24,6 +24,8 @@ use crate::threads::{lock, spawn};
 const UNUSED: Duration = Duration::from_secs(30);
 /// Each new client connects and logs in, so a load that keeps changing gets wider ones ever less often.
 const LONGEST_GAP: Duration = Duration::from_secs(60);
+/// For so long, records may still be coming from a large response when another broker's small one arrives.
+const UNPACKING: Duration = Duration::from_millis(500);
 /// What a response says of a partition, besides its records.
 const PARTITION_HEADER: usize = 40;
 
@@ -58,6 +60,7 @@ pub(super) struct Client {
     full_at: Arc<Mutex<Option<Instant>>>,
     /// The latest responses that were counted, with what has come of them so far.
     latest: Sample,
+    latest_at: Instant,
     /// The earlier ones of a stretch of full responses, if there is one.
     sample: Option<Sample>,
 }
@@ -166,6 +169,7 @@ impl Clients {
             received,
             full_at,
             latest: Sample::default(),
+            latest_at: Instant::now(),
             sample: None,
         })
     }
@@ -192,7 +196,10 @@ impl Clients {
     pub fn measure(&mut self, mode: Mode, unpacked: usize, is_behind: bool, now: Instant) -> bool {
         let Some(client) = &mut self.live[mode as usize] else { return false };
         let (stored, mut complete) = (client.received.swap(0, Relaxed), None);
-        if stored > 0 {
+        if stored < client.latest.stored / 4 && now < client.latest_at + UNPACKING {
+            client.latest.stored += stored;
+        } else if stored > 0 {
+            client.latest_at = now;
             let next = Sample { responses: 1, stored, unpacked: 0 };
             let last = std::mem::replace(&mut client.latest, next);
             let full = client.sizes.partition.min(client.sizes.response) / 2;

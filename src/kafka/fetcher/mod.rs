@@ -191,7 +191,7 @@ impl Thread {
         for partition in touched {
             let Some(flow) = self.flows.get_mut(&partition) else { continue };
             is_behind |= flow.is_behind();
-            let must_yield = !self.waiting.is_empty() && flow.held() > self.buffer.guaranteed();
+            let must_yield = self.buffer.has_waiters() && flow.held() > self.buffer.guaranteed();
             flow.after_response(if must_yield { 0 } else { read_ahead }, &mut self.clients, now);
         }
         if unpacked > 0 && self.clients.measure(mode, unpacked, is_behind, now) {
@@ -209,7 +209,8 @@ impl Thread {
             return;
         }
         self.admitted_at = now;
-        let is_stuck = now >= self.trimmed_at + STANDSTILL
+        let is_stuck = self.buffer.has_waiters()
+            && now >= self.trimmed_at + STANDSTILL
             && (now >= self.moved_at + STANDSTILL || now >= *since + LONG_WAIT);
         let read_ahead = self.clients.read_ahead();
         if is_stuck {

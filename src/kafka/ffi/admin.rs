@@ -48,6 +48,12 @@ impl fmt::Display for Member {
 }
 
 impl Client {
+    /// The broker that the latest metadata names as the controller, or -1.
+    pub fn controller(&self) -> i32 {
+        // SAFETY: the client is live.
+        unsafe { sys::rd_kafka_controllerid(self.raw, 0) }
+    }
+
     /// Makes one request, and waits [`QUERY_TIMEOUT`] for its answer. librdkafka's own `timer` for it
     /// is half of that unless one is given.
     fn request(

@@ -53,7 +53,9 @@ impl Partitions {
         };
         let list = super::list([(partition, Offset::Invalid)])?;
         // SAFETY: the client and the list are live.
-        check(unsafe { call(client.raw, list.ptr()) })
+        let call = || check(unsafe { call(client.raw, list.ptr()) });
+        // A resume that meets a seek of librdkafka's own is dropped, and a needless one does nothing.
+        if pause { call() } else { call().and_then(|()| call()) }
     }
 }
 
