@@ -126,9 +126,8 @@ impl Program {
     /// The smallest that was found to cost under a tenth of the rate.
     fn heap(self) -> Option<u32> {
         match self {
-            Self::Camel => Some(128),
-            Self::Connect => Some(128),
-            Self::ParallelConsumer => Some(128),
+            Self::Camel | Self::Connect => Some(256),
+            Self::ParallelConsumer => Some(64),
             Self::Connector | Self::Bare(_) => None,
         }
     }

@@ -92,27 +92,31 @@ impl<'a> Repeats<'a> {
 
     /// Whether a gap kept its tenure from committing the record.
     fn is_held_back(&mut self, first: &Exchange) -> bool {
-        if !self.gaps.contains_key(&first.tenure) {
-            self.gaps.insert(first.tenure, self.find_gap(first.tenure));
-        }
-        self.gaps[&first.tenure].is_some_and(|gap| {
+        let holds_back = |gap: usize| {
             gap < first.record || (gap == first.record && !self.plan.is_settled_by(first.answer))
-        })
+        };
+        if !self.gaps.contains_key(&first.tenure) {
+            let highest = self.tenures.all[first.tenure].highest_answered;
+            self.gaps.insert(first.tenure, self.find_gap(first.tenure, highest));
+        }
+        // With an offset map, a tenure may have gone on for any number of records past its gaps.
+        let nearby = || self.find_gap(first.tenure, first.record).is_some_and(holds_back);
+        self.gaps[&first.tenure].is_some_and(holds_back) || (self.plan.concurrency > 1 && nearby())
     }
 
-    /// The lowest record in the tenure's last window that it left to the next owner.
-    fn find_gap(&self, number: usize) -> Option<usize> {
+    /// The lowest record in the window that ends at `last` that the tenure left to the next owner.
+    fn find_gap(&self, number: usize, last: usize) -> Option<usize> {
         let tenure = &self.tenures.all[number];
         let highest = tenure.highest_answered;
         let partition = self.log.of_partition(self.log.records[highest].place.partition);
-        let lowest = (highest + 1).saturating_sub(self.plan.window()).max(partition.start);
+        let lowest = (last + 1).saturating_sub(self.plan.window()).max(partition.start);
         let sent_later = |record: usize| self.last_request[record] > tenure.last_request;
         let settles = |exchange: &Exchange| {
             exchange.tenure == number
                 && exchange.request <= tenure.last_request
                 && self.plan.is_settled_by(exchange.answer)
         };
-        (lowest..=highest).find(|&record| {
+        (lowest..=last).find(|&record| {
             // A transaction that commits unacknowledged moves the offset just past its record, with
             // the offset map of when it began.
             let atomic = self.plan.poison == Poison::CopiedExactlyOnce

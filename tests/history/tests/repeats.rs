@@ -216,3 +216,13 @@ fn a_thawed_member_may_send_beside_the_new_owner_within_the_bound() {
         assert!(run.end(13).check().unwrap_err().iter().any(|it| it.rule == CrashBoundExceeded));
     }
 }
+
+#[test]
+fn a_refused_record_with_no_copy_may_be_sent_again_however_far_its_owner_went_on() {
+    for run in both_ways(1_500) {
+        let run = run.concurrency(16).poison(Poison::CopiedExactlyOnce).refuse(1, 0);
+        let run = run.accept(1, 1..1_500).hand_over(1, 2).refuse(2, 0).copy(0);
+        run.clone().accept(2, 999..1_000).end(1_500).passes();
+        run.accept(2, 1_000..1_001).end(1_500).breaks(&[HandoverRepeated]);
+    }
+}
