@@ -55,6 +55,11 @@ impl Login {
         &self.access
     }
 
+    /// Whether a broker answers, and takes these credentials.
+    pub fn verify(&self, cluster: &Cluster, probe: &Probe) -> Result<(), String> {
+        verify(cluster, probe, &self.access, self.access.snapshot()).map(drop)
+    }
+
     /// Follows changes to the files that credentials come from.
     pub fn watch(&self, cluster: &Cluster, probe: Probe) -> Result<(), String> {
         if !self.access.snapshot().can_change(cluster) {

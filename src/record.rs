@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use rangemap::RangeSet;
 use serde::{Deserialize, Serialize};
 
 /// One partition of one topic. Prints as `topic:partition`.
@@ -89,6 +90,46 @@ pub fn default_id(partition: &Partition, mark: Option<Mark>, offset: Offset) -> 
         Some(mark) => write!(f, "{}@{mark}:{}:{offset}", partition.topic, partition.index),
         None => write!(f, "{partition}:{offset}"),
     })
+}
+
+/// The most events that a split may make of one record.
+pub const MAX_PARTS: u32 = 10_000;
+
+/// The parts of a split record that were refused. It is stored in a poison copy, as
+/// `1,4-6;split=HASH`, with sixteen hex digits.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RefusedParts {
+    pub indexes: RangeSet<u32>,
+    /// Of the split's text. Under another split the indexes would mean other parts.
+    pub split_hash: u64,
+}
+
+impl RefusedParts {
+    /// As `1,4-6`.
+    pub fn list(&self) -> String {
+        let each = self.indexes.iter().map(|range| match range.len() {
+            1 => range.start.to_string(),
+            _ => format!("{}-{}", range.start, range.end - 1),
+        });
+        Vec::from_iter(each).join(",")
+    }
+
+    pub fn parse(text: &str) -> Option<Self> {
+        let (list, hash) = text.split_once(";split=")?;
+        let range = |item: &str| {
+            let (first, last) = item.split_once('-').unwrap_or((item, item));
+            let (first, last) = (first.parse::<u32>().ok()?, last.parse::<u32>().ok()?);
+            (first <= last && last < MAX_PARTS).then(|| first..last + 1)
+        };
+        let indexes = list.split(',').map(range).collect::<Option<_>>()?;
+        Some(Self { indexes, split_hash: u64::from_str_radix(hash, 16).ok()? })
+    }
+}
+
+impl fmt::Display for RefusedParts {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{};split={:016x}", self.list(), self.split_hash)
+    }
 }
 
 /// A Kafka record. It owns its bytes, so holding one through a stall pins no fetch buffer.

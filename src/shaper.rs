@@ -1,17 +1,16 @@
 //! Makes events for every command: the pure steps of `event`, with the schema registry around them.
 
 use std::cell::Cell;
+use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender, bounded};
 
-use crate::backoff::Backoff;
-use crate::config::SchemaRegistry;
 use crate::config::settings::REGISTRY_URL;
 use crate::event::schema::framing::Frame;
 use crate::event::schema::{Kind, Missing, Side};
-use crate::event::{Outcome, Shape, Surroundings, most_bytes};
+use crate::event::{Outcome, Shape, Split, Surroundings, most_bytes};
 use crate::ffi::trim_heap;
 use crate::record::{Header, Record};
 use crate::registry::{Lookup, Registry};
@@ -25,34 +24,30 @@ const TREE_FACTOR: usize = 40;
 /// that took this long has freed megabytes, and giving them back adds little to its time.
 const TRIM_AFTER: Duration = Duration::from_millis(50);
 
-pub struct Settings {
-    pub shape: Shape,
-    pub registry: Option<SchemaRegistry>,
-    pub backoff: Backoff,
-    /// How long the registry must lack a schema before its records are poison. `None` is never.
-    pub poison_after: Option<Duration>,
-}
-
 pub struct Shaper {
     shape: Shape,
-    registry: Option<Registry>,
-    permits: Permits,
+    registry: Option<Arc<Registry>>,
+    permits: Arc<Permits>,
 }
 
 impl Shaper {
-    /// Makes no connection. An error is a mistake in the settings.
-    pub fn open(settings: Settings) -> Result<Self, String> {
-        let Settings { shape, registry, backoff, poison_after } = settings;
-        let registry = registry.map(|it| Registry::new(&it, backoff)).transpose()?;
-        if let (Some(registry), Some(wait)) = (&registry, poison_after) {
-            registry.poison_after(wait);
-        }
-        let permits = Permits::new(shape.max_record_bytes);
-        Ok(Self { shape, registry, permits })
+    /// All shapers of a process are to have the same `permits`.
+    pub fn new(shape: Shape, registry: Option<Arc<Registry>>, permits: Arc<Permits>) -> Self {
+        Self { shape, registry, permits }
+    }
+
+    pub fn registry(&self) -> Option<Arc<Registry>> {
+        self.registry.clone()
     }
 
     /// May wait for the registry. Calls `headers` only if a format or an expression reads them.
-    pub fn event(&self, record: &Record, headers: &dyn Fn() -> Vec<Header>) -> Outcome {
+    /// `kept` takes the place of the shape's own split.
+    pub fn event(
+        &self,
+        record: &Record,
+        headers: &dyn Fn() -> Vec<Header>,
+        kept: Option<&Split>,
+    ) -> Outcome {
         let permit = Cell::new(None);
         let before_heavy_work =
             || permit.set(Some(permit.take().unwrap_or_else(|| self.permits.acquire())));
@@ -64,7 +59,8 @@ impl Shaper {
             was_heavy.then(before_heavy_work);
             decoded
         };
-        self.shape.event(
+        self.shape.event_under(
+            kept.or(self.shape.split.as_ref()),
             record,
             &Surroundings { headers, decode: &decode, before_heavy_work: &before_heavy_work },
         )
@@ -100,7 +96,7 @@ impl Shaper {
 /// Bounds how many heavy evaluations run at once. Each may take many times its record's size, and
 /// more of them than there are cores would finish no sooner. Light ones take no permit, so a record
 /// that uses up its budget holds none of them up.
-struct Permits {
+pub struct Permits {
     take: Sender<()>,
     taken: Receiver<()>,
 }
@@ -111,7 +107,7 @@ struct Permit<'a> {
 }
 
 impl Permits {
-    fn new(max_record_bytes: usize) -> Self {
+    pub fn new(max_record_bytes: usize) -> Self {
         let cores = thread::available_parallelism().map_or(1, usize::from);
         let tree = max_record_bytes.saturating_mul(TREE_FACTOR);
         let fitting = memory_limit() / tree.saturating_add(most_bytes(max_record_bytes));

@@ -5,6 +5,8 @@ use std::time::{Duration, SystemTime};
 
 use serde_json::value::RawValue;
 
+use crate::record::RefusedParts;
+
 /// The longest reason, which is also the longest `duraton.error` header.
 pub const MAX_REASON_BYTES: usize = 1024;
 
@@ -106,6 +108,14 @@ pub struct Refusal {
     pub status: Option<u16>,
     /// Free of secrets, and at most 1 KiB.
     pub reason: String,
+    /// Of a split record. The status and the reason are then those of the first of these.
+    pub parts: Option<RefusedParts>,
+}
+
+impl Refusal {
+    pub fn new(status: Option<u16>, reason: String) -> Self {
+        Self { status, reason, parts: None }
+    }
 }
 
 const CHECK_KEY: &str =
@@ -184,10 +194,7 @@ impl StatusRules {
                          {status} sets them aside"
                     ),
                 ),
-                None => Verdict::Poison(Refusal {
-                    status: Some(status),
-                    reason: described("", answer.gist()),
-                }),
+                None => Verdict::Poison(Refusal::new(Some(status), described("", answer.gist()))),
             },
         }
     }

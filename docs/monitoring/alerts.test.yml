@@ -248,6 +248,22 @@ tests:
         exp_samples:
           - {labels: '{instance="a", severity="critical"}', value: 1}
 
+  - name: a refused reload fires until one succeeds
+    interval: 1m
+    input_series:
+      - series: duraton_kafka_reload_failed{instance="a"}
+        values: 1x6 0x2
+      - series: duraton_kafka_reload_failed{instance="b"}
+        values: 1 1 0x7
+    promql_expr_test:
+      - eval_time: 5m
+        expr: &ReloadFailed sum without (alertname, alertstate) (ALERTS{alertname="DuratonKafkaReloadFailed", alertstate="firing"})
+        exp_samples:
+          - {labels: '{instance="a", severity="warning"}', value: 1}
+      - eval_time: 8m
+        expr: *ReloadFailed
+        exp_samples: []
+
   - name: unexplained dedupes fire for a while, also when the first scrape already holds them
     interval: 1m
     input_series:

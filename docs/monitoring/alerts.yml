@@ -37,6 +37,15 @@ groups:
           summary: "A topic that {{ $labels.instance }} should read is absent or unreadable"
           description: Run duraton-kafka status to see which. Create it, correct its name, or grant Read on it.
 
+      - alert: DuratonKafkaReloadFailed
+        expr: duraton_kafka_reload_failed > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} refused its config file, and runs on older settings"
+          description: A restart may fail on the same file. Run duraton-kafka status to see why, correct it, and reload.
+
       # Such a run mostly comes at start-up, before the first scrape.
       - alert: DuratonKafkaUnexplainedDedupes
         expr: >-

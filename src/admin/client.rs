@@ -18,7 +18,7 @@ use rustls::{
 use serde_json::Value;
 
 use super::Timed;
-use super::routes::MAX_HEADERS;
+use super::routes::{MAX_HEADERS, Reloaded};
 use crate::config::settings::{ADMIN_CERT_FILE, LISTEN};
 use crate::config::{Address, Remote, crypto_provider};
 use crate::record::Selector;
@@ -55,6 +55,11 @@ impl Client {
         self.partitions(&format!("POST /resume{}", query(selector)), PAUSE_TIMEOUT)
     }
 
+    pub fn reload(&self) -> Result<Reloaded, String> {
+        let (code, body) = self.call("POST /reload", PAUSE_TIMEOUT)?;
+        serde_json::from_slice(&body).map_err(|_| self.refusal(code, &body))
+    }
+
     pub fn is_ready(&self) -> Result<bool, String> {
         match self.call("GET /readyz", TIMEOUT)? {
             (200, _) => Ok(true),
@@ -69,11 +74,15 @@ impl Client {
             return serde_json::from_slice(&body)
                 .map_err(|_| self.not_a_connector("gave no status"));
         }
-        let refusal: Value = serde_json::from_slice(&body).unwrap_or_default();
-        Err(match refusal["error"].as_str() {
+        Err(self.refusal(code, &body))
+    }
+
+    fn refusal(&self, code: u16, body: &[u8]) -> String {
+        let refusal: Value = serde_json::from_slice(body).unwrap_or_default();
+        match refusal["error"].as_str() {
             Some(why) => format!("the connector at {} answered {code}: {why:.500}", self.address()),
             None => self.not_a_connector(&format!("answered {code}")),
-        })
+        }
     }
 
     fn call(&self, request: &str, timeout: Duration) -> Result<(u16, Vec<u8>), String> {

@@ -1,4 +1,4 @@
-//! The listener that serves metrics, health, status and pausing, and the client that calls it.
+//! The listener that serves metrics, health, status, pausing and reloading, and the client that calls it.
 //!
 //! Each connection has a thread and carries one request. `docs/monitoring.md` has the routes.
 
@@ -25,6 +25,7 @@ use crate::telemetry::metrics;
 use crate::threads::{lock, spawn};
 pub use client::Client;
 use routes::Routes;
+pub use routes::{Reload, Reloaded};
 
 /// For the handshake and the head together, however slowly their bytes come.
 const READ_TIMEOUT: Duration = Duration::from_secs(5);
@@ -63,7 +64,12 @@ struct Connection {
     busy: AtomicBool,
 }
 
-pub fn listen(admin: &Admin, monitor: Arc<Monitor>) -> Result<Listener, String> {
+/// `reload` is `None` for a connector with no config file.
+pub fn listen(
+    admin: &Admin,
+    monitor: Arc<Monitor>,
+    reload: Option<Arc<dyn Reload>>,
+) -> Result<Listener, String> {
     let Admin { address, token, identity } = admin;
     let (bound, socket) = TcpListener::bind((address.host.as_str(), address.port))
         .and_then(|socket| Ok((socket.local_addr()?, socket)))
@@ -72,7 +78,7 @@ pub fn listen(admin: &Admin, monitor: Arc<Monitor>) -> Result<Listener, String> 
     let certificate = (identity.clone())
         .map(|identity| Watched::new("the listener's certificate", move || identity.pair()));
     let server = Arc::new(Server {
-        routes: Routes::new(monitor, admin, is_local)?,
+        routes: Routes::new(monitor, reload, admin, is_local)?,
         certificate: certificate.transpose()?,
         open: Mutex::default(),
         closed: Condvar::new(),
@@ -85,8 +91,8 @@ pub fn listen(admin: &Admin, monitor: Arc<Monitor>) -> Result<Listener, String> 
     match (token, identity) {
         _ if is_local => {}
         (None, _) => warn!(
-            "{bound} is not loopback and there is no token, so status, pause and resume are \
-             refused; set {ADMIN_TOKEN_FILE} to allow them"
+            "{bound} is not loopback and there is no token, so status, pause, resume and reload \
+             are refused; set {ADMIN_TOKEN_FILE} to allow them"
         ),
         (Some(_), None) => warn!(
             "the admin token would cross the network in clear text to {bound}; set \

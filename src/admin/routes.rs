@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
 use percent_encoding::percent_decode_str;
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 use subtle::ConstantTimeEq;
 use ureq::http::StatusCode;
@@ -21,16 +22,44 @@ use crate::threads::lock;
 
 const JSON: &str = "application/json";
 const PROMETHEUS: &str = "text/plain; version=0.0.4; charset=utf-8";
-/// A pause keeps its connection while requests in flight end, so pauses must not get them all.
-const MAX_PAUSES: usize = 16;
+/// A pause or a reload keeps its connection while it waits, so they must not get them all.
+const MAX_WAITING: usize = 16;
 /// Room for the longest token beside a browser's headers.
 const MAX_HEAD_BYTES: usize = 32 * 1024;
 pub(super) const MAX_HEADERS: usize = 64;
 
+/// Reads the config files again.
+pub trait Reload: Send + Sync {
+    fn reload(&self) -> Reloaded;
+}
+
+/// What `POST /reload` and `reload --json` give.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Reloaded {
+    pub reloaded: bool,
+    /// Whether it takes new Kafka clients, which join the group afresh.
+    pub rebalances: bool,
+    pub warnings: Vec<String>,
+    pub refusals: Vec<String>,
+}
+
+impl Reloaded {
+    pub fn summary(&self) -> &'static str {
+        match (self.reloaded, self.rebalances) {
+            (false, _) => "the reload is refused, and the connector goes on with its old settings",
+            (true, false) => "reloaded the settings",
+            (true, true) => {
+                "reloaded the settings; they take new Kafka clients, so the group rebalances"
+            }
+        }
+    }
+}
+
 pub(super) struct Routes {
     monitor: Arc<Monitor>,
+    reload: Option<Arc<dyn Reload>>,
     access: Access,
-    pausing: AtomicUsize,
+    waiting: AtomicUsize,
     metrics: Page,
     status: Page,
 }
@@ -63,6 +92,7 @@ impl Routes {
     /// passes on also comes from loopback.
     pub(super) fn new(
         monitor: Arc<Monitor>,
+        reload: Option<Arc<dyn Reload>>,
         admin: &Admin,
         is_local: bool,
     ) -> Result<Self, String> {
@@ -71,8 +101,8 @@ impl Routes {
             None if is_local => Access::Local(admin.address.host.clone()),
             None => Access::Nobody,
         };
-        let (pausing, metrics, status) = Default::default();
-        Ok(Self { monitor, access, pausing, metrics, status })
+        let (waiting, metrics, status) = Default::default();
+        Ok(Self { monitor, reload, access, waiting, metrics, status })
     }
 
     /// Reads a request's head, and returns the whole answer. `busy` is set while that is made.
@@ -116,9 +146,9 @@ impl Routes {
             "/status" => (READ, Self::status),
             "/pause" => ("POST", Self::pause),
             "/resume" => ("POST", Self::resume),
+            "/reload" => ("POST", Self::reload),
             _ => {
-                let paths =
-                    "the paths are /metrics, /healthz, /readyz, /status, /pause and /resume";
+                let paths = "the paths are /metrics, /healthz, /readyz, /status, /pause, /resume and /reload";
                 return Response::error(404, paths);
             }
         };
@@ -141,11 +171,30 @@ impl Routes {
 
     fn pause(&self, request: &Request) -> Result<Response, Response> {
         let selector = self.selector(request)?;
-        let has_room = self.pausing.fetch_add(1, Ordering::Relaxed) < MAX_PAUSES;
-        let paused = has_room.then(|| self.monitor.pause(&selector));
-        self.pausing.fetch_sub(1, Ordering::Relaxed);
-        let busy = || Response::error(503, "too many pauses are under way; try again");
-        Response::json(&paused.ok_or_else(busy)?.map_err(|why| Response::error(404, &why))?)
+        let paused = self.wait_for("pauses", || self.monitor.pause(&selector))?;
+        Response::json(&paused.map_err(|why| Response::error(404, &why))?)
+    }
+
+    fn reload(&self, request: &Request) -> Result<Response, Response> {
+        self.access.admit(request)?;
+        if request.has_body() || !request.query.is_empty() {
+            let why = "send no body and no query: the connector reads its own config files";
+            return Err(Response::error(400, why));
+        }
+        let no_file =
+            || Response::error(409, "it has no config file to read again; start it with -c");
+        let reload = self.reload.as_ref().ok_or_else(no_file)?;
+        let answer = self.wait_for("reloads", || reload.reload())?;
+        Ok(Response::new(if answer.reloaded { 200 } else { 422 }, JSON, json_line(&answer)?))
+    }
+
+    fn wait_for<T>(&self, what: &str, work: impl FnOnce() -> T) -> Result<T, Response> {
+        let has_room = self.waiting.fetch_add(1, Ordering::Relaxed) < MAX_WAITING;
+        let done = has_room.then(work);
+        self.waiting.fetch_sub(1, Ordering::Relaxed);
+        done.ok_or_else(|| {
+            Response::error(503, &format!("too many {what} are under way; try again"))
+        })
     }
 
     fn resume(&self, request: &Request) -> Result<Response, Response> {
@@ -187,7 +236,7 @@ fn probe(holds: bool, what: &str) -> Response {
     Response::new(status, "text/plain; charset=utf-8", format!("{not}{what}\n"))
 }
 
-/// Who may read the status, pause and resume.
+/// Who may read the status, pause, resume and reload.
 enum Access {
     Token(Watched<Secret>),
     /// Any program on this machine. Holds the name under which the listener was set up.

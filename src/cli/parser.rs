@@ -51,7 +51,7 @@ pub(super) fn subcommands() -> impl Iterator<Item = &'static Subcommand> {
 fn common_settings(command: &str) -> Vec<&'static Setting> {
     let source = [&CONFIG, &BROKERS, &GROUP, &TOPICS];
     let (before, after): (&[_], &[_]) = match command {
-        "status" | "pause" | "resume" => {
+        "status" | "pause" | "resume" | "reload" => {
             (&[], &[&LISTEN, &CONFIG, &ADMIN_TOKEN_FILE, &ADMIN_CERT_FILE])
         }
         "offsets" => (&source, &[&FROM, &PROPERTY, &PROPERTIES_FILE]),
@@ -92,7 +92,9 @@ fn applies(command: &str, setting: &Setting) -> bool {
     let makes_events = reads_kafka || is_about(&[Events, Registry]);
     match command {
         _ if setting.secrecy == Secrecy::NoFlag => false,
-        "status" | "pause" | "resume" => is_in(&common_settings(command)) || is_in(&[&LOG_FORMAT]),
+        "status" | "pause" | "resume" | "reload" => {
+            is_in(&common_settings(command)) || is_in(&[&LOG_FORMAT])
+        }
         "offsets" => reads_kafka && !is_in(&[&ASSIGN, &LOG_PAYLOADS]),
         "explain" => makes_events || is_in(&[&ON_POISON, &POISON_TOPIC]),
         "preview" => makes_events || is_in(&[&URL, &API_KEY_FILE, &HTTP_HEADER]),
@@ -108,9 +110,8 @@ fn applies(command: &str, setting: &Setting) -> bool {
 /// A setting's own summary is the connector's view, which would mislead those who call its listener.
 fn summary(command: &str, setting: &Setting) -> &'static str {
     match setting.flag {
-        _ if !matches!(command, "status" | "pause" | "resume") => setting.summary,
+        _ if !matches!(command, "status" | "pause" | "resume" | "reload") => setting.summary,
         "listen" => "Where the connector listens",
-        "admin-token-file" => "Read the listener's token here",
         "admin-cert-file" => "Use HTTPS, and trust this certificate",
         _ => setting.summary,
     }

@@ -31,6 +31,10 @@ pub fn option(name: &'static str, value_name: &'static str, help: &'static str) 
     Arg::new(name).long(name).value_name(value_name).help(help)
 }
 
+pub fn route() -> Arg {
+    option("route", "NAME", "Only this route; repeat it for more").action(ArgAction::Append)
+}
+
 pub fn json() -> Arg {
     switch("json", "Print the result as JSON")
 }
@@ -46,7 +50,11 @@ pub fn flag(setting: &Setting) -> Arg {
     arg.action(ArgAction::Append)
         .value_name(setting.value_name)
         .value_parser(value_parser!(OsString))
-        .value_hint(if setting.kind == Kind::Path { ValueHint::FilePath } else { ValueHint::Other })
+        .value_hint(if matches!(setting.kind, Kind::Path | Kind::Paths) {
+            ValueHint::FilePath
+        } else {
+            ValueHint::Other
+        })
         .allow_hyphen_values(setting.kind == Kind::Number || setting.secrecy == Secrecy::NoFlag)
 }
 

@@ -87,7 +87,7 @@ fn play() -> Result<(), EarlyEnd> {
     let (stop, stopped) = bounded(1);
     let connector = thread::Builder::new()
         .name("coordinator".into())
-        .spawn(move || run_until(&config, stopped, |_| Ok(())).map(Exit::code))?;
+        .spawn(move || run_until(config, None, stopped, |_| Ok(())).map(Exit::code))?;
     let mut demo =
         Demo { kafka: &kafka, duraton: &duraton, signals, produced: 0, requests: Vec::new() };
     let staged = demo.stage(&arguments);

@@ -224,7 +224,7 @@ pub(super) fn log_ranges(
 
 fn names_topics(source: &Source) -> bool {
     match source {
-        Source::Group { topics, .. } => !topics.listed.is_empty() || topics.pattern.is_some(),
+        Source::Group { topics, .. } => !topics.listed.is_empty() || !topics.patterns.is_empty(),
         Source::Assign(_) => true,
     }
 }
@@ -233,9 +233,7 @@ fn names_topics(source: &Source) -> bool {
 pub(super) fn leaves_out(source: &Source, partition: &Partition) -> bool {
     let topic = &*partition.topic;
     match source {
-        Source::Group { topics, .. } => {
-            names_topics(source) && !topics.listed.contains(topic) && !topics.matches(topic)
-        }
+        Source::Group { topics, .. } => names_topics(source) && !topics.takes(topic),
         Source::Assign(topics) => (topics.get(topic))
             .is_none_or(|chosen| !chosen.is_empty() && !chosen.contains(&partition.index)),
     }

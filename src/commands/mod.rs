@@ -2,6 +2,7 @@
 
 pub(crate) mod arguments;
 mod check;
+mod deliveries;
 mod demo;
 mod explain;
 mod group_offsets;
@@ -9,6 +10,8 @@ mod offsets;
 pub(crate) mod output;
 mod pause;
 mod preview;
+mod reload;
+mod reloader;
 mod replay;
 mod run;
 mod setup;
@@ -28,6 +31,7 @@ pub(crate) const ALL: &[Subcommand] = &[
     status::SUBCOMMAND,
     pause::PAUSE,
     pause::RESUME,
+    reload::SUBCOMMAND,
     replay::SUBCOMMAND,
     demo::SUBCOMMAND,
 ];

@@ -1,5 +1,7 @@
 //! `run`: gives the engine its real ports and starts it, or says why not.
 
+use std::io::ErrorKind::Interrupted;
+use std::io::Read;
 use std::process;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,19 +11,14 @@ use log::warn;
 
 use super::arguments::Subcommand;
 use super::output::{BAD_USAGE, bad_usage};
+use super::reloader::{Reloader, Running};
 use super::setup::{self, ClientWarnings};
-use crate::config::{Config, Needs};
-use crate::duraton::{Client, Sender};
-use crate::engine::ports::{Abort, Connection, Delivery, Headers, PoisonLog, Ports};
+use crate::admin::{self, Reload};
+use crate::config::{Config, Needs, Typed};
+use crate::engine::ports::PoisonLog;
 use crate::engine::{self, Exit, Monitor, Watchdog};
-use crate::event::Outcome;
-use crate::ffi::trim_heap;
-use crate::kafka::Clients;
-use crate::login::Login;
-use crate::record::Record;
-use crate::shaper::Shaper;
-use crate::verdict::{AcceptResult, Verdict};
-use crate::{admin, runtime, telemetry};
+use crate::ffi::{hangups, trim_heap};
+use crate::{runtime, telemetry};
 
 pub(super) const SUBCOMMAND: Subcommand = Subcommand {
     name: "run",
@@ -31,7 +28,8 @@ pub(super) const SUBCOMMAND: Subcommand = Subcommand {
         let resolution =
             setup::begin(typed, Needs::TopicsAndGroup, ClientWarnings::Logged, |_| Vec::new());
         let config = resolution.config.ok_or(BAD_USAGE)?;
-        run_until(&config, signals(), telemetry::write_unfiltered)
+        let typed = Some(typed).filter(|typed| typed.has_config_file());
+        run_until(config, typed, signals(), telemetry::write_unfiltered)
             .map(Exit::code)
             .map_err(bad_usage)
     },
@@ -55,68 +53,39 @@ pub(super) fn signals() -> Receiver<()> {
     told
 }
 
-/// After an error nothing has been consumed.
+/// With `typed`, from which the settings came, they can be reloaded. After an error nothing has been
+/// consumed.
 pub(super) fn run_until(
-    config: &Config,
+    config: Config,
+    typed: Option<&Typed>,
     stop: Receiver<()>,
     poison_log: PoisonLog,
 ) -> Result<Exit, String> {
+    let hangups = typed.map(|_| hangups()).transpose();
+    let hangups = hangups.map_err(|error| format!("cannot handle SIGHUP: {error}"))?;
     let watchdog = Watchdog::start(stop, config.engine.shutdown_timeout)?;
-    let delivery = Arc::new(Duraton::new(config)?);
-    let (login, settings) = (Login::open(&config.cluster)?, config.engine.clone());
-    let cluster = Arc::new(Clients::new(&config.cluster, login.access()));
-    engine::discard(engine::trial_producer(&settings, &*cluster)?);
-    setup::watch_files(&login, config)?;
-    let monitor = Monitor::new(settings);
-    let listener = config.admin.as_ref().map(|admin| admin::listen(admin, monitor.clone()));
+    let (settings, admin) = (config.engine.clone(), config.admin.clone());
+    let running = Running::start(config)?;
+    let monitor = Monitor::new(settings, running.ports(poison_log));
+    let reloader = Arc::new(Reloader::new(running, typed, monitor.clone(), poison_log));
+    let reload = typed.map(|_| reloader.clone() as Arc<dyn Reload>);
+    let listener = admin.map(|admin| admin::listen(&admin, monitor.clone(), reload.clone()));
     let (_listener, (_trimming, wanted)) = (listener.transpose()?, bounded(0));
+    if let Some((mut hangups, reload)) = hangups.zip(reload) {
+        runtime::spawn("reload", move || {
+            // Signals that came during a reload make one more.
+            while hangups
+                .read(&mut [0; 4096])
+                .map_or_else(|it| it.kind() == Interrupted, |count| count > 0)
+            {
+                _ = reload.reload();
+            }
+        })?;
+    }
     runtime::spawn("heap", move || {
         while runtime::stays_open(&wanted, TRIM_INTERVAL) {
             trim_heap();
         }
     })?;
-    let ports = Ports { cluster, delivery, poison_log };
-    Ok(engine::run(monitor, ports, watchdog))
-}
-
-/// The engine's delivery port.
-pub(super) struct Duraton {
-    http: Client,
-    shaper: Shaper,
-}
-
-impl Duraton {
-    pub(super) fn new(config: &Config) -> Result<Self, String> {
-        let http = Client::new(&config.destination, config.engine.log_payloads)?;
-        Ok(Self { http, shaper: setup::shaper(config)? })
-    }
-}
-
-impl Delivery for Duraton {
-    fn event(&self, record: &Record, headers: &dyn Headers) -> Outcome {
-        self.shaper.event(record, &|| headers.to_vec())
-    }
-
-    fn connection(&self) -> Box<dyn Connection> {
-        Box::new(self.http.sender())
-    }
-}
-
-impl Connection for Sender {
-    fn send(&mut self, body: &[u8]) -> Verdict {
-        self.send(body)
-    }
-
-    fn last_status(&self) -> Option<u16> {
-        self.last_status()
-    }
-
-    fn last_result(&self) -> AcceptResult {
-        self.last_result()
-    }
-
-    fn abort_handle(&self) -> Abort {
-        let handle = self.abort_handle();
-        Box::new(move || handle.abort())
-    }
+    Ok(engine::run(monitor, watchdog))
 }

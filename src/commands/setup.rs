@@ -5,15 +5,15 @@ use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use clap::ArgMatches;
 use crossbeam_channel::{Sender, bounded};
 use log::{Level, warn};
 
 use super::output::log_format;
-use crate::config::{Cluster, Config, Needs, OnPoison, Resolution, Source, Typed, resolve};
+use crate::config::{Cluster, Config, Needs, Resolution, Source, Typed, resolve};
 use crate::engine::no_client;
 use crate::kafka::{self, Access, Consumer, GroupMember, KafkaError};
 use crate::login::{self, Login};
-use crate::shaper::{self, Shaper};
 use crate::telemetry;
 use crate::threads::spawn;
 
@@ -59,22 +59,18 @@ pub(super) fn begin(
     resolution
 }
 
-pub(super) fn shaper(config: &Config) -> Result<Shaper, String> {
-    let engine = &config.engine;
-    Shaper::open(shaper::Settings {
-        shape: config.shape.clone(),
-        registry: config.schema_registry.clone(),
-        backoff: engine.backoff,
-        // Duraton never refused a record whose schema is missing, so no policy may discard it.
-        poison_after: (engine.on_poison != OnPoison::Log).then_some(engine.stall_warning),
-    })
+/// What a broker is asked, to find out whether credentials work.
+pub(super) fn login_probe(config: &Config) -> login::Probe {
+    let topic = named_topics(config).first().map(ToString::to_string);
+    login::Probe { topic, has_producer: !config.engine.poison_topics().is_empty() }
 }
 
-/// Has `login` follow changes to the files that its credentials come from.
-pub(super) fn watch_files(login: &Login, config: &Config) -> Result<(), String> {
-    let topic = named_topics(config).first().map(ToString::to_string);
-    let has_producer = matches!(config.engine.on_poison, OnPoison::Produce { .. });
-    login.watch(&config.cluster, login::Probe { topic, has_producer })
+/// The settings with the routes that `--route` chooses.
+pub(super) fn with_routes(typed: &Typed, own: &ArgMatches) -> Typed {
+    let lists = own.get_many::<String>("route").into_iter().flatten();
+    let mut typed = typed.clone();
+    typed.chosen_routes = lists.flat_map(|it| it.split(',')).map(|it| it.trim().into()).collect();
+    typed
 }
 
 /// The topics that are listed or assigned, and not those of a pattern.

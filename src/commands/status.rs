@@ -19,6 +19,7 @@ use super::output::{
 use super::run::signals;
 use crate::admin::Client;
 use crate::config::{Remote, Typed};
+use crate::engine::DEFAULT_ROUTE;
 use crate::telemetry::{self, Format, PartitionStatus, State, Status, escaped, whole_span};
 use crate::threads::spawn;
 
@@ -70,6 +71,10 @@ fn table(
 ) -> Vec<Line> {
     let mut all: Vec<_> = status.partitions.iter().collect();
     let mut lines = Vec::from_iter(cluster_problems(status).map(|text| Line::of(BAD, &text)));
+    if let Some(why) = &status.reload_error {
+        lines.push(Line::of(BAD, "the last reload was refused, so older settings are in force"));
+        lines.extend(wrapped(PLAIN, why, width, 3));
+    }
     if all.is_empty() {
         lines.push(Line::of(PLAIN, "The connector holds no partitions at the moment."));
         return lines;
@@ -134,19 +139,22 @@ fn sum(partitions: &[&PartitionStatus]) -> String {
 
 /// The heading comes first. Names get the width that the other columns leave.
 fn rows(partitions: &[&PartitionStatus], trends: Option<&Trends>, width: usize) -> Vec<Line> {
-    let heading = ["PARTITION", "STATE", "LAG", "RATE", "OFFSET", "TREND", "CATCH-UP"];
-    let heading = &heading[..if trends.is_some() { 7 } else { 5 }];
+    let has_routes = partitions.iter().any(|one| !matches!(&*one.route, "" | DEFAULT_ROUTE));
+    let mut heading = vec!["PARTITION", "STATE", "LAG", "RATE", "OFFSET"];
+    heading.extend(trends.iter().flat_map(|_| ["TREND", "CATCH-UP"]));
+    heading.extend(has_routes.then_some("ROUTE"));
     let table = |name_room| {
         let row = |one: &&PartitionStatus| {
             // An offset is for pasting into another command, so it gets no commas.
             let offset = one.offset.map_or("-".into(), |offset| offset.to_string());
             let mut cells = vec![grouped(one.lag), rate(one.rate), offset];
             cells.extend(trends.into_iter().flat_map(|trends| trends.cells(one)));
+            cells.extend(has_routes.then(|| one.route.clone()));
             let state = one.state.to_string();
             let row = Line::of(PLAIN, &name(one, name_room)).and(style(one.state), &state);
             cells.iter().fold(row, |row, cell| row.and(PLAIN, cell))
         };
-        let rows = [Line::cells(FAINT, heading)].into_iter().chain(partitions.iter().map(row));
+        let rows = [Line::cells(FAINT, &heading)].into_iter().chain(partitions.iter().map(row));
         Table { rows: rows.collect(), numbers: 2..5, ..Table::default() }
     };
     let whole = table(usize::MAX);

@@ -9,7 +9,7 @@ use super::credentials::OAuth;
 use super::reader::{Reader, nearest, quoted};
 use super::secrets::{Live, Secret, read_file};
 use super::settings::PROPERTY;
-use super::typed::{Given, Layer, Origin};
+use super::typed::{Given, Origin};
 use super::values::{self, Parsed};
 use crate::backoff::Backoff;
 
@@ -161,7 +161,7 @@ pub(super) fn properties(
         }
     }
     // Weakest first. The sort is stable, so among equals the last one typed wins.
-    properties.sort_by_key(|property| (property.given.origin.layer(), property.only.is_some()));
+    properties.sort_by_key(|property| (property.given.layer, property.only.is_some()));
     let mut oauth = None;
     let clients = Client::BOTH.map(|client| {
         let chosen: Chosen = properties
@@ -200,7 +200,10 @@ fn property(given: &Given) -> Result<Property<'_>, String> {
 }
 
 fn label(key: &str, origin: &Origin) -> String {
-    format!("kafka.{key} ({})", if origin.layer() == Layer::PropertiesFile { "-F" } else { "-X" })
+    format!(
+        "kafka.{key} ({})",
+        if matches!(origin, Origin::PropertiesFile { .. }) { "-F" } else { "-X" }
+    )
 }
 
 fn unknown(name: &str) -> String {

@@ -15,7 +15,7 @@ use super::reader::{Findings, Reader};
 use super::secrets::{Live, Secret};
 use super::setting::{Setting, Subject};
 use super::settings::*;
-use super::typed::Typed;
+use super::typed::{Given, Typed};
 use super::values::{self, Address, Parsed, Url};
 use crate::verdict::StatusRules;
 
@@ -163,7 +163,12 @@ fn with_format(typed: &Typed, format: &str) -> Option<&'static Setting> {
 }
 
 pub(super) fn uses_registry(typed: &Typed) -> bool {
+    let sections = typed.routes.iter().flat_map(|route| &route.sections);
+    let formats =
+        sections.flat_map(|it| [&VALUE_FORMAT, &KEY_FORMAT].map(|of| it.given.get(of.flag)));
+    let is_plain = |it: &Given| ["json", "text", "base64"].iter().any(|format| it.text == **format);
     with_format(typed, "registry").or(with_format(typed, "auto")).is_some()
+        || !formats.flatten().flatten().all(is_plain)
 }
 
 pub(super) fn registry(reader: &mut Reader) -> Option<SchemaRegistry> {
@@ -172,7 +177,7 @@ pub(super) fn registry(reader: &mut Reader) -> Option<SchemaRegistry> {
     let login = registry_login(reader, url.as_ref(), &mut headers);
     let tls = tls(reader, [&REGISTRY_CA_FILE, &REGISTRY_CERT_FILE, &REGISTRY_KEY_FILE]);
     let timeout = reader.one(&REGISTRY_TIMEOUT, values::duration);
-    let given = ALL.iter().find(|s| s.subject == Subject::Registry && reader.is_given(s));
+    let given = ALL.iter().find(|s| s.subject == Subject::Registry && reader.is_own(s));
     if !uses_registry(reader.typed) {
         let unless = "unless --value-format or --key-format is registry or auto";
         reader.warn(format!("{} has no effect {unless}", given?));

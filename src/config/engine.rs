@@ -18,15 +18,16 @@ use crate::engine::{
 
 type Assignment = BTreeMap<String, BTreeSet<i32>>;
 
-pub(super) fn source(reader: &mut Reader, poison_topic: Option<&str>) -> Option<Source> {
+/// `topics` are those of all routes.
+pub(super) fn source(reader: &mut Reader, topics: Subscription) -> Option<Source> {
     let group = reader.one(&GROUP, values::name);
     if group.as_deref() == Some(NO_GROUP) {
         reader.refuse_value(&GROUP, "that name is kept for clients with no group; choose another");
     }
-    let topics = subscription(reader);
-    let assigned = assignment(reader);
-    if let Some(poison_topic) = poison_topic {
-        refuse_poison_loop(reader, poison_topic, &topics, &assigned);
+    let (assigned, has_routes) = (assignment(reader), !reader.typed.routes.is_empty());
+    if let Some(topic) = assigned.keys().find(|topic| has_routes && !topics.takes(topic)) {
+        reader
+            .refuse_value(&ASSIGN, &format!("no route takes {topic}; add it to a route's topics"));
     }
 
     if reader.is_given(&ASSIGN) {
@@ -39,7 +40,10 @@ pub(super) fn source(reader: &mut Reader, poison_topic: Option<&str>) -> Option<
         return Some(Source::Assign(assigned));
     }
     let needs = reader.typed.needs;
-    if needs != Needs::Nothing && reader.first_given(&[&TOPICS, &TOPIC_PATTERN]).is_none() {
+    if needs != Needs::Nothing
+        && !has_routes
+        && reader.first_given(&[&TOPICS, &TOPIC_PATTERN]).is_none()
+    {
         reader
             .refuse(format!("there is nothing to read: set {TOPICS}, {TOPIC_PATTERN} or {ASSIGN}"));
     }
@@ -53,19 +57,21 @@ pub(super) fn source(reader: &mut Reader, poison_topic: Option<&str>) -> Option<
     Some(Source::Group { group: group?, topics })
 }
 
-fn subscription(reader: &mut Reader) -> Subscription {
+pub(super) fn subscription(reader: &mut Reader) -> Subscription {
     let listed = BTreeSet::from_iter(reader.many(&TOPICS, values::topic));
     let pattern = reader.one(&TOPIC_PATTERN, pattern);
     let excluded = BTreeSet::from_iter(reader.many(&EXCLUDE_TOPICS, values::topic));
-    if let Some(topic) = listed.intersection(&excluded).next() {
+    if let Some(topic) =
+        listed.intersection(&excluded).next().filter(|_| reader.is_own(&EXCLUDE_TOPICS))
+    {
         reader.warn(format!(
             "{topic} is in both {TOPICS} and {EXCLUDE_TOPICS}, and is read: an exclusion narrows \
              only the pattern"
         ));
-    } else if !excluded.is_empty() && !reader.is_given(&TOPIC_PATTERN) {
+    } else if reader.is_own(&EXCLUDE_TOPICS) && !reader.is_given(&TOPIC_PATTERN) {
         reader.warn(format!("{EXCLUDE_TOPICS} has no effect without {TOPIC_PATTERN}"));
     }
-    Subscription { listed, pattern, excluded }
+    Subscription { listed, patterns: Vec::from_iter(pattern.map(|it| Pattern { excluded, ..it })) }
 }
 
 fn pattern(text: &str) -> Parsed<Pattern> {
@@ -80,7 +86,13 @@ fn pattern(text: &str) -> Parsed<Pattern> {
     values::name(text)?;
     // Alone first: `a)|(b` is valid only inside the brackets below, and would escape the anchors.
     compile(text)?;
-    Ok(Pattern { text: text.to_owned(), whole_name: compile(&format!("^(?:{text})$"))? })
+    let whole_name = compile(&format!("^(?:{text})$"))?;
+    Ok(Pattern {
+        text: text.to_owned(),
+        whole_name,
+        excluded: BTreeSet::new(),
+        earlier: Vec::new(),
+    })
 }
 
 fn assignment(reader: &mut Reader) -> Assignment {
@@ -112,12 +124,8 @@ fn topic_and_partitions(text: &str) -> Parsed<(String, BTreeSet<i32>)> {
     }
 }
 
-fn refuse_poison_loop(
-    reader: &mut Reader,
-    topic: &str,
-    topics: &Subscription,
-    assigned: &Assignment,
-) {
+pub(super) fn refuse_poison_loop(reader: &mut Reader, topic: &str, topics: &Subscription) {
+    let assigned = assignment(reader);
     let elsewhere = "choose a poison topic that is not read";
     let ways = [
         (topics.listed.contains(topic), &TOPICS, elsewhere.to_owned()),
@@ -167,15 +175,12 @@ pub(super) fn on_poison(reader: &mut Reader, topic: Option<String>) -> Option<On
     let policies = [Some(&OnPoison::Log), None, Some(&OnPoison::Halt)];
     let without_topic = reader.choice(&ON_POISON, &policies)?;
     if reader.typed.needs == Needs::Copies {
-        if !reader.is_given(&POISON_TOPIC) {
-            reader.refuse_value(&POISON_TOPIC, "name the topic that holds the copies");
-        }
-        return topic.map(|topic| OnPoison::Produce { topic });
+        return Some(topic.map_or(OnPoison::Log, |topic| OnPoison::Produce { topic }));
     }
     let both = format!("{}, but {}", reader.describe(&ON_POISON), reader.describe(&POISON_TOPIC));
     match (without_topic, reader.is_given(&POISON_TOPIC)) {
         (None, false) => reader.refuse(format!("{both}: name the topic that takes the copies")),
-        (Some(_), true) => {
+        (Some(_), true) if reader.is_own(&POISON_TOPIC) || !reader.is_own(&ON_POISON) => {
             reader.warn(format!("{both}: nothing is copied there without commit-and-produce"));
         }
         _ => {}
@@ -190,6 +195,10 @@ pub(super) fn exactly_once(reader: &mut Reader, policy: Option<&OnPoison>) -> bo
     }
     let asked = reader.describe(&POISON_EXACTLY_ONCE);
     if matches!(policy, Some(OnPoison::Log | OnPoison::Halt)) {
+        // As a default, it is for the routes that write copies.
+        if !reader.is_own(&POISON_EXACTLY_ONCE) {
+            return false;
+        }
         reader.refuse(format!(
             "{asked}, but {}: only commit-and-produce writes copies; choose it, or leave \
              --poison-exactly-once out",

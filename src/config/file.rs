@@ -1,67 +1,153 @@
-//! Reads the config file into its layer of [`Typed`]. The table of settings decides every key.
+//! Reads the config files into their layers of [`Typed`]. The table of settings decides every key.
 
-use std::collections::{HashMap, HashSet};
-use std::fmt::Display;
+use std::collections::HashMap;
 use std::path::Path;
-
-use saphyr_parser::{Event, Parser, ScalarStyle, ScanError, StrInput, Tag};
 
 use super::catalogue::{self, split_client};
 use super::reader::{Findings, given_up, is_enough, nearest};
-use super::secrets::{MAX_FILE_BYTES, read_text};
+use super::secrets::read_text;
 use super::setting::{Kind, Setting};
-use super::settings::{ALL, ASSIGN, CONFIG, PROPERTY};
-use super::typed::{Given, Origin, Typed};
-use super::values::{Parsed, is_plain};
+use super::settings::{ALL, ASSIGN, CONFIG, PROPERTY, is_of_routes};
+use super::typed::{Given, Layer, Origin, Section, Typed, TypedRoute};
+use super::values::is_plain;
+use super::yaml::{Entry, Node, Value, parse};
+
+const ROUTES: &str = "duraton.routes";
+const MOST_ROUTES: usize = 1_000;
+
+/// How the warning about an empty file ends.
+pub const HOLDS_NOTHING: &str = "holds no settings";
 
 /// The error is for a file of which nothing could be used.
 pub(super) fn load(typed: &mut Typed) -> Result<Findings, String> {
-    let Some(mut given) = typed.effective(&CONFIG).pop() else { return Ok(Findings::default()) };
-    given.expand(&CONFIG, &typed.variables)?;
-    let path = Path::new(&given.text);
-    let name = path.display();
-    let text = read_text(path).map_err(|why| format!("{CONFIG} is set {}: {why}", given.origin))?;
-    let root = parse(&text).map_err(|why| format!("{name} {why}"))?;
-    let mut loader = Loader { path, typed, findings: Findings::default(), seen: HashMap::new() };
-    match root {
-        None => loader.findings.warnings.push(format!("{name} holds no settings")),
-        Some(Node { value: Value::Map(entries), .. }) => loader.section("", &entries),
-        Some(Node { line, .. }) => {
-            return Err(format!(
-                "{name} line {line}: the file must be a YAML map with the keys duraton: and \
-                 kafka:; give a file of KEY=VALUE properties with -F"
-            ));
+    let (mut findings, mut paths) = (Findings::default(), Vec::new());
+    for mut given in typed.effective(&CONFIG) {
+        given.expand(&CONFIG, &typed.variables)?;
+        paths.extend(given.paths().into_iter().map(|path| (path, given.origin.clone())));
+    }
+    for (place, (path, origin)) in paths.iter().enumerate() {
+        let name = path.display();
+        let text = read_text(path).map_err(|why| format!("{CONFIG} is set {origin}: {why}"))?;
+        let root = parse(&text).map_err(|why| format!("{name} {why}"))?;
+        let mut loader = Loader::new(path, &mut findings, None);
+        match root {
+            None => loader.findings.warnings.push(format!("{name} {HOLDS_NOTHING}")),
+            Some(Node { value: Value::Map(entries), .. }) => loader.section("", &entries),
+            Some(Node { line, .. }) => {
+                return Err(format!(
+                    "{name} line {line}: the file must be a YAML map with the keys duraton: and \
+                     kafka:; give a file of KEY=VALUE properties with -F"
+                ));
+            }
+        }
+        let Loader { own, routes, .. } = loader;
+        typed.lay(&own, Layer::ConfigFile(place));
+        for mut route in routes {
+            match typed.routes.iter_mut().find(|known| known.name == route.name) {
+                Some(known) => known.sections.append(&mut route.sections),
+                None => typed.routes.push(route),
+            }
+        }
+        if is_enough(&findings.refusals) {
+            findings.refusals.push(given_up(path));
+            break;
         }
     }
-    if is_enough(&loader.findings.refusals) {
-        loader.findings.refusals.push(given_up(path));
-    }
-    Ok(loader.findings)
+    Ok(findings)
 }
 
+/// Reads the top level of a file, or one route.
 struct Loader<'a> {
     path: &'a Path,
-    typed: &'a mut Typed,
-    findings: Findings,
+    findings: &'a mut Findings,
+    route: Option<&'a str>,
+    own: Section,
+    routes: Vec<TypedRoute>,
     /// The line of each full key, however it was spelled.
     seen: HashMap<String, usize>,
 }
 
-impl Loader<'_> {
+impl<'a> Loader<'a> {
+    fn new(path: &'a Path, findings: &'a mut Findings, route: Option<&'a str>) -> Self {
+        let (own, routes, seen) = Default::default();
+        Self { path, findings, route, own, routes, seen }
+    }
+
     fn refuse(&mut self, line: usize, why: &str) {
+        let why = match self.route {
+            Some(route) => format!("in the route {route}, {}", why.replace("duraton.", "")),
+            None => why.into(),
+        };
         self.findings.refusals.push(format!("{} line {line}: {why}", self.path.display()));
     }
 
+    fn origin(&self, line: usize) -> Origin {
+        Origin::ConfigFile { path: self.path.to_owned(), line }
+    }
+
     fn add(&mut self, setting: &Setting, line: usize, text: &str) {
-        let origin = Origin::ConfigFile { path: self.path.to_owned(), line };
-        self.typed.add(setting, Given::new(text, origin));
+        let given = Given::new(text, self.origin(line));
+        self.own.given.entry(setting.flag).or_default().push(given);
+    }
+
+    fn routes(&mut self, entry: &Entry) {
+        const FORM: &str = "start each route with '- name: NAME', and indent its keys to match";
+        match &entry.node.value {
+            Value::List(routes) if routes.len() > MOST_ROUTES => {
+                let why = format!("there are over {MOST_ROUTES} routes; divide them among groups");
+                self.refuse(entry.line, &why);
+            }
+            Value::List(routes) => routes.iter().for_each(|route| match &route.value {
+                Value::Map(entries) => self.route(route.line, entries),
+                _ => self.refuse(route.line, &format!("this is not a route; {FORM}")),
+            }),
+            Value::Null => {}
+            _ => self.refuse(entry.line, &format!("{ROUTES} takes a list; {FORM}")),
+        }
+    }
+
+    fn route(&mut self, line: usize, entries: &[Entry]) {
+        let (names, settings): (Vec<_>, Vec<_>) =
+            entries.iter().cloned().partition(|entry| entry.key == "name");
+        let (name, line) = match &names[..] {
+            [] => return self.refuse(line, "this route has no name; add 'name: NAME' to it"),
+            [Entry { node: Node { value: Value::Text(name), .. }, line, .. }]
+                if is_plain(name) && name.len() <= 64 =>
+            {
+                (name, *line)
+            }
+            [only] => {
+                let form =
+                    "a route's name is 1 to 64 letters, digits, dots, underscores and hyphens";
+                return self.refuse(only.line, form);
+            }
+            [_, second, ..] => {
+                let why = "this route already has a name; put '- ' before it to start another";
+                return self.refuse(second.line, why);
+            }
+        };
+        if self.is_first(format!("route {name}"), &format!("the route {name}"), line) {
+            let origin = self.origin(line);
+            let mut loader = Loader::new(self.path, self.findings, Some(name));
+            loader.section("duraton.", &settings);
+            self.routes.push(TypedRoute { name: name.clone(), origin, sections: vec![loader.own] });
+        }
+    }
+
+    /// Refuses, in a route, a setting that is the whole process's.
+    fn is_in_place(&mut self, setting: &Setting, line: usize) -> bool {
+        let is_in_place = self.route.is_none() || is_of_routes(setting);
+        if !is_in_place {
+            self.refuse(line, &format!("{setting} holds for all routes; move it to the top level"));
+        }
+        is_in_place
     }
 
     /// Leaves the setting given, so that it isn't reported as missing too.
     fn refuse_shape(&mut self, setting: &Setting, line: usize, why: &str) {
         self.refuse(line, &format!("{setting} {why}"));
         self.add(setting, line, "?");
-        self.typed.refused.insert(setting.flag);
+        self.own.refused.insert(setting.flag);
     }
 
     fn is_first(&mut self, identity: String, shown: &str, line: usize) -> bool {
@@ -92,14 +178,23 @@ impl Loader<'_> {
                 setting.joiner?;
                 Some((setting, key.strip_prefix(&known)?.strip_prefix('.')?))
             };
-            if let Some((_, setting)) = keys().find(|(known, _)| *known == key)
+            if key == ROUTES && self.route.is_none() {
+                if self.is_first(key.clone(), &key, entry.line) {
+                    self.routes(entry);
+                }
+            } else if let Some((_, setting)) = keys().find(|(known, _)| *known == key)
                 && !(is_section && matches!(entry.node.value, Value::Map(_)))
             {
-                if self.is_first(key.clone(), &key, entry.line) {
+                if self.is_in_place(setting, entry.line)
+                    && self.is_first(key.clone(), &key, entry.line)
+                {
                     self.setting(setting, entry);
                 }
             } else if let Some((setting, name)) = keys().find_map(item_of) {
-                self.named_item(setting, name, entry);
+                if self.is_in_place(setting, entry.line) {
+                    self.own.maps.insert(setting.flag);
+                    self.named_item(setting, name, entry);
+                }
             } else if let Some(name) = key.strip_prefix("kafka.") {
                 self.property(name, entry);
             } else if is_section {
@@ -126,9 +221,13 @@ impl Loader<'_> {
                 entry.line
             )),
             Value::List(items) if takes_many => {
+                self.own.given.entry(setting.flag).or_default();
                 items.iter().for_each(|item| self.item(setting, item, item.line));
             }
-            _ if takes_many => self.item(setting, &entry.node, entry.line),
+            value if takes_many => {
+                self.own.maps.extend(matches!(value, Value::Map(_)).then_some(setting.flag));
+                self.item(setting, &entry.node, entry.line);
+            }
             Value::Text(text) => self.add(setting, entry.line, text),
             _ => self.refuse_shape(
                 setting,
@@ -234,7 +333,7 @@ fn joined(node: &Node) -> Option<String> {
 fn advice(key: &str, node: &Node) -> Option<String> {
     let inner = key.strip_prefix("duraton.");
     let bare = inner.unwrap_or(key);
-    let settings = || ALL.iter().filter_map(|setting| setting.key);
+    let settings = || ALL.iter().filter_map(|setting| setting.key).chain(["routes"]);
     let sections = || settings().filter_map(|key| Some(key.rsplit_once('.')?.0));
     if inner.is_none() {
         if settings().chain(sections()).any(|known| known == key) {
@@ -242,6 +341,8 @@ fn advice(key: &str, node: &Node) -> Option<String> {
         } else if let Some(meant) = nearest(key, ["duraton", "kafka"]) {
             return Some(format!("did you mean {meant}?"));
         }
+    } else if bare == "routes" {
+        return Some("routes can't be nested; indent it less".into());
     } else if bare == "kafka" {
         return Some("kafka: goes at the top level, beside duraton:".into());
     }
@@ -253,208 +354,4 @@ fn advice(key: &str, node: &Node) -> Option<String> {
     let is_map = matches!(node.value, Value::Map(_));
     let meant = nearest(bare, settings().chain(sections().filter(|_| is_map)))?;
     Some(format!("did you mean duraton.{meant}?"))
-}
-
-const DEEPEST: usize = 32;
-/// What anchors and aliases may copy in all, so that a small file can't fill the memory.
-const COPY_BUDGET: usize = 16 * MAX_FILE_BYTES;
-
-/// A tree of YAML that keeps lines, and keeps every scalar as the text that was written.
-#[derive(Clone)]
-struct Node {
-    line: usize,
-    value: Value,
-}
-
-#[derive(Clone)]
-enum Value {
-    Null,
-    Text(String),
-    List(Vec<Node>),
-    /// In the order written, repeated keys included.
-    Map(Vec<Entry>),
-}
-
-#[derive(Clone)]
-struct Entry {
-    key: String,
-    line: usize,
-    node: Node,
-}
-
-/// The error reads on from the file's name, and holds nothing of its text.
-fn fault<T>(line: usize, why: impl Display) -> Parsed<T> {
-    Err(format!("line {line}: {why}"))
-}
-
-/// The one document that has content, if there is any.
-fn parse(text: &str) -> Parsed<Option<Node>> {
-    let parser = Parser::new_from_str(text);
-    let mut builder = Builder { text, parser, anchors: HashMap::new(), copied: 0 };
-    let mut document = None;
-    loop {
-        match builder.next()? {
-            (Event::StreamEnd, _) => return Ok(document),
-            (Event::StreamStart | Event::DocumentStart(_) | Event::DocumentEnd, _) => {}
-            (event, line) => {
-                let node = builder.node(event, line, 0)?;
-                if !matches!(node.value, Value::Null) && document.replace(node).is_some() {
-                    return fault(line, "a second document starts here; remove the --- before it");
-                }
-            }
-        }
-    }
-}
-
-struct Builder<'a> {
-    text: &'a str,
-    parser: Parser<'a, StrInput<'a>>,
-    anchors: HashMap<usize, Node>,
-    copied: usize,
-}
-
-impl<'a> Builder<'a> {
-    fn next(&mut self) -> Parsed<(Event<'a>, usize)> {
-        match self.parser.next() {
-            Some(Ok((event, span))) => Ok((event, span.start.line())),
-            Some(Err(error)) => fault(error.marker().line(), syntax_error(&error, self.text)),
-            None => fault(self.text.lines().count(), "the file ends too soon; is it cut short?"),
-        }
-    }
-
-    fn node(&mut self, event: Event<'a>, line: usize, depth: usize) -> Parsed<Node> {
-        within_depth(depth, line)?;
-        let (value, anchor, tag) = match event {
-            Event::Scalar(text, style, anchor, tag) => {
-                (scalar(&text, style, tag.as_deref()), anchor, tag)
-            }
-            Event::SequenceStart(anchor, tag) => (self.list(depth)?, anchor, tag),
-            Event::MappingStart(anchor, tag) => (self.map(depth)?, anchor, tag),
-            Event::Alias(anchor) => {
-                let Some(node) = self.anchors.get(&anchor) else {
-                    return fault(line, "an alias is inside its own anchor; move it out");
-                };
-                return copy(node, &mut self.copied, line, depth);
-            }
-            _ => return fault(line, "a value is missing"),
-        };
-        if tag.is_some_and(|tag| !tag.is_yaml_core_schema() || tag.suffix == "binary") {
-            return fault(line, "tags are not read; quote a value that starts with !");
-        }
-        let node = Node { line, value };
-        if anchor != 0 {
-            self.anchors.insert(anchor, copy(&node, &mut self.copied, line, depth)?);
-        }
-        Ok(node)
-    }
-
-    fn list(&mut self, depth: usize) -> Parsed<Value> {
-        let mut items = Vec::new();
-        loop {
-            match self.next()? {
-                (Event::SequenceEnd, _) => return Ok(Value::List(items)),
-                (event, line) => items.push(self.node(event, line, depth + 1)?),
-            }
-        }
-    }
-
-    fn map(&mut self, depth: usize) -> Parsed<Value> {
-        let (mut entries, mut merged) = (Vec::new(), Vec::new());
-        loop {
-            let (event, line) = self.next()?;
-            let merges = match &event {
-                Event::MappingEnd => break,
-                Event::Scalar(key, ScalarStyle::Plain, ..) => key == "<<",
-                _ => false,
-            };
-            let Value::Text(key) = self.node(event, line, depth + 1)?.value else {
-                return fault(line, "a key must be text; quote it, or fill in the template here");
-            };
-            let (event, value_line) = self.next()?;
-            let node = self.node(event, value_line, depth + 1)?;
-            match node.value {
-                _ if !merges => entries.push(Entry { key, line, node }),
-                Value::List(maps) => merged.extend(maps),
-                _ => merged.push(node),
-            }
-        }
-        let mut taken: HashSet<_> = entries.iter().map(|entry| entry.key.clone()).collect();
-        for node in merged {
-            let Value::Map(mut more) = node.value else {
-                return fault(node.line, "<< takes a map or a list of maps, as in <<: *common");
-            };
-            more.retain(|entry| !taken.contains(&entry.key));
-            taken.extend(more.iter().map(|entry| entry.key.clone()));
-            entries.extend(more);
-        }
-        Ok(Value::Map(entries))
-    }
-}
-
-fn scalar(text: &str, style: ScalarStyle, tag: Option<&Tag>) -> Value {
-    let untyped = tag.is_none_or(|tag| tag.suffix == "null");
-    match style {
-        ScalarStyle::Plain if untyped && matches!(text, "" | "~" | "null" | "Null" | "NULL") => {
-            Value::Null
-        }
-        ScalarStyle::Literal | ScalarStyle::Folded => {
-            Value::Text(text.trim_end_matches('\n').into())
-        }
-        _ => Value::Text(text.into()),
-    }
-}
-
-fn within_depth(depth: usize, line: usize) -> Parsed<()> {
-    if depth > DEEPEST {
-        return fault(line, format!("this is nested over {DEEPEST} deep, which no setting needs"));
-    }
-    Ok(())
-}
-
-fn copy(node: &Node, copied: &mut usize, line: usize, depth: usize) -> Parsed<Node> {
-    let mut pending = vec![(node, depth)];
-    while let Some((node, depth)) = pending.pop() {
-        within_depth(depth, line)?;
-        *copied += size_of::<Entry>();
-        match &node.value {
-            Value::Null => {}
-            Value::Text(text) => *copied += text.len(),
-            Value::List(items) => pending.extend(items.iter().map(|item| (item, depth + 1))),
-            Value::Map(entries) => {
-                *copied += entries.iter().map(|entry| entry.key.len()).sum::<usize>();
-                pending.extend(entries.iter().map(|entry| (&entry.node, depth + 1)));
-            }
-        }
-    }
-    if *copied > COPY_BUDGET {
-        return fault(line, "the aliases expand to over 16 MiB; use fewer");
-    }
-    Ok(node.clone())
-}
-
-fn syntax_error(error: &ScanError, text: &str) -> String {
-    let line = error.marker().line();
-    let written = text.lines().nth(line.saturating_sub(1)).unwrap_or_default();
-    let indent = &written[..written.len() - written.trim_start().len()];
-    // The parser often notices a slip only on the next line.
-    let nearby = || text.lines().take(line).skip(line.saturating_sub(2));
-    // One of the parser's messages ends with a character of the file.
-    let cause = error.info().split(": `").next().unwrap_or_default();
-    let remedy = if indent.contains('\t') {
-        "indent with spaces, not tabs"
-    } else if written.starts_with("```") {
-        "remove the Markdown fence"
-    } else if nearby().any(|line| line.contains('\u{a0}')) {
-        "there is a no-break space on this line or the one before; retype it as a plain space"
-    } else if nearby().any(|line| line.trim_start().starts_with("//")) {
-        "start a comment with #, not //"
-    } else if written.contains("${") && written.contains(['[', ',']) {
-        "inside [ ] or { }, put a reference in quotes"
-    } else if cause.contains("escape") {
-        "put text that has backslashes in single quotes"
-    } else {
-        "check the indentation and the space after each colon, and quote a value that has \
-         punctuation"
-    };
-    format!("this is not valid YAML ({cause}); {remedy}")
 }

@@ -8,12 +8,14 @@ mod endpoints;
 mod engine;
 mod file;
 mod reader;
+mod routes;
 mod secrets;
 mod setting;
 pub mod settings;
 mod shape;
 mod typed;
 mod values;
+mod yaml;
 
 pub use crate::engine::{
     MAX_PARTITIONS, NO_GROUP, OnPoison, Pattern, Source, Speed, Start, Subscription,
@@ -22,10 +24,12 @@ pub use catalogue::{FORCED_CONSUMER, FORCED_PRODUCER};
 pub use cluster::{Cluster, KafkaOAuth, Properties, PropertyCheck, Snapshot};
 pub use credentials::{Identity, OAuth, Pair, PemFile, TlsFiles, crypto_provider, header_text};
 pub use endpoints::{Admin, Destination, RegistryLogin, Remote, SchemaRegistry};
+pub use file::HOLDS_NOTHING;
 pub use reader::{Effective, Findings, nearest};
+pub use routes::Route;
 pub use secrets::{Live, Secret, decode_text, java_properties};
 pub use setting::{Kind, Secrecy, Setting, Subject};
-pub use typed::{Needs, Typed};
+pub use typed::{Needs, Typed, Written};
 pub use values::{Address, Url, bare_host, is_loopback};
 
 use std::ffi::OsStr;
@@ -34,18 +38,22 @@ use self::reader::{Reader, effective, quoted};
 use self::settings::*;
 use self::values::Parsed;
 use crate::engine::Settings;
-use crate::event::Shape;
 
 /// Settings that have passed every start-up check.
 #[derive(Clone, Debug)]
 pub struct Config {
     pub cluster: Cluster,
     pub engine: Settings,
-    pub destination: Destination,
-    pub shape: Shape,
-    /// Set when the value's or the key's format is `registry`, or is `auto` and a URL is given.
-    pub schema_registry: Option<SchemaRegistry>,
+    /// In the order of the engine's.
+    pub routes: Vec<Route>,
     pub admin: Option<Admin>,
+    pub written: Written,
+}
+
+impl Config {
+    pub fn route(&self, topic: &str) -> Option<&Route> {
+        self.routes.get(self.engine.route_index(topic)?)
+    }
 }
 
 pub struct Resolution {
@@ -71,64 +79,54 @@ pub fn resolve(typed: &Typed, check: PropertyCheck) -> Resolution {
     findings.refusals.extend(typed.expand());
     client_file::load(&mut typed, &mut findings);
     let mut reader = Reader::new(&typed, findings);
-    let (config, logging) = (config(&mut reader, check), logging(&mut reader));
+    let mut effective = effective(&typed);
+    let (config, logging) = (config(&mut reader, check, &mut effective), logging(&mut reader));
     let findings = reader.findings;
     let config = config.filter(|_| findings.refusals.is_empty());
-    Resolution { config, logging, findings, effective: effective(&typed) }
+    Resolution { config, logging, findings, effective }
 }
 
-fn config(reader: &mut Reader, check: PropertyCheck) -> Option<Config> {
+fn config(
+    reader: &mut Reader,
+    check: PropertyCheck,
+    effective: &mut Vec<Effective>,
+) -> Option<Config> {
     // No `?` until everything is read, or the first problem would hide the rest.
     let brokers = reader.many(&BROKERS, values::broker);
     let ([consumer, producer], oauth) = cluster::properties(reader, &brokers, check);
-    let poison_topic = reader.one(&POISON_TOPIC, values::topic);
-    let source = engine::source(reader, poison_topic.as_deref());
+    let mut routes = routes::resolve(reader);
+    effective.append(&mut routes.effective);
+    let source = engine::source(reader, routes.topics);
     let from = engine::start(reader);
     let topic_refresh = reader.one(&TOPIC_REFRESH, values::duration);
     let exit_at_end = reader.switch(&EXIT_AT_END);
-    let destination = endpoints::destination(reader);
-    let shape = shape::shape(reader);
-    let schema_registry = endpoints::registry(reader);
-    let on_poison = engine::on_poison(reader, poison_topic);
-    let poison_exactly_once = engine::exactly_once(reader, on_poison.as_ref());
     let backoff = engine::backoff(reader);
-    let stall_warning = reader.one(&STALL_WARNING, values::duration);
     let commit_interval = reader.one(&COMMIT_INTERVAL, values::duration);
-    let hold_after = reader.one(&HOLD_AFTER, values::count_or_never);
-    let max_consecutive_poison = reader.one(&MAX_CONSECUTIVE_POISON, values::count);
     let commit_records = reader.one(&COMMIT_RECORDS, values::count);
     let shutdown_timeout = reader.one(&SHUTDOWN_TIMEOUT, values::duration);
-    let speed = engine::speed(reader);
     let buffer_memory = reader.one(&BUFFER_MEMORY, values::size);
     let admin = endpoints::admin(reader);
     let log_payloads = reader.switch(&LOG_PAYLOADS);
-    let (destination, shape) = (destination?, shape?);
+    let routes = routes.chosen?;
     let engine = Settings {
         source: source?,
+        routes: routes.iter().map(|route| route.engine.clone()).collect(),
         from: from?.unwrap_or(Start::Earliest),
         needs_commits: from?.is_none(),
         topic_refresh: topic_refresh?,
         exit_at_end,
-        on_poison: on_poison?,
-        poison_exactly_once,
         backoff: backoff?,
-        stall_warning: stall_warning?,
         commit_interval: commit_interval?,
-        hold_after: hold_after?,
-        max_consecutive_poison,
         commit_records: commit_records?,
         shutdown_timeout: shutdown_timeout?,
-        speed: speed?,
         buffer_memory: buffer_memory?,
-        has_dedupe_template: shape.dedupe_id.is_some(),
         log_payloads,
         brokers: brokers.clone(),
-        url: destination.url.address.clone(),
     };
     let group = engine.source.group().map(str::to_owned);
     let Settings { backoff, topic_refresh, .. } = engine;
     let cluster = Cluster { brokers, consumer, producer, oauth, group, backoff, topic_refresh };
-    Some(Config { cluster, engine, destination, shape, schema_registry, admin })
+    Some(Config { cluster, engine, routes, admin, written: reader.typed.written() })
 }
 
 /// Always usable, even beside refusals, since those have to be written in some form too.

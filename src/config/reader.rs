@@ -8,7 +8,7 @@ use super::catalogue;
 use super::secrets::Live;
 use super::setting::{Kind, Secrecy, Setting, VARIABLE_PREFIX};
 use super::settings::{ALL, ASSIGN, BROKERS, PROPERTY, TOPICS};
-use super::typed::{Given, Layer, Origin, Typed};
+use super::typed::{Given, Layer, Origin, Typed, TypedRoute};
 use super::values::{self, Parsed};
 
 /// A file with this many mistakes is likely the wrong file, and each costs a search for advice.
@@ -37,13 +37,15 @@ pub(super) fn given_up(path: &Path) -> String {
 pub(super) struct Reader<'a> {
     pub typed: &'a Typed,
     pub findings: Findings,
+    /// The name of the route that `typed` is of, where the config lists routes.
+    pub route: Option<&'a str>,
 }
 
 impl<'a> Reader<'a> {
     /// `findings` are those of the files that `typed` was filled from.
     pub fn new(typed: &'a Typed, mut findings: Findings) -> Self {
         findings.warnings.splice(..0, [stray_warnings(typed), replaced_lists(typed)].concat());
-        Self { typed, findings }
+        Self { typed, findings, route: None }
     }
 
     pub fn refuse(&mut self, message: String) {
@@ -62,11 +64,16 @@ impl<'a> Reader<'a> {
     }
 
     pub fn layer(&self, setting: &Setting) -> Layer {
-        self.typed.effective(setting).first().map_or(Layer::Default, |given| given.origin.layer())
+        self.typed.effective(setting).first().map_or(Layer::Default, |given| given.layer)
     }
 
     pub fn is_given(&self, setting: &Setting) -> bool {
         self.layer(setting) > Layer::Default
+    }
+
+    /// Whether it is given for this route alone, and not as a default that others may have a use for.
+    pub fn is_own(&self, setting: &Setting) -> bool {
+        self.is_given(setting) && (self.route.is_none() || self.layer(setting) >= Layer::Route(0))
     }
 
     /// `duraton.retry.min (--retry-min) is '2s' from the command line`
@@ -138,6 +145,14 @@ impl<'a> Reader<'a> {
 
     /// The good items of a list or of a repeated flag.
     pub fn many<T>(&mut self, setting: &Setting, parse: impl Fn(&str) -> Parsed<T>) -> Vec<T> {
+        self.many_with_origins(setting, |item, _| parse(item))
+    }
+
+    pub fn many_with_origins<T>(
+        &mut self,
+        setting: &Setting,
+        parse: impl Fn(&str, &Origin) -> Parsed<T>,
+    ) -> Vec<T> {
         let mut good = Vec::new();
         for given in self.typed.effective(setting) {
             if self.text(setting, &given).is_none() {
@@ -148,7 +163,7 @@ impl<'a> Reader<'a> {
                 self.refuse_value(setting, "that names nothing; give a value, or leave it unset");
             }
             for item in items {
-                match parse(item) {
+                match parse(item, &given.origin) {
                     Ok(value) => good.push(value),
                     Err(why) => {
                         // A comma in a password would otherwise expose the piece before it.
@@ -213,12 +228,13 @@ fn replaced_lists(typed: &Typed) -> Vec<String> {
         let winners = typed.effective(setting);
         let kept: BTreeSet<_> = winners.iter().flat_map(|it| it.items(setting)).collect();
         let is_lost = |it: &&Given| it.items(setting).iter().any(|item| !kept.contains(item));
+        // To replace another file's list is what a later file is for.
+        let winner = winners.first().filter(|it| !it.is_from_config_file())?;
         let lost = typed.all(setting).iter().find(is_lost)?;
         Some(format!(
             "{setting} {} replaces the whole list {}, which is ignored; give all of the \
              items in one place",
-            winners.first()?.origin,
-            lost.origin
+            winner.origin, lost.origin
         ))
     };
     ALL.iter().filter(adds_up).filter_map(warning).collect()
@@ -258,13 +274,40 @@ pub(super) fn effective(typed: &Typed) -> Vec<Effective> {
     list
 }
 
+/// What a route has of its own, after a line for its name.
+pub(super) fn effective_in(route: &TypedRoute, typed: &Typed) -> Vec<Effective> {
+    let prefix = format!("duraton.routes[{}].", route.name);
+    let name = Effective {
+        key: format!("{prefix}name"),
+        value: route.name.clone(),
+        origin: route.origin.to_string(),
+    };
+    let own = ALL.iter().filter_map(|setting| {
+        let is_own = typed.all(setting).iter().any(|given| given.layer >= Layer::Route(0));
+        let emptied =
+            route.sections.iter().any(|it| it.given.get(setting.flag).is_some_and(Vec::is_empty));
+        let key = format!("{prefix}{}", setting.key?);
+        match of_setting(typed, setting) {
+            Some(effective) => is_own.then_some(Effective { key, ..effective }),
+            None => emptied.then(|| Effective { key, value: "[]".into(), ..name.clone() }),
+        }
+    });
+    [name.clone()].into_iter().chain(own).collect()
+}
+
 fn of_setting(typed: &Typed, setting: &Setting) -> Option<Effective> {
     let givens = typed.effective(setting);
     let values: Vec<_> = givens.iter().map(|given| masked(setting, given)).collect();
+    // A map may have its items from several files.
+    let files = givens.chunk_by(|a, b| match (&a.origin, &b.origin) {
+        (Origin::ConfigFile { path: a, .. }, Origin::ConfigFile { path: b, .. }) => a == b,
+        (a, b) => a == b,
+    });
+    let origins = files.map(|same| same[0].origin.to_string());
     Some(Effective {
         key: setting.key.map_or_else(|| setting.to_string(), |key| format!("duraton.{key}")),
         value: values.join(", "),
-        origin: givens.first()?.origin.to_string(),
+        origin: origins.reduce(|first, second| format!("{first} and {second}"))?,
     })
 }
 
@@ -293,7 +336,7 @@ fn bare_address(text: &str) -> String {
 
 fn properties(typed: &Typed) -> impl Iterator<Item = Effective> {
     let mut givens: Vec<_> = typed.all(&PROPERTY).iter().collect();
-    givens.sort_by_key(|given| given.origin.layer());
+    givens.sort_by_key(|given| given.layer);
     let mut winners: BTreeMap<(&str, &str), (Layer, Effective)> = BTreeMap::new();
     for given in givens {
         let Some((key, value)) = given.property() else { continue };
@@ -304,7 +347,7 @@ fn properties(typed: &Typed) -> impl Iterator<Item = Effective> {
             url if url.contains("://") => bare_address(url),
             value => value.to_owned(),
         };
-        let layer = given.origin.layer();
+        let layer = given.layer;
         if client.is_empty() {
             // A value for both clients beats one for a single client from a weaker layer.
             winners.retain(|(other, _), (old, _)| *other != name || *old == layer);

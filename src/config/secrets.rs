@@ -6,10 +6,12 @@ use std::fmt;
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use encoding_rs::UTF_8;
 use java_properties::{LineContent, PropertiesIter};
+
+use crate::threads::lock;
 
 /// The most that is read from a file of settings or secrets.
 pub(super) const MAX_FILE_BYTES: usize = 1024 * 1024;
@@ -61,8 +63,7 @@ impl Live {
         })
     }
 
-    /// `pick`'s error reads on from the file's name. A pipe, as from `<(command)`, can be read only
-    /// once, so it gives a fixed value.
+    /// `pick`'s error reads on from the file's name. A pipe gives a fixed value.
     fn part_of(
         path: PathBuf,
         pick: impl Fn(&str) -> Result<String, String> + Send + Sync + 'static,
@@ -184,6 +185,11 @@ fn file(place: &str, directory: &Path) -> Result<Live, String> {
 
 /// At most [`MAX_FILE_BYTES`]. The error names the file.
 pub(super) fn read_file(path: &Path) -> Result<Vec<u8>, String> {
+    // A pipe, as from `<(command)`, can be read only once, and each route and reload asks again.
+    static PIPES: Mutex<BTreeMap<PathBuf, Vec<u8>>> = Mutex::new(BTreeMap::new());
+    if let Some(bytes) = lock(&PIPES).get(path) {
+        return Ok(bytes.clone());
+    }
     let mut bytes = Vec::new();
     File::open(path)
         .and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes))
@@ -192,6 +198,9 @@ pub(super) fn read_file(path: &Path) -> Result<Vec<u8>, String> {
         })?;
     if bytes.len() > MAX_FILE_BYTES {
         return Err(format!("{} is over 1 MiB; check that it is the right file", path.display()));
+    }
+    if path.metadata().is_ok_and(|it| !it.is_file()) {
+        lock(&PIPES).insert(path.to_owned(), bytes.clone());
     }
     Ok(bytes)
 }

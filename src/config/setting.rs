@@ -42,6 +42,8 @@ pub enum Kind {
     /// Like `Text`, but a leading dash is a sign and not the next flag.
     Number,
     Path,
+    /// One a flag, or a line of the variable.
+    Paths,
     /// Items separated by commas, or by repeating the flag.
     List,
     /// One item a flag, or a line of the variable. Commas belong to the item.
@@ -91,6 +93,12 @@ impl Subject {
             Self::Admin => "The listener",
             Self::Logs => "Logs",
         }
+    }
+}
+
+impl PartialEq for Setting {
+    fn eq(&self, other: &Self) -> bool {
+        self.flag == other.flag
     }
 }
 

@@ -48,12 +48,14 @@ const SECRET: Setting = Setting {
 settings! {
     [File]
     CONFIG: FILE {
+        kind: Kind::Paths,
         flag: "config",
         short: Some('c'),
         common: true,
         summary: "Read settings from a YAML file",
-        details: "Flags and variables beat the file, whose keys duraton-kafka(5) lists. Any value, \
-            there or here, may refer to a secret as ${env:NAME} or ${file:PATH}.",
+        details: "Flags and variables beat the file, whose keys duraton-kafka(5) lists. Repeat the \
+            flag, and a later file beats an earlier one key by key. SIGHUP has the files read \
+            again. Any value, there or here, may refer to a secret as ${env:NAME} or ${file:PATH}.",
     }
 
     [Kafka]
@@ -297,6 +299,16 @@ settings! {
             '.value.total > 100'. Repeat the flag, and every filter must be true. A dropped \
             record is committed.",
     }
+    SPLIT: TEXT {
+        flag: "split",
+        key: Some("split"),
+        value_name: "JQ",
+        summary: "Make one event of each output of this jq expression",
+        details: "It runs after the filters, as in '.value.lines[]'. Each output is the value of \
+            one part, for which the transforms and templates run, with $index counting from 0. A \
+            part's default id ends in #INDEX. No output drops the record, and over 10000 make it \
+            poison.",
+    }
     TRANSFORM: REPEATED {
         flag: "transform",
         key: Some("transforms"),
@@ -313,8 +325,8 @@ settings! {
         joiner: Some("="),
         secrecy: Secrecy::Hidden,
         summary: "A secret for hmac_sha256(NAME) in expressions",
-        details: "The key is the file's text, without the white space around it. It is read once, \
-            at the start, since another key gives other hashes. Repeat the flag for more.",
+        details: "The key is the file's text, without the white space around it. It is read only \
+            at the start and at a reload, since another key gives other hashes. Repeat the flag for more.",
     }
     APP: TEXT {
         flag: "app",
@@ -689,7 +701,7 @@ settings! {
         value_name: "COUNT",
         default: Some("512"),
         summary: "The most requests in flight beyond each partition's first",
-        details: "The partitions of the process share this number evenly. Each can always have \
+        details: "The partitions of a route share this number evenly. Each can always have \
             one request in flight besides.",
     }
     BUFFER_MEMORY: NUMBER {
@@ -705,8 +717,9 @@ settings! {
         flag: "rate-limit",
         key: Some("rateLimit"),
         value_name: "RATE",
-        summary: "The most requests a second for the whole process",
-        details: "Requests are evenly spaced, retries count, and the partitions take turns. The \
+        summary: "The most requests a second",
+        details: "It holds for the whole process, or where there are routes, for each of them. \
+            Requests are evenly spaced, retries count, and the partitions take turns. The \
             rate may be a fraction, such as 0.5. Unset, there is no limit.",
     }
 
@@ -715,21 +728,21 @@ settings! {
         flag: "listen",
         key: Some("listen"),
         value_name: "ADDRESS",
-        summary: "Serve metrics, health, status and pausing here",
+        summary: "Serve metrics, health, status, pause and reload here",
         details: "Write HOST:PORT, or PORT for 127.0.0.1, or :PORT for every IPv4 interface. Port \
-            0 takes a free one, which is logged. Off loopback, status, pause and resume need the \
-            token. The commands of those names find the connector by this setting.",
+            0 takes a free one, which is logged. Off loopback, status, pause, resume and reload \
+            need the token. The commands of those names find the connector by this setting.",
     }
     ADMIN_TOKEN: SECRET {
         flag: "admin-token",
         key: Some("admin.token"),
         value_name: "TOKEN",
-        summary: "The bearer token for status, pause and resume",
+        summary: "The bearer token for status, pause, resume and reload",
     }
     ADMIN_TOKEN_FILE: FILE {
         flag: "admin-token-file",
         key: Some("admin.tokenFile"),
-        summary: "Read the token for status, pause and resume here",
+        summary: "Read the listener's bearer token here",
         details: "Once there is a token, it is needed on loopback too. The file is read again for \
             each request, so a new token needs no restart.",
     }
@@ -738,7 +751,7 @@ settings! {
         key: Some("admin.certFile"),
         summary: "Serve HTTPS with this certificate",
         details: "PEM, with any intermediates after it. It needs --admin-key-file, and is read \
-            again when it changes. The commands status, pause and resume trust what is in this \
+            again when it changes. The commands that call the listener trust what is in this \
             file and nothing else, and need no key.",
     }
     ADMIN_KEY_FILE: FILE {
@@ -778,5 +791,15 @@ settings! {
         short: Some('q'),
         summary: "Log only warnings and errors",
         details: "Overrides RUST_LOG.",
+    }
+}
+
+/// Whether a route may have a value of its own.
+pub fn is_of_routes(setting: &Setting) -> bool {
+    use Subject::{Duraton, Events, Poison, Registry, Retries, Speed};
+    match setting.subject {
+        Duraton | Events | Registry | Poison | Retries => true,
+        Speed => *setting != BUFFER_MEMORY,
+        _ => [&TOPICS, &TOPIC_PATTERN, &EXCLUDE_TOPICS].contains(&setting),
     }
 }

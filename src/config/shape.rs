@@ -8,9 +8,10 @@ use super::reader::{Reader, quoted};
 use super::secrets::{decode_text, read_file};
 use super::setting::Setting;
 use super::settings::*;
+use super::typed::Origin;
 use super::values::{self, Parsed};
 use crate::event::ValueFormat::{Auto, Base64, Json, Registry, Text};
-use crate::event::{Expression, HashKeys, Shape, Template, Tombstones};
+use crate::event::{Expression, HashKeys, Shape, Split, Template, Tombstones};
 
 pub(super) fn shape(reader: &mut Reader) -> Option<Shape> {
     let value_format = reader.choice(&VALUE_FORMAT, &[Json, Text, Base64, Registry, Auto]);
@@ -22,6 +23,7 @@ pub(super) fn shape(reader: &mut Reader) -> Option<Shape> {
     let has_every_key = reader.findings.refusals.len() == refusals;
     let shape = Shape {
         filters: expressions(reader, &FILTER),
+        split: reader.one(&SPLIT, Split::compile),
         transforms: expressions(reader, &TRANSFORM),
         app: plain(reader, &APP, values::name),
         event_name: template(reader, &EVENT_NAME, "the event name"),
@@ -51,10 +53,8 @@ pub(super) fn shape(reader: &mut Reader) -> Option<Shape> {
 }
 
 fn hash_keys(reader: &mut Reader) -> HashKeys {
-    let given = reader.typed.effective(&HASH_KEY);
-    let directory = given.first().and_then(|it| it.origin.directory()).unwrap_or(Path::new(""));
     let mut keys = HashKeys::default();
-    for (name, secret) in reader.many(&HASH_KEY, |text| hash_key(text, directory)) {
+    for (name, secret) in reader.many_with_origins(&HASH_KEY, hash_key) {
         if keys.has(&name) {
             reader.refuse_value(&HASH_KEY, &format!("{name} is set twice; keep one of the two"));
         }
@@ -64,9 +64,9 @@ fn hash_keys(reader: &mut Reader) -> HashKeys {
 }
 
 /// No error repeats what follows the name, which may be the secret in place of its file.
-fn hash_key(text: &str, directory: &Path) -> Parsed<(String, String)> {
+fn hash_key(text: &str, origin: &Origin) -> Parsed<(String, String)> {
     let (name, file) = text.split_once('=').ok_or("write NAME=FILE, such as users=users.key")?;
-    let path = directory.join(file.trim());
+    let path = origin.directory().unwrap_or(Path::new("")).join(file.trim());
     let hidden = |why: String| why.replacen(&path.display().to_string(), "the key's file", 1);
     match decode_text(&read_file(&path).map_err(hidden)?).as_deref().map(str::trim) {
         Ok("") | Err(_) => {

@@ -5,18 +5,23 @@ use std::ffi::OsString;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use super::secrets::{self, Live, Variables};
+use super::secrets::{self, Live, Secret, Variables};
 use super::setting::{Kind, Secrecy, Setting, Subject, VARIABLE_PREFIX};
-use super::settings::{ALL, PROPERTY};
+use super::settings::{ALL, CONFIG, PROPERTY};
 
 /// Where a value came from. A later variant beats an earlier one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Layer {
     Default,
     PropertiesFile,
-    ConfigFile,
+    /// By its place among the files.
+    ConfigFile(usize),
     Environment,
     CommandLine,
+    /// A route's own value, by the place of its file. All the layers above give only its defaults.
+    Route(usize),
+    /// A flag beside `--route`.
+    ForRoute,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -29,16 +34,6 @@ pub(super) enum Origin {
 }
 
 impl Origin {
-    pub fn layer(&self) -> Layer {
-        match self {
-            Self::Default => Layer::Default,
-            Self::PropertiesFile { .. } => Layer::PropertiesFile,
-            Self::ConfigFile { .. } => Layer::ConfigFile,
-            Self::Variable(_) => Layer::Environment,
-            Self::Flag => Layer::CommandLine,
-        }
-    }
-
     /// Where a relative path starts, for a value that was written in a file.
     pub fn directory(&self) -> Option<&Path> {
         match self {
@@ -68,7 +63,10 @@ impl fmt::Display for Origin {
 #[derive(Clone)]
 pub(super) struct Given {
     pub text: OsString,
+    /// The same, before its references were expanded.
+    pub written: Option<OsString>,
     pub origin: Origin,
+    pub layer: Layer,
     /// Reads the value afresh, where some of it came from a file. For a Kafka property that is the
     /// part after `KEY=`.
     pub live: Option<Live>,
@@ -78,7 +76,42 @@ pub(super) struct Given {
 
 impl Given {
     pub fn new(text: impl Into<OsString>, origin: Origin) -> Self {
-        Self { text: text.into(), origin, live: None, referenced: false }
+        let layer = match origin {
+            Origin::Default => Layer::Default,
+            Origin::PropertiesFile { .. } => Layer::PropertiesFile,
+            Origin::ConfigFile { .. } => Layer::ConfigFile(0),
+            Origin::Variable(_) => Layer::Environment,
+            Origin::Flag => Layer::CommandLine,
+        };
+        Self { text: text.into(), written: None, origin, layer, live: None, referenced: false }
+    }
+
+    pub fn in_layer(&self, layer: Layer) -> Self {
+        Self { layer, ..self.clone() }
+    }
+
+    pub fn is_from_config_file(&self) -> bool {
+        matches!(self.origin, Origin::ConfigFile { .. })
+    }
+
+    /// The paths that it names, of which a variable has one on each line.
+    pub fn paths(&self) -> Vec<PathBuf> {
+        match (&self.origin, self.text.to_str()) {
+            (Origin::Variable(_), Some(text)) => text
+                .lines()
+                .map(str::trim)
+                .filter(|line| !line.is_empty())
+                .map(PathBuf::from)
+                .collect(),
+            (origin, _) => vec![origin.directory().unwrap_or(Path::new("")).join(&self.text)],
+        }
+    }
+
+    /// Of an item that a map gives, such as a tag's.
+    fn item_name(&self, setting: &Setting) -> Option<String> {
+        let (text, joiner) = (self.text.to_str()?, setting.joiner?);
+        let name = text.split(joiner.trim()).next()?.trim();
+        Some(if joiner == ": " { name.to_ascii_lowercase() } else { name.to_owned() })
     }
 
     /// The key and the value, where it is a Kafka property.
@@ -104,6 +137,9 @@ impl Given {
 
     /// Expands the references, and anchors a path from the config file. The error is a whole message.
     pub fn expand(&mut self, setting: &Setting, variables: &Variables) -> Result<(), String> {
+        if self.written.is_some() {
+            return Ok(());
+        }
         let directory = self.origin.directory();
         // Outside a file, a `${` that starts no reference has been through a shell and is meant.
         let wanted = |text: &&str| directory.is_some() || secrets::has_reference(text);
@@ -126,13 +162,13 @@ impl Given {
         let is_location = |key: &str| key.ends_with(".location") && expanded.text != "probe";
         let is_path = key.map_or(setting.kind == Kind::Path, is_location);
         let mut text = OsString::from(key.map(|key| format!("{key}=")).unwrap_or_default());
-        if is_path && self.origin.layer() == Layer::ConfigFile && !expanded.text.is_empty() {
+        if is_path && self.is_from_config_file() && !expanded.text.is_empty() {
             text.push(directory.join(&expanded.text));
         } else {
             text.push(&expanded.text);
             self.live = Some(expanded.live).filter(|live| !live.is_fixed());
         }
-        self.text = text;
+        self.written = Some(std::mem::replace(&mut self.text, text));
         self.referenced = expanded.referenced;
         Ok(())
     }
@@ -149,11 +185,33 @@ pub enum Needs {
     Nothing,
 }
 
+/// What one config file gives, at its top level or in one route.
+#[derive(Clone, Default)]
+pub(super) struct Section {
+    /// An empty list stands for `[]`.
+    pub given: BTreeMap<&'static str, Vec<Given>>,
+    /// The flags of the settings that are given as maps.
+    pub maps: BTreeSet<&'static str>,
+    pub refused: BTreeSet<&'static str>,
+}
+
+#[derive(Clone)]
+pub(super) struct TypedRoute {
+    pub name: String,
+    /// Where it is first named.
+    pub origin: Origin,
+    /// One from each file that names it.
+    pub sections: Vec<Section>,
+}
+
 /// Everything that was typed, in every layer.
 #[derive(Clone, Default)]
 pub struct Typed {
     pub needs: Needs,
-    given: BTreeMap<&'static str, Vec<Given>>,
+    /// What `--route` names.
+    pub chosen_routes: Vec<String>,
+    pub(super) given: BTreeMap<&'static str, Vec<Given>>,
+    pub(super) routes: Vec<TypedRoute>,
     /// The whole environment, for references.
     pub(super) variables: Variables,
     /// The flags of settings whose value is already refused, and needs no second message.
@@ -193,6 +251,37 @@ impl Typed {
         self.given.entry(setting.flag).or_default().push(given);
     }
 
+    /// Lays a section over the weaker layers. A map adds to theirs, and any other value replaces it.
+    pub(super) fn lay(&mut self, section: &Section, layer: Layer) {
+        self.refused.extend(&section.refused);
+        for setting in ALL {
+            let Some(new) = section.given.get(setting.flag) else { continue };
+            let all = self.given.entry(setting.flag).or_default();
+            let below = all.iter().map(|given| given.layer).filter(|it| *it < layer).max();
+            if new.is_empty() {
+                all.retain(|given| given.layer > layer);
+            } else if section.maps.contains(setting.flag) {
+                let names = BTreeSet::from_iter(new.iter().map(|it| it.item_name(setting)));
+                let is_one_item = |it: &Given| it.items(setting).len() == 1;
+                all.iter_mut()
+                    .filter(|it| Some(it.layer) == below && is_one_item(it))
+                    .filter(|it| !names.contains(&it.item_name(setting)))
+                    .for_each(|kept| kept.layer = layer);
+            }
+            all.extend(new.iter().map(|given| given.in_layer(layer)));
+        }
+    }
+
+    pub(super) fn without_routes(&self) -> Self {
+        let Self { needs, given, variables, refused, .. } = self;
+        let (given, variables, refused) = (given.clone(), variables.clone(), refused.clone());
+        Self { needs: *needs, given, variables, refused, ..Self::default() }
+    }
+
+    pub fn has_config_file(&self) -> bool {
+        !self.all(&CONFIG).is_empty()
+    }
+
     pub(super) fn keep_only(&mut self, settings: &[&Setting]) {
         self.given.retain(|flag, _| settings.iter().any(|setting| setting.flag == *flag));
     }
@@ -202,19 +291,24 @@ impl Typed {
         let mut refusals = Vec::new();
         for setting in ALL {
             let Some(givens) = self.given.get_mut(setting.flag) else { continue };
-            let top = givens.iter().map(|given| given.origin.layer()).max();
-            let merged = setting.kind == Kind::Properties;
-            givens.retain_mut(|given| {
-                if (merged || Some(given.origin.layer()) == top)
-                    && let Err(refusal) = given.expand(setting, &self.variables)
-                {
-                    refusals.push(refusal);
-                    self.refused.insert(setting.flag);
-                    return !merged;
-                }
-                // As with a variable, so that `${env:NAME:-}` can leave a setting out.
-                !(given.text.is_empty() && given.origin.layer() == Layer::ConfigFile)
-            });
+            let (merged, mut done) = (setting.kind == Kind::Properties, None);
+            // A layer that turns out empty leaves the setting to the next.
+            while let Some(top) =
+                givens.iter().map(|it| it.layer).max().filter(|it| Some(*it) != done)
+            {
+                done = Some(top);
+                givens.retain_mut(|given| {
+                    if (merged || given.layer == top)
+                        && let Err(refusal) = given.expand(setting, &self.variables)
+                    {
+                        refusals.push(refusal);
+                        self.refused.insert(setting.flag);
+                        return !merged;
+                    }
+                    // As with a variable, so that `${env:NAME:-}` can leave a setting out.
+                    !(given.text.is_empty() && given.is_from_config_file())
+                });
+            }
         }
         refusals
     }
@@ -237,14 +331,40 @@ impl Typed {
     /// The values of the strongest layer that has any. A list is replaced, never merged.
     pub(super) fn effective(&self, setting: &Setting) -> Vec<Given> {
         let all = self.all(setting);
-        let Some(top) = all.iter().map(|given| given.origin.layer()).max() else {
+        let Some(top) = all.iter().map(|given| given.layer).max() else {
             let beside = setting.default_beside.filter(|(_, other)| !self.all(other).is_empty());
             let default = beside.map(|(text, _)| text).or(setting.default);
             return default.map(|text| Given::new(text, Origin::Default)).into_iter().collect();
         };
-        let winners = all.iter().filter(|given| given.origin.layer() == top).cloned();
+        let winners = all.iter().filter(|given| given.layer == top).cloned();
         let last_wins = setting.takes_one_value() || setting.kind == Kind::Switch;
         if last_wins { winners.rev().take(1).collect() } else { winners.collect() }
+    }
+
+    pub(super) fn written(&self) -> Written {
+        let text = |setting: &Setting, given: &Given| {
+            let written = given.written.as_ref().unwrap_or(&given.text);
+            let follows = setting.secrecy == Secrecy::NoFlag || setting.kind == Kind::Properties;
+            // What follows its file by itself has not changed when that has.
+            match given.live.is_some() {
+                true => format!(
+                    "{written:?} {:?} {:?}",
+                    given.origin.directory(),
+                    (!follows).then_some(&given.text)
+                ),
+                false => format!("{:?}", given.text),
+            }
+        };
+        let each = |setting: &&Setting| {
+            let givens = match setting.kind {
+                Kind::Properties => self.all(setting).to_vec(),
+                _ => self.effective(setting),
+            };
+            let mut texts = Vec::from_iter(givens.iter().map(|it| text(setting, it)));
+            texts.sort();
+            Secret::new(texts.join("\n"))
+        };
+        Written(ALL.iter().map(each).collect())
     }
 
     /// A refusal for each flag that takes one value and was given more.
@@ -256,5 +376,17 @@ impl Typed {
             })
         };
         ALL.iter().filter_map(refusal).collect()
+    }
+}
+
+/// The text of each setting in force, by which a reload tells what has changed, and routes what they
+/// have in common.
+#[derive(Clone, Debug)]
+pub struct Written(Vec<Secret>);
+
+impl Written {
+    pub fn changed<'a>(&'a self, other: &'a Self) -> impl Iterator<Item = &'static Setting> + 'a {
+        let both = ALL.iter().zip(self.0.iter().zip(&other.0));
+        both.filter(|(_, (ours, theirs))| ours != theirs).map(|(setting, _)| *setting)
     }
 }

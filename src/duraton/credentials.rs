@@ -284,7 +284,7 @@ fn is_denial(verdict: &Verdict) -> bool {
 
 /// Turns poison into a retry.
 fn retried(verdict: Verdict, remedy: &str) -> Verdict {
-    let Verdict::Poison(Refusal { status, reason }) = verdict else { return verdict };
+    let Verdict::Poison(Refusal { status, reason, .. }) = verdict else { return verdict };
     Verdict::Retry(Failure {
         status,
         cause: reason,

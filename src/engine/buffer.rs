@@ -82,6 +82,10 @@ impl Share {
         self.held.load(Relaxed)
     }
 
+    pub fn guaranteed(&self) -> usize {
+        self.buffer.guaranteed()
+    }
+
     /// Never fails: the caller has decided that there is room.
     pub fn allocate(self: &Arc<Self>, bytes: usize) -> Allocation {
         self.held.fetch_add(bytes, Relaxed);

@@ -29,6 +29,8 @@ struct Assignment {
     handles: Mutex<BTreeMap<Partition, Arc<PartitionHandle>>>,
     /// Held while a commit is on its way.
     turn: Mutex<()>,
+    /// What a reload has made of the interval and the backoff.
+    new_cadence: Mutex<Option<Cadence>>,
 }
 
 /// The thread ends when the last of these is dropped.
@@ -54,6 +56,12 @@ impl Committer {
         };
         spawn("committer", move || thread.run(&woken, &hurried))?;
         Ok(Self { assignment, wake, hurry })
+    }
+
+    pub fn reload(&self, settings: &Settings) {
+        let cadence = Cadence::new(settings.commit_interval, settings.backoff);
+        *lock(&self.assignment.new_cadence) = Some(cadence);
+        self.hurry();
     }
 
     /// For partitions that are never committed. It has no thread.
@@ -117,6 +125,9 @@ impl Thread {
                 return;
             }
             while let Some(round) = self.commit() {
+                if let Some(cadence) = lock(&self.assignment.new_cadence).take() {
+                    self.cadence = cadence;
+                }
                 let pause = self.cadence.pause_after(&round, &mut Random);
                 runtime::sleep(pause.rest);
                 if !runtime::stays_open(hurried, pause.linger) {

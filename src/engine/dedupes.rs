@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use super::checkpoint::Resume;
-use super::settings::Settings;
+use super::settings::{RouteSettings, Settings};
 use super::state::Policy;
 use crate::record::{Offset, Position};
 
@@ -32,12 +32,19 @@ pub struct Unexplained {
     pub warn: Option<u64>,
 }
 
+/// A template may be meant to drop some repeats, while the default id never repeats.
+fn least(route: &RouteSettings) -> u64 {
+    if route.has_dedupe_template { 10 } else { 3 }
+}
+
 impl DedupeWatch {
-    pub fn resume(settings: &Settings, start: &Resume) -> Self {
-        let window = Policy::new(settings).window_records() as u64 - 1;
-        // A template may be meant to drop some repeats, while the default id never repeats.
-        let least = if settings.has_dedupe_template { 10 } else { 3 };
-        Self::new(start, settings.commit_records, window, least)
+    pub fn resume(settings: &Settings, route: &RouteSettings, start: &Resume) -> Self {
+        let window = Policy::new(settings, route).window_records() as u64 - 1;
+        Self::new(start, settings.commit_records, window, least(route))
+    }
+
+    pub fn follow(&mut self, route: &RouteSettings) {
+        self.least = least(route);
     }
 
     /// `window` is 0 where records go one at a time.

@@ -1,37 +1,91 @@
 //! What a partition's thread shares with its senders, the committer and the coordinator.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
 use crossbeam_channel::{Receiver, Sender, bounded};
 
+use super::buffer::{Allocation, Share};
 use super::dedupes::DedupeWatch;
 use super::lag::Lag;
 use super::ledger::Jump;
-use super::ports::{Abort, Headers, PartitionQueue};
-use super::report;
-use super::state::{Note, Task};
+use super::ports::{Abort, Connection, Headers, PartitionQueue};
+use super::report::{self, Subject};
+use super::routing::Route;
+use super::state::{self, Note, Task};
+use crate::event::{Part, Split};
 use crate::record::{Offset, Partition, Record};
 use crate::runtime::{self, lock};
 use crate::telemetry::metrics::{self, TopicMeter};
 
-pub type PartitionState = crate::engine::state::PartitionState<Arc<Unsettled>>;
-pub type Job = crate::engine::state::Job<Arc<Unsettled>>;
+pub type PartitionState = state::PartitionState<Arc<Unsettled>>;
+
+/// One attempt, which keeps to the route that it was handed out under.
+pub struct Job {
+    pub work: state::Job<Arc<Unsettled>>,
+    pub route: Arc<Route>,
+}
 
 /// A record that is not settled yet.
 pub struct Unsettled {
     pub record: Record,
     pub headers: Box<dyn Headers>,
+    /// Kept from one of its parts to the next.
+    pub next_parts: Mutex<Option<Box<NextParts>>>,
+}
+
+/// The parts of a split record that go next. There is at least one.
+pub struct NextParts {
+    pub made_by: Arc<Route>,
+    pub split: Split,
+    pub parts: VecDeque<Part>,
+    /// There was no room for all. The rest are made again when these have gone.
+    pub has_more: bool,
+    pub _memory: Allocation,
+}
+
+/// One thread's connection to Duraton. It follows the route of each job, and the fence aborts it.
+#[derive(Default)]
+pub struct Link {
+    http: Option<(Arc<Route>, Box<dyn Connection>)>,
+    abortable: Option<Abortable>,
+}
+
+struct Abortable(Arc<PartitionHandle>, u64);
+
+impl Link {
+    pub fn to(&mut self, route: &Arc<Route>, handle: &Arc<PartitionHandle>) -> &mut dyn Connection {
+        if self.http.take_if(|(old, _)| !Arc::ptr_eq(old, route)).is_some() {
+            self.abortable = None;
+        }
+        let (_, http) =
+            self.http.get_or_insert_with(|| (route.clone(), route.delivery.connection()));
+        if self.abortable.as_ref().is_none_or(|it| it.0.id != handle.id) {
+            let id = next_id();
+            if let Some(requests) = &mut *lock(&handle.requests) {
+                requests.aborts.insert(id, http.abort_handle());
+            }
+            self.abortable = Some(Abortable(handle.clone(), id));
+        }
+        &mut **http
+    }
+}
+
+impl Drop for Abortable {
+    fn drop(&mut self) {
+        lock(&self.0.requests).iter_mut().for_each(|requests| _ = requests.aborts.remove(&self.1));
+    }
 }
 
 pub struct PartitionHandle {
     /// Tells this assignment of the partition from any other.
     pub id: u64,
     pub partition: Partition,
+    pub share: Arc<Share>,
     /// Closes at the fence.
     pub fenced: Receiver<()>,
-    /// Gets a message at a stop or a pause, for the one job that waits for the rate limit.
+    /// Gets a message at a stop, a pause or a reload, for the one job that waits for the rate limit.
     pub interrupted: Receiver<()>,
     pub meter: Arc<TopicMeter>,
     pub lag: Mutex<Lag>,
@@ -43,6 +97,8 @@ pub struct PartitionHandle {
     /// Held by the thread that is taking the partition's next step.
     pub turn: Mutex<()>,
     commit_denied: AtomicBool,
+    /// The route that it is on, and the one that a reload wants it on.
+    routes: Mutex<(Arc<Route>, Option<Arc<Route>>)>,
     state: Mutex<PartitionState>,
     /// The coordinator takes it away, so a thread that was left behind in DNS or a connect can't
     /// come back and take records from the partition's next thread.
@@ -66,9 +122,11 @@ pub fn next_id() -> u64 {
 impl PartitionHandle {
     pub fn new(
         partition: Partition,
+        route: Arc<Route>,
         state: PartitionState,
         dedupes: DedupeWatch,
         queue: Option<Box<dyn PartitionQueue>>,
+        share: Arc<Share>,
         wake: Sender<()>,
     ) -> Self {
         let ((unfenced, fenced), (interrupt, interrupted)) = (bounded(0), bounded(1));
@@ -81,6 +139,8 @@ impl PartitionHandle {
             untold_halts: Mutex::default(),
             turn: Mutex::default(),
             partition,
+            share,
+            routes: Mutex::new((route, None)),
             commit_denied: AtomicBool::new(false),
             fenced,
             interrupted,
@@ -104,7 +164,7 @@ impl PartitionHandle {
                 Note::Jumped(Jump::Removed { from, to }) => self.meter.lost(to.0.abs_diff(from.0)),
                 _ => {}
             }
-            report::note(&self.partition, note);
+            report::note(self.subject(&self.route()), note);
         }
         result
     }
@@ -118,16 +178,37 @@ impl PartitionHandle {
         *lock(&self.queue) = None;
     }
 
-    /// Has the fence abort this sender's requests, for as long as `work` runs.
-    pub fn abortable(&self, abort: Abort, work: impl FnOnce()) {
-        let id = next_id();
-        if let Some(requests) = &mut *lock(&self.requests) {
-            requests.aborts.insert(id, abort);
+    pub fn route(&self) -> Arc<Route> {
+        lock(&self.routes).0.clone()
+    }
+
+    /// The route that it is on, and the next, if it has yet to take that.
+    pub fn routes(&self) -> (Arc<Route>, Option<Arc<Route>>) {
+        lock(&self.routes).clone()
+    }
+
+    /// Has the partition's thread take `route` before it starts anything more.
+    pub fn reroute(&self, route: &Arc<Route>) {
+        let (current, next) = &mut *lock(&self.routes);
+        if !Arc::ptr_eq(current, route) {
+            *next = Some(route.clone());
+            self.interrupt();
         }
-        work();
-        if let Some(requests) = &mut *lock(&self.requests) {
-            requests.aborts.remove(&id);
-        }
+    }
+
+    pub fn take_route(&self, route: &Arc<Route>) {
+        let (current, next) = &mut *lock(&self.routes);
+        next.take_if(|next| Arc::ptr_eq(next, route));
+        *current = route.clone();
+    }
+
+    pub fn subject<'a>(&'a self, route: &'a Route) -> Subject<'a> {
+        Subject { partition: &self.partition, route: &route.settings, process: &route.process }
+    }
+
+    /// See [`Limits::claim`](super::limits::Limits::claim).
+    pub fn claim(&self, route: &Route, using: usize, wants_more: bool) -> bool {
+        route.limits.claim(self.id, &self.wake, using, wants_more)
     }
 
     /// Has the thread start nothing new.

@@ -15,8 +15,7 @@ use super::lag::{Lag, Outlook, Retention, Watermarks};
 use super::metadata::Connectivity;
 use super::monitor::Monitor;
 use super::ports::{Consumer, KafkaError, Place, Positions, QUERY_TIMEOUT};
-use super::report::{self, line};
-use super::settings::Settings;
+use super::report::{self, Subject, line};
 use super::state::{Completion, View};
 use crate::record::{Partition, Position, Selector};
 use crate::runtime::{self, lock};
@@ -69,17 +68,17 @@ impl Sample {
 /// With nobody listening, it asks only about partitions that are held up or seem so, and now and then
 /// about all idle ones at once: a fetch that gets no answer gives no sign. Ends when `wanted` closes.
 pub fn watch(monitor: &Monitor, client: &dyn Consumer, wanted: &Receiver<()>) {
-    let (settings, mut locator) = (
-        &*monitor.settings,
-        Locator { client, connectivity: &monitor.connectivity, timeout: QUERY_TIMEOUT },
-    );
+    let connectivity = &monitor.connectivity;
+    let mut locator = Locator { client, connectivity, timeout: QUERY_TIMEOUT };
     let (mut retentions, mut wait, mut swept) = (BTreeMap::new(), EVERY / 10, runtime::now());
     while runtime::stays_open(wanted, wait) {
         let (now, steady) = (runtime::now(), monitor.is_steady());
         let handles = monitor.held(&Selector::default()).into_iter();
         let mut samples: Vec<_> = handles.map(|handle| Sample::take(handle, steady, now)).collect();
         wait = if samples.is_empty() { EVERY / 10 } else { EVERY };
-        let sweep = now >= swept + settings.stall_warning.min(SWEEP_EVERY);
+        let settings = monitor.settings();
+        let warnings = settings.routes.iter().map(|route| route.stall_warning);
+        let sweep = now >= swept + warnings.fold(SWEEP_EVERY, Duration::min);
         if sweep {
             swept = now;
         }
@@ -108,7 +107,8 @@ pub fn watch(monitor: &Monitor, client: &dyn Consumer, wanted: &Receiver<()>) {
             if let Some(at) = at.filter(|_| is_unfed) {
                 lag.progress.compare(at, Watermarks { stable, high }, answered);
             }
-            lag.report_stall(settings, &handle.partition, at, answered);
+            let route = handle.route();
+            lag.report_stall(handle.subject(&route), at, answered);
             let retention = retentions.get(&*handle.partition.topic).filter(|_| is_held_up);
             lag.outlook = retention.map_or_else(Outlook::default, |(retention, _)| {
                 outlook(retention, &handle, &view, lag.end)
@@ -117,7 +117,7 @@ pub fn watch(monitor: &Monitor, client: &dyn Consumer, wanted: &Receiver<()>) {
                 lag.warned = None;
             } else if lag.warned.is_none_or(|at| now >= at + WARN_EVERY) {
                 lag.warned = Some(now);
-                report::retention(&handle.partition, view.position, lag.outlook);
+                report::retention(handle.subject(&route), view.position, lag.outlook);
             }
             *lock(&handle.lag) = lag;
         }
@@ -125,24 +125,18 @@ pub fn watch(monitor: &Monitor, client: &dyn Consumer, wanted: &Receiver<()>) {
 }
 
 impl Lag {
-    fn report_stall(
-        &mut self,
-        settings: &Settings,
-        partition: &Partition,
-        at: Option<Position>,
-        now: Instant,
-    ) {
-        let Some((cause, lasted)) = self.progress.stall(settings.stall_warning, now) else {
+    fn report_stall(&mut self, subject: Subject, at: Option<Position>, now: Instant) {
+        let Some((cause, lasted)) = self.progress.stall(subject.route.stall_warning, now) else {
             if let Some((since, _)) = self.stalled.take() {
                 let message = format!("no longer waiting for records, after {}", span(now - since));
-                line(Level::Info, partition, at, &[], &message);
+                line(Level::Info, subject, at, &[], &message);
             }
             return;
         };
         if self.stalled.is_none_or(|(_, told)| now >= told + WARN_OF_STALL_EVERY) {
             self.stalled = Some((now - lasted, now));
-            let why = cause.explain(settings, partition);
-            line(Level::Warn, partition, at, &[], &format!("stalled for {}: {why}", span(lasted)));
+            let why = cause.explain(subject.process, subject.partition);
+            line(Level::Warn, subject, at, &[], &format!("stalled for {}: {why}", span(lasted)));
         }
     }
 

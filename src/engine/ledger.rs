@@ -218,6 +218,12 @@ impl Ledger {
         self.next_to_read = self.next_to_read.min(Some(from));
     }
 
+    /// Reads on from the position, with an empty window and nothing held.
+    pub fn start_over(&mut self) {
+        self.next_to_read = self.position();
+        (self.held_at, self.lowest_unsettled) = (None, None);
+    }
+
     /// Takes the position back to `to`, for the next owner to read from.
     pub fn go_back(&mut self, to: Position) {
         self.done_below = self.done_below.min(Some(to));

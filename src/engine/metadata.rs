@@ -30,6 +30,8 @@ pub struct Survey {
     pub missing: BTreeSet<String>,
     /// The listed topics that are absent, incomplete or unreadable.
     pub missing_topics: Vec<String>,
+    /// A sentence for each topic that several routes would take.
+    pub overlaps: BTreeSet<String>,
 }
 
 impl Survey {
@@ -46,7 +48,7 @@ impl Survey {
             Source::Group { topics, .. } => (topics.listed.iter().collect(), Some(topics)),
             Source::Assign(topics) => (topics.keys().collect(), None),
         };
-        let pattern = subscription.and_then(|topics| topics.pattern.as_ref());
+        let patterns = subscription.map_or(&[][..], |topics| &topics.patterns);
         let mut survey = Self::default();
         let mut topics = |only| {
             let listing = connectivity.noted(client.listing(only))?;
@@ -54,7 +56,7 @@ impl Survey {
             Ok::<_, KafkaError>(listing.topics)
         };
         let mut all =
-            if pattern.is_some() || named.len() > FEW { topics(None)? } else { BTreeMap::new() };
+            if !patterns.is_empty() || named.len() > FEW { topics(None)? } else { BTreeMap::new() };
         all.retain(|name, count| {
             count.is_ok()
                 && (named.contains(&name) || subscription.is_some_and(|s| s.matches(name)))
@@ -77,7 +79,8 @@ impl Survey {
                 Err(error) => return Err(error),
             }
         }
-        if let Some(pattern) = pattern.filter(|_| survey.topics.is_empty()) {
+        survey.overlaps = survey.topics.keys().filter_map(|it| settings.overlap(it)).collect();
+        for pattern in patterns.iter().filter(|_| survey.topics.is_empty()) {
             survey.missing.insert(format!(
                 "no topic that this user may see matches the pattern {}, which must match the whole name",
                 pattern.text
@@ -123,6 +126,7 @@ impl Survey {
         for missing in self.missing.difference(&earlier.missing) {
             warn!("{missing} (the connector keeps looking)");
         }
+        self.overlaps.difference(&earlier.overlaps).for_each(|overlap| warn!("{overlap}"));
     }
 }
 

@@ -3,16 +3,17 @@
 //! It reaches the world only through `ports` and `runtime`, so the simulation runs this very code.
 //! `docs/architecture.md` shows how the threads talk.
 
+mod attempt;
 pub mod buffer;
 pub mod checkpoint;
 mod committer;
-mod concurrency;
 mod coordinator;
 mod dedupes;
 mod handle;
 pub mod lag;
 mod lag_monitor;
 mod ledger;
+mod limits;
 mod metadata;
 mod monitor;
 mod partition;
@@ -20,7 +21,10 @@ mod poison;
 pub mod ports;
 mod replay;
 mod report;
+mod routing;
+mod senders;
 mod settings;
+mod shared;
 mod starts;
 mod startup;
 pub mod state;
@@ -28,13 +32,15 @@ mod stopping;
 mod workers;
 
 pub use coordinator::run;
+pub use handle::Link;
 pub use metadata::Survey;
 pub use monitor::Monitor;
 pub use poison::trial_producer;
 pub use replay::{Replay, Replayed};
 pub use report::no_client;
 pub use settings::{
-    MAX_PARTITIONS, NO_GROUP, OnPoison, Pattern, Settings, Source, Speed, Start, Subscription,
+    DEFAULT_ROUTE, MAX_PARTITIONS, NO_GROUP, OnPoison, Pattern, RouteSettings, Settings, Source,
+    Speed, Start, Subscription,
 };
 pub use starts::{History, StartPlan, Stored, starting_positions};
 pub use stopping::{Exit, Watchdog, discard};

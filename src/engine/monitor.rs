@@ -1,4 +1,4 @@
-//! The running connector as its listener sees it: health, status, pause and resume.
+//! The running connector as its listener sees it: health, status, pause, resume and reload.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -11,7 +11,8 @@ use log::{info, warn};
 use super::handle::PartitionHandle;
 use super::lag::Cause;
 use super::metadata::{Connectivity, Survey};
-use super::ports::{KafkaError, Metadata};
+use super::ports::{KafkaError, Metadata, Ports};
+use super::routing::Routing;
 use super::settings::Settings;
 use super::state::Task;
 use crate::record::{Partition, Selector};
@@ -22,7 +23,8 @@ use crate::telemetry::{PartitionStatus, State, Status};
 const MISSED_TURNS: Duration = Duration::from_secs(10);
 
 pub struct Monitor {
-    pub(super) settings: Arc<Settings>,
+    /// Replaced only under the lock of `partitions`.
+    routing: Mutex<Arc<Routing>>,
     pub(super) connectivity: Connectivity,
     turned: Mutex<Instant>,
     ready: AtomicBool,
@@ -39,12 +41,14 @@ struct Partitions {
     /// All that the settings select, held here or not.
     chosen: Vec<Partition>,
     missing_topics: Vec<String>,
+    /// Why the last reload was refused, if it was.
+    reload_error: Option<String>,
 }
 
 impl Monitor {
-    pub fn new(settings: Settings) -> Arc<Self> {
+    pub fn new(settings: Settings, ports: Ports) -> Arc<Self> {
         Arc::new(Self {
-            settings: Arc::new(settings),
+            routing: Mutex::new(Arc::new(Routing::new(settings, ports))),
             connectivity: Connectivity::default(),
             turned: Mutex::new(runtime::now()),
             ready: AtomicBool::new(false),
@@ -53,9 +57,37 @@ impl Monitor {
         })
     }
 
+    pub(super) fn routing(&self) -> Arc<Routing> {
+        lock(&self.routing).clone()
+    }
+
+    pub(super) fn settings(&self) -> Arc<Settings> {
+        self.routing().settings.clone()
+    }
+
+    /// Puts other settings in force: no record that is fetched after this goes under the old ones.
+    /// Returns whether that takes new Kafka clients, and so a rebalance. It does if `ports` has another
+    /// cluster.
+    pub fn reload(&self, settings: Settings, ports: Ports) -> bool {
+        let (mut all, old) = (lock(&self.partitions), self.routing());
+        let known = Vec::from_iter(all.chosen.iter().chain(all.held.keys()).cloned());
+        let new = Arc::new(old.next(settings, ports, &known));
+        (*lock(&self.routing), all.reload_error) = (new.clone(), None);
+        all.held.values().for_each(|handle| follow(&new, handle));
+        new.generation != old.generation
+    }
+
+    pub fn refuse_reload(&self, why: String) {
+        lock(&self.partitions).reload_error = Some(why);
+    }
+
     /// Takes a survey, and notes what it shows of the cluster.
-    pub(super) fn survey(&self, client: &dyn Metadata) -> Result<Survey, KafkaError> {
-        let survey = Survey::take_noting(&self.settings, client, &self.connectivity)?;
+    pub(super) fn survey(
+        &self,
+        settings: &Settings,
+        client: &dyn Metadata,
+    ) -> Result<Survey, KafkaError> {
+        let survey = Survey::take_noting(settings, client, &self.connectivity)?;
         lock(&self.partitions).missing_topics.clone_from(&survey.missing_topics);
         Ok(survey)
     }
@@ -90,6 +122,7 @@ impl Monitor {
         if all.pauses.holds(&handle.partition) {
             handle.with(|state| state.pause());
         }
+        follow(&self.routing(), handle);
         all.held.insert(handle.partition.clone(), handle.clone());
     }
 
@@ -109,7 +142,7 @@ impl Monitor {
     /// Whether the coordinator is turning. A stall is healthy: a restart would not help it. A log
     /// that can't take a poison record's line is not, since it can't tell of that either.
     pub fn is_healthy(&self) -> bool {
-        runtime::since(*lock(&self.turned)) < MISSED_TURNS + self.settings.shutdown_timeout
+        runtime::since(*lock(&self.turned)) < MISSED_TURNS + self.settings().shutdown_timeout
             && !crate::telemetry::is_log_failing()
     }
 
@@ -127,7 +160,7 @@ impl Monitor {
     pub fn pause(&self, selector: &Selector) -> Result<Status, String> {
         self.order(selector, true)?;
         warn!("paused {selector}, until a resume or a restart");
-        let deadline = runtime::now() + self.settings.shutdown_timeout;
+        let deadline = runtime::now() + self.settings().shutdown_timeout;
         loop {
             let status = self.status_of(selector);
             let busy = |partition: &PartitionStatus| {
@@ -164,15 +197,18 @@ impl Monitor {
     }
 
     fn status_of(&self, selector: &Selector) -> Status {
+        let partitions = self.held(selector).iter().map(|handle| self.describe(handle)).collect();
+        let all = lock(&self.partitions);
         Status {
-            partitions: self.held(selector).iter().map(|handle| self.describe(handle)).collect(),
+            partitions,
             connected: Some(self.connectivity.is_connected()),
-            missing_topics: Some(lock(&self.partitions).missing_topics.clone()),
+            missing_topics: Some(all.missing_topics.clone()),
+            reload_error: all.reload_error.clone(),
         }
     }
 
     fn describe(&self, handle: &PartitionHandle) -> PartitionStatus {
-        let now = runtime::now();
+        let (now, route) = (runtime::now(), handle.route());
         let (view, measured) = (handle.with(|state| state.view(now)), *lock(&handle.lag));
         let (stall, last) =
             (view.hold_up.as_ref(), view.hold_up.as_ref().and_then(|stall| stall.last.as_ref()));
@@ -186,9 +222,10 @@ impl Monitor {
         let mut status = PartitionStatus {
             topic: handle.partition.topic.to_string(),
             partition: handle.partition.index,
+            route: route.settings.label().into(),
             state: match stall {
                 _ if view.paused => State::Paused,
-                Some(stall) if stall.lasted >= self.settings.stall_warning => State::Stalled,
+                Some(stall) if stall.lasted >= route.settings.stall_warning => State::Stalled,
                 Some(_) => State::Retrying,
                 None if view.oldest.is_some() || measured.rate > 0.0 || lag > Some(0) => {
                     State::Flowing
@@ -212,7 +249,7 @@ impl Monitor {
             retention_seconds: measured.outlook.time_left.map(|left| left.as_secs() as f64),
             retention_risk: measured.outlook.is_risky(),
         };
-        let unfed = measured.progress.stall(self.settings.stall_warning, now);
+        let unfed = measured.progress.stall(route.settings.stall_warning, now);
         if let Some((cause, lasted)) = unfed.filter(|_| stall.is_none() && !view.paused) {
             let (waiting_for, behind) = match cause {
                 Cause::Fetch { .. } => (word(Task::Fetch), 0),
@@ -222,9 +259,17 @@ impl Monitor {
             status.waiting_for = Some(waiting_for.into());
             status.behind_transaction = behind;
             status.stall_seconds = lasted.as_millis() as f64 / 1e3;
-            status.last_error = Some(cause.explain(&self.settings, &handle.partition));
+            status.last_error = Some(cause.explain(&route.process, &handle.partition));
         }
         status
+    }
+}
+
+/// A partition whose clients are to be replaced stops at once, as the coordinator would have it do.
+fn follow(routing: &Routing, handle: &PartitionHandle) {
+    match routing.routes.of(&handle.partition.topic) {
+        Some(route) if route.generation == handle.route().generation => handle.reroute(route),
+        _ => handle.stop(),
     }
 }
 

@@ -13,20 +13,17 @@ use super::ports::{
     Ack, Cluster, Consumer, ErrorKind, KafkaError, PoisonCopy, Producer, QUERY_TIMEOUT, Transactor,
 };
 use super::report;
-use super::settings::{OnPoison, Settings};
+use super::settings::Settings;
 use super::stopping::discard;
 use crate::record::Partition;
 use crate::runtime::{self, lock, select, spawn};
 use crate::verdict::{Failure, Refusal};
 
 pub struct PoisonWriter {
-    topic: String,
-    mode: Mode,
-}
-
-enum Mode {
-    Plain(Box<dyn Producer>),
-    ExactlyOnce(Transactors),
+    cluster: Arc<dyn Cluster>,
+    /// For every route whose copies are plain. A reload may be the first to call for it.
+    producer: Mutex<Option<Arc<dyn Producer>>>,
+    transactors: Option<Transactors>,
 }
 
 pub enum Begun {
@@ -40,16 +37,21 @@ pub enum NotCopied {
     Stopped,
 }
 
-/// Makes the kind of producer that copies would use, if any, so that bad properties are refused before
-/// anything is consumed. It is only to be let go of.
+/// Makes the kinds of producer that copies would use, so that bad properties are refused before
+/// anything is consumed. They are only to be let go of.
 pub fn trial_producer(settings: &Settings, cluster: &dyn Cluster) -> Result<Box<dyn Send>, String> {
-    Ok(match settings.on_poison {
-        OnPoison::Produce { .. } if settings.poison_exactly_once => {
-            Box::new(cluster.transactor(&Partition::new("unused", 0)).map_err(refused)?)
-        }
-        OnPoison::Produce { .. } => Box::new(cluster.producer().map_err(refused)?),
-        OnPoison::Log | OnPoison::Halt => Box::new(()),
-    })
+    let transactor =
+        settings.uses_transactions().then(|| cluster.transactor(&Partition::new("unused", 0)));
+    Ok(Box::new((transactor.transpose().map_err(refused)?, plain_producer(settings, cluster)?)))
+}
+
+fn plain_producer(
+    settings: &Settings,
+    cluster: &dyn Cluster,
+) -> Result<Option<Arc<dyn Producer>>, String> {
+    let mut routes = settings.routes.iter();
+    let is_needed = routes.any(|it| it.poison_topic().is_some() && !it.poison_exactly_once);
+    is_needed.then(|| cluster.producer().map(Arc::from).map_err(refused)).transpose()
 }
 
 fn refused(error: KafkaError) -> String {
@@ -57,73 +59,66 @@ fn refused(error: KafkaError) -> String {
 }
 
 impl PoisonWriter {
-    /// `None` under a policy that writes no copies.
-    pub fn new(
-        settings: &Arc<Settings>,
-        cluster: &Arc<dyn Cluster>,
-    ) -> Result<Option<Self>, String> {
-        let OnPoison::Produce { topic } = &settings.on_poison else { return Ok(None) };
-        let mode = if settings.poison_exactly_once {
-            Mode::ExactlyOnce(Transactors::new(settings, cluster)?)
-        } else {
-            Mode::Plain(cluster.producer().map_err(refused)?)
-        };
-        Ok(Some(Self { topic: topic.clone(), mode }))
+    pub fn new(settings: &Settings, cluster: &Arc<dyn Cluster>) -> Result<Self, String> {
+        let transactors = settings.uses_transactions().then(|| Transactors::new(cluster));
+        let producer = Mutex::new(plain_producer(settings, &**cluster)?);
+        Ok(Self { cluster: cluster.clone(), producer, transactors: transactors.transpose()? })
     }
 
-    pub fn assigned(&self, partitions: &[Partition], consumer: &dyn Consumer) {
-        if let Mode::ExactlyOnce(transactors) = &self.mode {
-            transactors.assigned(partitions, consumer);
-        }
+    pub fn assigned(&self, settings: &Settings, partitions: &[Partition], consumer: &dyn Consumer) {
+        let Some((transactors, group)) = self.transactors.as_ref().zip(settings.source.group())
+        else {
+            return;
+        };
+        let is_transactional =
+            |it: &&Partition| settings.route(&it.topic).is_some_and(|it| it.poison_exactly_once);
+        let partitions = Vec::from_iter(partitions.iter().filter(is_transactional).cloned());
+        transactors.assigned(group, &partitions, consumer);
     }
 
     pub fn given_up(&self, partition: &Partition) {
-        if let Mode::ExactlyOnce(transactors) = &self.mode {
-            transactors.given_up(partition);
-        }
+        self.transactors.iter().for_each(|transactors| transactors.given_up(partition));
+    }
+
+    fn producer(&self) -> Result<Arc<dyn Producer>, KafkaError> {
+        let mut kept = lock(&self.producer);
+        let producer = kept.take().map_or_else(|| self.cluster.producer().map(Arc::from), Ok)?;
+        Ok(kept.insert(producer).clone())
     }
 
     /// Queues a plain copy, or runs a transaction to its end.
     pub fn begin(
         &self,
-        consumer: &dyn Consumer,
-        handle: &PartitionHandle,
-        unsettled: &Unsettled,
+        writing: &Writing,
+        Unsettled { record, headers, .. }: &Unsettled,
         why: &Refusal,
     ) -> Result<Begun, NotCopied> {
-        let (topic, Unsettled { record, headers }) = (&*self.topic, unsettled);
-        let copy = PoisonCopy { topic, record, headers: &**headers, why };
-        let writing = Writing { consumer, handle, topic };
+        let copy = PoisonCopy { topic: writing.topic, record, headers: &**headers, why };
         writing.will_be_kept()?;
-        match &self.mode {
-            Mode::Plain(producer) => {
+        match self.transactors.as_ref().filter(|_| writing.exactly_once) {
+            Some(transactors) => writing.once(transactors, &copy).map(|()| Begun::Done),
+            None => {
+                let producer = writing.check(self.producer())?;
                 writing.still_ours()?;
                 writing.check(producer.copy(&copy)).map(Begun::Queued)
-            }
-            Mode::ExactlyOnce(transactors) => {
-                writing.once(transactors, &copy).map(|()| Begun::Done)
             }
         }
     }
 
     /// Returns once the broker has the copy for good.
-    pub fn finish(
-        &self,
-        consumer: &dyn Consumer,
-        handle: &PartitionHandle,
-        begun: Begun,
-    ) -> Result<(), NotCopied> {
+    pub fn finish(&self, writing: &Writing, begun: Begun) -> Result<(), NotCopied> {
         let Begun::Queued(queued) = begun else { return Ok(()) };
-        let writing = Writing { consumer, handle, topic: &self.topic };
         writing.acknowledged(&queued, None)?;
         writing.will_be_kept()
     }
 }
 
-struct Writing<'a> {
-    consumer: &'a dyn Consumer,
-    handle: &'a PartitionHandle,
-    topic: &'a str,
+/// Whose copy it is, and where it goes.
+pub struct Writing<'a> {
+    pub consumer: &'a dyn Consumer,
+    pub handle: &'a PartitionHandle,
+    pub topic: &'a str,
+    pub exactly_once: bool,
 }
 
 impl Writing<'_> {
@@ -247,7 +242,6 @@ struct Transactors {
 }
 
 struct Pool {
-    settings: Arc<Settings>,
     cluster: Arc<dyn Cluster>,
     state: Mutex<State>,
 }
@@ -277,9 +271,8 @@ struct Lease<'a> {
 }
 
 impl Transactors {
-    pub fn new(settings: &Arc<Settings>, cluster: &Arc<dyn Cluster>) -> Result<Self, String> {
-        let (settings, cluster) = (settings.clone(), cluster.clone());
-        let pool = Arc::new(Pool { settings, cluster, state: Mutex::default() });
+    pub fn new(cluster: &Arc<dyn Cluster>) -> Result<Self, String> {
+        let pool = Arc::new(Pool { cluster: cluster.clone(), state: Mutex::default() });
         let ((reaping, wanted), reaped) = (bounded(0), pool.clone());
         spawn("transactors", move || {
             while runtime::stays_open(&wanted, IDLE / 10) {
@@ -296,9 +289,9 @@ impl Transactors {
 
     /// Ends, in the background, any transaction that these partitions' last owners left open. Until
     /// then the group withholds the commit that such a transaction would move.
-    pub fn assigned(&self, partitions: &[Partition], consumer: &dyn Consumer) {
+    pub fn assigned(&self, group: &str, partitions: &[Partition], consumer: &dyn Consumer) {
         // Thousands of ids take minutes, and one withheld commit holds up the whole assignment.
-        let group = self.pool.settings.source.group().filter(|_| partitions.len() > FENCERS);
+        let group = Some(group).filter(|_| partitions.len() > FENCERS);
         let withheld = group.and_then(|group| consumer.withheld(group, partitions).ok());
         let mut state = lock(&self.pool.state);
         state.urgent = withheld.unwrap_or_default();

@@ -11,14 +11,15 @@ use crossbeam_channel::{Receiver, Sender};
 
 use super::buffer::{Allocation, Buffer, Share};
 use super::checkpoint::{Checkpoint, ClusterIds, TopicId};
-use crate::event::Outcome;
+use crate::event::{Outcome, Split};
 use crate::record::{Header, Partition, Position, Record};
 use crate::verdict::{AcceptResult, Failure, Refusal, Verdict};
 
 #[derive(Clone)]
 pub struct Ports {
     pub cluster: Arc<dyn Cluster>,
-    pub delivery: Arc<dyn Delivery>,
+    /// One for each route of the settings.
+    pub deliveries: Vec<Arc<dyn Delivery>>,
     pub poison_log: PoisonLog,
 }
 
@@ -211,8 +212,8 @@ pub trait Transactor: Send + Sync {
 }
 
 pub trait Delivery: Send + Sync {
-    /// May wait for the schema registry.
-    fn event(&self, record: &Record, headers: &dyn Headers) -> Outcome;
+    /// May wait for the schema registry. `kept` takes the place of the route's own split.
+    fn event(&self, record: &Record, headers: &dyn Headers, kept: Option<&Split>) -> Outcome;
     fn connection(&self) -> Box<dyn Connection>;
 }
 

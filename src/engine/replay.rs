@@ -5,23 +5,26 @@ use std::sync::{Arc, Mutex};
 
 use crossbeam_channel::bounded;
 
-use super::buffer::Allocation;
+use super::buffer::{Allocation, Buffer};
 use super::checkpoint::Resume;
 use super::committer::Committer;
-use super::concurrency::Limits;
 use super::dedupes::DedupeWatch;
-use super::handle::{PartitionHandle, PartitionState};
+use super::handle::{Link, PartitionHandle, PartitionState};
 use super::ledger::Ledger;
-use super::partition::{Listener, Shared, Worker};
-use super::ports::{Connection, Consumer, Delivery};
-use super::report;
-use super::settings::{Settings, Speed};
-use super::state::Policy;
+use super::partition::Worker;
+use super::ports::{Consumer, Delivery};
+use super::report::{self, Subject};
+use super::routing::Routes;
+use super::settings::Settings;
+use super::shared::{Listener, Shared};
+use super::state::{Policy, Progress, Splits};
 use crate::record::{Header, Offset, Partition, Record};
 use crate::runtime::{self, lock};
 use crate::verdict::{Failure, Refusal};
 
 pub struct Replay {
+    routes: Routes,
+    buffer: Arc<Buffer>,
     shared: Arc<Shared>,
     refusal: Arc<Mutex<Option<Refusal>>>,
     current: Mutex<Current>,
@@ -41,38 +44,34 @@ pub enum Replayed {
 
 impl Replay {
     pub fn new(
-        settings: &Settings,
+        mut settings: Settings,
+        deliveries: Vec<Arc<dyn Delivery>>,
         consumer: Arc<dyn Consumer>,
-        delivery: Arc<dyn Delivery>,
     ) -> Self {
-        let speed = Speed { concurrency: 1, ..settings.speed };
-        let (settings, refusal) =
-            (Arc::new(Settings { speed, ..settings.clone() }), Arc::default());
-        let listener =
-            Box::new(Refusals { settings: settings.clone(), last: Arc::clone(&refusal) });
-        let (committer, limits) = (Committer::none(), Limits::new(&speed));
+        settings.routes.iter_mut().for_each(|route| route.speed.concurrency = 1);
+        let (buffer, refusal) = (Buffer::new(settings.buffer_memory), Arc::default());
+        let (committer, listener) = (Committer::none(), Box::new(Refusals(Arc::clone(&refusal))));
         let shared =
-            Shared { settings, consumer, delivery, poison: None, committer, limits, listener };
-        Self { shared: Arc::new(shared), refusal, current: Mutex::default() }
+            Shared { consumer, poison: None, committer, listener, refusals: Mutex::default() };
+        let routes = Routes::new(settings, deliveries);
+        Self { routes, buffer, shared: Arc::new(shared), refusal, current: Mutex::default() }
     }
 
-    pub fn connection(&self) -> Box<dyn Connection> {
-        self.shared.delivery.connection()
-    }
-
-    /// Retries until the record is done. `None` if the replay is stopped first.
+    /// Retries until the record is done. `None` if the replay is stopped first, or no route takes it.
+    /// `begun` tells which of its parts are not to be sent.
     pub fn deliver(
         &self,
-        http: &mut dyn Connection,
+        link: &mut Link,
         record: Record,
         headers: Vec<Header>,
+        begun: Option<Progress>,
     ) -> Option<Replayed> {
-        let worker = self.worker(record, headers);
+        let worker = self.worker(record, headers, begun)?;
         let mut current = lock(&self.current);
         current.handle = Some(worker.handle.clone()).filter(|_| !current.stopping);
         current.handle.as_ref()?;
         drop(current);
-        worker.run(http);
+        worker.run(link);
         lock(&self.current).handle = None;
         let totals = worker.handle.with(|state| state.totals());
         (lock(&self.refusal).take().map(Replayed::Refused))
@@ -81,25 +80,34 @@ impl Replay {
     }
 
     /// For a partition that has been read to its end, and holds only this record.
-    fn worker(&self, record: Record, headers: Vec<Header>) -> Worker {
-        let (settings, offset) = (&*self.shared.settings, record.offset);
+    fn worker(
+        &self,
+        record: Record,
+        headers: Vec<Header>,
+        begun: Option<Progress>,
+    ) -> Option<Worker> {
+        let (route, offset) = (self.routes.of(&record.partition.topic)?, record.offset);
         let policy = Policy {
             commit_records: None,
             halt_at_refusal: None,
             exactly_once: false,
-            ..Policy::new(settings)
+            ..Policy::new(&route.process, &route.settings)
         };
         let start = Resume { position: Some(offset.at()), ..Resume::default() };
-        let state = PartitionState::new(policy, Ledger::resume(&start, None));
-        let (dedupes, (wake, woken)) = (DedupeWatch::resume(settings, &start), bounded(1));
-        let handle = PartitionHandle::new(record.partition.clone(), state, dedupes, None, wake);
+        let splits = Splits::from_iter(begun.map(|progress| (offset, progress)));
+        let state = PartitionState::new(policy, Ledger::resume(&start, None)).resuming(splits);
+        let dedupes = DedupeWatch::resume(&route.process, &route.settings, &start);
+        let (partition, share, (wake, woken)) =
+            (record.partition.clone(), self.buffer.share(), bounded(1));
+        let handle =
+            PartitionHandle::new(partition, route.clone(), state, dedupes, None, share, wake);
         let worker = Worker::new(self.shared.clone(), Arc::new(handle), woken);
-        let arrival = worker.arrival(record, Box::new(headers), Allocation::uncounted(0), None);
+        let arrival = Worker::arrival(record, Box::new(headers), Allocation::uncounted(0), None);
         worker.handle.with(|state| {
             state.fetched(arrival, || None, runtime::now());
             state.found_end(offset.at(), offset.after(), runtime::now());
         });
-        worker
+        Some(worker)
     }
 
     /// Warns of a stall, and returns the record that is being retried. It is for another thread than
@@ -107,7 +115,7 @@ impl Replay {
     pub fn watch(&self) -> Option<(Partition, Offset)> {
         let handle = lock(&self.current).handle.clone()?;
         let (stall, view) = handle.with(|it| (it.overdue(runtime::now()), it.view(runtime::now())));
-        stall.inspect(|stall| report::stall(&handle.partition, stall));
+        stall.inspect(|stall| report::stall(handle.subject(&handle.route()), stall));
         view.hold_up?.last?;
         Some((handle.partition.clone(), view.oldest?.0))
     }
@@ -130,15 +138,13 @@ impl Replay {
     }
 }
 
-struct Refusals {
-    settings: Arc<Settings>,
-    last: Arc<Mutex<Option<Refusal>>>,
-}
+/// Keeps the last one.
+struct Refusals(Arc<Mutex<Option<Refusal>>>);
 
 impl Listener for Refusals {
-    fn poison(&self, record: &Record, why: &Refusal) -> Result<(), Failure> {
-        report::refusal(log::Level::Warn, &self.settings, record, why, "refused again");
-        *lock(&self.last) = Some(why.clone());
+    fn poison(&self, subject: Subject, record: &Record, why: &Refusal) -> Result<(), Failure> {
+        report::refusal(log::Level::Warn, subject, record, why, "refused again");
+        *lock(&self.0) = Some(why.clone());
         Ok(())
     }
 }

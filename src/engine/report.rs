@@ -1,6 +1,6 @@
 //! The connector's log lines, written for someone who has just been paged.
 
-use std::fmt::Write as _;
+use std::fmt::{Display, Write as _};
 use std::time::Duration;
 
 use log::kv::{ToValue, Value};
@@ -10,11 +10,10 @@ use super::checkpoint::Replacement;
 use super::lag::Outlook;
 use super::ledger::Jump;
 use super::ports::{KafkaError, PoisonLog};
-use super::settings::{OnPoison, START_TIMEOUT, Settings, Source};
+use super::settings::{OnPoison, RouteSettings, START_TIMEOUT, Settings, Source, Subscription};
 use super::state::{Note, Stall, Task, Totals};
 use super::stopping::Exit;
-use crate::event::Dropped;
-use crate::record::{Offset, Partition, Position, Record};
+use crate::record::{Offset, Partition, Position, Record, RefusedParts};
 use crate::telemetry::span;
 use crate::threads;
 use crate::verdict::{Failure, Refusal};
@@ -22,14 +21,22 @@ use crate::verdict::{Failure, Refusal};
 /// Its threads get the usual `ulimit -s`.
 const LIBRDKAFKA_STACK: usize = 8 << 20;
 
+/// The partition that a line is about, and the settings that it is read under.
+#[derive(Clone, Copy)]
+pub struct Subject<'a> {
+    pub partition: &'a Partition,
+    pub route: &'a RouteSettings,
+    pub process: &'a Settings,
+}
+
+fn chosen(topics: &Subscription) -> String {
+    let patterns = topics.patterns.iter().map(|it| format!("topics that match {}", it.text));
+    Vec::from_iter(topics.listed.iter().cloned().chain(patterns)).join(", ")
+}
+
 pub fn start(settings: &Settings) {
     let reading = match &settings.source {
-        Source::Group { group, topics } => {
-            let pattern =
-                topics.pattern.iter().map(|pattern| format!("topics that match {}", pattern.text));
-            let names: Vec<_> = topics.listed.iter().cloned().chain(pattern).collect();
-            format!("{} as the group {group}", names.join(", "))
-        }
+        Source::Group { group, topics } => format!("{} as the group {group}", chosen(topics)),
         Source::Assign(topics) => {
             let names = topics.iter().map(|(topic, chosen)| {
                 let chosen = chosen.iter().map(|index| Partition::new(topic.as_str(), *index));
@@ -39,20 +46,25 @@ pub fn start(settings: &Settings) {
             format!("{} with no group and no commits", names.join(" "))
         }
     };
-    let poison = match &settings.on_poison {
+    let (version, brokers) = (env!("CARGO_PKG_VERSION"), settings.brokers.join(","));
+    let unnamed = settings.routes.iter().filter(|route| route.name.is_none());
+    let posting = String::from_iter(unnamed.map(|route| format!(" and {}", posts(route))));
+    info!("duraton-kafka {version} reads {reading} from {brokers}{posting}");
+    for route in settings.routes.iter().filter(|route| route.name.is_some()) {
+        info!(route = route.label(); "takes {} and {}", chosen(&route.topics), posts(route));
+    }
+}
+
+fn posts(route: &RouteSettings) -> String {
+    let poison = match &route.on_poison {
         OnPoison::Log => "is logged and committed".into(),
-        OnPoison::Produce { topic } if settings.poison_exactly_once => {
+        OnPoison::Produce { topic } if route.poison_exactly_once => {
             format!("is copied to {topic} exactly once")
         }
         OnPoison::Produce { topic } => format!("is copied to {topic}"),
         OnPoison::Halt => "halts the connector".into(),
     };
-    info!(
-        "duraton-kafka {} reads {reading} from {} and posts to {}; a refused record {poison}",
-        env!("CARGO_PKG_VERSION"),
-        settings.brokers.join(","),
-        settings.url,
-    );
+    format!("posts to {}; a refused record {poison}", route.url)
 }
 
 pub fn no_client(kind: &str, error: &KafkaError) -> String {
@@ -103,8 +115,8 @@ pub fn replaced(topic: &str, how: Replacement) {
     warn!(topic; "the topic {what}; its default dedupe ids now carry a mark, so that Duraton tells them from the old ones");
 }
 
-pub fn deduped(settings: &Settings, record: &Record, run: u64) {
-    let template = match settings.has_dedupe_template {
+pub fn deduped(subject: Subject, record: &Record, run: u64) {
+    let template = match subject.route.has_dedupe_template {
         true => "--dedupe-id gives different records one id; ",
         false => "",
     };
@@ -114,7 +126,7 @@ pub fn deduped(settings: &Settings, record: &Record, run: u64) {
          the same topic, which is harmless; or the topic was made again or truncated unnoticed, and these \
          are new records: then stop the group, reset it to where they begin, and start with a new --dedupe-prefix"
     );
-    line(Level::Warn, &record.partition, Some(record.offset.at()), &[], &message);
+    line(Level::Warn, subject, Some(record.offset.at()), &[], &message);
 }
 
 pub fn held_at_end() -> String {
@@ -125,16 +137,16 @@ pub fn held_at_end() -> String {
 
 /// Returns once the line is written, whatever the log's filter.
 pub fn poison(
-    settings: &Settings,
+    subject: Subject,
     record: &Record,
     why: &Refusal,
     write: PoisonLog,
 ) -> Result<(), Failure> {
-    let message = match &settings.on_poison {
+    let message = match &subject.route.on_poison {
         OnPoison::Produce { topic } => format!("poison record, copied to {topic}"),
         OnPoison::Log | OnPoison::Halt => "poison record, discarded".into(),
     };
-    refusal_entry(Level::Warn, settings, record, why, &message, write).map_err(|error| Failure {
+    refusal_entry(Level::Warn, subject, record, why, &message, write).map_err(|error| Failure {
         cause: format!("cannot write to stderr: {error}"),
         remedy: Some("free the log's disk, or restart whatever reads it".into()),
         ..Failure::default()
@@ -142,46 +154,40 @@ pub fn poison(
 }
 
 /// The halt of `--max-consecutive-poison`. A reset past the run is never advised: it may be an outage.
-pub fn brake(settings: &Settings, record: &Record, why: &Refusal, position: Option<Position>) {
+pub fn brake(subject: Subject, record: &Record, why: &Refusal, position: Option<Position>) {
     let message = format!(
         "halting on a poison record (refusal {} in a row, which is --max-consecutive-poison), and nothing \
          from offset {} on is committed; fix the cause and start again, or if the records really are bad, \
          start with a higher limit",
-        settings.max_consecutive_poison.unwrap_or_default(),
+        subject.route.max_consecutive_poison.unwrap_or_default(),
         position.unwrap_or(record.offset.at()),
     );
-    refusal(Level::Error, settings, record, why, &message);
+    refusal(Level::Error, subject, record, why, &message);
 }
 
 /// The way past the record is given only if it `is_oldest`: the reset would skip any unsettled one below.
-pub fn halt(settings: &Settings, record: &Record, why: &Refusal, is_oldest: bool) {
+pub fn halt(subject: Subject, record: &Record, why: &Refusal, is_oldest: bool) {
     let advice = match is_oldest {
-        true => format!(
-            "fix the cause, or step past it with {}",
-            step_past(settings, &record.partition, record.offset)
-        ),
+        true => {
+            format!("fix the cause, or step past it with {}", step_past(subject, record.offset))
+        }
         false => "earlier records are unsettled, and a line below says how to go on".into(),
     };
     let message = format!("halting on a poison record, which stays uncommitted; {advice}");
-    refusal(Level::Error, settings, record, why, &message);
+    refusal(Level::Error, subject, record, why, &message);
 }
 
 /// For a halt at `offset` that came while earlier records were unsettled, once the partition has drained.
-pub fn halt_drained(
-    settings: &Settings,
-    partition: &Partition,
-    offset: Offset,
-    position: Option<Position>,
-) {
+pub fn halt_drained(subject: Subject, offset: Offset, position: Option<Position>) {
     let message = match position == Some(offset.at()) {
-        true => format!("halted here, with all before it settled; fix the cause, or step past it with {}", step_past(settings, partition, offset)),
+        true => format!("halted here, with all before it settled; fix the cause, or step past it with {}", step_past(subject, offset)),
         false => "halted here, with earlier records unsettled, which a reset past it would skip; start again to settle them first".into(),
     };
-    line(Level::Error, partition, Some(offset.at()), &[], &message);
+    line(Level::Error, subject, Some(offset.at()), &[], &message);
 }
 
-fn step_past(settings: &Settings, partition: &Partition, offset: Offset) -> String {
-    let next = offset.after();
+fn step_past(subject: Subject, offset: Offset) -> String {
+    let (Subject { partition, process: settings, .. }, next) = (subject, offset.after());
     match &settings.source {
         Source::Group { group, .. } => {
             let plain = group.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
@@ -196,7 +202,7 @@ fn step_past(settings: &Settings, partition: &Partition, offset: Offset) -> Stri
     }
 }
 
-pub fn retention(partition: &Partition, at: Option<Position>, outlook: Outlook) {
+pub fn retention(subject: Subject, at: Option<Position>, outlook: Outlook) {
     let (threat, setting) = match outlook.time_left.filter(|_| outlook.short_of_time) {
         Some(Duration::ZERO) => ("at any moment".into(), "retention.ms"),
         Some(left) => (format!("in {}", span(left)), "retention.ms"),
@@ -205,7 +211,7 @@ pub fn retention(partition: &Partition, at: Option<Position>, outlook: Outlook) 
     let message = format!(
         "retention may delete this partition's undelivered backlog {threat}; end the stall or the pause, or raise the topic's {setting}"
     );
-    line(Level::Warn, partition, at, &[], &message);
+    line(Level::Warn, subject, at, &[], &message);
 }
 
 pub fn summary(totals: Totals, ran: Duration, exit: Exit) {
@@ -236,28 +242,29 @@ const PAYLOAD_SHOWN: usize = 4_096;
 /// A line about one place in a partition. A field that is `None` is left out.
 pub fn line(
     level: Level,
-    partition: &Partition,
+    subject: Subject,
     at: Option<Position>,
     more: &[(&str, Option<Value>)],
     message: &str,
 ) {
     if level <= log::max_level() {
-        entry(level, partition, at, more, message, |entry| log::logger().log(entry));
+        entry(level, subject, at, more, message, |entry| log::logger().log(entry));
     }
 }
 
 fn entry<T>(
     level: Level,
-    partition: &Partition,
+    subject: Subject,
     at: Option<Position>,
     more: &[(&str, Option<Value>)],
     message: &str,
     write: impl FnOnce(&log::Record) -> T,
 ) -> T {
     let place = [
-        ("topic", Some(Value::from(&*partition.topic))),
-        ("partition", Some(partition.index.into())),
+        ("topic", Some(Value::from(&*subject.partition.topic))),
+        ("partition", Some(subject.partition.index.into())),
         ("offset", at.map(|at| at.0.into())),
+        ("route", subject.route.name.as_deref().map(Value::from)),
     ];
     let fields = place
         .iter()
@@ -274,7 +281,7 @@ fn entry<T>(
     )
 }
 
-pub fn note(partition: &Partition, note: Note) {
+pub fn note(subject: Subject, note: Note) {
     match note {
         Note::Failed { task, at, attempt, failure, wait, told } => {
             let level = if told { Level::Warn } else { Level::Debug };
@@ -282,11 +289,11 @@ pub fn note(partition: &Partition, note: Note) {
                 [("status", failure.status.map(Value::from)), ("attempts", Some(attempt.into()))];
             let message =
                 format!("{} failed, and is retried in {}: {}", noun(task), span(wait), failure);
-            line(level, partition, at, &fields, &message);
+            line(level, subject, at, &fields, &message);
         }
         Note::Recovered { at, failures, after } => {
             let fields = [("failures", Some(failures.into()))];
-            line(Level::Info, partition, at, &fields, &format!("recovered after {}", span(after)));
+            line(Level::Info, subject, at, &fields, &format!("recovered after {}", span(after)));
         }
         Note::Jumped(Jump::Removed { from, to }) => {
             let message = format!(
@@ -296,7 +303,7 @@ pub fn note(partition: &Partition, note: Note) {
             );
             line(
                 Level::Error,
-                partition,
+                subject,
                 Some(from),
                 &[("missing", Some((to.0 - from.0).into()))],
                 &message,
@@ -308,7 +315,7 @@ pub fn note(partition: &Partition, note: Note) {
                  was truncated or its topic was made again, its dedupe ids repeat, and Duraton may \
                  drop new records: restart with a new duraton.dedupePrefix (--dedupe-prefix)"
             );
-            line(Level::Warn, partition, Some(to), &[], &message);
+            line(Level::Warn, subject, Some(to), &[], &message);
         }
         Note::Jumped(Jump::Truncated { from, to, mark }) => {
             let message = format!(
@@ -317,23 +324,23 @@ pub fn note(partition: &Partition, note: Note) {
             );
             let mark = mark.map(|mark| mark.to_string());
             let fields = [("mark", mark.as_deref().map(Value::from))];
-            line(Level::Warn, partition, Some(to), &fields, &message);
+            line(Level::Warn, subject, Some(to), &fields, &message);
         }
         Note::Held { first, refusals, failure } => {
             let message = format!(
                 "held here, after {refusals} of the topic's records in a row were refused: {failure}"
             );
             let fields = [("status", failure.status.map(Value::from))];
-            line(Level::Warn, partition, Some(first.at()), &fields, &message);
+            line(Level::Warn, subject, Some(first.at()), &fields, &message);
         }
         Note::TryingAgain { from, records } => {
             let message = "a record of the topic was accepted, so the refused ones are tried again";
-            line(Level::Info, partition, Some(from), &[("records", Some(records.into()))], message);
+            line(Level::Info, subject, Some(from), &[("records", Some(records.into()))], message);
         }
     }
 }
 
-pub fn stall(partition: &Partition, stall: &Stall) {
+pub fn stall(subject: Subject, stall: &Stall) {
     let why = match (&stall.last, stall.task) {
         (Some(failure), task) => format!("{} keeps failing: {}", noun(task), failure),
         (None, Task::Commit) => {
@@ -345,46 +352,48 @@ pub fn stall(partition: &Partition, stall: &Stall) {
     let fields = [("status", status.map(Value::from)), ("attempts", Some(stall.attempts.into()))];
     line(
         Level::Warn,
-        partition,
+        subject,
         stall.at,
         &fields,
         &format!("stalled for {}: {why}", span(stall.lasted)),
     );
 }
 
-pub fn settled(record: &Record, how: &str) {
-    line(Level::Debug, &record.partition, Some(record.offset.at()), &[], how);
+pub fn settled(subject: Subject, record: &Record, how: &str) {
+    line(Level::Debug, subject, Some(record.offset.at()), &[], how);
 }
 
-pub fn dropped(record: &Record, why: &Dropped) {
+pub fn dropped(subject: Subject, record: &Record, why: &dyn Display) {
     if log::log_enabled!(Level::Debug) {
-        settled(record, &format!("filtered: {why}"));
+        settled(subject, record, &format!("filtered: {why}"));
     }
 }
 
-pub fn refusal(level: Level, settings: &Settings, record: &Record, why: &Refusal, message: &str) {
-    refusal_entry(level, settings, record, why, message, |entry| log::logger().log(entry));
+pub fn refusal(level: Level, subject: Subject, record: &Record, why: &Refusal, message: &str) {
+    refusal_entry(level, subject, record, why, message, |entry| log::logger().log(entry));
 }
 
 fn refusal_entry<T>(
     level: Level,
-    settings: &Settings,
+    subject: Subject,
     record: &Record,
     why: &Refusal,
     message: &str,
     write: impl FnOnce(&log::Record) -> T,
 ) -> T {
     let mark = record.mark.map(|mark| mark.to_string());
-    let shown = record.value.as_deref().filter(|_| settings.log_payloads);
+    let parts = why.parts.as_ref().map(RefusedParts::list);
+    let shown = record.value.as_deref().filter(|_| subject.process.log_payloads);
     let payload =
         shown.map(|value| String::from_utf8_lossy(&value[..value.len().min(PAYLOAD_SHOWN)]));
     let fields = [
         ("mark", mark.as_deref().map(Value::from)),
+        ("parts", parts.as_deref().map(Value::from)),
         ("status", why.status.map(Value::from)),
         ("reason", Some(why.reason.as_str().into())),
         ("payload", payload.as_deref().map(Value::from)),
     ];
-    entry(level, &record.partition, Some(record.offset.at()), &fields, message, write)
+    entry(level, subject, Some(record.offset.at()), &fields, message, write)
 }
 
 fn noun(task: Task) -> &'static str {

@@ -45,6 +45,14 @@ impl StartPlan {
         Ok(Self { seeds: resolve(settings.from, client, &first)?, later })
     }
 
+    /// Leaves out the topics that were read before a reload.
+    pub fn but_for(mut self, earlier: Option<&Source>) -> Self {
+        let is_new = |it: &Partition| !earlier.is_some_and(|source| source.takes(&it.topic));
+        self.seeds.retain(|partition, _| is_new(partition));
+        self.later.retain(is_new);
+        self
+    }
+
     /// Why `--from committed` forbids this start. A topic that can't be read shows no commit either.
     pub fn lacks_commits(&self, settings: &Settings, survey: &Survey) -> Option<String> {
         let Source::Group { group, topics } = &settings.source else { return None };
@@ -155,7 +163,7 @@ fn uncommitted(
     // A transaction that a crash left open is ended only by the assignment that follows this. It is
     // never a partition's first commit.
     let committed = |partitions: &[Partition]| match settings.source.group() {
-        Some(group) if settings.poison_exactly_once => client.committed_so_far(group, partitions),
+        Some(group) if settings.uses_transactions() => client.committed_so_far(group, partitions),
         _ => client.committed(partitions),
     };
     let commits = committed(&survey.partitions)?;

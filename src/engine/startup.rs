@@ -1,6 +1,7 @@
 //! The first contact with the cluster. It comes before the group is joined, because only an outsider
 //! can commit where a new group starts.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -8,14 +9,17 @@ use crossbeam_channel::{Receiver, Sender, bounded};
 use log::{error, info, warn};
 
 use super::buffer::Buffer;
+use super::checkpoint::LogIdentity;
 use super::metadata::Survey;
 use super::monitor::Monitor;
-use super::ports::{Consumer, KafkaError, Ports};
+use super::ports::{Consumer, KafkaError};
 use super::report;
+use super::routing::Routing;
 use super::settings::{MAX_PARTITIONS, START_TIMEOUT, Settings, Source, Speed};
 use super::starts::{self, History, Seeds, StartPlan};
-use super::state::Totals;
+use super::state::{Splits, Totals};
 use super::stopping::{Exit, Watchdog};
+use crate::record::Partition;
 use crate::runtime::{self, Random, select, spawn};
 
 /// Files besides one connection a request: brokers, their wake-up pipes, and the standard streams.
@@ -23,8 +27,8 @@ const SPARE_FILES: u64 = 256;
 
 /// What outlives one Kafka client.
 pub struct Run {
-    pub settings: Arc<Settings>,
-    pub ports: Ports,
+    /// The coordinator follows a reload within a turn.
+    pub routing: Arc<Routing>,
     pub monitor: Arc<Monitor>,
     pub buffer: Arc<Buffer>,
     pub watchdog: Watchdog,
@@ -35,6 +39,8 @@ pub struct Run {
     pub seeds: Seeds,
     pub history: History,
     pub totals: Totals,
+    /// The split records that were begun in partitions which it let go of, and may be given again.
+    pub splits: BTreeMap<Partition, (LogIdentity, Splits)>,
 }
 
 /// An earlier client of this process. One that could not leave its group keeps its
@@ -50,13 +56,13 @@ pub enum Predecessor {
 }
 
 impl Run {
-    pub fn new(monitor: Arc<Monitor>, ports: Ports, watchdog: Watchdog) -> Self {
-        let settings = monitor.settings.clone();
+    pub fn new(monitor: Arc<Monitor>, watchdog: Watchdog) -> Self {
+        let routing = monitor.routing();
+        let settings = &routing.settings;
         Self {
             give_up_at: settings.exit_at_end.then(|| runtime::now() + START_TIMEOUT),
             buffer: Buffer::new(settings.buffer_memory),
-            settings,
-            ports,
+            routing,
             monitor,
             watchdog,
             predecessor: Predecessor::None,
@@ -64,22 +70,47 @@ impl Run {
             seeds: Seeds::default(),
             history: History::default(),
             totals: Totals::default(),
+            splits: BTreeMap::new(),
         }
+    }
+
+    /// Takes the settings that are in force.
+    pub fn follow(&mut self, routing: Arc<Routing>) {
+        self.watchdog.set_shutdown_timeout(routing.settings.shutdown_timeout);
+        self.routing = routing;
+    }
+
+    /// Whether a reload has called for new clients.
+    pub fn is_outdated(&self) -> bool {
+        self.monitor.routing().generation != self.routing.generation
     }
 }
 
-/// Fills in the survey and the seeds, or says how the process ends instead.
-pub fn reach_cluster(run: &mut Run) -> Result<(), Exit> {
+/// Fills in the survey and the seeds, or says how the process ends instead. After a reload,
+/// `earlier` is what was read before it, to which `from` does not apply again.
+pub fn reach_cluster(run: &mut Run, earlier: Option<&Source>) -> Result<(), Exit> {
     let mut announce = true;
-    (run.survey, run.seeds) = loop {
-        if let Some(found) = try_with_current_credentials(run, std::mem::take(&mut announce))? {
+    let (survey, mut seeds) = loop {
+        announce |= run.is_outdated();
+        run.follow(run.monitor.routing());
+        if let Some(found) =
+            try_with_current_credentials(run, earlier, std::mem::take(&mut announce))?
+        {
             break found;
         }
     };
-    run.history.note(&run.survey.ids);
+    run.seeds.append(&mut seeds);
+    run.survey = survey;
+    if run.buffer.limit() != run.routing.settings.buffer_memory {
+        run.buffer = Buffer::new(run.routing.settings.buffer_memory);
+    }
+    // Later, it is for the coordinator to act on what the ids show.
+    if earlier.is_none() {
+        run.history.note(&run.survey.ids);
+    }
 
     let count = run.survey.partitions.len();
-    if count > MAX_PARTITIONS && matches!(run.settings.source, Source::Assign(_)) {
+    if count > MAX_PARTITIONS && matches!(run.routing.settings.source, Source::Assign(_)) {
         return Err(fail(
             run,
             Exit::BadConfig,
@@ -89,7 +120,7 @@ pub fn reach_cluster(run: &mut Run) -> Result<(), Exit> {
             ),
         ));
     }
-    raise_file_limit(count.min(MAX_PARTITIONS), &run.settings.speed);
+    raise_file_limit(&run.routing.settings, &run.survey.partitions);
     Ok(())
 }
 
@@ -100,22 +131,25 @@ fn fail(run: &Run, exit: Exit, problem: String) -> Exit {
     exit
 }
 
-/// `None` if the credentials were replaced first.
+/// `None` if the credentials or the settings were replaced first.
 fn try_with_current_credentials(
     run: &Run,
+    earlier: Option<&Source>,
     announce: bool,
 ) -> Result<Option<(Survey, Seeds)>, Exit> {
-    let (cluster, (wake, woken)) = (&run.ports.cluster, bounded(1));
+    let (cluster, (wake, woken)) = (&run.routing.cluster, bounded(1));
     let credentials = cluster.credentials();
     let client = cluster
         .outsider(wake)
         .map_err(|error| fail(run, Exit::BadConfig, report::no_client("consumer", &error)))?;
     if announce {
-        report::start(&run.settings);
+        report::start(&run.routing.settings);
     }
     let ((tell, told), (_wanted, unwanted)) = (bounded(1), bounded(0));
-    let (monitor, asker) = (run.monitor.clone(), client.clone());
-    spawn("startup", move || ask(&monitor, &*asker, &tell, &unwanted))
+    let (monitor, settings, asker) =
+        (run.monitor.clone(), run.routing.settings.clone(), client.clone());
+    let earlier = earlier.cloned();
+    spawn("startup", move || ask(&monitor, &settings, earlier.as_ref(), &*asker, &tell, &unwanted))
         .map_err(|problem| fail(run, Exit::Fatal, problem))?;
 
     let result = loop {
@@ -138,7 +172,7 @@ fn try_with_current_credentials(
             None if run.give_up_at.is_some_and(|at| at <= runtime::now()) => {
                 break Err(fail(run, Exit::Fatal, report::gave_up()));
             }
-            None if cluster.credentials() != credentials => break Ok(None),
+            None if cluster.credentials() != credentials || run.is_outdated() => break Ok(None),
             None => {}
         }
     };
@@ -149,12 +183,18 @@ fn try_with_current_credentials(
 /// The error says why the start must end.
 type Findings = Result<(Survey, Seeds), String>;
 
-fn ask(monitor: &Monitor, client: &dyn Consumer, tell: &Sender<Findings>, wanted: &Receiver<()>) {
-    let settings = &*monitor.settings;
+fn ask(
+    monitor: &Monitor,
+    settings: &Settings,
+    earlier: Option<&Source>,
+    client: &dyn Consumer,
+    tell: &Sender<Findings>,
+    wanted: &Receiver<()>,
+) {
     _ = client.connect();
     let (mut reported, mut last_problem) = (Survey::default(), String::new());
     for failures in 1.. {
-        let problem = match monitor.survey(client) {
+        let problem = match monitor.survey(settings, client) {
             Err(error) => format!(
                 "cannot reach Kafka at {}: {}",
                 settings.brokers.join(","),
@@ -162,7 +202,7 @@ fn ask(monitor: &Monitor, client: &dyn Consumer, tell: &Sender<Findings>, wanted
             ),
             Ok(survey) => {
                 survey.report_since(&reported);
-                match settle(settings, client, &survey) {
+                match settle(settings, earlier, client, &survey) {
                     Ok(answer) => {
                         _ = tell.send(answer);
                         return;
@@ -189,11 +229,13 @@ fn ask(monitor: &Monitor, client: &dyn Consumer, tell: &Sender<Findings>, wanted
 
 fn settle(
     settings: &Settings,
+    earlier: Option<&Source>,
     client: &dyn Consumer,
     survey: &Survey,
 ) -> Result<Findings, KafkaError> {
-    let plan = StartPlan::find(settings, client, survey)?;
-    if let Some(problem) = plan.lacks_commits(settings, survey) {
+    let plan = StartPlan::find(settings, client, survey)?.but_for(earlier);
+    // A reload has been refused for that before it came so far.
+    if let Some(problem) = plan.lacks_commits(settings, survey).filter(|_| earlier.is_none()) {
         return Ok(Err(format!("{problem}; {}", StartPlan::REMEDY)));
     }
     // At once: it would overwrite the commits of a member that came and went in the meantime.
@@ -202,16 +244,24 @@ fn settle(
     Ok(Ok((survey.clone(), seeds)))
 }
 
-fn raise_file_limit(partitions: usize, speed: &Speed) {
+fn raise_file_limit(settings: &Settings, partitions: &[Partition]) {
+    let mut counts = vec![0; settings.routes.len()];
+    let routed = partitions.iter().filter_map(|it| settings.route_index(&it.topic));
+    routed.take(MAX_PARTITIONS).for_each(|route| counts[route] += 1);
+    let speeds = settings.routes.iter().map(|route| route.speed);
     // Idle senders keep their connections for a while, so about as many again may be open.
-    let further = (partitions * (speed.concurrency - 1)).min(2 * speed.max_in_flight);
-    let needed = (partitions + further) as u64 + SPARE_FILES;
+    let further = |(speed, count): (Speed, &usize)| {
+        (count * (speed.concurrency - 1)).min(2 * speed.max_in_flight)
+    };
+    let partitions: usize = counts.iter().sum();
+    let needed =
+        (partitions + speeds.clone().zip(&counts).map(further).sum::<usize>()) as u64 + SPARE_FILES;
     match rlimit::increase_nofile_limit(u64::MAX) {
         Ok(limit) if limit >= needed => {}
         Ok(limit) => warn!(
             "the open-file limit is {limit}, and {partitions} partitions at --concurrency {} may \
              need {needed}: raise it (ulimit -Hn)",
-            speed.concurrency
+            speeds.map(|speed| speed.concurrency).max().unwrap_or(1)
         ),
         Err(error) => warn!("cannot raise the open-file limit: {error}"),
     }

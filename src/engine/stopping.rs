@@ -103,6 +103,7 @@ pub struct Watchdog {
     ending: Sender<Exit>,
     /// Of the latest client.
     missed: Arc<Mutex<Arc<Missed>>>,
+    shutdown_timeout: Arc<Mutex<Duration>>,
 }
 
 /// The intervals for which a ping has gone unanswered, if one is out.
@@ -117,8 +118,10 @@ enum Event {
 impl Watchdog {
     pub fn start(mut signals: Receiver<()>, shutdown_timeout: Duration) -> Result<Self, String> {
         let ((pass_on, stop), (ending, endings)) = (bounded(1), bounded(4));
-        let watchdog = Self { stop, ending, missed: Arc::default() };
-        let missed = watchdog.missed.clone();
+        let (missed, timeout) =
+            (Arc::<Mutex<Arc<Missed>>>::default(), Arc::new(Mutex::new(shutdown_timeout)));
+        let watchdog =
+            Self { stop, ending, missed: missed.clone(), shutdown_timeout: timeout.clone() };
         spawn("watchdog", move || {
             let (mut exit, mut deadline) = (Exit::Clean, None);
             loop {
@@ -145,10 +148,14 @@ impl Watchdog {
                         continue;
                     }
                 }
-                deadline.get_or_insert(runtime::now() + shutdown_timeout + EXIT_GRACE);
+                deadline.get_or_insert(runtime::now() + *lock(&timeout) + EXIT_GRACE);
             }
         })?;
         Ok(watchdog)
+    }
+
+    pub(super) fn set_shutdown_timeout(&self, timeout: Duration) {
+        *lock(&self.shutdown_timeout) = timeout;
     }
 
     /// The process is on its way out with this code.

@@ -9,15 +9,15 @@ use crossbeam_channel::bounded;
 use super::buffer::Buffer;
 use super::checkpoint::Resume;
 use super::dedupes::DedupeWatch;
-use super::handle::{PartitionHandle, PartitionState};
+use super::handle::{Link, PartitionHandle, PartitionState};
 use super::ledger::Ledger;
 use super::monitor::Monitor;
-use super::partition::{Shared, Worker};
+use super::partition::Worker;
 use super::ports::Checkpoints;
 use super::report;
-use super::settings::OnPoison;
+use super::shared::Shared;
 use super::startup::Run;
-use super::state::{Completion, Policy, RefusalRuns};
+use super::state::{Completion, Policy};
 use super::stopping::{Next, Release};
 use crate::record::Partition;
 use crate::runtime::{self, lock, spawn};
@@ -27,8 +27,6 @@ pub struct Workers {
     monitor: Arc<Monitor>,
     buffer: Arc<Buffer>,
     running: BTreeMap<Partition, Running>,
-    /// By topic.
-    refusals: BTreeMap<Arc<str>, Arc<RefusalRuns>>,
 }
 
 struct Running {
@@ -39,7 +37,7 @@ struct Running {
 
 impl Workers {
     pub fn new(shared: Arc<Shared>, monitor: Arc<Monitor>, buffer: Arc<Buffer>) -> Self {
-        Self { shared, monitor, buffer, running: BTreeMap::new(), refusals: BTreeMap::new() }
+        Self { shared, monitor, buffer, running: BTreeMap::new() }
     }
 
     pub fn partitions(&self) -> Vec<Partition> {
@@ -55,29 +53,38 @@ impl Workers {
         &mut self,
         starts: &[(Partition, Resume)],
         commits: &Checkpoints,
+        run: &mut Run,
     ) -> Result<(), String> {
-        let Shared { settings, consumer, committer, .. } = &*self.shared;
+        let Shared { consumer, committer, .. } = &*self.shared;
         let mut workers = Vec::new();
         for (partition, start) in starts {
-            let (wake, woken) = bounded(1);
-            let queue =
-                consumer.queue(partition, start.position, self.buffer.share(), wake.clone());
+            let route = run.routing.routes.of(&partition.topic);
+            let route = route.ok_or_else(|| format!("no route takes {partition}"))?.clone();
+            let ((wake, woken), share) = (bounded(1), self.buffer.share());
+            let queue = consumer.queue(partition, start.position, share.clone(), wake.clone());
             let committed = commits.get(partition).map(|commit| commit.position);
-            let mut state =
-                PartitionState::new(Policy::new(settings), Ledger::resume(start, committed));
-            if settings.on_poison == OnPoison::Log {
-                let runs = self.refusals.entry(partition.topic.clone());
-                let runs = runs.or_insert_with(|| Arc::new(RefusalRuns::new(settings.hold_after)));
-                state = state.holding(runs.clone());
+            let policy = Policy::new(&route.process, &route.settings);
+            let mut state = PartitionState::new(policy, Ledger::resume(start, committed));
+            if let Some(runs) = self.shared.refusals_of(&partition.topic, &route.settings) {
+                state = state.holding(runs);
             }
-            let dedupes = DedupeWatch::resume(settings, start);
-            let handle = Arc::new(PartitionHandle::new(
+            if let Some((_, mut splits)) =
+                run.splits.remove(partition).filter(|it| it.0 == *start.log)
+            {
+                splits.retain(|offset, _| Some(offset.at()) >= start.position);
+                state = state.resuming(splits);
+            }
+            let dedupes = DedupeWatch::resume(&route.process, &route.settings, start);
+            let handle = PartitionHandle::new(
                 partition.clone(),
+                route,
                 state,
                 dedupes,
                 Some(queue),
+                share,
                 wake,
-            ));
+            );
+            let handle = Arc::new(handle);
             self.monitor.add(&handle);
             workers.push(Worker::new(self.shared.clone(), handle, woken));
         }
@@ -90,7 +97,7 @@ impl Workers {
             let running = Arc::new(());
             let thread = Arc::downgrade(&running);
             spawn(&handle.partition.to_string(), move || {
-                worker.run(&mut *worker.shared.delivery.connection());
+                worker.run(&mut Link::default());
                 drop(worker);
                 drop(running);
             })?;
@@ -150,7 +157,11 @@ impl Workers {
         handle.drop_queue();
         let (totals, position) = handle.with(|state| (state.totals(), state.position()));
         if let Some(offset) = lock(&handle.untold_halts).iter().min() {
-            report::halt_drained(&run.settings, partition, *offset, position);
+            report::halt_drained(handle.subject(&handle.route()), *offset, position);
+        }
+        let (log, splits) = handle.with(|state| (state.log().clone(), state.take_splits()));
+        if !splits.is_empty() {
+            run.splits.insert(partition.clone(), (log, splits));
         }
         run.totals += totals;
         run.history.left(partition, position.map(|at| handle.with(|state| state.checkpoint(at))));
@@ -184,7 +195,7 @@ impl Workers {
     /// Does for stalled partitions what their threads can't, being perhaps inside a request.
     pub fn tend(&self, now: Instant) {
         let allowance = self.buffer.allowance();
-        for (partition, Running { handle, .. }) in &self.running {
+        for Running { handle, .. } in self.running.values() {
             let stall = handle.with(|state| {
                 // Under the state's lock, or it could land after the thread's next restart.
                 if state.take_shed(now) {
@@ -199,7 +210,7 @@ impl Workers {
                 state.overdue(now)
             });
             if let Some(stall) = stall {
-                report::stall(partition, &stall);
+                report::stall(handle.subject(&handle.route()), &stall);
             }
         }
     }

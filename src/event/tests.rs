@@ -1,12 +1,13 @@
 //! Records in, request bodies out. A test's stack is a partition thread's.
 
 use super::*;
-use crate::record::{Offset, Partition};
+use crate::record::{Offset, Partition, Record};
 use ValueFormat::{Base64, Json, Registry, Text};
 
 fn shape(value_format: ValueFormat) -> Shape {
     Shape {
         filters: Vec::new(),
+        split: None,
         transforms: Vec::new(),
         app: None,
         event_name: None,

@@ -1,6 +1,7 @@
 //! Writes exact copies of refused records to the poison topic, with or without transactions.
 
 use std::any::Any;
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::thread::JoinHandle;
@@ -191,10 +192,12 @@ impl Drop for RawProducer {
     }
 }
 
-/// What the brokers last said of the poison topic's `cleanup.policy`, for all partitions. In a
+/// What the brokers last said of each poison topic's `cleanup.policy`, for all partitions. In a
 /// compacted topic, each copy would erase the last with its key.
 #[derive(Default)]
-pub struct CleanupPolicy(Mutex<Option<(Policy, Instant)>>);
+pub struct CleanupPolicy(Mutex<BTreeMap<String, Arc<Known>>>);
+
+type Known = Mutex<Option<(Policy, Instant)>>;
 
 #[derive(Clone)]
 enum Policy {
@@ -218,7 +221,8 @@ impl Policy {
 impl CleanupPolicy {
     /// False where it can't be known. One caller asks, and the others wait for that answer.
     pub fn is_compact(&self, client: &dyn Metadata, topic: &str) -> KafkaResult<bool> {
-        let mut known = lock(&self.0);
+        let of_topic = lock(&self.0).entry(topic.into()).or_default().clone();
+        let mut known = lock(&of_topic);
         if known.as_ref().is_none_or(|(answer, at)| at.elapsed() > answer.lifetime()) {
             let answer = match (read_policy(client, topic), known.take()) {
                 // The broker that is away may not be one that the copy needs.

@@ -3,7 +3,7 @@
 
 use std::str::FromStr;
 
-use crate::record::{Header, Mark, Offset, Partition, Record};
+use crate::record::{Header, Mark, Offset, Partition, Record, RefusedParts};
 use crate::verdict::{MAX_REASON_BYTES, Refusal};
 
 /// The status is last, because it may be left out.
@@ -19,6 +19,9 @@ const NAMES: [&str; 6] = [
 /// It follows the others, and only for a record of a replaced log.
 const MARK: &str = "duraton.source.mark";
 
+/// It comes last, and only for a split record.
+const PARTS: &str = "duraton.parts";
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Provenance {
     pub partition: Partition,
@@ -28,6 +31,7 @@ pub struct Provenance {
     pub timestamp: i64,
     pub status: Option<u16>,
     pub reason: String,
+    pub parts: Option<RefusedParts>,
     /// How many headers came before this set: those that the original had.
     pub own_headers: usize,
 }
@@ -43,7 +47,8 @@ pub(super) fn write(record: &Record, why: &Refusal) -> Vec<(&'static str, String
     ];
     let status = why.status.map(|status| status.to_string());
     let mark = record.mark.map(|mark| (MARK, mark.to_string()));
-    NAMES.into_iter().zip(values.into_iter().chain(status)).chain(mark).collect()
+    let parts = why.parts.as_ref().map(|parts| (PARTS, parts.to_string()));
+    NAMES.into_iter().zip(values.into_iter().chain(status)).chain(mark).chain(parts).collect()
 }
 
 /// Reads the last set. A damaged one gives `None` and never an earlier set, which names another
@@ -59,8 +64,15 @@ pub fn read(headers: &[Header]) -> Option<Provenance> {
         }
         _ => (None, later),
     };
-    let is_ours =
-        |header: &Header| NAMES.iter().chain([&MARK]).any(|it| header.name == it.as_bytes());
+    let (parts, later) = match later {
+        [parts, later @ ..] if parts.name == PARTS.as_bytes() => {
+            (Some(RefusedParts::parse(&parsed::<String>(parts)?)?), later)
+        }
+        _ => (None, later),
+    };
+    let is_ours = |header: &Header| {
+        NAMES.iter().chain([&MARK, &PARTS]).any(|it| header.name == it.as_bytes())
+    };
     if later.iter().any(is_ours) {
         return None;
     }
@@ -76,6 +88,7 @@ pub fn read(headers: &[Header]) -> Option<Provenance> {
             None => None,
         },
         reason: parsed(reason)?,
+        parts,
         own_headers,
     })
 }
@@ -96,7 +109,7 @@ mod tests {
         let (partition, offset) = (Partition::new("orders", 3), Offset(offset));
         let record =
             Record { partition, offset, mark: None, timestamp: -1, key: None, value: None };
-        let written = write(&record, &Refusal { status, reason: "no".into() });
+        let written = write(&record, &Refusal::new(status, "no".into()));
         written.iter().map(|(name, value)| header(name, value)).collect()
     }
 
@@ -110,10 +123,23 @@ mod tests {
             timestamp: -1,
             status: None,
             reason: "no".into(),
+            parts: None,
             own_headers: 6,
         };
         assert_eq!(read(&headers), Some(expected));
         assert_eq!(read(&headers[..6]).unwrap().status, Some(422));
+    }
+
+    #[test]
+    fn refused_parts_are_read_as_written_and_a_damaged_list_is_never_taken_for_all() {
+        let with = |text| read(&[set(1, None), vec![header(PARTS, text)]].concat());
+        let text = "0,4-6,9999;split=00000000000000ff";
+        let parts = with(text).unwrap().parts.unwrap();
+        assert_eq!(parts.indexes, [0..1, 4..7, 9_999..10_000].into());
+        assert_eq!((parts.split_hash, parts.to_string().as_str()), (255, text));
+        for damaged in ["", "1", ";split=ff", "2-1;split=ff", "10000;split=ff", "1;split=x"] {
+            assert_eq!(with(damaged), None, "{damaged}");
+        }
     }
 
     #[test]

@@ -302,9 +302,19 @@ fn status_gauges(status: &Status) -> prometheus::Result<Registry> {
             "Listed topics that are absent or unreadable.",
             status.missing_topics.as_ref().map_or(0, Vec::len),
         ),
+        (
+            "reload_failed",
+            "1 while the last reload was refused, so that the config file is not the one in force.",
+            usize::from(status.reload_error.is_some()),
+        ),
     ];
     for (name, help, value) in of_process {
         register(&registry, IntGauge::with_opts(named(name, help))?)?.set(value as i64);
+    }
+    let routes = named("route_info", "Always 1; the labels give each topic's route.");
+    let routes = register(&registry, GaugeVec::new(routes, &["route", "topic"])?)?;
+    for partition in &status.partitions {
+        routes.with_label_values(&[&partition.route, &partition.topic]).set(1.0);
     }
     for (name, help, read) in PARTITION_GAUGES {
         let gauges = GaugeVec::new(named(name, help), &["topic", "partition"])?;

@@ -14,6 +14,9 @@ pub struct Status {
     /// The listed topics that are absent or unreadable.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub missing_topics: Option<Vec<String>>,
+    /// Why the last reload was refused, if it was.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reload_error: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -21,6 +24,7 @@ pub struct Status {
 pub struct PartitionStatus {
     pub topic: String,
     pub partition: i32,
+    pub route: String,
     pub state: State,
     /// The oldest unsettled record, or else the next to be read.
     pub offset: Option<i64>,

@@ -139,15 +139,20 @@ impl Broker {
     /// Does nothing if the topic is there, and whole.
     pub fn fill(&self, topic: Topic, name: &str) -> Result<()> {
         let each = Some(topic.records / topic.busy);
-        let whole = || (0..topic.busy).all(|index| self.end_offset(name, index) == each);
-        if self.exists(name)? {
-            if whole() {
-                return Ok(());
-            }
-            self.delete(name)?;
+        let places = || (0..topic.busy).map(|index| topic.place(name, index));
+        let whole = || places().all(|(name, index)| self.end_offset(&name, index) == each);
+        let mut names = Vec::from_iter(places().map(|(name, _)| name));
+        names.dedup();
+        if self.exists(&names[0])? && whole() {
+            return Ok(());
         }
         let start = Instant::now();
-        self.create(&topic, name)?;
+        for name in &names {
+            if self.exists(name)? {
+                self.delete(name)?;
+            }
+            self.create(&Topic { partitions: topic.partitions / names.len(), ..topic }, name)?;
+        }
         let writer = self.writer(topic, name, Duration::from_millis(100))?;
         // A partition at a time, so that the batches are full.
         for partition in 0..topic.busy {
@@ -177,7 +182,7 @@ impl Broker {
             .set("queue.buffering.max.kbytes", "32768")
             .set("compression.type", if topic.zstd { "zstd" } else { "none" })
             .create()?;
-        producer.client().fetch_metadata(Some(name), PATIENCE)?;
+        producer.client().fetch_metadata(Some(&topic.place(name, 0).0), PATIENCE)?;
         Ok(Writer { producer, topic, name: name.into() })
     }
 
@@ -208,8 +213,9 @@ impl Writer {
         let mut value = Vec::with_capacity(self.topic.bytes);
         self.topic.value(number, &mut value);
         let key = (number % self.topic.keys()).to_string();
-        let partition = (number % self.topic.busy) as i32;
-        let mut record = BaseRecord::to(&self.name).partition(partition).key(&key).payload(&value);
+        let (name, partition) = self.topic.place(&self.name, number);
+        let mut record =
+            BaseRecord::to(&name).partition(partition as i32).key(&key).payload(&value);
         loop {
             match self.producer.send(record) {
                 Ok(()) => break,

@@ -8,6 +8,8 @@ use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use serde_json::json;
+
 use crate::authority::Authority;
 use crate::broker::Broker;
 use crate::endpoint::{ACCEPTED, Endpoint, Manner, REFUSED, UNAVAILABLE};
@@ -170,6 +172,17 @@ impl Stage {
                         "--topic-refresh",
                         "8s",
                     ]);
+                } else if run.topic.is_spread {
+                    let names = (0..run.topic.busy).map(|index| run.topic.place(topic, index).0);
+                    let settings = match run.has_routes {
+                        true => {
+                            json!({"routes": Vec::from_iter(names.map(|it| json!({"name": it, "topics": it})))})
+                        }
+                        false => json!({"topics": Vec::from_iter(names)}),
+                    };
+                    let file = self.scratch.join("routes.yaml");
+                    std::fs::write(&file, json!({"duraton": settings}).to_string())?;
+                    command.arg("-c").arg(file);
                 } else {
                     command.args(["-t", topic]);
                 }

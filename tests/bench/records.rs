@@ -29,6 +29,8 @@ pub struct Topic {
     /// The most bytes in a batch, before compression.
     pub batch: usize,
     pub form: Form,
+    /// Each partition is a topic of its own.
+    pub is_spread: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Deserialize, Serialize)]
@@ -48,12 +50,12 @@ pub enum Form {
 impl Topic {
     pub fn new(partitions: usize, records: usize) -> Self {
         let (bytes, zstd, batch, form) = (1024, false, USUAL_BATCH, Form::Filler);
-        Self { partitions, busy: partitions, records, bytes, zstd, batch, form }
+        Self { partitions, busy: partitions, records, bytes, zstd, batch, form, is_spread: false }
     }
 
     /// Spells out the contents, so that a topic left by an earlier run can be trusted.
     pub fn name(&self) -> String {
-        let Self { partitions, busy, records, bytes, zstd, batch, form } = self;
+        let Self { partitions, busy, records, bytes, zstd, batch, form, is_spread } = self;
         let form = match form {
             Form::Filler => "",
             Form::Order | Form::MaskedOrder => "-orders",
@@ -63,9 +65,16 @@ impl Topic {
         };
         let batch = if *batch == USUAL_BATCH { String::new() } else { format!("-batch{batch}") };
         format!(
-            "bench-{busy}of{partitions}-{records}x{bytes}{form}{batch}{}",
+            "bench-{busy}{}{partitions}-{records}x{bytes}{form}{batch}{}",
+            if *is_spread { "in" } else { "of" },
             if *zstd { "-zstd" } else { "" }
         )
+    }
+
+    /// The topic and the partition that hold record `number`.
+    pub fn place(&self, name: &str, number: usize) -> (String, usize) {
+        let partition = number % self.busy;
+        if self.is_spread { (format!("{name}.{partition}"), 0) } else { (name.into(), partition) }
     }
 
     /// The keys are used in turn, and each belongs to one partition.
@@ -130,6 +139,7 @@ impl Topic {
 
     /// Appends the request body that every program must make of record `number`.
     pub fn event(&self, name: &str, number: usize, out: &mut Vec<u8>) {
+        let (name, partition) = self.place(name, number);
         write!(out, r#"{{"name":"{name}","data":"#).unwrap();
         match self.form {
             Form::Filler => self.filler(number, out),
@@ -137,7 +147,7 @@ impl Topic {
             Form::Debezium => self.change(number, out),
             form => orders::json(number, self.note(number), form == Form::MaskedOrder, out),
         }
-        let (partition, offset) = (number % self.busy, number / self.busy);
+        let offset = number / self.busy;
         write!(out, r#","dedupeId":"{name}:{partition}:{offset}"}}"#).unwrap();
     }
 }

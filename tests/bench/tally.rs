@@ -56,7 +56,7 @@ impl Tally {
     pub fn is_stuck(&self, body: &[u8]) -> bool {
         let name =
             body.get(r#"{"name":""#.len()..).and_then(|it| it.strip_prefix(self.name.as_bytes()));
-        name.is_none_or(|rest| !rest.starts_with(b"\""))
+        name.is_none_or(|rest| !matches!(rest, [b'"' | b'.', ..]))
             || (self.has_stuck_key && number_in(body).is_some_and(|it| it % self.topic.keys() == 0))
     }
 

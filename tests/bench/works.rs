@@ -61,6 +61,8 @@ pub struct Run {
     pub comes_late: bool,
     /// The endpoint refuses every record, and the connector copies them to a poison topic.
     pub is_refused: bool,
+    /// Each topic of a spread one has a route of its own.
+    pub has_routes: bool,
     /// A JVM's largest heap in MB, unless it may choose.
     pub heap: Option<u32>,
 }
@@ -96,6 +98,7 @@ impl Run {
             beside: None,
             comes_late: false,
             is_refused: false,
+            has_routes: false,
             heap: program.heap(),
         }
     }
@@ -390,6 +393,17 @@ pub fn all() -> Vec<Work> {
             "8 partitions, instant endpoint, metrics fetched each second",
             vec![ours("plain", shorter), Run { scraped: true, ..ours("scraped", shorter) }],
             vec![ratio("scraped", Rate, AtLeast(0.97), "plain")],
+        ),
+        work(
+            "routes",
+            "50 topics of one partition, instant endpoint",
+            [("one route", false), ("50 routes", true)]
+                .map(|(label, has_routes)| Run {
+                    has_routes,
+                    ..ours(label, Topic { is_spread: true, ..Topic::new(50, 400_000) })
+                })
+                .into(),
+            vec![ratio("50 routes", Rate, AtLeast(0.95), "one route")],
         ),
         work(
             "scale",

@@ -42,6 +42,8 @@ pub struct Exchange {
     pub data: Digest,
     pub body: Digest,
     pub key: u32,
+    /// Its index, and whether it comes before its record's last part.
+    part: Option<(u32, bool)>,
     pub arrived: Duration,
     pub answered: Duration,
     pub answer: history::Answer,
@@ -70,6 +72,8 @@ pub struct State {
     /// The dedupe ids of the events that are stored.
     ids: HashSet<(Place, Option<Digest>)>,
     pub deduped: u64,
+    /// The accepted parts that come before a record's last.
+    pub leading_parts: HashSet<(Place, u32)>,
 }
 
 #[derive(Clone)]
@@ -94,6 +98,10 @@ pub fn api_key(number: u32) -> String {
 impl State {
     /// Like Duraton, it accepts an id that it has seen, and drops that event.
     fn store(&mut self, exchange: &Exchange) -> Answer {
+        if let Some((index, true)) = exchange.part {
+            self.leading_parts.insert((exchange.place, index));
+            return Answer::accept();
+        }
         if self.ids.insert((exchange.place, exchange.mark)) {
             return Answer::accept()
                 .body(format!(r#"{{"woke":0,"eventId":"{}"}}"#, self.ids.len()));
@@ -155,6 +163,15 @@ impl Endpoint {
 
             thread::sleep(latency());
             let answer = self.judge(&mut exchange);
+            if let Some((_, true)) = exchange.part {
+                match answer {
+                    Answer::Hang => return io::copy(&mut reader, &mut io::sink()).map(drop),
+                    Answer::Close => return Ok(()),
+                    answer => socket.write_all(&answer.bytes())?,
+                }
+                previous = None;
+                continue;
+            }
             if matches!(answer, Answer::Reply { .. }) && !has_hung_up(socket) {
                 exchange.receipt = Receipt::Unknown;
             }
@@ -179,6 +196,12 @@ impl Endpoint {
     fn understand(&self, head: &Request, body: &[u8], arrived: Duration) -> Option<Exchange> {
         let Body { id, data } = serde_json::from_slice(body).ok()?;
         let (mark, place) = id.strip_prefix(&self.topic)?.split_once(':')?;
+        let (place, index) =
+            place.split_once('#').map_or((place, None), |(it, index)| (it, Some(index)));
+        let part = match index {
+            Some(index) => Some((index.parse().ok()?, !data.get().starts_with('{'))),
+            None => None,
+        };
         let (partition, offset) = place.split_once(':')?;
         let is_hex = |text: &&str| !text.is_empty() && text.bytes().all(|c| c.is_ascii_hexdigit());
         let mark = match mark {
@@ -193,6 +216,7 @@ impl Endpoint {
             data: digest(data.get().as_bytes()),
             body: digest(body),
             key: head.header("authorization")?.strip_prefix("Bearer chaos-key-")?.parse().ok()?,
+            part,
             arrived,
             answered: arrived,
             answer: if refused { history::Answer::Refused } else { history::Answer::Accepted },
@@ -202,6 +226,10 @@ impl Endpoint {
 
     fn judge(&self, exchange: &mut Exchange) -> Answer {
         let mut state = self.state();
+        let (place, index) = (exchange.place, exchange.part.map_or(0, |(index, _)| index));
+        if !(0..index).all(|earlier| state.leading_parts.contains(&(place, earlier))) {
+            state.malformed.push(format!("part {index} of {place:?} overtook an earlier one"));
+        }
         let revoked = exchange.key < state.oldest_key;
         let outage = state.outage.filter(|(_, share)| !revoked && rand::random_bool(*share));
         state.struck += u64::from(outage.is_some());

@@ -20,6 +20,7 @@ use crate::growth::Usage;
 use crate::history::{Event, History, Member, Poison};
 use crate::load::{Feed, ProducerSlot};
 use crate::options::Options;
+use crate::records::SPLIT;
 use crate::replaced;
 use crate::support::{Group, PATIENCE, Topic, outcome, poll};
 
@@ -57,6 +58,11 @@ impl Setup {
             holding.extend(chosen.then_some(with(Poison::Held { after: HOLD_AFTER })));
         }
         [copying, holding].concat()
+    }
+
+    /// The checker's rules for held runs know of no parts.
+    pub fn splits(self) -> bool {
+        self.protocol == "consumer" && !self.holds()
     }
 
     /// Whether it runs under the default policy. Only then is its log ever replaced.
@@ -148,9 +154,13 @@ impl<'a> Lane<'a> {
         command
             .args(["-b", &self.brokers.proxied, "--url", &self.endpoint.url])
             .args(["-G", &self.group.name, "-t", &self.source.name, "--topic-refresh", "3s"])
-            .args(["--concurrency", &self.setup.concurrency.to_string()])
+            .args(self.setup.splits().then_some(["--split", SPLIT]).into_iter().flatten())
             .args(["--commit-records", &COMMIT_RECORDS.to_string(), "--commit-interval", "400ms"])
-            .args(["--retry-min", "50ms", "--retry-max", "1s"])
+            .args(["--retry-max", "1s", "-c"])
+            .arg(self.write_config(
+                member,
+                &format!("concurrency: {}, retry.min: 50ms", self.setup.concurrency),
+            ))
             .args(["--request-timeout", &millis(REQUEST_TIMEOUT)])
             .args(["--shutdown-timeout", &millis(SHUTDOWN_TIMEOUT)])
             .args(["--http-header", &format!("{MEMBER_HEADER}: {member}")])
@@ -165,6 +175,13 @@ impl<'a> Lane<'a> {
             .arg(self.dir.join("key"))
             .args(&self.options.flags);
         Connector::start(member, command, &self.log(member))
+    }
+
+    /// The settings that a reload changes, as the items of a YAML map.
+    pub fn write_config(&self, member: Member, settings: &str) -> PathBuf {
+        let path = self.dir.join(format!("member-{member}.yaml"));
+        fs::write(&path, format!("duraton: {{{settings}}}")).unwrap();
+        path
     }
 
     /// With no member, the start that all of the group's have in common.

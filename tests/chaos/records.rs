@@ -10,6 +10,10 @@ use crate::support::Record;
 /// The endpoint refuses a value that begins with this.
 pub const REFUSE: &str = r#"{"refuse":true"#;
 
+/// Puts two small parts before every fifth record. The last part is the record's value, and stands for
+/// it in the history.
+pub const SPLIT: &str = "if (.value.pad | length) % 5 == 0 then 0, 1, .value else .value end";
+
 pub fn digest(of: &(impl Hash + ?Sized)) -> Digest {
     let mut hasher = DefaultHasher::new();
     of.hash(&mut hasher);

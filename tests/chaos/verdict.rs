@@ -89,6 +89,7 @@ fn figures(lane: &Lane, history: &History, growth: &Growth) -> Vec<(&'static str
         ("removed records", count(&|event| matches!(event, Event::Removed { .. }))),
         ("requests accepted", answers(Answer::Accepted)),
         ("of those, deduped", lane.endpoint.state().deduped.to_string()),
+        ("and earlier parts", lane.endpoint.state().leading_parts.len().to_string()),
         ("requests refused", answers(Answer::Refused)),
         ("good ones refused", answers(Answer::WronglyRefused)),
         ("requests unjudged", answers(Answer::Unjudged)),

@@ -97,7 +97,7 @@ fn a_key_file_flag_beats_the_config_files_key_and_headers_may_be_a_map() {
         .unwrap();
     fs::write(&key, "one").unwrap();
     let line = format!("-G g -t t -c {} --api-key-file {}", yaml.display(), key.display());
-    let destination = crate::resolved::config(&line).destination;
+    let destination = crate::resolved::config(&line).routes[0].clone().destination;
     fs::write(&key, "two").unwrap();
     let [(name, value)] = &destination.headers[..] else { panic!("{destination:#?}") };
     assert_eq!((name.as_str(), value.read().unwrap().expose()), ("x-gate", "two"));

@@ -222,7 +222,8 @@ fn the_registry_can_inherit_kafkas_oauth_client_and_its_own_properties_win() {
          bearer.auth.credentials.source=SASL_OAUTHBEARER_INHERIT\n\
          bearer.auth.logical.cluster=lsrc-1\n",
     );
-    let registry = files.config("-G g -t t --value-format auto").schema_registry.unwrap();
+    let registry =
+        files.config("-G g -t t --value-format auto").routes[0].clone().schema_registry.unwrap();
     let Some(RegistryLogin::OAuth(oauth)) = registry.login else { panic!("{registry:?}") };
     let client = [oauth.client_id, oauth.client_secret].map(|live| live.read().unwrap());
     assert_eq!([client[0].expose(), client[1].expose()], ["c", "hush"]);
@@ -256,7 +257,7 @@ fn another_login_for_the_registry_leaves_the_files_oauth_client_unread() {
         // `placed` would take the URL's `@` for the directory.
         let flags = files.placed(&format!("-F @/client -G g -t t --value-format registry {flags}"));
         let flags = flags.replace("%40", "@");
-        let login = config(&flags).schema_registry.unwrap().login;
+        let login = config(&flags).routes[0].clone().schema_registry.unwrap().login;
         assert!(matches!(login, Some(RegistryLogin::Basic(_))), "{flags}: {login:?}");
         let ran = run(&mut command(&format!("check --offline {flags}")));
         let said = format!("{}{}", ran.stdout, ran.stderr);

@@ -24,6 +24,7 @@ mod recipes;
 mod refusals;
 mod registry;
 mod resolved;
+mod routes;
 mod schemas;
 mod secrets;
 mod shaping;

@@ -21,13 +21,13 @@ fn subscription(config: Config) -> Subscription {
 #[test]
 fn every_number_and_choice_reaches_its_own_field() {
     let numbers = |c: &Config| {
-        let (backoff, timeout) = (c.engine.backoff, c.destination.request_timeout);
+        let (backoff, timeout) = (c.engine.backoff, c.routes[0].destination.request_timeout);
         [
             c.engine.topic_refresh,
             backoff.min(),
             backoff.max(),
             timeout,
-            c.engine.stall_warning,
+            c.engine.routes[0].stall_warning,
             c.engine.commit_interval,
             c.engine.shutdown_timeout,
         ]
@@ -35,10 +35,16 @@ fn every_number_and_choice_reaches_its_own_field() {
     };
     let default = config("-G g -t t");
     assert_eq!(numbers(&default), [30_000, 500, 30_000, 30_000, 30_000, 100, 5_000]);
-    assert_eq!((default.engine.commit_records, default.shape.max_record_bytes), (1_000, 16 << 20));
-    assert_eq!((default.engine.from, default.engine.on_poison), (Start::Earliest, OnPoison::Log));
     assert_eq!(
-        (default.shape.value_format, default.shape.tombstones),
+        (default.engine.commit_records, default.routes[0].shape.max_record_bytes),
+        (1_000, 16 << 20)
+    );
+    assert_eq!(
+        (default.engine.from, &default.engine.routes[0].on_poison),
+        (Start::Earliest, &OnPoison::Log)
+    );
+    assert_eq!(
+        (default.routes[0].shape.value_format, default.routes[0].shape.tombstones),
         (ValueFormat::Json, Tombstones::Deliver)
     );
     assert!(!default.engine.exit_at_end && !default.engine.log_payloads);
@@ -51,11 +57,11 @@ fn every_number_and_choice_reaches_its_own_field() {
          --poison-statuses 404",
     );
     assert_eq!(numbers(&set), [5_400_000, 1_500, 1_500, 120_000, 3_000, 4, 6_000]);
-    assert_eq!((set.engine.commit_records, set.engine.on_poison), (1, OnPoison::Halt));
+    assert_eq!((set.engine.commit_records, &set.engine.routes[0].on_poison), (1, &OnPoison::Halt));
     assert!(set.engine.exit_at_end && set.engine.log_payloads);
-    let statuses = set.destination.statuses;
+    let statuses = set.routes[0].clone().destination.statuses;
     assert_eq!((statuses.retry, statuses.poison), ([409, 422].into(), [404].into()));
-    let shape = set.shape;
+    let shape = set.routes[0].clone().shape;
     assert_eq!((shape.app.as_deref(), &*shape.dedupe_prefix), (Some("a"), "p:"));
     assert_eq!(shape.event_name.unwrap().fixed(), Some("n"));
     assert_eq!((shape.value_format, shape.tombstones), (ValueFormat::Base64, Tombstones::Skip));
@@ -65,12 +71,12 @@ fn every_number_and_choice_reaches_its_own_field() {
 #[test]
 fn speed_is_serial_and_unlimited_until_set_and_a_rate_may_be_a_fraction() {
     let default = Speed { concurrency: 1, by_key: true, max_in_flight: 512, request_gap: None };
-    assert_eq!(config("-G g -t t").engine.speed, default);
+    assert_eq!(config("-G g -t t").engine.routes[0].speed, default);
     let set =
         config("-G g -t t --concurrency 1024 --ordering none --max-in-flight 1 --rate-limit 0.5");
     let request_gap = Some(Duration::from_secs(2));
     assert_eq!(
-        set.engine.speed,
+        set.engine.routes[0].speed,
         Speed { concurrency: 1024, by_key: false, max_in_flight: 1, request_gap }
     );
 }
@@ -93,7 +99,7 @@ fn a_pattern_takes_whole_names_and_an_exclusion_frees_the_poison_topic() {
         "-G g --topic-pattern a|orders.*|_.* --exclude-topics orders.dlq \
          --on-poison commit-and-produce --poison-topic orders.dlq",
     );
-    assert_eq!(config.engine.on_poison, OnPoison::Produce { topic: "orders.dlq".into() });
+    assert_eq!(config.engine.routes[0].on_poison, OnPoison::Produce { topic: "orders.dlq".into() });
     let topics = subscription(config);
     let names = ["a", "ab", "orders.eu", "my.orders", "orders.dlq", "_x", "__consumer_offsets"];
     let taken: Vec<_> = names.into_iter().filter(|name| topics.matches(name)).collect();
@@ -130,7 +136,7 @@ fn a_url_ends_in_events_once_and_its_secrets_are_set_apart() {
         ("http://u:p%2F@x@h?k=a/b", "http://h/events", Some("u:p/@x"), Some("k=a/b")),
         ("http://token@h/?", "http://h/events", Some("token:"), None),
     ] {
-        let url = config(&format!("-G g -t t --url {typed}")).destination.url;
+        let url = config(&format!("-G g -t t --url {typed}")).routes[0].clone().destination.url;
         let [l, q] = [&url.login, &url.query].map(|part| part.as_ref().map(Secret::expose));
         assert_eq!((url.address.as_str(), l, q), (address, login, query));
     }
@@ -141,18 +147,18 @@ fn a_key_file_may_end_in_a_line_break() {
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, "key\r\n").unwrap();
     let words = ["-G", "g", "-t", "t", "--api-key-file", file.path().to_str().unwrap()];
-    let key = config_from_arguments(words).unwrap().destination.api_key;
+    let key = config_from_arguments(words).unwrap().routes[0].clone().destination.api_key;
     assert_eq!(key.unwrap().read().unwrap().expose(), "key");
 }
 
 #[test]
 fn a_poison_topic_chooses_the_default_policy_and_a_hold_may_be_off() {
     let copied = config("-G g -t t --poison-topic p --poison-exactly-once");
-    assert_eq!(copied.engine.on_poison, OnPoison::Produce { topic: "p".into() });
+    assert_eq!(copied.engine.routes[0].on_poison, OnPoison::Produce { topic: "p".into() });
     assert_eq!(
-        config("-G g -t t --poison-topic p --on-poison halt").engine.on_poison,
+        config("-G g -t t --poison-topic p --on-poison halt").engine.routes[0].on_poison,
         OnPoison::Halt
     );
-    let hold = |flags| config(&format!("-G g -t t {flags}")).engine.hold_after;
+    let hold = |flags| config(&format!("-G g -t t {flags}")).engine.routes[0].hold_after;
     assert_eq!(["", "--hold-after 1", "--hold-after never"].map(hold), [Some(10), Some(1), None]);
 }

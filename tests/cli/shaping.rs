@@ -5,7 +5,7 @@ use std::fs;
 use duraton_kafka::config::{Typed, resolve, settings};
 use duraton_kafka::event::Outcome;
 use duraton_kafka::record::{Offset, Partition, Record};
-use duraton_kafka::shaper::{Settings, Shaper};
+use duraton_kafka::shaper::{Permits, Shaper};
 use tempfile::TempDir;
 
 use crate::process::{command, run};
@@ -99,7 +99,7 @@ duraton:
     typed.add_flag(&settings::CONFIG, path);
     let resolution = resolve(&typed, |_, _| Ok(()));
     let config = resolution.config.unwrap_or_else(|| panic!("{:#?}", resolution.findings));
-    assert_eq!(config.shape.filters.len(), 2);
+    assert_eq!(config.routes[0].shape.filters.len(), 2);
 
     let value = Some(br#"{"a":1,"b":2}"#.into());
     let record = Record {
@@ -112,7 +112,6 @@ duraton:
     };
     let body = r#"{"name":"t, 1","data":{"a":1,"b":2,"note":"${x} eu","c":"1, 2"},"dedupeId":"t:0:5","tags":{"pair":"1=2","fixed.name":"x, y"}}"#;
     let unread = || panic!("no expression reads the headers");
-    let (shape, backoff) = (config.shape, config.engine.backoff);
-    let shaper = Shaper::open(Settings { shape, registry: None, backoff, poison_after: None });
-    assert_eq!(shaper.unwrap().event(&record, &unread), Outcome::Deliver(body.into()));
+    let shaper = Shaper::new(config.routes[0].shape.clone(), None, Permits::new(1).into());
+    assert_eq!(shaper.event(&record, &unread, None), Outcome::Deliver(body.into()));
 }

@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::support::{
-    Answer, Gate, Launch, Operator, Scene, aged, fetch, free_port, numbers, shared, spawn_tied,
-    strict, unique, wait_for, wait_until,
+    Answer, ConfigFile, Gate, Launch, Operator, Scene, aged, fetch, free_port, numbers, shared,
+    spawn_tied, strict, unique, wait_for, wait_until,
 };
 
 const DIRECTORY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/monitoring");
@@ -70,7 +70,11 @@ impl Drop for Prometheus {
 /// The queries of the panels and of the variables, filled in as Grafana would.
 fn dashboard_queries() -> Vec<String> {
     let text = fs::read_to_string(format!("{DIRECTORY}/dashboard.json")).unwrap();
-    let text = text.replace("$job", ".+").replace("$topic", ".+").replace("$__rate_interval", "1m");
+    let text = text
+        .replace("$job", ".+")
+        .replace("$route", ".+")
+        .replace("$topic", ".+")
+        .replace("$__rate_interval", "1m");
     let dashboard: Value = serde_json::from_str(&text).unwrap();
     let panels = dashboard["panels"].as_array().unwrap().iter();
     let targets = panels.flat_map(|panel| panel["targets"].as_array().unwrap());
@@ -154,7 +158,10 @@ fn every_rule_and_every_panel_finds_data_when_everything_goes_wrong() {
     // And this one's broker never answers.
     let silent = TcpListener::bind("127.0.0.1:0").unwrap();
     let launch = Launch::new(&silent.local_addr().unwrap().to_string(), &scene.duraton.url());
-    let _cut_off = Operator::start_on(&launch.args(["-G", "g", "-t", "t"]), &cut_off);
+    let config = ConfigFile::new("{group: g, topics: t}");
+    let (_cut_off, operator) = Operator::start_on(&config.given_to(launch), &cut_off);
+    config.write("{grop: g}");
+    assert_eq!(operator.code("POST /reload"), 422);
 
     let (writer, repeater) = (scene.topic.writer(&[]), repeats.topic.writer(&[]));
     for query in [prometheus.rule_queries(), dashboard_queries()].concat() {

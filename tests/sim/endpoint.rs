@@ -5,7 +5,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use crossbeam_channel::{Sender, bounded};
 use duraton_kafka::engine::ports::{self, Abort, Headers};
-use duraton_kafka::event::Outcome;
+use duraton_kafka::event::{self, Outcome, Parts, Split};
 use duraton_kafka::record::Record;
 use duraton_kafka::runtime::{self, now};
 use duraton_kafka::verdict;
@@ -15,6 +15,7 @@ use rand::Rng;
 use crate::faults::Fault;
 use crate::history::{Answer, Digest, Event, Member, Partition, Place};
 use crate::log::{identify, named};
+use crate::parts::{self, Part, SPLITS};
 use crate::scheduler::{self, ThreadId};
 use crate::settings::OnPoison;
 use crate::world::{World, world};
@@ -48,21 +49,35 @@ struct ConnectionState {
     read: Option<(usize, ThreadId, Option<u64>)>,
 }
 
-pub struct Duraton(pub Member);
+pub struct Duraton {
+    pub member: Member,
+    pub split: Option<usize>,
+}
 
 impl ports::Delivery for Duraton {
-    fn event(&self, record: &Record, _: &dyn Headers) -> Outcome {
+    fn event(&self, record: &Record, _: &dyn Headers, kept: Option<&Split>) -> Outcome {
         let (Place { partition, offset }, data) = identify(record);
         let mark = record.mark.map_or(0, |mark| u64::from(mark.0) + 1);
-        Outcome::Deliver(
-            [partition.into(), offset as u64, mark, data].map(u64::to_le_bytes).concat(),
-        )
+        let body = [partition.into(), offset as u64, mark, data].map(u64::to_le_bytes).concat();
+        let Some(wanted) = self.split else { return Outcome::Deliver(body) };
+        let split = SPLITS.iter().position(|it| Some(it) == kept).unwrap_or(wanted);
+        let part = |index| {
+            // Some are too large for a small buffer to keep with the others.
+            let mut body = [&body[..], &[split as u8, index as u8, wanted as u8]].concat();
+            body.reserve(if data % 5 == 0 { 20_000 } else { 0 });
+            event::Part { index, body: Ok(body) }
+        };
+        let parts = (0..parts::count(split, data)).map(part).collect();
+        Outcome::Split(Parts { split: SPLITS[split].clone(), parts })
     }
 
     fn connection(&self) -> Box<dyn ports::Connection> {
         world(|world| {
             world.endpoint.connections.push(ConnectionState::default());
-            Box::new(Connection { member: self.0, number: world.endpoint.connections.len() - 1 })
+            Box::new(Connection {
+                member: self.member,
+                number: world.endpoint.connections.len() - 1,
+            })
         })
     }
 }
@@ -77,6 +92,8 @@ struct Request {
     place: Place,
     mark: Option<Digest>,
     data: Digest,
+    /// Set for a part that is not its record's last.
+    leading: Option<Part>,
     reply: Sender<Reply>,
 }
 
@@ -86,7 +103,15 @@ impl ports::Connection for Connection {
             [0, 1, 2, 3].map(|at| u64::from_le_bytes(body.as_chunks().0[at]));
         let (place, (reply, replied)) =
             (Place { partition: partition as u32, offset: offset as i64 }, bounded(1));
-        let request = Request { by: self.member, place, mark: mark.checked_sub(1), data, reply };
+        let part = body[32..].first_chunk().map(|&[split, index, wanted]| Part {
+            split: split.into(),
+            index: index.into(),
+            wanted: wanted.into(),
+        });
+        part.inspect(|part| world(|world| world.check_part(self.member, place, data, *part)));
+        let leading = part.filter(|part| part.index + 1 < parts::count(part.split, data));
+        let mark = mark.checked_sub(1);
+        let request = Request { by: self.member, place, mark, data, leading, reply };
         let timeout = world(|world| world.post(self.number, request));
         let reply = runtime::recv_timeout(&replied, timeout);
         world(|world| world.endpoint.connections[self.number].sending = None);
@@ -97,6 +122,17 @@ impl ports::Connection for Connection {
             }
         };
         world(|world| {
+            let is_aborted = world.endpoint.connections[self.number].aborted;
+            match leading {
+                Some(part) if status == ACCEPTED && !is_aborted => {
+                    return world.parts.heard_accept(self.member, place, data, part);
+                }
+                Some(_) => return,
+                None if matches!(status, ACCEPTED | REFUSED) => {
+                    world.parts.heard_last(self.member, place, data)
+                }
+                None => {}
+            }
             let (thread, connection) =
                 (scheduler::running().unwrap(), &mut world.endpoint.connections[self.number]);
             connection.read = Some((at, thread, scheduler::waits(thread)));
@@ -184,7 +220,26 @@ impl World {
         assert!(further <= self.settings.max_in_flight, "over --max-in-flight");
     }
 
+    /// A bad record of three parts has the first refused too.
+    fn receive_leading(&mut self, part: Part, Request { by, place, data, reply, .. }: Request) {
+        let is_bad = data % 2 == 1 && parts::count(part.split, data) - part.index == 3;
+        let status = match self.status_for(place, false) {
+            ACCEPTED if is_bad && self.settings.on_poison != OnPoison::Halt => REFUSED,
+            REFUSED => 503,
+            status => status,
+        };
+        if matches!(status, ACCEPTED | REFUSED) {
+            self.parts.judged(place, data, part);
+        }
+        let answer = (!self.strikes(Fault::AnswerLost)).then_some((status, 0));
+        let delay = self.millis(0..=self.settings.latency / 4);
+        self.later(by, delay, move |_| _ = reply.try_send(answer));
+    }
+
     fn receive(&mut self, request: Request) {
+        if let Some(part) = request.leading {
+            return self.receive_leading(part, request);
+        }
         self.endpoint.requests += 1;
         let (number, Request { by, place, mark, data, .. }) = (self.endpoint.requests, &request);
         self.note(Event::Requested {

@@ -15,6 +15,7 @@ mod group;
 mod log;
 mod membership;
 mod network;
+mod parts;
 mod process;
 mod scheduler;
 mod settings;
@@ -58,6 +59,10 @@ fn is_excused(world: &World, violation: &Violation) -> bool {
         Rule::IdChanged if violation.detail.contains("without the mark") => {
             let request = violation.place.zip(violation.at);
             request.is_some_and(|it| world.endpoint.of_dropped_members.contains(&it))
+        }
+        // The checker knows of no accepted part, though one ends a run.
+        Rule::DiscardedInHeldRun if world.has_changed_hold || world.settings.split.is_some() => {
+            true
         }
         Rule::DiscardedInHeldRun => is_of_a_dropped_member(world, violation),
         _ => false,

@@ -18,12 +18,17 @@ use crate::faults::Fault;
 use crate::history::{Event, Member, Place};
 use crate::network::error;
 use crate::scheduler;
+use crate::settings::Settings;
 use crate::world::{World, world};
 
 pub struct Process {
     alive: bool,
     pub thaws_at: Instant,
     monitor: Arc<Monitor>,
+    cluster: Arc<Cluster>,
+    /// As the last reload has left it.
+    buffer_memory: usize,
+    reloading: bool,
     signals: Sender<()>,
     signalled: bool,
     /// And after the session of every process that the faults ended.
@@ -55,14 +60,17 @@ impl World {
             return;
         }
         let (member, (signals, signalled)) = (self.processes.len() as Member, bounded(1));
-        let (monitor, timeout) =
-            (Monitor::new(self.settings.engine()), self.settings.shutdown_timeout);
+        let (cluster, timeout) = (Arc::new(Cluster(member)), self.settings.shutdown_timeout);
+        let monitor = Monitor::new(self.settings.engine(), ports(&cluster, &self.settings));
         let started_in_calm =
             self.is_calm && self.processes.iter().all(|it| it.lingers_until < Some(now()));
         self.processes.push(Process {
             alive: true,
             thaws_at: now() - Duration::from_secs(10),
             monitor: monitor.clone(),
+            cluster,
+            buffer_memory: self.settings.buffer_memory,
+            reloading: false,
             signals,
             signalled: false,
             started_in_calm,
@@ -74,9 +82,8 @@ impl World {
             refusals: Vec::new(),
         });
         scheduler::spawn(member, move || {
-            let (cluster, delivery) = (Arc::new(Cluster(member)), Arc::new(Duraton(member)));
             let watchdog = Watchdog::start(signalled, timeout).unwrap();
-            let exit = engine::run(monitor, Ports { cluster, delivery, poison_log }, watchdog);
+            let exit = engine::run(monitor, watchdog);
             world(|world| world.exited(member, exit));
         });
     }
@@ -103,6 +110,8 @@ impl World {
                 self.process(member).credentials += 1;
                 self.may_be_stopping(member);
             }
+            Fault::Reload => self.reload(member, false)?,
+            Fault::ReloadRenews => self.reload(member, true)?,
             Fault::Freeze => self.freeze(member),
             Fault::Eviction => self.evict(self.member_id(client?))?,
             Fault::Reshuffle => self.reshuffle(),
@@ -165,6 +174,24 @@ impl World {
                 world.evict(id).inspect(|()| world.fired(Fault::FrozenPastSession));
             });
         }
+    }
+
+    fn reload(&mut self, member: Member, renews: bool) -> Option<()> {
+        (!std::mem::replace(&mut self.process(member).reloading, true)).then_some(())?;
+        let mut settings = self.settings.changed(&mut self.rng);
+        self.has_changed_hold |= settings.hold_after != self.settings.hold_after;
+        let process = self.process(member);
+        process.buffer_memory += usize::from(renews);
+        settings.buffer_memory = process.buffer_memory;
+        let (monitor, ports) = (process.monitor.clone(), ports(&process.cluster, &settings));
+        scheduler::spawn(member, move || {
+            let stops = |world: &mut World| renews.then(|| world.may_be_stopping(member));
+            world(stops);
+            assert_eq!(monitor.reload(settings.engine(), ports), renews);
+            world(stops);
+            world(|world| world.process(member).reloading = false);
+        });
+        Some(())
     }
 
     fn pause(&mut self, member: Member) -> Option<()> {
@@ -231,6 +258,11 @@ impl World {
         }
         assert!(self.is_committed_to_the_end(), "--exit-at-end ended before the end");
     }
+}
+
+fn ports(cluster: &Arc<Cluster>, settings: &Settings) -> Ports {
+    let duraton = Arc::new(Duraton { member: cluster.0, split: settings.split });
+    Ports { cluster: cluster.clone(), deliveries: vec![duraton], poison_log }
 }
 
 fn poison_log(line: &log::Record) -> io::Result<()> {

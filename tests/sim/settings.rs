@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use duraton_kafka::backoff::Backoff;
-use duraton_kafka::engine::{self, Source, Speed, Start, Subscription};
+use duraton_kafka::engine::{self, RouteSettings, Source, Speed, Start, Subscription};
 use rand::Rng;
 
 use crate::history::{Plan, Poison};
@@ -28,7 +28,7 @@ pub enum Protocol {
     Consumer,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Settings {
     pub partitions: u32,
     pub members: u32,
@@ -60,6 +60,8 @@ pub struct Settings {
     pub commit_interval: Duration,
     pub shutdown_timeout: Duration,
     pub on_poison: OnPoison,
+    /// Which of the model's splits is in use, if any.
+    pub split: Option<usize>,
 }
 
 pub fn millis(rng: &mut impl Rng, range: RangeInclusive<u64>) -> Duration {
@@ -104,6 +106,7 @@ impl Settings {
             commit_interval: millis(rng, 10..=600),
             shutdown_timeout: millis(rng, 100..=1_500),
             on_poison,
+            split: any(rng, &[None, None, Some(0)]),
         };
         if !rng.random_ratio(1, 250) {
             return usual;
@@ -121,19 +124,28 @@ impl Settings {
         }
     }
 
+    /// What a reload brings. It stays within what the run's plan promises.
+    pub fn changed(&self, rng: &mut impl Rng) -> Self {
+        let other = Self::draw(rng);
+        // At 1, a record may overtake the copy of the refused one before it, whatever its key.
+        let least = if self.on_poison == OnPoison::Produce { 2 } else { 1 };
+        Self {
+            concurrency: any(rng, &[least, 2, self.concurrency]).min(self.concurrency),
+            hold_after: self.hold_after.map(|usual| any(rng, &[usual, usual, usual, usual + 1])),
+            request_gap: other.request_gap.filter(|_| !self.long),
+            backoff: other.backoff,
+            commit_interval: other.commit_interval,
+            split: self.split.map(|_| rng.random_range(0..2)),
+            ..self.clone()
+        }
+    }
+
     pub fn engine(&self) -> engine::Settings {
-        let topics =
-            Subscription { listed: [TOPIC.into()].into(), pattern: None, excluded: [].into() };
+        let topics = Subscription { listed: [TOPIC.into()].into(), patterns: Vec::new() };
         let Self { concurrency, max_in_flight, request_gap, .. } = *self;
-        engine::Settings {
-            source: match self.assign {
-                true => Source::Assign([(TOPIC.into(), [].into())].into()),
-                false => Source::Group { group: "group".into(), topics },
-            },
-            from: Start::Earliest,
-            needs_commits: false,
-            topic_refresh: Duration::from_secs(2),
-            exit_at_end: self.exit_at_end,
+        let route = RouteSettings {
+            name: None,
+            topics: topics.clone(),
             on_poison: match self.on_poison {
                 OnPoison::Log => engine::OnPoison::Log,
                 OnPoison::Halt => engine::OnPoison::Halt,
@@ -144,15 +156,27 @@ impl Settings {
             max_consecutive_poison: None,
             backoff: self.backoff,
             stall_warning: Duration::from_secs(1),
+            speed: Speed { concurrency, by_key: true, max_in_flight, request_gap },
+            has_dedupe_template: false,
+            url: String::new(),
+        };
+        engine::Settings {
+            source: match self.assign {
+                true => Source::Assign([(TOPIC.into(), [].into())].into()),
+                false => Source::Group { group: "group".into(), topics },
+            },
+            routes: vec![route],
+            from: Start::Earliest,
+            needs_commits: false,
+            topic_refresh: Duration::from_secs(2),
+            exit_at_end: self.exit_at_end,
+            backoff: self.backoff,
             commit_interval: self.commit_interval,
             commit_records: self.commit_records,
             shutdown_timeout: self.shutdown_timeout,
-            speed: Speed { concurrency, by_key: true, max_in_flight, request_gap },
             buffer_memory: self.buffer_memory,
-            has_dedupe_template: false,
             log_payloads: false,
             brokers: Vec::new(),
-            url: String::new(),
         }
     }
 

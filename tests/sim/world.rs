@@ -15,6 +15,7 @@ use crate::faults::Odds;
 use crate::group::Group;
 use crate::history::{Event, History, Member, Partition, Place};
 use crate::log::Log;
+use crate::parts::PartsSeen;
 use crate::process::Process;
 use crate::scheduler;
 use crate::settings::{self, DEADLINE, Settings};
@@ -51,6 +52,9 @@ pub struct World {
     pub rewound_for_good: Vec<(Place, Duration)>,
     /// The partitions for which a member read a commit that a late one had robbed of its proof.
     pub misled: BTreeSet<Partition>,
+    /// A reload has changed `holdAfter`, which begins the count anew.
+    pub has_changed_hold: bool,
+    pub parts: PartsSeen,
     pub group: Group,
     pub endpoint: Endpoint,
     /// By member, the dead ones too.
@@ -76,6 +80,8 @@ impl World {
             was_replaced: false,
             rewound_for_good: Vec::new(),
             misled: BTreeSet::new(),
+            has_changed_hold: false,
+            parts: PartsSeen::default(),
             group: Group::default(),
             endpoint: Endpoint::default(),
             processes: Vec::new(),
@@ -117,6 +123,9 @@ impl World {
     }
 
     pub fn note(&mut self, event: Event) {
+        if let Event::Took { member, partition } = event {
+            self.parts.begin_tenure(member, partition);
+        }
         self.history.push((scheduler::elapsed(), event));
     }
 

@@ -8,10 +8,10 @@ use crossbeam_channel::Receiver;
 use super::results::{Outcome, Results, Status};
 use crate::commands::output::counted;
 use crate::commands::setup::named_topics;
-use crate::config::{Config, Destination, SchemaRegistry, Source};
+use crate::config::{Config, Destination, Route, SchemaRegistry};
 use crate::duraton::{Client, Probe};
-use crate::event::ValueFormat;
 use crate::event::schema::Side;
+use crate::event::{Shape, ValueFormat};
 use crate::registry::{Registry, Remark};
 use crate::verdict::{Answer, StatusRules, Verdict};
 
@@ -29,14 +29,12 @@ pub(super) fn duraton_plan() -> Vec<String> {
 }
 
 /// Its health, and whether it takes the key.
-pub(super) fn duraton(config: &Config, http: &Client, results: &Results) {
+pub(super) fn duraton(route: &Route, http: &Client, results: &Results) {
     for (path, name) in PATHS.into_iter().zip(duraton_plan()) {
         results
             .begin(&name, "check duraton.url (--url), the network, and any proxy or token server");
         match http.get(path) {
-            Ok(answer) if path == EVENTS => {
-                results.put(&name, events(&config.destination, &answer))
-            }
+            Ok(answer) if path == EVENTS => results.put(&name, events(&route.destination, &answer)),
             Ok(answer) => results.put(&name, health(&answer)),
             Err(failure) => {
                 let outcome = Outcome { remedy: failure.remedy, ..Outcome::fail(failure.cause) };
@@ -100,16 +98,21 @@ fn refused(probe: &Probe) -> Outcome {
     Outcome::fail(format!("HTTP {status}{what}")).remedy(remedy.unwrap_or(CHECK_URL.into()))
 }
 
-pub(super) fn registry_plan(config: &Config) -> Vec<String> {
-    config.schema_registry.iter().flat_map(|_| [REGISTRY.into(), SCHEMAS.into()]).collect()
+pub(super) fn registry_plan() -> Vec<String> {
+    vec![REGISTRY.into(), SCHEMAS.into()]
 }
 
 /// Makes the request that a record would cause, and then compiles the schemas of the topics'
-/// subjects. `found` brings the topics that Kafka has, for a pattern.
-pub(super) fn registry(config: &Config, found: &Receiver<BTreeSet<String>>, results: &Results) {
-    let Some(settings) = &config.schema_registry else { return };
+/// subjects. `found` brings the topics that Kafka has, for a pattern. `routes` have one registry.
+pub(super) fn registry(
+    config: &Config,
+    routes: &[Route],
+    found: &Receiver<BTreeSet<String>>,
+    results: &Results,
+) {
+    let Some(settings) = &routes[0].schema_registry else { return };
     results.begin(REGISTRY, "check duraton.schemaRegistry.url (--schema-registry) and the network");
-    let registry = match Registry::new(settings, config.engine.backoff) {
+    let registry = match Registry::new(settings, routes[0].engine.backoff) {
         Ok(registry) => registry,
         Err(mistake) => {
             results.put(REGISTRY, Outcome::fail(mistake).remedy("fix the registry's settings"));
@@ -120,11 +123,13 @@ pub(super) fn registry(config: &Config, found: &Receiver<BTreeSet<String>>, resu
         return;
     }
     let mut topics = BTreeSet::from_iter(named_topics(config).into_iter().map(String::from));
-    if matches!(&config.engine.source, Source::Group { topics, .. } if topics.pattern.is_some()) {
+    if routes.iter().any(|route| !route.engine.topics.patterns.is_empty()) {
         let Ok(matched) = found.recv() else { return };
         topics.extend(matched);
     }
-    schemas(config, &registry, &topics, results);
+    let with_shape = |topic| Some((topic, &routes.iter().find(|it| it.engine.takes(topic))?.shape));
+    let topics = Vec::from_iter(topics.iter().map(String::as_str).filter_map(with_shape));
+    schemas(&registry, &topics, results);
 }
 
 fn access(registry: &Registry, settings: &SchemaRegistry) -> Outcome {
@@ -142,18 +147,18 @@ fn access(registry: &Registry, settings: &SchemaRegistry) -> Outcome {
 }
 
 /// What has been found so far is in the results, since many subjects can outlast the time.
-fn schemas(config: &Config, registry: &Registry, topics: &BTreeSet<String>, results: &Results) {
-    let formats = [(Side::Value, config.shape.value_format), (Side::Key, config.shape.key_format)];
-    let sides =
-        formats.iter().filter(|it| matches!(it.1, ValueFormat::Registry | ValueFormat::Auto));
+fn schemas(registry: &Registry, topics: &[(&str, &Shape)], results: &Results) {
     let (mut remarks, mut versions) = (Vec::new(), 0);
-    for (done, topic) in topics.iter().enumerate() {
+    for (done, (topic, shape)) in topics.iter().enumerate() {
+        let formats = [(Side::Value, shape.value_format), (Side::Key, shape.key_format)];
+        let sides =
+            formats.iter().filter(|it| matches!(it.1, ValueFormat::Registry | ValueFormat::Auto));
         let text = format!("the time ran out after {done} of {}", counted(topics.len(), "topic"));
         let unfinished = Remark { is_grave: false, text };
         let put =
             |remarks: &[Remark]| results.put(SCHEMAS, summary(remarks.iter().chain([&unfinished])));
         put(&remarks);
-        for (side, _) in sides.clone() {
+        for (side, _) in sides {
             let reviewed = registry.review(topic, *side, &mut |remark| {
                 remarks.push(remark);
                 put(&remarks);

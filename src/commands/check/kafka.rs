@@ -13,9 +13,7 @@ use super::results::{Outcome, Probe, Results, Status};
 use crate::backoff::Backoff;
 use crate::commands::output::{counted, some_of};
 use crate::commands::setup::{self, named_topics};
-use crate::config::{
-    Cluster, Config, Live, MAX_PARTITIONS, OnPoison, Snapshot, Source, Subscription,
-};
+use crate::config::{Cluster, Config, Live, MAX_PARTITIONS, Pattern, Snapshot, Source};
 use crate::engine::{StartPlan, Survey};
 use crate::kafka::{
     ByTopic, Consumer, KafkaError, Metadata, Node, Rights, TopicConfig, TopicFacts, Transactor,
@@ -89,28 +87,35 @@ fn label(kind: &str, name: &str) -> String {
     format!("{kind} {name}")
 }
 
+/// The names of the probes of one poison topic.
+fn poison_probes(config: &Config, topic: &str) -> [String; 3] {
+    let is_only = config.engine.poison_topics().len() == 1;
+    let [cleanup, size] =
+        [CLEANUP, SIZE].map(|it| if is_only { it.into() } else { label(it, topic) });
+    [label("poison topic", topic), cleanup, size]
+}
+
 /// The names of the probes, in their order.
 pub(super) fn plan(config: &Config) -> Vec<String> {
     let mut plan = vec![BROKERS.into(), ADVERTISED.into()];
     plan.extend(named_topics(config).iter().map(|name| label("topic", name)));
     if let Source::Group { group, topics } = &config.engine.source {
-        plan.extend(topics.pattern.iter().map(|pattern| label("pattern", &pattern.text)));
+        plan.extend(topics.patterns.iter().map(|pattern| label("pattern", &pattern.text)));
         plan.push(label("group", group));
     }
-    if let OnPoison::Produce { topic } = &config.engine.on_poison {
-        plan.extend(as_producer(config).map(|_| LOGIN.into()));
-        plan.extend([label("poison topic", topic), CLEANUP.into(), SIZE.into()]);
-        plan.extend(config.engine.poison_exactly_once.then(|| TRANSACTIONS.into()));
-    }
+    let poison_topics = config.engine.poison_topics();
+    plan.extend(poison_topics.first().and_then(|_| as_producer(config)).map(|_| LOGIN.into()));
+    plan.extend(poison_topics.iter().flat_map(|topic| poison_probes(config, topic)));
+    plan.extend(config.engine.uses_transactions().then(|| TRANSACTIONS.into()));
     plan.push(START.into());
     plan
 }
 
 /// `found` gets the topics that would be read.
-pub(super) fn probe(config: &Config, found: Sender<BTreeSet<String>>, results: &Results) {
+pub(super) fn probe(config: &Config, found: Vec<Sender<BTreeSet<String>>>, results: &Results) {
     let Some(client) = brokers(config, results) else { return };
     let topics = sources(config, &client, results);
-    _ = found.send(topics.clone());
+    found.iter().for_each(|found| _ = found.send(topics.clone()));
     let is_readable = !results.probes().iter().any(Probe::failed);
     poison(config, &client, &topics, results);
     if is_readable {
@@ -263,9 +268,9 @@ fn reach(nodes: &[Node]) -> Outcome {
 fn sources(config: &Config, client: &Consumer, results: &Results) -> BTreeSet<String> {
     let mut found = topics_by_name(config, client, results);
     if let Source::Group { group, topics } = &config.engine.source {
-        if let Some(pattern) = &topics.pattern {
+        for pattern in &topics.patterns {
             let name = label("pattern", &pattern.text);
-            let outcome = results.ask(&name, || matching(topics, client));
+            let outcome = results.ask(&name, || matching(config, pattern, client));
             let (outcome, matched) = outcome.unwrap_or_else(|error| ((&error).into(), Vec::new()));
             results.put(&name, outcome);
             found.extend(matched);
@@ -358,10 +363,11 @@ fn topic_access(
 }
 
 fn matching(
-    topics: &Subscription,
+    config: &Config,
+    pattern: &Pattern,
     client: &Consumer,
 ) -> Result<(Outcome, Vec<String>), KafkaError> {
-    let names: Vec<_> = client.topics(None)?.into_keys().filter(|n| topics.matches(n)).collect();
+    let names: Vec<_> = client.topics(None)?.into_keys().filter(|n| pattern.matches(n)).collect();
     if names.is_empty() {
         let outcome = Outcome::warn("matches no topic that this user may see, so far").remedy(
             "a pattern must match the whole name; check it, --exclude-topics and the topics' ACLs",
@@ -381,7 +387,9 @@ fn matching(
             ..first.clone()
         })
     });
-    Ok((worst.unwrap_or_else(|| Outcome::ok(matches)), names))
+    let overlap = || names.iter().find_map(|name| config.engine.overlap(name));
+    let overlap = || overlap().map(|why| Outcome::warn(format!("{matches}; but {why}")));
+    Ok((worst.or_else(overlap).unwrap_or_else(|| Outcome::ok(matches)), names))
 }
 
 fn group_access(rights: Result<Option<Rights>, KafkaError>) -> Outcome {
@@ -408,34 +416,37 @@ fn as_producer(config: &Config) -> Option<Config> {
 
 /// That a copy of any source record can be written to the poison topic, and is kept.
 fn poison(config: &Config, consumer: &Consumer, found: &BTreeSet<String>, results: &Results) {
-    let OnPoison::Produce { topic } = &config.engine.on_poison else { return };
+    let topics = config.engine.poison_topics();
+    if topics.is_empty() {
+        return;
+    }
     let own = as_producer(config).map(|config| log_in(LOGIN, &config, results));
     let producer = match &own {
         None => consumer,
         Some(Some(client)) => client,
         Some(None) => return,
     };
-    let name = label("poison topic", topic);
-    let facts = results.ask(&name, || only(producer.describe_topics(&[topic])?));
-    results.put(&name, topic_access(&facts, Operation::Write, None));
-    if facts.is_ok() {
-        let own = results.ask(CLEANUP, || only(producer.topic_configs(&[topic])?));
+    for topic in topics {
+        let [name, of_cleanup, of_size] = &poison_probes(config, topic);
+        let facts = results.ask(name, || only(producer.describe_topics(&[topic])?));
+        results.put(name, topic_access(&facts, Operation::Write, None));
+        if facts.is_err() {
+            continue;
+        }
+        let own = results.ask(of_cleanup, || only(producer.topic_configs(&[topic])?));
         let own = own.map_err(|error| unreadable(topic, &error));
-        results.put(CLEANUP, cleanup(topic, &own));
+        results.put(of_cleanup, cleanup(topic, &own));
+        let goes_there =
+            |it: &&str| config.engine.route(it).is_some_and(|it| it.poison_topic() == Some(topic));
+        let sources = Vec::from_iter(found.iter().map(String::as_str).filter(goes_there));
         let outcome = own.and_then(|own| {
-            let theirs = results.ask(SIZE, || {
-                consumer.topic_configs(&Vec::from_iter(found.iter().map(String::as_str)))
-            });
-            Ok(size(
-                config,
-                topic,
-                &own,
-                &theirs.map_err(|error| unreadable("the sources", &error))?,
-            ))
+            let theirs = results.ask(of_size, || consumer.topic_configs(&sources));
+            let theirs = theirs.map_err(|error| unreadable("the sources", &error))?;
+            Ok(size(config, topic, &own, &theirs))
         });
-        results.put(SIZE, outcome.unwrap_or_else(|why| size_unverified(&why)));
+        results.put(of_size, outcome.unwrap_or_else(|why| size_unverified(&why)));
     }
-    if config.engine.poison_exactly_once {
+    if config.engine.uses_transactions() {
         results.put(TRANSACTIONS, transactions(config, results));
     }
 }

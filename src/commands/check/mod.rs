@@ -11,10 +11,11 @@ use clap::ArgMatches;
 use crossbeam_channel::{RecvTimeoutError, Sender, bounded};
 use log::Level;
 
-use super::arguments::{Subcommand, json, switch};
+use super::arguments::{Subcommand, json, route, switch};
+use super::deliveries::about;
 use super::output::{BAD_USAGE, FATAL, log_format, print};
 use super::setup::{self, ClientWarnings};
-use crate::config::{Config, Logging, Needs, Typed};
+use crate::config::{Config, Logging, Needs, Route, Typed};
 use crate::duraton::Client;
 use crate::engine::buffer::Buffer;
 use crate::engine::ports::Cluster as _;
@@ -28,9 +29,11 @@ use results::{Outcome, Probe, Results, TIMEOUT};
 pub(super) const SUBCOMMAND: Subcommand = Subcommand {
     name: "check",
     define: |command| {
-        command
-            .about("Test the settings, Kafka and Duraton; changes nothing")
-            .args([switch("offline", "Only validate; open no connection"), json()])
+        command.about("Test the settings, Kafka and Duraton; changes nothing").args([
+            switch("offline", "Only validate; open no connection"),
+            route(),
+            json(),
+        ])
     },
     takes_settings: true,
     run,
@@ -51,10 +54,10 @@ fn run(matches: &ArgMatches, typed: &Typed) -> Result<u8, u8> {
             telemetry::exit_after(BAD_USAGE, || telemetry::report(format, Level::Error, problem));
         }
     });
-    let mut http = None;
+    let (mut http, typed) = (None, &setup::with_routes(typed, matches));
     let resolution =
         setup::begin(typed, Needs::TopicsAndGroup, ClientWarnings::OnlyIfVerbose, |config| {
-            let made = Client::new(&config.destination, false).map(|client| http = Some(client));
+            let made = duraton_clients(config).map(|clients| http = Some(clients));
             made.err().into_iter().chain(try_clients(config.clone()).err()).collect()
         });
 
@@ -101,35 +104,87 @@ fn try_clients(mut config: Config) -> Result<(), String> {
     Ok(())
 }
 
+/// The routes that `same` takes for alike, together.
+fn grouped(config: &Config, same: fn(&Route, &Route) -> bool) -> Vec<Vec<Route>> {
+    let mut groups: Vec<Vec<Route>> = Vec::new();
+    for route in &config.routes {
+        match groups.iter_mut().find(|group| same(&group[0], route)) {
+            Some(group) => group.push(route.clone()),
+            None => groups.push(vec![route.clone()]),
+        }
+    }
+    groups
+}
+
+/// One for each destination, with the routes that go there.
+fn duraton_clients(config: &Config) -> Result<Vec<(Vec<Route>, Client)>, String> {
+    let with_client = |routes: Vec<Route>| {
+        let client = Client::new(&routes[0].destination, false).map_err(about(&routes[0]))?;
+        Ok((routes, client))
+    };
+    grouped(config, Route::has_destination_of).into_iter().map(with_client).collect()
+}
+
+/// What follows the names of the probes that are about these routes alone.
+fn scope(routes: &[Route]) -> String {
+    match &Vec::from_iter(routes.iter().filter_map(|route| route.engine.name.as_deref()))[..] {
+        [] => String::new(),
+        [first, _, _, _, ..] => format!(" ({first} and {} more)", routes.len() - 1),
+        names => format!(" ({})", names.join(", ")),
+    }
+}
+
 /// Each server is probed on a thread of its own, which is left behind if it hangs.
-fn probe(config: &Config, http: Client, deadline: Instant, loading: Sender<()>) -> Vec<Probe> {
-    type Work = Box<dyn FnOnce(&Config, &Results) + Send>;
-    let (found, topics) = bounded(1);
-    let servers: [(_, _, Work); 3] = [
-        ("kafka", kafka::plan(config), Box::new(move |c, to| kafka::probe(c, found, to))),
-        ("duraton", http::duraton_plan(), Box::new(move |c, to| http::duraton(c, &http, to))),
-        (
-            "registry",
-            http::registry_plan(config),
-            Box::new(move |c, to| http::registry(c, &topics, to)),
-        ),
-    ];
+fn probe(
+    config: &Config,
+    http: Vec<(Vec<Route>, Client)>,
+    deadline: Instant,
+    loading: Sender<()>,
+) -> Vec<Probe> {
+    type Work = Box<dyn FnOnce(&Results) + Send>;
+    let mut registries = grouped(config, Route::has_registry_of);
+    registries.retain(|routes| routes[0].schema_registry.is_some());
+    let (found, topics): (Vec<_>, Vec<_>) = registries.iter().map(|_| bounded(1)).unzip();
+    let own = config.clone();
+    let mut servers: Vec<(_, _, _, Work)> = vec![(
+        "kafka",
+        String::new(),
+        kafka::plan(config),
+        Box::new(move |to| kafka::probe(&own, found, to)),
+    )];
+    for (routes, client) in http {
+        let (scope, plan) = (scope(&routes), http::duraton_plan());
+        servers.push((
+            "duraton",
+            scope,
+            plan,
+            Box::new(move |to| http::duraton(&routes[0], &client, to)),
+        ));
+    }
+    for (routes, topics) in registries.into_iter().zip(topics) {
+        let (scope, own) = (scope(&routes), config.clone());
+        let work = Box::new(move |to: &Results| http::registry(&own, &routes, &topics, to));
+        servers.push(("registry", scope, http::registry_plan(), work));
+    }
     // The plans read credentials too. From here on the results keep the deadline.
     drop(loading);
     let (working, finished) = bounded::<()>(0);
-    let all = servers.map(|(name, plan, work)| {
+    let all = Vec::from_iter(servers.into_iter().map(|(name, scope, plan, work)| {
         let results = Results::new(plan, deadline);
-        let (config, theirs, working) = (config.clone(), results.clone(), working.clone());
+        let (theirs, working) = (results.clone(), working.clone());
         let started = spawn(name, move || {
-            work(&config, &theirs);
+            work(&theirs);
             drop(working);
         });
         if let Err(problem) = started {
             results.put(name, Outcome::fail(problem));
         }
-        results
-    });
+        (scope, results)
+    }));
     drop(working);
     _ = finished.recv_deadline(deadline);
-    all.iter().flat_map(Results::probes).collect()
+    let probes = all.iter().flat_map(|(scope, results)| {
+        results.probes().into_iter().map(move |probe| Probe { name: probe.name + scope, ..probe })
+    });
+    probes.collect()
 }

@@ -9,7 +9,7 @@ use serde_json::value::RawValue;
 
 use crate::commands::group_offsets::{Clients, PartitionOffsets, log_ranges};
 use crate::commands::setup::{KAFKA_TIMEOUT, ask, retry};
-use crate::config::{Config, OnPoison};
+use crate::config::Config;
 use crate::event::Outcome;
 use crate::kafka::provenance::{self, Provenance};
 use crate::kafka::{Consumer, GroupMember, Headers, KafkaError, Metadata, Place, Scan, Stretch};
@@ -26,7 +26,8 @@ pub(super) struct Evidence {
     pub found: AtOffset,
     /// `None` with no poison topic, or where no record can have been sent.
     pub search: Option<Search>,
-    pub dedupe_id: Option<String>,
+    /// Of its event, or of each of its parts.
+    pub dedupe_ids: Vec<String>,
 }
 
 /// What the log holds at the offset.
@@ -36,6 +37,8 @@ pub(super) enum AtOffset {
     Unstable,
     Expired,
     Aborted(Record),
+    /// No route takes its topic.
+    Unrouted(Record),
     /// No reader is shown a record. `compacted` is `None` where the topic's settings can't be read.
     Gap {
         compacted: Option<bool>,
@@ -68,7 +71,9 @@ pub(super) enum Search {
 impl Evidence {
     pub fn record(&self) -> Option<&Record> {
         match &self.found {
-            AtOffset::Aborted(record) | AtOffset::Record { record, .. } => Some(record),
+            AtOffset::Aborted(record)
+            | AtOffset::Unrouted(record)
+            | AtOffset::Record { record, .. } => Some(record),
             _ => None,
         }
     }
@@ -93,7 +98,7 @@ impl Evidence {
 pub(super) fn gather(
     config: &Config,
     clients: &Clients,
-    shaper: &Shaper,
+    shapers: &[Shaper],
     selector: &Selector,
     offset: Offset,
     search_limit: u32,
@@ -101,30 +106,39 @@ pub(super) fn gather(
     let mut all = clients.offsets(config, selector)?.0.into_iter();
     let offsets = (all.find(|offsets| selector.matches(&offsets.partition)))
         .ok_or_else(|| format!("{selector} is no longer there"))?;
+    let topic = &offsets.partition.topic;
+    let (route, shaper) =
+        (config.route(topic), config.engine.route_index(topic).map(|at| &shapers[at]));
     let found = look_up(clients, shaper, &offsets, offset)?;
-    let mut evidence = Evidence { offsets, offset, found, search: None, dedupe_id: None };
+    let mut evidence = Evidence { offsets, offset, found, search: None, dedupe_ids: Vec::new() };
     let partition = &evidence.offsets.partition;
     let mark = evidence.offsets.resume.log.mark_at(offset);
 
-    if let OnPoison::Produce { topic } = &config.engine.on_poison
+    if let Some(topic) = route.and_then(|route| route.engine.poison_topic())
         && (evidence.is_gone() || matches!(evidence.found, AtOffset::Record { .. }))
     {
         let search = find_copy(clients, topic, &evidence, search_limit);
         evidence.search = Some(search.unwrap_or_else(|error| Search::Failed(error.explained())));
     }
-    evidence.dedupe_id = match &evidence.found {
-        AtOffset::Record { outcome: Outcome::Deliver(body), .. } => dedupe_id(body),
-        _ if evidence.is_gone() && config.shape.dedupe_id.is_none() => {
-            Some(format!("{}{}", config.shape.dedupe_prefix, default_id(partition, mark, offset)))
+    let plain = route.map(|it| &it.shape).filter(|it| it.dedupe_id.is_none() && it.split.is_none());
+    evidence.dedupe_ids = match (&evidence.found, plain) {
+        (AtOffset::Record { outcome: Outcome::Deliver(body), .. }, _) => {
+            Vec::from_iter(dedupe_id(body))
         }
-        _ => None,
+        (AtOffset::Record { outcome: Outcome::Split(made), .. }, _) => {
+            made.parts.iter().filter_map(|part| dedupe_id(part.body.as_ref().ok()?)).collect()
+        }
+        (_, Some(shape)) if evidence.is_gone() => {
+            vec![format!("{}{}", shape.dedupe_prefix, default_id(partition, mark, offset))]
+        }
+        _ => Vec::new(),
     };
     Ok(evidence)
 }
 
 fn look_up(
     clients: &Clients,
-    shaper: &Shaper,
+    shaper: Option<&Shaper>,
     offsets: &PartitionOffsets,
     offset: Offset,
 ) -> Result<AtOffset, String> {
@@ -138,7 +152,8 @@ fn look_up(
     }
     if let Some((mut record, headers)) = first(&clients.committed, partition, at..offset.after())? {
         record.mark = offsets.resume.log.mark_at(offset);
-        let outcome = shaper.event(&record, &|| headers.to_vec());
+        let Some(shaper) = shaper else { return Ok(AtOffset::Unrouted(record)) };
+        let outcome = shaper.event(&record, &|| headers.to_vec(), None);
         let is_next =
             offsets.next <= at && first(&clients.committed, partition, offsets.next..at)?.is_none();
         return Ok(AtOffset::Record { record, outcome, is_next });

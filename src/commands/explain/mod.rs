@@ -8,15 +8,17 @@ use clap::{Arg, ArgMatches};
 use serde_json::json;
 
 use super::arguments::{Subcommand, json, option};
+use super::deliveries::shapers;
 use super::group_offsets::{Clients, PartitionOffsets, leaves_out};
 use super::output::{
     BAD, BAD_USAGE, FAINT, GOOD, STRONG, Style, WAITING, bad_usage, counted, fatal, json_line,
     paint, paragraph, print, time,
 };
 use super::setup::{self, ClientWarnings};
-use crate::config::{Config, Needs, OnPoison, Typed};
+use crate::config::{Config, Needs, OnPoison, Route, Typed};
 use crate::event::Outcome;
-use crate::record::{Offset, Partition, Selector};
+use crate::kafka::provenance::Provenance;
+use crate::record::{Offset, Partition, RefusedParts, Selector};
 use crate::telemetry::escaped;
 use evidence::{AtOffset, Evidence, Search};
 
@@ -43,19 +45,20 @@ fn run(matches: &ArgMatches, typed: &Typed) -> Result<u8, u8> {
 
     let mut tools = None;
     let resolution = setup::begin(typed, Needs::Nothing, ClientWarnings::OnlyIfVerbose, |config| {
-        let unfit = setup::shaper(config).map(|shaper| tools = Some(shaper)).err();
+        let unfit = shapers(config).map(|shapers| tools = Some(shapers)).err();
         [place.clone().err(), limit.clone().err(), unfit].into_iter().flatten().collect()
     });
-    let (Some(config), Some(shaper), Ok((selector, offset)), Ok(limit)) =
+    let (Some(config), Some(shapers), Ok((selector, offset)), Ok(limit)) =
         (resolution.config, tools, place, limit)
     else {
         return Err(BAD_USAGE);
     };
     let clients = Clients::new(&config).map_err(bad_usage)?;
-    let evidence = evidence::gather(&config, &clients, &shaper, &selector, offset, limit.get());
+    let evidence = evidence::gather(&config, &clients, &shapers, &selector, offset, limit.get());
     let evidence = &evidence.map_err(fatal)?;
+    let route = config.route(&evidence.offsets.partition.topic);
     let mut report =
-        Explanation { config: &config, evidence, notes: Vec::new(), may_be_logged: false };
+        Explanation { config: &config, route, evidence, notes: Vec::new(), may_be_logged: false };
     let verdict = report.verdict();
     Ok(print(&if matches.get_flag("json") { report.json(verdict) } else { report.text(verdict) }))
 }
@@ -98,12 +101,17 @@ const IN_LOG: Verdict = Verdict("in-log", GOOD, "in the log");
 /// Draws from the evidence what it shows, and says what it leaves open.
 struct Explanation<'a> {
     config: &'a Config,
+    route: Option<&'a Route>,
     evidence: &'a Evidence,
     notes: Vec<String>,
     may_be_logged: bool,
 }
 
-impl Explanation<'_> {
+impl<'a> Explanation<'a> {
+    fn policy(&self) -> Option<&'a OnPoison> {
+        self.route.map(|route| &route.engine.on_poison)
+    }
+
     fn say(&mut self, note: impl Into<String>) {
         self.notes.push(note.into());
     }
@@ -112,6 +120,7 @@ impl Explanation<'_> {
         let PartitionOffsets { partition, oldest, end, written, .. } = &self.evidence.offsets;
         let (verdict, note) = match &self.evidence.found {
             AtOffset::Record { outcome, is_next, .. } => return self.in_log(outcome, *is_next),
+            AtOffset::Unrouted(_) => (NOT_SELECTED, format!("No route takes the topic {}.", partition.topic)),
             AtOffset::Unwritten => (
                 NOT_WRITTEN,
                 format!("The next record written to {partition} will get the offset {written}."),
@@ -167,7 +176,7 @@ impl Explanation<'_> {
         match (self.config.engine.source.group(), self.evidence.offsets.committed) {
             (None, _) => self.no_group(),
             (Some(group), Some(at)) if self.evidence.is_passed() => {
-                self.may_be_logged = self.config.engine.on_poison == OnPoison::Log;
+                self.may_be_logged = self.policy() == Some(&OnPoison::Log);
                 self.say(format!(
                     "The group {group} has committed {at}, past it. Kafka can't tell whether the \
                      record was read before it went: look for it in Duraton."
@@ -178,8 +187,11 @@ impl Explanation<'_> {
                  before a stop or before a reset."
             )),
         }
-        if self.config.shape.dedupe_id.is_some() {
+        let shape = self.route.map(|route| &route.shape);
+        if shape.is_some_and(|shape| shape.dedupe_id.is_some()) {
             self.say("Its dedupe id comes from a template, and can't be made without the record.");
+        } else if shape.is_some_and(|shape| shape.split.is_some()) {
+            self.say("It would be split, and its parts' ids can't be made without the record.");
         }
         verdict
     }
@@ -212,7 +224,8 @@ impl Explanation<'_> {
         match outcome {
             Outcome::Filtered(_) => FILTERED,
             Outcome::Poison(_) => WOULD_BE_POISON,
-            Outcome::Deliver(_) | Outcome::Unavailable(_) => verdict,
+            Outcome::Split(made) if made.first_failure().is_some() => WOULD_BE_POISON,
+            Outcome::Deliver(_) | Outcome::Split(_) | Outcome::Unavailable(_) => verdict,
         }
     }
 
@@ -255,15 +268,15 @@ impl Explanation<'_> {
             true => format!("The group {group} has committed {at}, and lists this record as done."),
             false => format!("The group {group} has committed {at}, past it."),
         });
-        let logs = self.config.engine.on_poison == OnPoison::Log;
+        let logs = self.policy() == Some(&OnPoison::Log);
         self.may_be_logged = logs && !matches!(outcome, Outcome::Filtered(_));
-        if let Outcome::Deliver(_) = outcome {
-            self.say(match (&self.config.engine.on_poison, &self.evidence.search) {
-                (OnPoison::Log, _) => {
+        if let Outcome::Deliver(_) | Outcome::Split(_) = outcome {
+            self.say(match (self.policy(), &self.evidence.search) {
+                (Some(OnPoison::Log), _) => {
                     "Under commit-and-log that means accepted by Duraton, or refused and logged. \
                      Look up the dedupe id in Duraton, or search the connector's log."
                 }
-                (OnPoison::Halt, _) => {
+                (Some(OnPoison::Halt), _) => {
                     "Under halt that means accepted by Duraton: look up the dedupe id there."
                 }
                 (_, Some(Search::Absent { trimmed: false })) => {
@@ -283,13 +296,22 @@ impl Explanation<'_> {
     }
 
     fn shaping(&mut self, outcome: &Outcome) {
-        let then = match &self.config.engine.on_poison {
-            OnPoison::Log => "logs it and goes on",
-            OnPoison::Produce { .. } => "copies it to the poison topic",
-            OnPoison::Halt => "halts at it",
+        let then = match self.policy() {
+            Some(OnPoison::Log) | None => "logs it and goes on",
+            Some(OnPoison::Produce { .. }) => "copies it to the poison topic",
+            Some(OnPoison::Halt) => "halts at it",
         };
         match outcome {
             Outcome::Deliver(_) => {}
+            Outcome::Split(made) => {
+                self.say(format!("With these settings it is split into {}.", counted(made.parts.len(), "part")));
+                if let Some((index, why)) = made.first_failure() {
+                    self.say(format!(
+                        "Part {index} can't be made into an event, so the connector sends the others, \
+                         and {then}: {why}."
+                    ));
+                }
+            }
             Outcome::Filtered(why) => self.say(format!("With these settings it is dropped: {why}.")),
             Outcome::Poison(why) => self.say(format!(
                 "With these settings it would be poison, so the connector {then}: {why}."
@@ -326,6 +348,9 @@ impl Explanation<'_> {
                 format!("The poison topic can't be searched, so a copy may be there: {why}.")
             }
         });
+        if let Search::Found { provenance: Provenance { parts: Some(parts), .. }, .. } = search {
+            self.say(format!("The parts that were not accepted are {}.", parts.list()));
+        }
         matches!(search, Search::Found { .. })
     }
 
@@ -352,7 +377,12 @@ impl Explanation<'_> {
         let (key, payload) = self.contents().unzip();
         let facts = [
             ("timestamp ", evidence.record().and_then(|record| time(record.timestamp))),
-            ("dedupe id ", evidence.dedupe_id.clone()),
+            ("route     ", self.route.and_then(|route| route.engine.name.clone())),
+            match &evidence.dedupe_ids[..] {
+                [first, _, _, .., last] => ("dedupe ids", Some(format!("{first} to {last}"))),
+                ids @ [_, _, ..] => ("dedupe ids", Some(ids.join(", "))),
+                ids => ("dedupe id ", ids.first().cloned()),
+            },
             ("log search", self.log_search().map(|pattern| format!("grep '{pattern}'"))),
             ("key       ", key.flatten()),
             ("payload   ", payload.map(|it| it.unwrap_or("(none: a tombstone)".into()))),
@@ -367,7 +397,10 @@ impl Explanation<'_> {
         let (evidence, offsets) = (self.evidence, &self.evidence.offsets);
         let (outcome, reason) = match &evidence.found {
             AtOffset::Record { outcome, .. } => match outcome {
-                Outcome::Deliver(_) => (Some("deliver"), None),
+                Outcome::Split(made) if let Some((index, why)) = made.first_failure() => {
+                    (Some("poison"), Some(format!("{why} (part {index})")))
+                }
+                Outcome::Deliver(_) | Outcome::Split(_) => (Some("deliver"), None),
                 Outcome::Filtered(why) => (Some("filtered"), Some(why.to_string())),
                 Outcome::Poison(why) => (Some("poison"), Some(why.clone())),
                 Outcome::Unavailable(failure) => (None, Some(failure.to_string())),
@@ -380,13 +413,16 @@ impl Explanation<'_> {
             Some(Search::CutShort { .. }) => (Some("cut-short"), None),
             Some(Search::Failed(_)) => (Some("failed"), None),
             Some(Search::Found { partition, offset, provenance }) => {
-                let copy = json!({
+                let mut copy = json!({
                     "topic": *partition.topic,
                     "partition": partition.index,
                     "offset": offset.0,
                     "status": provenance.status,
                     "reason": provenance.reason,
                 });
+                if let Some(parts) = provenance.parts.as_ref().map(RefusedParts::list) {
+                    copy["parts"] = parts.into();
+                }
                 (Some("found"), Some(copy))
             }
         };
@@ -403,11 +439,17 @@ impl Explanation<'_> {
             "timestamp": evidence.record().and_then(|record| time(record.timestamp)),
             "outcome": outcome,
             "reason": reason,
-            "dedupeId": evidence.dedupe_id,
+            "dedupeId": evidence.dedupe_ids.first(),
             "logSearch": self.log_search(),
             "poisonSearch": search,
             "poisonCopy": copy,
         });
+        if let Some(route) = self.route.and_then(|route| route.engine.name.as_deref()) {
+            object["route"] = route.into();
+        }
+        if let AtOffset::Record { outcome: Outcome::Split(_), .. } = evidence.found {
+            object["dedupeIds"] = evidence.dedupe_ids.clone().into();
+        }
         if let Some((key, payload)) = self.contents() {
             object["key"] = key.into();
             object["payload"] = payload.into();

@@ -11,7 +11,7 @@ use serde_json::value::RawValue;
 
 use crate::commands::setup;
 use crate::config::Config;
-use crate::event::ValueFormat;
+use crate::event::{Shape, ValueFormat};
 use crate::record::{Header, Offset, Partition, Record};
 
 /// An object that lacks one of these is a value. Many have the first three, and hardly any `tstype`.
@@ -37,13 +37,18 @@ pub struct Input<R> {
 
 impl<R: BufRead> Input<R> {
     pub fn new(reader: R, config: &Config) -> Self {
-        let topic = setup::named_topics(config).first().copied().unwrap_or("stdin");
+        // With several routes, only a line of kcat's can say which one a record takes.
+        let named =
+            setup::named_topics(config).first().copied().filter(|_| config.routes.len() == 1);
+        let (topic, shapes) = (named.unwrap_or("stdin"), config.routes.iter().map(|it| &it.shape));
+        let is_json = |it: &Shape| matches!(it.value_format, ValueFormat::Json | ValueFormat::Auto);
+        let largest = shapes.clone().map(|shape| shape.max_record_bytes).max().unwrap_or_default();
         Self {
             reader,
             held: None,
-            joins_lines: matches!(config.shape.value_format, ValueFormat::Json | ValueFormat::Auto),
+            joins_lines: shapes.clone().any(is_json),
             // kcat writes a byte as up to six, and the key and the headers come on top.
-            most_bytes: config.shape.max_record_bytes.saturating_mul(6).saturating_add(8 << 20),
+            most_bytes: largest.saturating_mul(6).saturating_add(8 << 20),
             partition: Partition::new(topic, 0),
             next: Offset(0),
         }

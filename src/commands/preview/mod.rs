@@ -1,6 +1,7 @@
 //! `preview`: shows what would become of some records, and sends and commits nothing.
 
 mod input;
+mod output;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::io;
@@ -9,24 +10,19 @@ use std::sync::Arc;
 
 use clap::ArgMatches;
 use log::{info, warn};
-use serde_json::json;
 
-use super::arguments::{Subcommand, json, option, switch};
+use super::arguments::{Subcommand, json, option, route, switch};
 use super::group_offsets::{Clients, PartitionOffsets};
-use super::output::{
-    BAD, BAD_USAGE, FAINT, GOOD, STRONG, WAITING, bad_usage, emit, fatal, paint, print,
-};
+use super::output::{BAD_USAGE, bad_usage, emit, fatal};
 use super::setup::{self, ClientWarnings, KAFKA_TIMEOUT, ask, retry};
 use crate::config::{Config, Needs, Source, Typed};
-use crate::duraton::Outline;
 use crate::engine::Survey;
-use crate::event::Outcome;
 use crate::kafka::{Consumer, KafkaError, Metadata, Scan, Stretch};
 use crate::record::{Partition, Position, Record, Selector};
-use crate::shaper::Shaper;
 use crate::telemetry::escaped;
 use input::FullRecord;
 pub use input::Input;
+use output::Printer;
 
 pub(super) const SUBCOMMAND: Subcommand = Subcommand {
     name: "preview",
@@ -35,6 +31,7 @@ pub(super) const SUBCOMMAND: Subcommand = Subcommand {
         command.about("Show the requests that records would become; sends nothing").args([
             count.short('n').allow_negative_numbers(true),
             switch("stdin", "Read values or kcat -J lines, not Kafka"),
+            route(),
             json(),
         ])
     },
@@ -49,21 +46,24 @@ fn run(matches: &ArgMatches, typed: &Typed) -> Result<u8, u8> {
     let count = matches.get_one::<String>("count").map(|text| text.parse::<NonZeroU32>());
     let needs = if from_stdin { Needs::Nothing } else { Needs::Topics };
 
-    let mut tools = None;
+    let (mut tools, typed) = (None, &setup::with_routes(typed, matches));
     let resolution = setup::begin(typed, needs, ClientWarnings::Logged, |config| {
         let bad_count = matches!(count, Some(Err(_)))
             .then(|| "-n (--count) takes a whole number of records, from 1 up".to_owned());
-        let made =
-            setup::shaper(config).and_then(|it| Ok((it, Outline::new(&config.destination)?)));
-        made.map(|made| tools = Some(made)).err().into_iter().chain(bad_count).collect()
+        Printer::new(config, matches.get_flag("json"))
+            .map(|made| tools = Some(made))
+            .err()
+            .into_iter()
+            .chain(bad_count)
+            .collect()
     });
-    let (config, (shaper, outline)) = resolution.config.zip(tools).ok_or(BAD_USAGE)?;
+    let (config, printer) = resolution.config.zip(tools).ok_or(BAD_USAGE)?;
     let count = count.and_then(Result::ok).map(|count| count.get() as usize);
     let as_json = matches.get_flag("json");
 
     if from_stdin {
         let input = Input::new(io::stdin().lock(), &config);
-        return show(input.take(count.unwrap_or(usize::MAX)), &shaper, &outline, as_json);
+        return printer.show(&config, input.take(count.unwrap_or(usize::MAX)));
     }
     let client = setup::kafka_client(&config).map_err(bad_usage)?;
     let from_is_given = (resolution.effective.iter())
@@ -74,64 +74,7 @@ fn run(matches: &ArgMatches, typed: &Typed) -> Result<u8, u8> {
         true => info!("{heading}"),
         false => emit(&format!("{}\n\n", escaped(&heading)))?,
     }
-    show(records.into_iter().map(Ok), &shaper, &outline, as_json)
-}
-
-/// Prints a block of text or a line of JSON for each record.
-fn show(
-    records: impl Iterator<Item = Result<FullRecord, String>>,
-    shaper: &Shaper,
-    outline: &Outline,
-    as_json: bool,
-) -> Result<u8, u8> {
-    let (mut deliver, mut filtered, mut poison) = (0_u64, 0, 0);
-    for read in records {
-        let (record, headers) = read.map_err(fatal)?;
-        let place = format!("{}:{}", record.partition, record.offset);
-        let outcome = shaper.event(&record, &|| headers.clone());
-        let is_request = matches!(outcome, Outcome::Deliver(_));
-        let (count, word, style, detail) = match outcome {
-            Outcome::Deliver(body) => {
-                (&mut deliver, "deliver", GOOD, String::from_utf8_lossy(&body).into_owned())
-            }
-            Outcome::Filtered(why) => (&mut filtered, "filtered", WAITING, why.to_string()),
-            Outcome::Poison(why) => (&mut poison, "poison", BAD, why),
-            Outcome::Unavailable(why) => {
-                return Err(fatal(format!("cannot decode {place}: {why}")));
-            }
-        };
-        *count += 1;
-        if as_json {
-            emit(&json_object(&record, word, is_request, &detail))?;
-            continue;
-        }
-        let mut lines = vec![format!("{}  {}", paint(STRONG, escaped(&place)), paint(style, word))];
-        let shown = escaped(&detail);
-        if is_request {
-            let head = outline.lines(detail.as_bytes());
-            lines.extend(head.iter().map(|line| paint(FAINT, escaped(line))));
-            if shown != detail {
-                lines.push(paint(FAINT, "(the body's control characters are shown as escapes)"));
-            }
-        }
-        emit(&format!("{}\n  {shown}\n\n", lines.join("\n  ")))?;
-    }
-    let totals = format!("{deliver} to deliver, {filtered} filtered, {poison} poison.");
-    Ok(if as_json { 0 } else { print(&format!("{totals} Nothing was sent or committed.\n")) })
-}
-
-/// The body is spliced in, since a parse could change its numbers. JSON has raw tabs and line ends
-/// only between tokens, and other control characters only in strings, where an escape means the same.
-fn json_object(record: &Record, outcome: &str, is_request: bool, detail: &str) -> String {
-    let (name, value) = match is_request {
-        true => ("body", detail.replace(['\n', '\r', '\t'], " ")),
-        false => ("reason", json!(detail).to_string()),
-    };
-    let (topic, partition) = (json!(*record.partition.topic), record.partition.index);
-    let offset = record.offset;
-    escaped(&format!(
-        r#"{{"topic":{topic},"partition":{partition},"offset":{offset},"outcome":"{outcome}","{name}":{value}}}"#
-    )) + "\n"
+    printer.show(&config, records.into_iter().map(Ok))
 }
 
 /// For each partition, records with none missing between them, in order.

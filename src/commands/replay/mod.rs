@@ -15,7 +15,7 @@ use crossbeam_channel::{Receiver, bounded, select};
 use jiff::Timestamp;
 use log::{error, info, warn};
 
-use super::arguments::{Subcommand, json, option, switch};
+use super::arguments::{Subcommand, json, option, route, switch};
 use super::output::{BAD_USAGE, FATAL, bad_usage};
 use super::run::signals;
 use super::setup::{self, ClientWarnings};
@@ -35,6 +35,7 @@ pub(super) const SUBCOMMAND: Subcommand = Subcommand {
                 .action(ArgAction::Append),
             option("since", "TIME", "Only copies made at or after this RFC 3339 time"),
             option("until", "TIME", "Only copies made before this time"),
+            route(),
             json(),
         ])
     },
@@ -51,6 +52,7 @@ const LAST_LOOK_GRACE: Duration = Duration::from_millis(400);
 fn run(matches: &ArgMatches, typed: &Typed) -> Result<u8, u8> {
     let (choice, dry_run) = (Choice::parse(matches), matches.get_flag("dry-run"));
     let refusals = choice.as_ref().err().cloned().unwrap_or_default();
+    let typed = &setup::with_routes(typed, matches);
     let config = setup::begin(typed, Needs::Copies, ClientWarnings::Logged, |_| refusals).config;
     let (config, choice) = config.zip(choice.ok()).ok_or(BAD_USAGE)?;
     let watchdog = Watchdog::start(signals(), config.engine.shutdown_timeout).map_err(bad_usage)?;
@@ -91,7 +93,7 @@ fn run(matches: &ArgMatches, typed: &Typed) -> Result<u8, u8> {
     let limit = newcomer.unwrap_or(i64::MAX).min(looked_at.as_millisecond());
     let since = state.backlog.mark().filter(|_| state.counted).map(|mark| mark.min(limit));
     let since = since.max(pass.choice.since);
-    let summary = Summary { topic: &pass.topic, state: &state, ending, dry_run, since };
+    let summary = Summary { topics: &pass.topics, state: &state, ending, dry_run, since };
     let unprinted = summary.print(matches.get_flag("json")) != 0;
     Ok(if unprinted || ending == Ending::Failed || state.refused.total() > 0 { FATAL } else { 0 })
 }

@@ -43,7 +43,7 @@ pub(super) fn draw(bar: &ProgressBar, state: &State, retrying: Option<(Partition
 }
 
 pub(super) struct Summary<'a> {
-    pub topic: &'a str,
+    pub topics: &'a [String],
     pub state: &'a State,
     pub ending: Ending,
     pub dry_run: bool,
@@ -65,7 +65,8 @@ impl Summary<'_> {
     fn json(&self) -> String {
         let state = self.state;
         let mut object = json!({
-            "poisonTopic": self.topic,
+            "poisonTopic": self.topics.first().filter(|_| self.topics.len() == 1),
+            "poisonTopics": self.topics,
             "dryRun": self.dry_run,
             "complete": self.ending == Ending::Finished,
             "selected": state.chosen.total(),
@@ -84,7 +85,7 @@ impl Summary<'_> {
     }
 
     fn text(&self) -> Vec<String> {
-        let (state, topic) = (self.state, self.topic);
+        let (state, topic) = (self.state, self.topics.join(", "));
         let (done, total) = (state.done(), state.chosen.total());
         let copies = format!("{total} {} in {topic}", if total == 1 { "copy" } else { "copies" });
         let count = |style, count: u64, what: &str| match count {

@@ -1,4 +1,4 @@
-//! Goes over the poison topic: once to choose the copies and learn their times, and again to send them.
+//! Goes over the poison topics: once to choose the copies and learn their times, and again to send them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard};
@@ -6,18 +6,20 @@ use std::time::Duration;
 
 use clap::ArgMatches;
 use jiff::Timestamp;
-use log::{debug, info};
+use log::{debug, info, warn};
 
 use super::backlog::{Backlog, Tally};
+use crate::commands::deliveries::{as_ports, deliveries};
 use crate::commands::group_offsets::{leaves_out, log_ranges};
-use crate::commands::run::Duraton;
 use crate::commands::setup::{self, retry};
-use crate::config::{Config, OnPoison, Source};
-use crate::engine::{Replay, Replayed};
+use crate::config::{Config, Source};
+use crate::engine::state::Progress;
+use crate::engine::{Link, Replay, Replayed};
 use crate::kafka::provenance::{self, Provenance};
 use crate::kafka::{Consumer, KafkaError, Metadata, Place, Scan, Stretch};
 use crate::record::{Header, Partition, Position, Record};
 use crate::threads::lock;
+use crate::verdict::Refusal;
 
 /// How long a read may stand still. It outlasts a change of leader.
 pub(super) const READ_TIMEOUT: Duration = Duration::from_secs(30);
@@ -25,7 +27,7 @@ pub(super) const READ_TIMEOUT: Duration = Duration::from_secs(30);
 pub(super) struct Pass {
     pub config: Config,
     pub choice: Choice,
-    pub topic: String,
+    pub topics: Vec<String>,
     client: Arc<Consumer>,
     /// `None` in a dry run.
     pub engine: Option<Replay>,
@@ -58,13 +60,12 @@ impl State {
 
 impl Pass {
     pub(super) fn new(config: Config, choice: Choice, dry_run: bool) -> Result<Self, String> {
-        let OnPoison::Produce { topic } = config.engine.on_poison.clone() else {
-            return Err("replay needs duraton.poisonTopic (--poison-topic)".into());
-        };
+        let topics = config.engine.poison_topics().into_iter().map(String::from).collect();
         let client = setup::kafka_client(&config)?;
-        let delivery = (!dry_run).then(|| Duraton::new(&config)).transpose()?;
-        let engine = delivery.map(|it| Replay::new(&config.engine, client.clone(), Arc::new(it)));
-        Ok(Self { config, choice, topic, client, engine, state: Mutex::default() })
+        let engine = (!dry_run).then(|| deliveries(&config, &[])).transpose()?.map(|deliveries| {
+            Replay::new(config.engine.clone(), as_ports(&deliveries), client.clone())
+        });
+        Ok(Self { config, choice, topics, client, engine, state: Mutex::default() })
     }
 
     pub(super) fn state(&self) -> MutexGuard<'_, State> {
@@ -75,7 +76,8 @@ impl Pass {
         self.count().map_err(|error| self.unreadable(error))?;
         let Some(engine) = &self.engine else { return Ok(()) };
         let copies = self.state().chosen.total();
-        info!(copies; "replaying {} to {}", self.topic, self.config.destination.url.address);
+        let urls = BTreeSet::from_iter(self.config.routes.iter().map(|it| it.engine.url.as_str()));
+        info!(copies; "replaying {} to {}", self.topics.join(", "), Vec::from_iter(urls).join(", "));
         self.send(engine).map_err(|error| self.unreadable(error))
     }
 
@@ -85,15 +87,21 @@ impl Pass {
             false => self.client.last_error().unwrap_or(error),
         };
         let brokers = self.config.cluster.brokers.join(",");
-        format!("cannot read the poison topic {} at {brokers}: {}", self.topic, cause.explained())
+        format!(
+            "cannot read the poison topic {} at {brokers}: {}",
+            self.topics.join(" or "),
+            cause.explained()
+        )
     }
 
     /// Each partition, from the first record that `--since` admits to its present end.
     fn stretches(&self, client: &Consumer) -> Result<Vec<Stretch>, KafkaError> {
         client.connect()?;
-        let count = client.topics(Some(&self.topic))?.into_values().next().unwrap_or(Ok(0))?;
-        let partitions =
-            Vec::from_iter((0..count).map(|index| Partition::new(&*self.topic, index)));
+        let mut partitions = Vec::new();
+        for topic in &self.topics {
+            let count = client.topics(Some(topic))?.into_values().next().unwrap_or(Ok(0))?;
+            partitions.extend((0..count).map(|index| Partition::new(topic.as_str(), index)));
+        }
         let mut logs = log_ranges(client, &partitions)?;
         if let Some(since) = self.choice.since.filter(|since| *since > 0) {
             let starts = client.locate(&partitions, Place::Time(since))?;
@@ -117,7 +125,10 @@ impl Pass {
             state.read += 1;
             match judged {
                 Ok(origin) => {
-                    state.chosen.add(origin.status, &origin.reason);
+                    match self.begun(&origin) {
+                        Ok(_) => state.chosen.add(origin.status, &origin.reason),
+                        Err(why) => state.chosen.add(origin.status, why),
+                    }
                     state.backlog.add(&copy.partition, copy.offset, made_at(&copy));
                 }
                 Err(why) => state.left_out[why as usize] += 1,
@@ -128,7 +139,7 @@ impl Pass {
     }
 
     fn send(&self, engine: &Replay) -> Result<(), KafkaError> {
-        let (mut scans, mut http) = (BTreeMap::new(), engine.connection());
+        let (mut scans, mut link) = (BTreeMap::new(), Link::default());
         while !engine.is_stopping() {
             let Some((partition, rest)) = self.state().backlog.next() else { break };
             let open =
@@ -142,10 +153,19 @@ impl Pass {
             let (after, mut headers, mut fate) = (copy.offset.after(), headers.to_vec(), None);
             if let Ok(origin) = self.choice.judge(&self.config.engine.source, &copy, &headers) {
                 headers.truncate(origin.own_headers);
+                let begun = self.begun(&origin);
                 let Provenance { partition, offset, mark, timestamp, .. } = origin;
                 let original = Record { partition, offset, mark, timestamp, ..copy };
-                let Some(settled) = engine.deliver(&mut *http, original, headers) else { break };
-                fate = Some(settled);
+                fate = match begun {
+                    Ok(begun) => engine.deliver(&mut link, original, headers, begun),
+                    Err(why) => {
+                        warn!("{}:{offset} is not sent: {why}", original.partition);
+                        Some(Replayed::Refused(Refusal::new(None, why.into())))
+                    }
+                };
+                if fate.is_none() {
+                    break;
+                }
             }
             let mut state = self.state();
             match fate {
@@ -157,6 +177,18 @@ impl Pass {
             state.backlog.advance(&partition, after);
         }
         Ok(())
+    }
+
+    /// What is left to send of a split record.
+    fn begun(&self, origin: &Provenance) -> Result<Option<Progress>, &'static str> {
+        let Some(parts) = &origin.parts else { return Ok(None) };
+        let split =
+            self.config.route(&origin.partition.topic).and_then(|it| it.shape.split.as_ref());
+        let split = split.filter(|split| split.hash() == parts.split_hash).ok_or(
+            "the split has changed since the copy was made, so its refused parts can't be found; \
+             replay it with the split as it was written then",
+        )?;
+        Ok(Some(Progress::but_for(split, &parts.indexes)))
     }
 
     /// The oldest time among the copies that have come since the start. One that was slow to be

@@ -4,7 +4,7 @@ mod java;
 mod translate;
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 
 use self::translate::{Files, Translated, Translation, canonical, registry_setting};
@@ -20,7 +20,7 @@ pub(super) fn load(typed: &mut Typed, findings: &mut Findings) {
     let mut paths = Vec::new();
     for (path, origin) in named_paths(typed) {
         match (!path.is_file()).then(|| read_text(&path)).transpose() {
-            Ok(text) => paths.push((path, text)),
+            Ok(_) => paths.push(path),
             Err(why) => findings.refusals.push(format!("{PROPERTIES_FILE} is set {origin}: {why}")),
         }
     }
@@ -69,14 +69,8 @@ fn named_paths(typed: &Typed) -> Vec<(PathBuf, Origin)> {
     if typed.refused.contains(PROPERTIES_FILE.flag) {
         return Vec::new();
     }
-    let paths = |given: &Given| match (&given.origin, given.text.to_str()) {
-        (Origin::Variable(_), Some(text)) => {
-            text.lines().map(str::trim).filter(|line| !line.is_empty()).map(PathBuf::from).collect()
-        }
-        (origin, _) => vec![origin.directory().unwrap_or(Path::new("")).join(&given.text)],
-    };
     let with_origin =
-        |given: Given| paths(&given).into_iter().map(move |path| (path, given.origin.clone()));
+        |given: Given| given.paths().into_iter().map(move |path| (path, given.origin.clone()));
     typed.effective(&PROPERTIES_FILE).into_iter().flat_map(with_origin).collect()
 }
 
@@ -101,7 +95,7 @@ fn follow(files: &Arc<Files>, key: String) -> Live {
         match properties.into_iter().rfind(|property| is_same(&property.key)) {
             Some(property) if !property.value.is_empty() => Ok(Secret::new(property.value)),
             _ => {
-                let names: Vec<_> = files.paths.iter().map(|(p, _)| p.to_string_lossy()).collect();
+                let names: Vec<_> = files.paths.iter().map(|it| it.to_string_lossy()).collect();
                 Err(format!("{key} has no value in {}", names.join(" or ")))
             }
         }

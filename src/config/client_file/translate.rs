@@ -78,8 +78,7 @@ fn set(name: &str, value: impl Into<String>) -> Outcome {
 
 /// All that it takes to translate the files again.
 pub(super) struct Files {
-    /// With the text of a pipe, which can be read only once.
-    pub paths: Vec<(PathBuf, Option<String>)>,
+    pub paths: Vec<PathBuf>,
     pub variables: Variables,
     /// The canonical names that a stronger layer sets for both clients.
     pub overridden: BTreeSet<&'static str>,
@@ -94,9 +93,8 @@ impl Files {
     pub fn translate(&self) -> Translation {
         let mut entries = Vec::new();
         let mut unreadable = Vec::new();
-        for (path, piped) in &self.paths {
-            let text = piped.clone().map_or_else(|| read_text(path), Ok);
-            match text.and_then(|text| java::entries(path, &text)) {
+        for path in &self.paths {
+            match read_text(path).and_then(|text| java::entries(path, &text)) {
                 Ok(found) => entries.extend(found),
                 Err(why) => unreadable.push(format!("{PROPERTIES_FILE}: {why}")),
             }

@@ -48,7 +48,7 @@ impl Coordinator<'_> {
         let all = self.run.survey.partitions.iter();
         let others: Vec<_> =
             all.filter(|partition| !self.workers.holds(partition)).cloned().collect();
-        match &self.run.settings.source {
+        match &self.run.routing.settings.source {
             Source::Group { group, .. } if !others.is_empty() => {
                 if self.check_others_at.take_if(|at| *at <= now).is_some() {
                     let (ends, group) = (self.ends.clone(), group.clone());

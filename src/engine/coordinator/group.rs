@@ -8,10 +8,10 @@ use crossbeam_channel::{Receiver, bounded};
 use log::{debug, info, warn};
 
 use super::{Coordinator, Event, Found, Owed};
-use crate::engine::partition::Shared;
 use crate::engine::ports::{Checkpoints, ErrorKind, GroupEvent, KafkaError};
 use crate::engine::report;
-use crate::engine::settings::MAX_PARTITIONS;
+use crate::engine::settings::{MAX_PARTITIONS, Settings};
+use crate::engine::shared::Shared;
 use crate::engine::starts::Stored;
 use crate::engine::stopping::{Ending, Release};
 use crate::record::Partition;
@@ -90,9 +90,9 @@ impl Coordinator<'_> {
             Rebalance::Assigned => {
                 let (_lookup, wanted) = bounded(0);
                 if !self.group.is_ending() {
-                    let asked = partitions.clone();
+                    let (asked, settings) = (partitions.clone(), self.run.routing.settings.clone());
                     self.spawn("lookup", move |_, shared, events| {
-                        if let Some(found) = look_up(shared, &asked, &wanted) {
+                        if let Some(found) = look_up(shared, &settings, &asked, &wanted) {
                             runtime::send(events, Event::Found(found));
                         }
                     })?;
@@ -102,7 +102,7 @@ impl Coordinator<'_> {
             }
             Rebalance::Revoked => {
                 self.workers.stop(&partitions);
-                let release = Release::begin(now(), self.run.settings.shutdown_timeout);
+                let release = Release::begin(now(), self.run.routing.settings.shutdown_timeout);
                 self.group.owed = Some(Owed::Unassign { partitions, release });
             }
             Rebalance::Lost => {
@@ -170,7 +170,7 @@ impl Coordinator<'_> {
                 report::replaced(topic, how);
             }
         }
-        self.workers.start(&starts, commits)?;
+        self.workers.start(&starts, commits, self.run)?;
         self.run.monitor.set_ready(true);
         let held = self.workers.partitions().len();
         if !partitions.is_empty() || held == 0 {
@@ -186,7 +186,7 @@ impl Coordinator<'_> {
 
     /// Begins to stop, or gives a stop that has begun a graver ending.
     pub(super) fn end(&mut self, ending: Ending) {
-        let release = Release::begin(now(), self.run.settings.shutdown_timeout);
+        let release = Release::begin(now(), self.run.routing.settings.shutdown_timeout);
         let (current, _) = self.group.ending.get_or_insert((ending, release));
         *current = current.then(ending);
         if let Ending::Exit(exit) = *current {
@@ -215,12 +215,20 @@ impl Coordinator<'_> {
 
 /// Finds the commits of newly assigned partitions, off the coordinator's thread. It keeps trying until
 /// `wanted` closes.
-fn look_up(shared: &Shared, partitions: &[Partition], wanted: &Receiver<()>) -> Option<Found> {
+fn look_up(
+    shared: &Shared,
+    settings: &Settings,
+    partitions: &[Partition],
+    wanted: &Receiver<()>,
+) -> Option<Found> {
     debug!(partitions = partitions.len(); "looking up the commits of an assignment");
-    shared.poison.iter().for_each(|writer| writer.assigned(partitions, &*shared.consumer));
+    shared
+        .poison
+        .iter()
+        .for_each(|writer| writer.assigned(settings, partitions, &*shared.consumer));
     shared.committer.wait_out();
     for failures in 1.. {
-        match find(shared, partitions) {
+        match find(shared, settings, partitions) {
             Ok(found) => return Some(found),
             Err(error) if failures == 1 => {
                 warn!("cannot read the group's commits, and will retry: {}", error.explained());
@@ -235,10 +243,14 @@ fn look_up(shared: &Shared, partitions: &[Partition], wanted: &Receiver<()>) -> 
     None
 }
 
-fn find(shared: &Shared, partitions: &[Partition]) -> Result<Found, KafkaError> {
+fn find(
+    shared: &Shared,
+    settings: &Settings,
+    partitions: &[Partition],
+) -> Result<Found, KafkaError> {
     let stored = Stored::read(&*shared.consumer, partitions)?;
     // Last, so that it speaks for all the time before.
-    let group = shared.settings.source.group().unwrap_or_default();
+    let group = settings.source.group().unwrap_or_default();
     let overtaken = shared.consumer.is_overtaken(group, partitions)?;
     Ok(Found { partitions: partitions.to_vec(), stored, overtaken })
 }

@@ -13,13 +13,13 @@ use crossbeam_channel::{Receiver, Sender, bounded};
 use log::{error, info, warn};
 
 use super::committer::Committer;
-use super::concurrency::Limits;
 use super::metadata::Survey;
 use super::monitor::Monitor;
-use super::partition::{Listener, Shared};
 use super::poison::PoisonWriter;
-use super::ports::{PoisonLog, Ports, Positions};
-use super::settings::Settings;
+use super::ports::{PoisonLog, Positions};
+use super::report::Subject;
+use super::routing::Routing;
+use super::shared::{Listener, Shared};
 use super::starts::Stored;
 use super::startup::{self, Predecessor, Run};
 use super::stopping::{Ending, Exit, Release, Watchdog, discard};
@@ -31,15 +31,19 @@ use crate::telemetry::metrics::Rebalance;
 use crate::verdict::{Failure, Refusal};
 
 /// Runs with the monitor's settings until a signal, a halt, a fatal error or the end.
-pub fn run(monitor: Arc<Monitor>, ports: Ports, watchdog: Watchdog) -> Exit {
-    let (mut run, started) = (Run::new(monitor, ports, watchdog), runtime::now());
-    let exit = startup::reach_cluster(&mut run).err().unwrap_or_else(|| {
-        loop {
-            if let Ending::Exit(exit) = Coordinator::run(&mut run) {
-                break exit;
-            }
+pub fn run(monitor: Arc<Monitor>, watchdog: Watchdog) -> Exit {
+    let (mut run, started) = (Run::new(monitor, watchdog), runtime::now());
+    let mut reached = startup::reach_cluster(&mut run, None);
+    let exit = loop {
+        if let Err(exit) = reached {
+            break exit;
+        } else if run.is_outdated() {
+            let earlier = run.routing.settings.source.clone();
+            reached = startup::reach_cluster(&mut run, Some(&earlier));
+        } else if let Ending::Exit(exit) = Coordinator::run(&mut run) {
+            break exit;
         }
-    });
+    };
     report::summary(run.totals, runtime::since(started), exit);
     exit
 }
@@ -101,11 +105,14 @@ impl<'a> Coordinator<'a> {
                 Err(problem) if failures == 1 => warn!("{problem} (the connector keeps trying)"),
                 Err(_) => {}
             }
+            if run.is_outdated() {
+                return Ending::Renew;
+            }
             if run.give_up_at.is_some_and(|at| at <= runtime::now()) {
                 error!("{}", report::gave_up());
                 return Ending::Exit(Exit::Fatal);
             }
-            let wait = run.settings.backoff.wait(failures, None, &mut Random);
+            let wait = run.routing.settings.backoff.wait(failures, None, &mut Random);
             if runtime::recv_timeout(&run.watchdog.stop, wait).is_ok() {
                 break;
             }
@@ -114,23 +121,22 @@ impl<'a> Coordinator<'a> {
     }
 
     fn new(run: &'a mut Run, wake: Sender<()>, events: Sender<Event>) -> Result<Self, String> {
-        let (settings, credentials) = (run.settings.clone(), run.ports.cluster.credentials());
-        let (ports, monitor) = (run.ports.clone(), run.monitor.clone());
-        let poison = PoisonWriter::new(&settings, &ports.cluster)?;
-        let consumer = ports.cluster.consumer(&run.buffer, wake);
+        let (Routing { settings, cluster, poison_log, .. }, monitor) =
+            (&*run.routing, run.monitor.clone());
+        let credentials = cluster.credentials();
+        let poison = Some(PoisonWriter::new(settings, cluster)?);
+        let consumer = cluster.consumer(&run.buffer, wake);
         let consumer = consumer.map_err(|error| report::no_client("consumer", &error))?;
-        let committer = Committer::start(&settings, consumer.clone())?;
+        let committer = Committer::start(settings, consumer.clone())?;
         let ((survey, asks), (watching, unwanted)) = (bounded(1), bounded(0));
         run.watchdog.ping(consumer.clone(), unwanted.clone())?;
         let listener = Box::new(Relay {
-            settings: settings.clone(),
-            poison_log: ports.poison_log,
+            poison_log: *poison_log,
             events: events.clone(),
             survey: survey.clone(),
         });
-        let (delivery, limits) = (ports.delivery, Limits::new(&settings.speed));
-        let shared =
-            Arc::new(Shared { settings, consumer, delivery, poison, committer, limits, listener });
+        let refusals = Mutex::default();
+        let shared = Arc::new(Shared { consumer, poison, committer, listener, refusals });
         let coordinator = Self {
             group: GroupState::default(),
             workers: Workers::new(shared.clone(), monitor, run.buffer.clone()),
@@ -173,6 +179,8 @@ impl<'a> Coordinator<'a> {
     fn turn(mut self, woken: &Receiver<()>, events: &Receiver<Event>) -> Ending {
         let mut event = Event::Surveyed(self.run.survey.clone());
         loop {
+            // First, since a survey may be of the new settings' topics.
+            self.follow_reload();
             if let Err(problem) = self.handle(event).and_then(|()| self.advance(runtime::now())) {
                 self.end(Ending::Exit(Exit::Fatal));
                 error!("{problem}");
@@ -191,6 +199,18 @@ impl<'a> Coordinator<'a> {
                 recv(*woken) -> _ => Event::Tick,
                 until(Some(runtime::now() + self.group.tick())) => Event::Tick,
             };
+        }
+    }
+
+    /// The partitions follow by themselves, unless the Kafka clients are to be replaced.
+    fn follow_reload(&mut self) {
+        let routing = self.run.monitor.routing();
+        if routing.generation != self.run.routing.generation {
+            self.end(Ending::Renew);
+        } else if !Arc::ptr_eq(&routing, &self.run.routing) && !self.group.is_ending() {
+            self.shared.committer.reload(&routing.settings);
+            self.run.follow(routing);
+            _ = self.survey.try_send(());
         }
     }
 
@@ -215,10 +235,10 @@ impl<'a> Coordinator<'a> {
         self.serve_group()?;
         self.run.monitor.set_steady(self.group.is_steady());
         self.workers.tend(now);
-        if !self.group.is_ending() && self.credentials != self.run.ports.cluster.credentials() {
+        if !self.group.is_ending() && self.credentials != self.run.routing.cluster.credentials() {
             self.end(Ending::Renew);
         }
-        if self.run.settings.exit_at_end && !self.group.is_ending() {
+        if self.run.routing.settings.exit_at_end && !self.group.is_ending() {
             self.watch_for_end(now)?;
         }
         Ok(())
@@ -242,15 +262,14 @@ fn between_clients(run: &mut Run, ending: Ending, turned_away: bool, left: bool)
 
 /// Passes on what the partitions' threads have to tell.
 struct Relay {
-    settings: Arc<Settings>,
     poison_log: PoisonLog,
     events: Sender<Event>,
     survey: Sender<()>,
 }
 
 impl Listener for Relay {
-    fn poison(&self, record: &Record, why: &Refusal) -> Result<(), Failure> {
-        report::poison(&self.settings, record, why, self.poison_log)
+    fn poison(&self, subject: Subject, record: &Record, why: &Refusal) -> Result<(), Failure> {
+        report::poison(subject, record, why, self.poison_log)
     }
 
     fn halted(&self) {

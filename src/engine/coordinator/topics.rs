@@ -73,8 +73,9 @@ impl Coordinator<'_> {
         // Not `self.spawn`: what the partitions share holds `asks` open.
         runtime::spawn("topics", move || {
             _ = client.connect();
-            let (settings, mut misses) = (&*monitor.settings, 0);
+            let mut misses = 0;
             loop {
+                let settings = monitor.settings();
                 misses = if complete { 0 } else { misses + 1 };
                 let wait = match misses {
                     0 => settings.topic_refresh,
@@ -86,7 +87,7 @@ impl Coordinator<'_> {
                 if !runtime::stays_open(&asks, wait.saturating_sub(BETWEEN_SURVEYS)) {
                     return;
                 }
-                let survey = monitor.survey(&*client);
+                let survey = monitor.survey(&monitor.settings(), &*client);
                 complete = survey.as_ref().is_ok_and(|survey| survey.missing.is_empty());
                 match survey {
                     Ok(survey) => runtime::send(&events, Event::Surveyed(survey)),
@@ -102,7 +103,7 @@ impl Coordinator<'_> {
         if survey.partitions.is_empty() {
             self.run.monitor.set_ready(false);
         }
-        if self.run.settings.source.group().is_some() {
+        if self.run.routing.settings.source.group().is_some() {
             self.compare_addresses(&survey.brokers);
         }
         self.run.survey = survey;
@@ -110,8 +111,8 @@ impl Coordinator<'_> {
         if self.group.is_ending() {
             return Ok(());
         }
-        let Run { settings, survey, .. } = &*self.run;
-        if let Source::Assign(_) = settings.source {
+        let Run { routing, survey, .. } = &*self.run;
+        if let Source::Assign(_) = routing.settings.source {
             let new = survey.partitions.iter().filter(|partition| !self.workers.holds(partition));
             let new = Vec::from_iter(new.cloned());
             if !new.is_empty() {
@@ -162,10 +163,8 @@ const LOOK_AGAIN: Duration = Duration::from_secs(1);
 impl Coordinator<'_> {
     /// Must come before the assignment is served, so that none of it is read.
     pub(super) fn refuse_unchosen(&mut self, assigned: &[Partition]) {
-        let Source::Group { topics, .. } = &self.run.settings.source else { return };
-        let is_chosen =
-            |name: &str| topics.listed.iter().any(|listed| listed == name) || topics.matches(name);
-        if let Some(stale) = assigned.iter().find(|partition| !is_chosen(&partition.topic)) {
+        let source = &self.run.routing.settings.source;
+        if let Some(stale) = assigned.iter().find(|partition| !source.takes(&partition.topic)) {
             self.force_rebalance(&format!("the group assigned {stale}, whose topic is not chosen"));
         }
     }
@@ -199,7 +198,8 @@ fn await_unowned(
     mut tried: bool,
     wanted: &Receiver<()>,
 ) -> Option<String> {
-    let (settings, group) = (&monitor.settings, monitor.settings.source.group()?);
+    let settings = monitor.settings();
+    let group = settings.source.group()?;
     // Between the rounds of a cooperative rebalance a partition has no owner while its last one drains.
     let handover = settings.shutdown_timeout + 2 * LOOK_AGAIN;
     let (mut wait, mut unowned_since) = (LOOK_AGAIN, None);

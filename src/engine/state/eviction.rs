@@ -1,6 +1,6 @@
 //! Giving memory back while records wait, and fetching them again when their turn comes.
 //!
-//! A partition has one queue. For a reload it goes back in the log, passes over all but the wanted
+//! A partition has one queue. For evicted records it goes back in the log, passes over all but the wanted
 //! records, and then returns to where reading had got to.
 
 use std::time::{Duration, Instant};
@@ -49,15 +49,15 @@ impl<R: Clone> PartitionState<R> {
 
     /// Where the queue's next record should be.
     pub(super) fn queue_position(&self) -> Option<Position> {
-        self.reload.at.or(self.ledger.next_to_read())
+        self.rewind.at.or(self.ledger.next_to_read())
     }
 
     /// The evicted record to fetch now, or else when one may be. Records in backoff come due one by
     /// one, so in an outage all but the lowest share passes over the log, on a backoff of their own.
-    pub(super) fn next_reload(&self, now: Instant) -> Result<Position, Option<Instant>> {
+    pub(super) fn next_wanted(&self, now: Instant) -> Result<Position, Option<Instant>> {
         let wanted = self.window.lowest_wanted().ok_or(None)?;
         let rewinds = Some(wanted.at()) < self.queue_position();
-        match self.reload.next_rewind.filter(|at| now < *at) {
+        match self.rewind.next_at.filter(|at| now < *at) {
             Some(at) if rewinds && self.window.lowest() != Some(wanted) => Err(Some(at)),
             _ => Ok(wanted.at()),
         }
@@ -73,11 +73,11 @@ impl<R: Clone> PartitionState<R> {
         let is_far = |to: Position| to.0.abs_diff(at.0) > self.policy.seek_bytes / record;
         let to = wanted.unwrap_or(next);
         if to < at {
-            self.reload.rewinds += 1;
-            self.reload.next_rewind = Some(now + self.policy.backoff.window(self.reload.rewinds));
+            self.rewind.count += 1;
+            self.rewind.next_at = Some(now + self.policy.backoff.window(self.rewind.count));
         }
         if to < at || is_far(to) {
-            (self.reload.at, self.queue) = (Some(to).filter(|to| *to < next), Queue::Spoiled);
+            (self.rewind.at, self.queue) = (Some(to).filter(|to| *to < next), Queue::Spoiled);
         } else if at == next
             && self.validation.is_none()
             && !self.is_trying_again()
@@ -91,15 +91,15 @@ impl<R: Clone> PartitionState<R> {
         }
     }
 
-    /// During a reload, the queue gave a record or the end of the log at `at`. Compaction or
+    /// During a rewind, the queue gave a record or the end of the log at `at`. Compaction or
     /// retention has taken the wanted records that it passed, which settles them.
-    pub(super) fn reload_reached(
+    pub(super) fn rewind_reached(
         &mut self,
         at: Position,
         oldest: impl Fn() -> Option<Position>,
         now: Instant,
     ) {
-        let Some(from) = self.reload.at else { return };
+        let Some(from) = self.rewind.at else { return };
         while let Some(ticket) = self.window.take_missing(&(from..at), now) {
             let entry = self.window.entry(ticket);
             let offset = entry.offset;
@@ -117,10 +117,10 @@ impl<R: Clone> PartitionState<R> {
             }
             self.retire(ticket, true, now);
         }
-        self.reload_on_from(at);
+        self.rewind_on_from(at);
     }
 
-    pub(super) fn reload_on_from(&mut self, at: Position) {
-        self.reload.at = Some(at).filter(|at| Some(*at) < self.ledger.next_to_read());
+    pub(super) fn rewind_on_from(&mut self, at: Position) {
+        self.rewind.at = Some(at).filter(|at| Some(*at) < self.ledger.next_to_read());
     }
 }

@@ -71,6 +71,8 @@ pub(super) struct Hold<R> {
     /// From the hold until the second tries are over.
     pub retry: RetryState,
     pub log_retry: RetryState,
+    /// Since a reload the first held record is filtered out, so it can no longer stand for the rest.
+    pub is_outdated: bool,
 
     // The exceptions among the offsets that may be read again. A run has at most a window of each.
     pub accepted: BTreeSet<Offset>,
@@ -96,6 +98,7 @@ impl<R: Clone> Hold<R> {
             waiting: 0,
             retry: RetryState::default(),
             log_retry: RetryState::default(),
+            is_outdated: false,
             accepted: BTreeSet::new(),
             logged: BTreeSet::new(),
             untried: BTreeSet::new(),
@@ -205,8 +208,9 @@ impl<R: Clone> Hold<R> {
         }
     }
 
-    /// Nothing below `position` will be read again, unless it is in the run.
-    pub fn forget_below(&mut self, position: Position) {
+    /// Nothing below `position` will be read again, unless it is in the run. Returns the lowest
+    /// that may be.
+    pub fn forget_below(&mut self, position: Position) -> Position {
         let first = self.part.as_ref().map(|part| part.first.at());
         let needed = first.map_or(position, |first| first.min(position));
         for offsets in [&mut self.accepted, &mut self.logged, &mut self.untried] {
@@ -214,6 +218,7 @@ impl<R: Clone> Hold<R> {
                 offsets.pop_first();
             }
         }
+        needed
     }
 }
 

@@ -83,10 +83,6 @@ impl<R: Clone> PartitionState<R> {
         }
         hold.untried.remove(&entry.offset);
         hold.held.iter_mut().for_each(|held| held.may_resend = true);
-        if let Some(run) = entry.started_in.take() {
-            let is_first = hold.held.as_ref().is_some_and(|held| held.first.offset == entry.offset);
-            hold.runs.accepted(&run, this_try, is_first);
-        }
     }
 
     /// Takes a refused record out of the window.
@@ -161,7 +157,11 @@ impl<R: Clone> PartitionState<R> {
         self.end_short_run();
         let (is_trying_again, position) = (self.is_trying_again(), self.ledger.lowest_open());
         let Some(hold) = &mut self.hold else { return };
-        position.into_iter().for_each(|position| hold.forget_below(position));
+        if let Some(needed) = position.map(|position| hold.forget_below(position)) {
+            while let Some(done) = self.splits.first_entry().filter(|it| it.key().at() < needed) {
+                done.remove();
+            }
+        }
         if hold.held.is_none() && !is_trying_again && hold.retry.since().is_some() {
             hold.waiting = hold.undecided.len() as u64;
             let ended = hold.retry.clear(now);
@@ -188,6 +188,10 @@ impl<R: Clone> PartitionState<R> {
         if self.stopping || self.jobs > 0 {
             return;
         }
+        if hold.is_outdated && !hold.owes_second_tries() {
+            let runs = hold.runs.clone();
+            return self.start_over(Some(runs));
+        }
         if hold.owes_second_tries() {
             return self.read_again(now);
         }
@@ -208,7 +212,7 @@ impl<R: Clone> PartitionState<R> {
             }
         }
         self.window.forget_from(Position(i64::MIN));
-        self.reload.at = None;
+        self.rewind.at = None;
         hold.tried_below = hold.tried_below.max(self.ledger.next_to_read());
         (self.failing, self.admit_at, self.queue) = (0, None, Queue::Spoiled);
     }
@@ -239,7 +243,7 @@ impl<R: Clone> PartitionState<R> {
         let from = self.ledger.lowest_open().map_or(part.first.at(), |at| at.min(part.first.at()));
         hold.second_below = hold.tried_below;
         hold.last_below = hold.refused_twice_below.take().filter(|_| part.run.is_confirmed());
-        hold.held = None;
+        (hold.held, hold.is_outdated) = (None, false);
         hold.undecided.clear();
         hold.retry.begin(now);
         // These are poison already, and only their lines are still to be written.
@@ -259,7 +263,11 @@ impl<R: Clone> PartitionState<R> {
             if hold.retry.retry_at() <= Some(now) {
                 let Poison { offset, timestamp, record, .. } = held.first.clone();
                 let (epoch, lane, memory) = (None, None, Allocation::uncounted(0));
-                self.window.push(Arrival { offset, timestamp, epoch, lane, memory, record }, now);
+                self.window.push(
+                    Arrival { offset, timestamp, epoch, lane, memory, record },
+                    self.policy.order,
+                    now,
+                );
                 (held.left, held.at_end) = (Some(held.reach.saturating_add(1)), false);
                 held.ends_by = now + FETCH_TIMEOUT;
                 // A queue that is at the end of the log says so only once.
@@ -280,7 +288,7 @@ impl<R: Clone> PartitionState<R> {
             hold.end_second_tries_at(Some(accepted.at()));
             self.ledger.read_again(accepted.at());
             self.ledger.unsettle(accepted);
-            (self.reload.at, self.queue) = (None, Queue::Spoiled);
+            (self.rewind.at, self.queue) = (None, Queue::Spoiled);
         } else if held.at_end || left == 0 || held.ends_by <= now {
             held.left = None;
             held.reach = held.reach.saturating_mul(if left == 0 { 2 } else { 1 });
@@ -331,8 +339,9 @@ impl<R: Clone> PartitionState<R> {
 
     /// The log has gone back to `at`, so its end must be found again too. No record is in memory.
     pub(super) fn forget_from(&mut self, at: Position) {
-        (self.end, self.reload.at) = (None, None);
+        (self.end, self.rewind.at) = (None, None);
         self.window.forget_from(at);
+        self.splits.retain(|offset, _| offset.at() < at);
         self.ledger.set_lowest_unsettled(self.window.lowest());
         self.failing = self.window.entries().filter(|entry| entry.retry.has_failed()).count();
         self.parked = self.window.entries().filter(|entry| entry.parked).count();

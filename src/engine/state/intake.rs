@@ -26,17 +26,17 @@ impl<R: Clone> PartitionState<R> {
     /// The step when a request could start and no record is ready. `retry_at` ends any wait.
     pub(super) fn read_on(&mut self, now: Instant, retry_at: Option<Instant>) -> Step<R> {
         let next_look = self.hold.as_ref().and_then(Hold::next_look).filter(|at| now < *at);
-        let reload = self.next_reload(now);
-        let retry_at = [retry_at, next_look, reload.err().flatten()].into_iter().flatten().min();
+        let wanted = self.next_wanted(now);
+        let retry_at = [retry_at, next_look, wanted.err().flatten()].into_iter().flatten().min();
         let wait_for = |at: Instant| Step::Wait(Some(retry_at.map_or(at, |retry| retry.min(at))));
         let fetch_at = self.retry.retry_at().filter(|at| now < *at);
         // Offsets in the window must rise, so it empties before the log is followed back.
         let must_empty = self.has_stepped_back() && self.window.has_loaded();
-        if reload.is_ok() || (self.has_stepped_back() && self.window.has_evicted()) {
+        if wanted.is_ok() || (self.has_stepped_back() && self.window.has_evicted()) {
             match fetch_at {
                 Some(at) => wait_for(at),
                 None if must_empty => Step::Wait(retry_at),
-                None => self.fetch(reload.ok(), now, retry_at),
+                None => self.fetch(wanted.ok(), now, retry_at),
             }
         } else if let Some(wait) = self.held_wait(retry_at) {
             wait
@@ -108,15 +108,15 @@ impl<R: Clone> PartitionState<R> {
         if !self.arrive(Landing { at: offset.at(), epoch, is_end: false }, oldest, now) {
             return;
         }
-        if self.reload.at.is_some() {
-            self.reload_on_from(offset.after());
-            self.window.reload(arrival, now);
+        if self.rewind.at.is_some() {
+            self.rewind_on_from(offset.after());
+            self.window.load_again(arrival, now);
         } else if !self.reached_end() {
             self.ledger.take(offset, epoch);
             if self.came_upon(offset) {
                 self.ledger.set_lowest_unsettled(self.window.lowest());
             } else {
-                self.window.push(arrival, now);
+                self.window.push(arrival, self.policy.order, now);
             }
         }
     }
@@ -144,8 +144,8 @@ impl<R: Clone> PartitionState<R> {
         let continues = !self.over && self.continues_log(landing);
         if continues {
             self.clear_retry(now);
-            self.reload_reached(landing.at, &oldest, now);
-            if self.reload.at.is_none() {
+            self.rewind_reached(landing.at, &oldest, now);
+            if self.rewind.at.is_none() {
                 self.notes.extend(self.ledger.arrive(landing.at, oldest).map(Note::Jumped));
             }
         }
@@ -214,7 +214,7 @@ impl<R: Clone> PartitionState<R> {
             }
             // Markers or aborted records at the end of the log may have made way for records.
             self.ledger.go_back(at);
-            self.reload.at = None;
+            self.rewind.at = None;
             return true;
         }
         // A seek that meets one of librdkafka's own validations gets that one's answer, so a landing

@@ -10,15 +10,21 @@ mod holding;
 mod intake;
 mod operating;
 mod outcomes;
+mod parts;
+mod reloading;
 mod retry;
 mod window;
 
+use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
+
+use rangemap::RangeSet;
 
 use super::checkpoint::{Checkpoint, LogIdentity, Replacement, Resume};
 use super::ledger::{Jump, Ledger, Snapshot};
-use super::settings::{OnPoison, Settings, Source};
+use super::settings::{OnPoison, RouteSettings, Settings, Source, Speed};
 use crate::backoff::Backoff;
+use crate::event::Split;
 use crate::record::{Mark, Offset, Position};
 use crate::verdict::{Failure, Refusal};
 use hold::{Hold, Try};
@@ -29,7 +35,7 @@ pub use hold::{Poison, RefusalRuns};
 pub use operating::View;
 pub use outcomes::Refused;
 pub use retry::{Stall, Task};
-pub use window::{Arrival, Ticket, WINDOW_RECORDS};
+pub use window::{Arrival, Order, Ticket, WINDOW_RECORDS};
 
 /// How long a stop waits for a backoff to end, where that would close a gap.
 const LAST_RETRY_WITHIN: Duration = Duration::from_secs(1);
@@ -41,11 +47,14 @@ pub struct Policy {
     /// The most settled records that may await a commit. `None` where nothing is committed.
     pub commit_records: Option<u64>,
     pub concurrency: usize,
+    pub order: Order,
     /// Whether a job waits for the rate limit before it begins.
     pub paced: bool,
     /// The refusal in a row at which the process halts.
     pub halt_at_refusal: Option<u64>,
     pub exit_at_end: bool,
+    /// Whether there is a poison topic.
+    pub copies: bool,
     /// Whether a poison copy commits its record's offset with it.
     pub exactly_once: bool,
     /// The most bytes of the log that are read only to get past them. A longer stretch takes a seek.
@@ -53,21 +62,27 @@ pub struct Policy {
 }
 
 impl Policy {
-    pub fn new(settings: &Settings) -> Self {
+    pub fn new(settings: &Settings, route: &RouteSettings) -> Self {
         Self {
-            backoff: settings.backoff,
-            stall_warning: settings.stall_warning,
+            backoff: route.backoff,
+            stall_warning: route.stall_warning,
             commit_records: matches!(settings.source, Source::Group { .. })
                 .then_some(settings.commit_records),
-            concurrency: settings.speed.concurrency,
-            paced: settings.speed.request_gap.is_some(),
-            halt_at_refusal: if settings.on_poison == OnPoison::Halt {
+            concurrency: route.speed.concurrency,
+            order: match route.speed {
+                Speed { concurrency: 1, .. } => Order::Partition,
+                Speed { by_key: true, .. } => Order::Key,
+                Speed { by_key: false, .. } => Order::None,
+            },
+            paced: route.speed.request_gap.is_some(),
+            halt_at_refusal: if route.on_poison == OnPoison::Halt {
                 Some(1)
             } else {
-                settings.max_consecutive_poison
+                route.max_consecutive_poison
             },
             exit_at_end: settings.exit_at_end,
-            exactly_once: settings.poison_exactly_once,
+            copies: route.poison_topic().is_some(),
+            exactly_once: route.poison_exactly_once,
             seek_bytes: settings.buffer_memory as u64 / 8,
         }
     }
@@ -108,7 +123,21 @@ pub struct Job<R> {
     pub refusal: Option<Refusal>,
     /// This owner has tried it before.
     pub is_repeat: bool,
+    /// There is a [`Progress`] for it.
+    pub is_begun: bool,
 }
+
+/// The verdicts on a split record's parts. It outlasts an eviction and a hold.
+#[derive(Clone, Debug)]
+pub struct Progress {
+    split: Split,
+    accepted: RangeSet<u32>,
+    /// In this try of the record.
+    refused: RangeSet<u32>,
+    first_refusal: Option<Refusal>,
+}
+
+pub type Splits = BTreeMap<Offset, Progress>;
 
 /// Something that the operator should hear of.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -200,17 +229,17 @@ impl Validation {
 
 /// A pass back over the log, for evicted records.
 #[derive(Debug, Default)]
-struct Reload {
+struct Rewind {
     /// Where the queue stands, while that is below the next record to read.
     at: Option<Position>,
     /// Since a record last settled.
-    rewinds: u64,
-    next_rewind: Option<Instant>,
+    count: u64,
+    next_at: Option<Instant>,
 }
 
-impl Reload {
+impl Rewind {
     fn end_backoff(&mut self) {
-        (self.rewinds, self.next_rewind) = (0, None);
+        (self.count, self.next_at) = (0, None);
     }
 }
 
@@ -220,6 +249,7 @@ pub struct PartitionState<R> {
     policy: Policy,
     ledger: Ledger,
     window: Window<R>,
+    splits: Splits,
     throttle: Throttle,
     /// Handed out and not yet ended.
     jobs: usize,
@@ -231,7 +261,7 @@ pub struct PartitionState<R> {
     overlapped: usize,
 
     queue: Queue,
-    reload: Reload,
+    rewind: Rewind,
     /// Of fetching and committing. Each record has its own.
     retry: RetryState,
     end: Option<Position>,
@@ -257,6 +287,10 @@ pub struct PartitionState<R> {
     /// The committer has been hurried since it last confirmed anything.
     has_hurried: bool,
     paused: bool,
+    /// A reload waits for the jobs that are out.
+    awaits_reload: bool,
+    /// How many it has taken.
+    reloads: u64,
     stopping: bool,
     /// The lowest record that this owner will not settle. Sending above it saves no repeat.
     open_gap: Option<Ticket>,
@@ -276,12 +310,13 @@ impl<R: Clone> PartitionState<R> {
             queue: if ledger.has_done_above() { Queue::Spoiled } else { Queue::InStep },
             ledger,
             window: Window::new(),
+            splits: Splits::new(),
             throttle: Throttle::new(policy.concurrency),
             jobs: 0,
             in_flight: 0,
             parked: 0,
             overlapped: 0,
-            reload: Reload::default(),
+            rewind: Rewind::default(),
             retry: RetryState::default(),
             end: None,
             has_lost_epoch: false,
@@ -297,12 +332,23 @@ impl<R: Clone> PartitionState<R> {
             late_commit: None,
             has_hurried: false,
             paused: false,
+            awaits_reload: false,
+            reloads: 0,
             stopping: false,
             open_gap: None,
             over: false,
             totals: Totals::default(),
             notes: Vec::new(),
         }
+    }
+
+    /// Goes on with split records that were begun before this state was.
+    pub fn resuming(self, splits: Splits) -> Self {
+        Self { splits, ..self }
+    }
+
+    pub fn take_splits(&mut self) -> Splits {
+        std::mem::take(&mut self.splits)
     }
 
     /// `claim` is [`InFlightPermits::claim`] for this partition.
@@ -326,7 +372,7 @@ impl<R: Clone> PartitionState<R> {
         let one_waits = self.policy.paced && self.jobs > self.in_flight;
         let limit = if self.is_looking() { 1 } else { self.throttle.limit() };
         let used = self.slots_used();
-        let has_slot = used < limit && !one_waits;
+        let has_slot = used < limit && !one_waits && (!self.awaits_reload || self.stopping);
         let next = self.window.next_ready(now).filter(|ticket| has_slot && self.may_start(*ticket));
         let permitted = claim(used.saturating_sub(1), next.is_some() && used > 0) || used == 0;
         let step = match next {
@@ -361,8 +407,12 @@ impl<R: Clone> PartitionState<R> {
         entry.is_out = true;
         let record = entry.record().expect("an evicted record is never ready").clone();
         let (offset, has_failed) = (entry.offset, entry.retry.has_failed());
+        // What could not be made into an event gets another chance after a reload.
+        let is_stale = entry.refused_at != self.reloads && !self.policy.exactly_once;
+        entry.refusal.take_if(|why| is_stale && why.status.is_none());
         let refusal = entry.refusal.clone();
-        Job { ticket, record, refusal, is_repeat: has_failed || self.try_of(offset) != Try::First }
+        let is_repeat = has_failed || self.try_of(offset) != Try::First;
+        Job { ticket, record, refusal, is_repeat, is_begun: self.splits.contains_key(&offset) }
     }
 
     /// Whether a request or a copy may start for this record. After a stop, that is only so where
@@ -497,7 +547,7 @@ impl<R: Clone> PartitionState<R> {
             None => self.ledger.identify(resume.log.clone()),
             Some(Replacement::NewTopic) => {
                 self.ledger = Ledger::resume(resume, None);
-                self.window = Window::new();
+                (self.window, self.splits) = (Window::new(), Splits::new());
                 self.fence();
             }
             // Our offset means nothing there, and must not replace the one that was mirrored.

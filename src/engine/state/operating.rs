@@ -89,9 +89,14 @@ impl<R: Clone> PartitionState<R> {
 
     /// Also cuts every backoff short.
     pub fn resume(&mut self, now: Instant) {
-        (self.paused, self.admit_at) = (false, None);
+        self.paused = false;
+        self.end_backoffs(now);
+    }
+
+    pub(super) fn end_backoffs(&mut self, now: Instant) {
+        self.admit_at = None;
         self.retry.move_retry(now);
-        self.reload.end_backoff();
+        self.rewind.end_backoff();
         self.window.end_rests(now);
         if let Some(hold) = &mut self.hold {
             hold.retry.move_retry(now);

@@ -31,16 +31,23 @@ impl<R: Clone> PartitionState<R> {
         let allowed = self.may_start(ticket)
             && (self.slots_used() <= self.throttle.limit()
                 || self.window.entry(ticket).refusal.is_some());
-        if allowed {
-            let entry = self.window.entry(ticket);
-            self.in_flight += usize::from(!std::mem::replace(&mut entry.reached, true));
-            entry.retry.begin(now);
-            entry.started_in = self.hold.as_ref().and_then(|hold| hold.runs.open());
-        } else if !self.over {
+        if !allowed {
+            self.give_back(ticket, now);
+            return false;
+        }
+        let entry = self.window.entry(ticket);
+        self.in_flight += usize::from(!std::mem::replace(&mut entry.reached, true));
+        entry.retry.begin(now);
+        entry.started_in = self.hold.as_ref().and_then(|hold| hold.runs.open());
+        true
+    }
+
+    /// Ends a job whose record is to be handed out again at once.
+    pub fn give_back(&mut self, ticket: Ticket, now: Instant) {
+        if !self.over {
             self.end_job(ticket);
             self.window.put_back(ticket, now);
         }
-        allowed
     }
 
     /// Duraton's verdict, or the refusal of a record that can't be made into an event. With a
@@ -55,20 +62,20 @@ impl<R: Clone> PartitionState<R> {
         if self.over {
             return None;
         }
-        if matches!(verdict, Verdict::Accepted | Verdict::Poison(Refusal { status: Some(_), .. })) {
+        if matches!(verdict, Verdict::Poison(Refusal { status: Some(_), .. })) {
             (self.failed_in_a_row, self.admit_at) = (0, None);
         }
         match verdict {
             Verdict::Accepted => {
                 self.totals.accepted += 1;
-                self.refused_in_a_row = 0;
-                self.throttle.accepted();
+                self.count_accept(ticket);
                 self.accepted_in_run(ticket);
                 self.settle(ticket, now);
             }
             Verdict::Retry(failure) => self.failed(ticket, failure, now, rng),
             Verdict::Poison(why) => {
                 let offset = self.window.entry(ticket).offset;
+                let why = self.with_open_parts(offset, why);
                 self.refused_in_a_row += u64::from(self.try_of(offset) == Try::First);
                 let halts =
                     self.policy.halt_at_refusal.is_some_and(|most| self.refused_in_a_row >= most);
@@ -82,11 +89,22 @@ impl<R: Clone> PartitionState<R> {
                 }
                 let entry = self.window.entry(ticket);
                 entry.retry.restart_attempts();
-                entry.refusal = Some(why.clone());
+                (entry.refusal, entry.refused_at) = (Some(why.clone()), self.reloads);
                 return (!self.park(ticket)).then_some(Refused { why, halts });
             }
         }
         None
+    }
+
+    /// A request was accepted, be it for a record or for one of its parts.
+    pub(super) fn count_accept(&mut self, ticket: Ticket) {
+        (self.failed_in_a_row, self.admit_at, self.refused_in_a_row) = (0, None, 0);
+        self.throttle.accepted();
+        let entry = self.window.entry(ticket);
+        if let Some((hold, run)) = self.hold.as_ref().zip(entry.started_in.as_ref()) {
+            let is_first = hold.held.as_ref().is_some_and(|held| held.first.offset == entry.offset);
+            hold.runs.accepted(run, hold.try_of(entry.offset), is_first);
+        }
     }
 
     /// An attempt to send or to copy failed.
@@ -133,7 +151,10 @@ impl<R: Clone> PartitionState<R> {
         let offset = self.window.entry(ticket).offset;
         let is_new = self.try_of(offset) == Try::First;
         self.totals.filtered += u64::from(is_new);
-        self.hold.iter_mut().for_each(|hold| _ = hold.untried.remove(&offset));
+        if let Some(hold) = &mut self.hold {
+            hold.untried.remove(&offset);
+            hold.is_outdated |= hold.held.as_ref().is_some_and(|held| held.first.offset == offset);
+        }
         self.settle(ticket, now);
         is_new
     }
@@ -170,23 +191,28 @@ impl<R: Clone> PartitionState<R> {
         self.retire(ticket, true, now);
     }
 
-    /// Takes a record out of the window. Unless it `is_done`, the hold answers for it from here on.
-    pub(super) fn retire(&mut self, ticket: Ticket, is_done: bool, now: Instant) {
-        let was_front = self.window.is_front(ticket);
+    pub(super) fn end_retries(&mut self, ticket: Ticket, now: Instant) {
         let entry = self.window.entry(ticket);
-        let offset = entry.offset;
         self.failing -= usize::from(entry.retry.has_failed());
         if let Some((failures, after)) = entry.retry.clear(now) {
-            self.notes.push(Note::Recovered { at: Some(offset.at()), failures, after });
+            self.notes.push(Note::Recovered { at: Some(entry.offset.at()), failures, after });
         }
         if self.failing == 0 {
             self.warned_at = None;
         }
-        self.reload.end_backoff();
+    }
+
+    /// Takes a record out of the window. Unless it `is_done`, the hold answers for it from here on.
+    pub(super) fn retire(&mut self, ticket: Ticket, is_done: bool, now: Instant) {
+        let was_front = self.window.is_front(ticket);
+        let offset = self.window.entry(ticket).offset;
+        self.end_retries(ticket, now);
+        self.rewind.end_backoff();
         self.window.remove(ticket);
         self.ledger.set_lowest_unsettled(self.window.lowest());
         if is_done {
             self.ledger.settle(offset);
+            self.splits.remove(&offset);
         }
         if was_front || !self.policy.exactly_once || self.window.front_task() == Some(Task::Send) {
             self.ledger.count_deferred();

@@ -19,9 +19,11 @@ fn policy(concurrency: usize) -> Policy {
         stall_warning: Duration::from_secs(30),
         commit_records: Some(5_000),
         concurrency,
+        order: if concurrency > 1 { Order::Key } else { Order::Partition },
         paced: false,
         halt_at_refusal: None,
         exit_at_end: false,
+        copies: true,
         exactly_once: false,
         seek_bytes: 1_000_000,
     }
@@ -34,7 +36,7 @@ fn arrival(record: i64, epoch: Option<i32>, lane: Option<u64>, bytes: usize) -> 
 }
 
 fn refusal() -> Verdict {
-    Verdict::Poison(Refusal { status: Some(400), reason: "no".into() })
+    Verdict::Poison(Refusal::new(Some(400), "no".into()))
 }
 
 fn failure(status: u16) -> Verdict {
@@ -200,7 +202,7 @@ fn run(seed: u64) {
             }
             Step::Exit => break,
             _ if !out.is_empty() => {
-                let Job { ticket, record, refusal: copying, is_repeat } =
+                let Job { ticket, record, refusal: copying, is_repeat, is_begun } =
                     out.swap_remove(rng.random_range(0..out.len()));
                 if fails {
                     not_before.insert(record, now + MIN);
@@ -218,7 +220,7 @@ fn run(seed: u64) {
                     let refusal =
                         state.judged(ticket, refusal(), now, rng).map(|refused| refused.why);
                     if state.begin(ticket, now) {
-                        out.push(Job { ticket, record, refusal, is_repeat });
+                        out.push(Job { ticket, record, refusal, is_repeat, is_begun });
                     }
                 } else {
                     settled.insert(record);

@@ -23,6 +23,14 @@ pub const WINDOW_BYTES: usize = 16 * 1024 * 1024;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Ticket(u64);
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Order {
+    /// Only a refused record is overtaken, so the window is as good as one record long.
+    Partition,
+    Key,
+    None,
+}
+
 /// What the window needs to know of a record.
 #[derive(Debug)]
 pub struct Arrival<R> {
@@ -30,7 +38,7 @@ pub struct Arrival<R> {
     pub timestamp: i64,
     /// Of the leader that wrote it. Old message formats have none.
     pub epoch: Option<i32>,
-    /// Records with the same lane go one at a time, in order.
+    /// The hash of its key. Under [`Order::Key`], records that share one go one at a time, in order.
     pub lane: Option<u64>,
     pub memory: Allocation,
     pub record: R,
@@ -50,6 +58,8 @@ pub(super) struct Entry<R> {
     pub started_in: Option<Arc<RefusalRun>>,
     /// Once set, the record is never sent again.
     pub refusal: Option<Refusal>,
+    /// How many reloads had come by then.
+    pub refused_at: u64,
     pub retry: RetryState,
     /// A request or a copy is on its way, or the process halts at it.
     pub reached: bool,
@@ -57,6 +67,7 @@ pub(super) struct Entry<R> {
     pub parked: bool,
     /// Its copy is on its way, and later records need not wait for that.
     pub is_overlapped: bool,
+    key: Option<u64>,
     lane: Option<u64>,
     /// The next record of its lane.
     follower: Option<Ticket>,
@@ -87,6 +98,7 @@ impl<R> Entry<R> {
 pub(super) struct Window<R> {
     entries: BTreeMap<Ticket, Entry<R>>,
     next_ticket: u64,
+    /// A record below it that is left unsettled makes the next owner repeat a request.
     highest_settled: Option<Ticket>,
     /// Of the records that are in memory.
     bytes: usize,
@@ -167,8 +179,9 @@ impl<R> Window<R> {
         self.entries.get_mut(&ticket).expect("a ticket is used only until its record settles")
     }
 
-    pub fn push(&mut self, arrival: Arrival<R>, now: Instant) {
-        let Arrival { offset, timestamp, lane, memory, record, .. } = arrival;
+    pub fn push(&mut self, arrival: Arrival<R>, order: Order, now: Instant) {
+        let Arrival { offset, timestamp, lane: key, memory, record, .. } = arrival;
+        let lane = key.filter(|_| order == Order::Key);
         let ticket = Ticket(self.next_ticket);
         self.next_ticket += 1;
         match lane.and_then(|lane| self.last_in_lane.insert(lane, ticket)) {
@@ -185,10 +198,12 @@ impl<R> Window<R> {
             is_out: false,
             started_in: None,
             refusal: None,
+            refused_at: 0,
             retry: RetryState::default(),
             reached: false,
             parked: false,
             is_overlapped: false,
+            key,
             lane,
             follower: None,
         };
@@ -247,6 +262,11 @@ impl<R> Window<R> {
         reached.map(|(ticket, _)| *ticket).max(self.highest_settled)
     }
 
+    /// Has the record count as lying below one that was sent.
+    pub fn count_as_begun(&mut self, ticket: Ticket) {
+        self.highest_settled = self.highest_settled.max(Some(Ticket(ticket.0 + 1)));
+    }
+
     /// Takes a settled record out, and lets the next of its lane go.
     pub fn remove(&mut self, ticket: Ticket) {
         let Some(entry) = self.entries.remove(&ticket) else { return };
@@ -256,9 +276,31 @@ impl<R> Window<R> {
             None => self.evicted -= 1,
         }
         match (entry.follower, entry.lane) {
+            (Some(follower), _) if self.entry(follower).parked => {}
             (Some(follower), _) => self.ready.push(Reverse(follower)),
             (None, Some(lane)) => _ = self.last_in_lane.remove(&lane),
             (None, None) => {}
+        }
+    }
+
+    /// Puts the records, none of which may be out, into the lanes of another order. It ends backoffs.
+    pub fn reorder(&mut self, order: Order, now: Instant) {
+        self.end_rests(now);
+        (self.ready, self.last_in_lane, self.wanted) = Default::default();
+        for ticket in Vec::from_iter(self.entries.keys().copied()) {
+            let entry = self.entry(ticket);
+            let lane = match order {
+                Order::Partition => Some(0),
+                Order::Key => entry.key,
+                Order::None => None,
+            };
+            (entry.lane, entry.follower, entry.is_due) = (lane, None, false);
+            let is_parked = entry.parked;
+            match lane.and_then(|lane| self.last_in_lane.insert(lane, ticket)) {
+                Some(ahead) => self.entry(ahead).follower = Some(ticket),
+                None if is_parked => {}
+                None => self.ready.push(Reverse(ticket)),
+            }
         }
     }
 
@@ -321,7 +363,7 @@ impl<R> Window<R> {
 
     /// Takes a record that was fetched again, if it is wanted. The next of its lane is then wanted
     /// too, so that a key which was stuck gets all of its records in one pass over the log.
-    pub fn reload(&mut self, Arrival { offset, memory, record, .. }: Arrival<R>, now: Instant) {
+    pub fn load_again(&mut self, Arrival { offset, memory, record, .. }: Arrival<R>, now: Instant) {
         let Some(ticket) = self.wanted.remove(&offset) else { return };
         self.bytes += memory.bytes();
         self.evicted -= 1;

@@ -37,7 +37,7 @@ use budget::{Budget, Overspent};
 pub use context::HashKeys;
 use context::{Jq, NullTrace, Run};
 pub(super) use context::{integer, object};
-use syntax::{CompileError, ORIGINAL, forbidden};
+use syntax::{CompileError, INDEX, ORIGINAL, forbidden};
 pub(super) use syntax::{FIELDS, RAW_FIELDS, Reads};
 
 const MAX_TEXT_BYTES: usize = 32 << 10;
@@ -75,9 +75,10 @@ pub(super) struct Settings<'a> {
     pub may_quote: bool,
     pub hash_keys: &'a HashKeys,
     pub before_heavy_work: &'a dyn Fn(),
-    /// What to do about an expression that gives several outputs.
-    pub remedy: &'a str,
+    pub index: Option<u32>,
 }
+
+type Outputs<'a> = &'a mut dyn Iterator<Item = Result<Val, String>>;
 
 impl Expression {
     /// `role` says what it is for, as in `filter 2`. The error points at the mistake.
@@ -85,21 +86,29 @@ impl Expression {
         with_source(text, |source| source.compile(role, text, false))
     }
 
-    /// `None` if it has no output. It fails at the second.
+    /// `None` if it has no output. It fails at the second, for which `remedy` says what to do.
     pub(super) fn run(
         &self,
         input: Val,
         original: Val,
         settings: Settings,
+        remedy: &str,
     ) -> Result<Option<Val>, String> {
+        let only = |outputs: Outputs| {
+            let Some(first) = outputs.next().transpose()? else { return Ok(None) };
+            match outputs.next().transpose()? {
+                None => Ok(Some(first)),
+                Some(_) => Err(format!("it gave more than one output; {remedy}")),
+            }
+        };
         let kept = self.is_dedupe_id.then(|| (input.clone(), original.clone()));
         let mut nulls = NullTrace::default();
-        let output = self.run_once(input, original, settings, &nulls)?;
+        let output = self.evaluate(input, original, settings, &nulls, only)?;
         nulls.replaces = true;
         if let Some((input, original)) = kept.filter(|_| nulls.seen.get())
             && let Some(result) = &output
             && !matches!(result, Val::Null)
-            && let Ok(Some(other)) = self.run_once(input, original, settings, &nulls)
+            && let Ok(Some(other)) = self.evaluate(input, original, settings, &nulls, only)
             && other != *result
         {
             return Err(NULL_IN_THE_ID.into());
@@ -107,31 +116,40 @@ impl Expression {
         Ok(output)
     }
 
-    fn run_once(
+    /// Its first outputs, up to `most`.
+    pub(super) fn outputs(
+        &self,
+        input: Val,
+        original: Val,
+        settings: Settings,
+        most: usize,
+    ) -> Result<Vec<Val>, String> {
+        let first = |outputs: Outputs| outputs.take(most).collect();
+        self.evaluate(input, original, settings, &NullTrace::default(), first)
+    }
+
+    fn evaluate<T>(
         &self,
         input: Val,
         original: Val,
         settings: Settings,
         nulls: &NullTrace,
-    ) -> Result<Option<Val>, String> {
-        let Settings { max_bytes, may_quote, hash_keys, before_heavy_work, remedy } = settings;
+        take: impl FnOnce(Outputs) -> Result<T, String>,
+    ) -> Result<T, String> {
+        let Settings { max_bytes, may_quote, hash_keys, before_heavy_work, index } = settings;
         let run = || {
             let (budget, patterns) =
                 (&Budget::new(max_bytes, before_heavy_work), &self.patterns.for_run());
             let (lut, state) = (&self.program.lut, &Cell::default());
             let run = Run { lut, nulls, budget, state, patterns, hash_keys };
-            let context = Ctx::<Jq>::new(run, Vars::new([original]));
-            let mut outputs = self.program.id.run((context, input)).map(|output| {
+            let index = index.map_or(Val::Null, |index| integer(index.into()));
+            let context = Ctx::<Jq>::new(run, Vars::new([original, index]));
+            take(&mut self.program.id.run((context, input)).map(|output| {
                 output.map_err(|exception| match exception.get_err() {
                     Ok(error) => errors::describe(error, &self.text, may_quote),
                     Err(_) => "it ended without a result".to_owned(),
                 })
-            });
-            let Some(first) = outputs.next().transpose()? else { return Ok(None) };
-            match outputs.next().transpose()? {
-                None => Ok(Some(first)),
-                Some(_) => Err(format!("it gave more than one output; {remedy}")),
-            }
+            }))
         };
         RUNNING.set(true);
         let result = catch_unwind(AssertUnwindSafe(|| budget::with_stack(run)));
@@ -203,7 +221,7 @@ impl<'a> Source<'a> {
         let program = Compiler::default()
             // An earlier function hides a later one.
             .with_funs(our_natives().chain(jaq_natives()))
-            .with_global_vars([ORIGINAL])
+            .with_global_vars([ORIGINAL, INDEX])
             .compile(modules.map_err(|_| "jaq cannot load its own library")?)
             .map_err(|files| {
                 let unknown = files.iter().flat_map(|(_, errors)| errors);

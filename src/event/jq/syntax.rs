@@ -12,6 +12,9 @@ use jaq_core::path::Part;
 /// The value as it was before any transform.
 pub const ORIGINAL: &str = "$original";
 
+/// A part's place among the outputs of the split, or null with no split.
+pub const INDEX: &str = "$index";
+
 pub const HMAC: &str = "hmac_sha256";
 
 pub type Tree<'a> = Term<&'a str>;

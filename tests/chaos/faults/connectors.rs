@@ -9,7 +9,7 @@ use rand::rngs::StdRng;
 use super::{Fault, SIGN, last, logs, shows, span};
 use crate::brokers::SESSION;
 use crate::clock;
-use crate::history::Event;
+use crate::history::{Event, Poison};
 use crate::lane::{Lane, SEATS, SPARED, Setup};
 use crate::proxy::Harm;
 use crate::support::{poll, signal};
@@ -25,6 +25,7 @@ pub fn faults<'a>(setup: Setup) -> Vec<Fault<Lane<'a>>> {
     let mut faults = vec![
         Fault { name: "SIGTERM", inject: terminate },
         Fault { name: "SIGKILL", inject: kill },
+        Fault { name: "reloads", inject: reload },
         Fault { name: FROZEN, inject: freeze },
         Fault { name: ISOLATED, inject: isolate },
     ];
@@ -56,6 +57,26 @@ fn kill(lane: &Lane, rng: &mut StdRng) -> bool {
     last(rng, 0..3_000);
     *connector = lane.launch();
     killed
+}
+
+/// A few in a row, with a bad file among them.
+fn reload(lane: &Lane, rng: &mut StdRng) -> bool {
+    let Some(seat) = busy_seat(lane, rng, 0..SEATS) else { return false };
+    let (connector, Setup { concurrency, poison, .. }) = (lane.seat(seat), lane.setup);
+    // At 1, a record may overtake the copy of the refused one before it, whatever its key.
+    let least = if poison == Poison::Copied { 2 } else { 1 }.min(concurrency);
+    let (log, bad) = (lane.log(connector.member), rng.random_range(0..4));
+    let counts = [rng.random_range(least..=concurrency), least, least, concurrency, concurrency];
+    counts.into_iter().enumerate().all(|(step, count)| {
+        let key = if step == bad { "concurency" } else { "concurrency" };
+        let settings = format!("{key}: {count}, retry.min: {}ms", rng.random_range(20..100));
+        lane.write_config(connector.member, &settings);
+        let (length, sign) =
+            (log.len(), if step == bad { "reload is refused" } else { "reloaded" });
+        signal(connector.pid(), libc::SIGHUP);
+        last(rng, 0..400);
+        shows(SIGN, || log.since(length).contains(sign))
+    })
 }
 
 /// It counts if the connector wakes to find its partitions gone.

@@ -46,7 +46,8 @@ pub fn spawn_tied(mut command: Command) -> Child {
 }
 
 /// A command line that can be started again and again. It inherits no environment, and always names
-/// its brokers and URL, so that no test reaches whatever runs at the default addresses.
+/// its brokers and URL, so that no test reaches whatever runs at the default addresses. An empty one
+/// leaves that to a config file.
 #[derive(Clone)]
 pub struct Launch {
     brokers: String,
@@ -114,7 +115,10 @@ impl Launch {
 
     pub fn start(&self) -> Connector {
         let mut command = Command::new(env!("CARGO_BIN_EXE_duraton-kafka"));
-        let usual = ["-b", &self.brokers, "--url", &self.url].map(OsString::from);
+        let named = [["-b", &self.brokers], ["--url", &self.url]];
+        let usual =
+            named.into_iter().filter(|[_, it]| !it.is_empty()).flatten().map(OsString::from);
+        let usual = Vec::from_iter(usual);
         command.args(last_of_each(&[&self.args[..], &usual].concat())).env_clear().envs(&self.env);
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         if self.closed_output {

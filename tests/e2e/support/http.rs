@@ -82,7 +82,12 @@ impl Request {
     }
 
     pub fn offset(&self) -> i64 {
-        self.id_part(0).parse().unwrap()
+        self.id_part(0).split('#').next().unwrap().parse().unwrap()
+    }
+
+    /// As `OFFSET#INDEX`.
+    pub fn part(&self) -> String {
+        self.id_part(0)
     }
 
     pub fn accepted(&self) -> bool {

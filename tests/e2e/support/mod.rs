@@ -7,6 +7,7 @@ mod access;
 mod broker;
 mod clog;
 mod cluster;
+mod config_file;
 mod connector;
 mod damage;
 mod duraton;
@@ -32,6 +33,7 @@ pub use broker::{
 };
 pub use clog::Clog;
 pub use cluster::{Cluster, Group, unique};
+pub use config_file::ConfigFile;
 pub use connector::{Connector, Launch, signal, spawn_tied};
 pub use damage::Damage;
 pub use duraton::Duraton;

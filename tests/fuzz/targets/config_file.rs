@@ -101,7 +101,7 @@ fn settings() {
         let Some(config) = resolution.config else { return Parsed::Refused };
         let app = scalars.iter().find(|(path, _)| path.as_deref() == Some("duraton.app"));
         if let Some((_, app)) = app.filter(|(_, app)| app.contains("shop") && !app.contains("${")) {
-            assert_eq!(config.shape.app.as_deref(), Some(app.trim_end_matches('\n')));
+            assert_eq!(config.routes[0].shape.app.as_deref(), Some(app.trim_end_matches('\n')));
         }
         Parsed::Accepted
     });

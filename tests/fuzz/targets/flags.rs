@@ -15,7 +15,8 @@ use crate::target::{Parsed, Target};
 
 /// `None` if the text could make a file be read.
 fn given(setting: &Setting, text: &str) -> Option<Option<Config>> {
-    let names_files = setting.kind == Kind::Path || setting.flag == PROPERTIES_FILE.flag;
+    let names_files =
+        matches!(setting.kind, Kind::Path | Kind::Paths) || setting.flag == PROPERTIES_FILE.flag;
     let is_safe = !names_files && !text.contains("${file") && !text.contains("location");
     is_safe.then(|| resolved(&[(setting, text)]).config)
 }
@@ -34,7 +35,7 @@ fn durations() {
     let words = ["ms", "s", "m", "h", "d", ".", ",", " ago", "inf", "nan", "8761", "525600"];
     Target::new(400, corpus).words(words).run_on_text(|text| {
         let Some(config) = given(&STALL_WARNING, text) else { return Parsed::NotTried };
-        let ours = config.map(|config| config.engine.stall_warning);
+        let ours = config.map(|config| config.engine.routes[0].stall_warning);
         let allowed = Duration::from_nanos(1)..=Duration::from_secs(8760 * 3600);
         assert!(ours.is_none_or(|ours| allowed.contains(&ours)), "{ours:?}");
         if let Some(millis) = amount(&form, text, &UNITS) {
@@ -61,7 +62,7 @@ fn sizes() {
     let corpus = ["65536", "16MiB", "1GiB", "1 kB", "1073741824b"];
     Target::new(400, corpus).words(units.map(|(name, _)| name)).run_on_text(|text| {
         let Some(config) = given(&MAX_RECORD_BYTES, text) else { return Parsed::NotTried };
-        let ours = config.map(|config| config.shape.max_record_bytes as u128);
+        let ours = config.map(|config| config.routes[0].shape.max_record_bytes as u128);
         let expected = amount(&form, &text.trim().to_lowercase(), &units);
         assert_eq!(ours, expected.filter(|bytes| (1..=1 << 30).contains(bytes)));
         Parsed::of(ours.is_some())
@@ -90,9 +91,12 @@ fn urls() {
             assert!(!format!("{:?}", resolution.config).contains(SECRET));
         }
         let Some(config) = resolution.config else { return Parsed::Refused };
-        let address = config.destination.url.address;
+        let address = config.routes[0].clone().destination.url.address;
         assert!(address.parse::<Uri>().unwrap().path().ends_with("/events"), "{address}");
-        assert_eq!(given(&URL, &address).unwrap().unwrap().destination.url.address, address);
+        assert_eq!(
+            given(&URL, &address).unwrap().unwrap().routes[0].clone().destination.url.address,
+            address
+        );
         Parsed::Accepted
     });
 }
@@ -140,7 +144,8 @@ fn any_flag() {
             config.engine.commit_interval,
             config.engine.shutdown_timeout,
         ];
-        let all: Duration = waits.into_iter().chain(config.engine.speed.request_gap).sum();
+        let all: Duration =
+            waits.into_iter().chain(config.engine.routes[0].speed.request_gap).sum();
         assert!(Instant::now().checked_add(all).is_some());
         Parsed::Accepted
     });

@@ -22,7 +22,7 @@ const WORDS: &str = r#"| , ( ) [] ? . .. // + * - % = |= += //= # \( value key h
     |repeat(.) |recurse([.]) |range(1e18) |until(false;.+.) |.[1e9]=. |.[0.5:] *1e9 /0"#;
 
 fn base() -> Shape {
-    config(&[(&MAX_RECORD_BYTES, "4KiB")]).shape
+    config(&[(&MAX_RECORD_BYTES, "4KiB")]).routes[0].clone().shape
 }
 
 /// `None` for poison, whose reason holds nothing of the record.

@@ -31,7 +31,10 @@ pub fn data(body: &[u8]) -> Option<&str> {
 
 #[test]
 fn values() {
-    let (plain, rebuilt) = (config(&[]).shape, config(&[(&TRANSFORM, ".value")]).shape);
+    let (plain, rebuilt) = (
+        config(&[]).routes[0].clone().shape,
+        config(&[(&TRANSFORM, ".value")]).routes[0].clone().shape,
+    );
     Target::new(6000, CORPUS).words(WORDS).run(|input| {
         let unmarked = input.strip_prefix("\u{feff}".as_bytes()).unwrap_or(input);
         let theirs = serde_json::from_slice::<Value>(unmarked);

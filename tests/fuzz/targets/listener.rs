@@ -6,6 +6,9 @@ use std::sync::Arc;
 use duraton_kafka::admin::listen;
 use duraton_kafka::config::settings::{ADMIN_TOKEN, LISTEN};
 use duraton_kafka::engine::Monitor;
+use duraton_kafka::engine::ports::Ports;
+use duraton_kafka::kafka::Clients;
+use duraton_kafka::login::Login;
 use httparse::{EMPTY_HEADER, Request, Response};
 
 use super::setup::{SECRET, config};
@@ -52,8 +55,12 @@ fn requests() {
     let config = Arc::new(config(&[(&LISTEN, "127.0.0.1:0"), (&ADMIN_TOKEN, SECRET)]));
     let guarded = config.admin.clone().unwrap();
     let open = duraton_kafka::config::Admin { token: None, ..guarded.clone() };
-    let monitor = Monitor::new(config.engine.clone());
-    let [guarded, open] = [guarded, open].map(|admin| listen(&admin, monitor.clone()).unwrap());
+    let cluster =
+        Arc::new(Clients::new(&config.cluster, Login::open(&config.cluster).unwrap().access()));
+    let ports = Ports { cluster, deliveries: Vec::new(), poison_log: |_| Ok(()) };
+    let monitor = Monitor::new(config.engine.clone(), ports);
+    let [guarded, open] =
+        [guarded, open].map(|admin| listen(&admin, monitor.clone(), None).unwrap());
     Target::new(3000, CORPUS).words(WORDS).run(|input| {
         let mut headers = [EMPTY_HEADER; 64];
         let mut request = Request::new(&mut headers);

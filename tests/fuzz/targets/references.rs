@@ -56,7 +56,7 @@ fn expansion() {
             return Parsed::NotTried;
         }
         let resolution = sandbox.within(|| resolved(&[(&DEDUPE_PREFIX, text)]));
-        let ours = resolution.config.map(|config| config.shape.dedupe_prefix);
+        let ours = resolution.config.map(|config| config.routes[0].clone().shape.dedupe_prefix);
         assert_eq!(ours, expanded(&grammar, text), "{:?}", resolution.findings);
         Parsed::of(ours.is_some())
     });
