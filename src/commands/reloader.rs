@@ -1,6 +1,7 @@
 //! Reads the config files again for a running connector. All that can go wrong is found out before
 //! anything changes.
 
+use std::fmt::Display;
 use std::sync::{Arc, Mutex};
 
 use crossbeam_channel::bounded;
@@ -10,10 +11,14 @@ use super::deliveries::{Duraton, as_ports, deliveries};
 use super::setup::{login_probe, retry};
 use crate::admin::{Reload, Reloaded};
 use crate::config::settings::{BROKERS, EXIT_AT_END, GROUP, LOG_FORMAT, PROPERTY, TOPIC_REFRESH};
-use crate::config::{Config, HOLDS_NOTHING, Resolution, Setting, Subject, Typed, resolve};
+use crate::config::{
+    Config, Live, Resolution, Setting, Subject, Typed, refuse_further_pipes, resolve,
+};
 use crate::engine::buffer::Buffer;
-use crate::engine::ports::{Cluster, PoisonLog, Ports};
-use crate::engine::{Monitor, StartPlan, Survey, discard, no_client, trial_producer};
+use crate::engine::ports::{Cluster, KafkaError, PoisonLog, Ports};
+use crate::engine::{
+    Monitor, Settings, StartPlan, Survey, assigns_too_many, discard, no_client, trial_producer,
+};
 use crate::kafka::{self, Clients};
 use crate::login::Login;
 use crate::threads::lock;
@@ -52,22 +57,30 @@ impl Kafka {
         Ok(self)
     }
 
-    /// What would end a start under `--from committed`.
-    fn require_commits(&self, Config { engine, .. }: &Config) -> Result<(), String> {
+    /// Finds what would end a start. A start on another cluster is left to be one, since `from` must
+    /// apply to it.
+    fn examine(&self, engine: &Settings, cluster_id: Option<String>) -> Result<(), String> {
         let client =
             self.cluster.outsider(bounded(1).0).map_err(|it| no_client("consumer", &it))?;
-        let lacking = retry(|| {
+        let problem = retry(|| {
             let survey = client.connect().and_then(|()| Survey::take(engine, &*client))?;
-            Ok(StartPlan::find(engine, &*client, &survey)?.lacks_commits(engine, &survey))
+            if cluster_id.as_ref().zip(survey.ids.cluster.as_ref()).is_some_and(|(a, b)| a != b) {
+                return Ok(Some(takes_restart(format_args!("the cluster behind {BROKERS}"))));
+            }
+            let plan = StartPlan::find(engine, &*client, &survey)?;
+            let lacking = plan.lacks_commits(engine, &survey);
+            let lacking = lacking.map(|problem| format!("{problem}; {}", StartPlan::REMEDY));
+            Ok(lacking.or_else(|| assigns_too_many(engine, &survey)))
         });
         client.discard();
-        match lacking
-            .map_err(|error| format!("cannot read the group's commits: {}", error.explained()))?
-        {
-            Some(problem) => Err(format!("{problem}; {}", StartPlan::REMEDY)),
-            None => Ok(()),
-        }
+        let unread =
+            |error: KafkaError| format!("cannot look at the topics: {}", error.explained());
+        problem.map_err(unread)?.map_or(Ok(()), Err)
     }
+}
+
+fn takes_restart(what: impl Display) -> String {
+    format!("{what} has changed, which takes a restart; restart the connector, or change it back")
 }
 
 impl Running {
@@ -85,17 +98,18 @@ impl Running {
         }
     }
 
-    fn next(&self, config: Config) -> Result<Self, String> {
+    fn next(&self, config: Config, cluster_id: Option<String>) -> Result<Self, String> {
         let old = &self.config;
         let deliveries = deliveries(&config, &self.deliveries)?;
         let is_of_clients = |setting| [&BROKERS, &PROPERTY, &TOPIC_REFRESH].contains(&setting);
-        let kafka = match old.written.changed(&config.written).any(is_of_clients) {
+        let has_new_clients = old.written.changed(&config.written).any(is_of_clients);
+        let kafka = match has_new_clients {
             true => Kafka::open(&config)?.verified(&config)?,
             false => self.kafka.clone(),
         };
         discard(trial_producer(&config.engine, &*kafka.cluster)?);
-        if config.engine.needs_commits && !old.engine.source.chooses_as(&config.engine.source) {
-            kafka.require_commits(&config)?;
+        if has_new_clients || !old.engine.source.chooses_as(&config.engine.source) {
+            kafka.examine(&config.engine, cluster_id)?;
         }
         Ok(Self { config, deliveries, kafka })
     }
@@ -107,12 +121,15 @@ impl Running {
                 || [&GROUP, &LOG_FORMAT].contains(setting)
                 || (**setting == EXIT_AT_END && old.engine.exit_at_end != new.engine.exit_at_end)
         };
-        let refusal = |setting| {
-            format!(
-                "{setting} has changed, which takes a restart; restart the connector, or change it back"
-            )
-        };
-        old.written.changed(&new.written).filter(is_fixed).map(refusal).collect()
+        // What is wrong with these shows only at the join, where it ends the process.
+        let of_membership = ["group.instance.id", "group.protocol"].into_iter().filter(|key| {
+            let [old, new] = [old, new].map(|it| it.cluster.consumer.get(*key).map(Live::read));
+            old != new
+        });
+        let settings = old.written.changed(&new.written).filter(is_fixed).map(takes_restart);
+        settings
+            .chain(of_membership.map(|key| takes_restart(format_args!("kafka.{key}"))))
+            .collect()
     }
 }
 
@@ -131,21 +148,34 @@ impl Reloader {
         monitor: Arc<Monitor>,
         poison_log: PoisonLog,
     ) -> Self {
+        refuse_further_pipes();
         let typed = typed.cloned().unwrap_or_default();
         Self { typed, monitor, poison_log, running: Mutex::new(running) }
     }
 
     fn prepare(&self, running: &Running) -> Result<(Running, Vec<String>), Vec<String>> {
-        let Resolution { config, findings, .. } = resolve(&self.typed, kafka::properties::check);
-        // Without it a mask or a filter would be gone, if the flags are enough to run on.
-        if let Some(empty) = findings.warnings.iter().find(|it| it.ends_with(HOLDS_NOTHING)) {
-            return Err(vec![format!("{empty}, and may be half written; reload once it is whole")]);
+        let files = &running.config.files;
+        if let Some(pipe) = files.iter().find(|file| file.is_pipe) {
+            let name = pipe.path.display();
+            return Err(vec![format!(
+                "{name} is a pipe, and can be read only once; restart the connector"
+            )]);
         }
+        let Resolution { config, findings, .. } = resolve(&self.typed, kafka::properties::check);
         let config = config.ok_or(findings.refusals)?;
+        // A mask or a filter would be gone, if the other layers are enough to run on.
+        let mut both = files.iter().zip(&config.files);
+        if let Some((file, _)) = both.find(|(old, new)| new.is_empty && !old.is_empty) {
+            let name = file.path.display();
+            return Err(vec![format!(
+                "{name} holds no settings, and may be half written; reload once it is whole"
+            )]);
+        }
         if let refusals @ [_, ..] = &running.needs_restart(&config)[..] {
             return Err(refusals.to_vec());
         }
-        Ok((running.next(config).map_err(|why| vec![why])?, findings.warnings))
+        let next = running.next(config, self.monitor.cluster_id());
+        Ok((next.map_err(|why| vec![why])?, findings.warnings))
     }
 }
 

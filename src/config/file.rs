@@ -5,18 +5,15 @@ use std::path::Path;
 
 use super::catalogue::{self, split_client};
 use super::reader::{Findings, given_up, is_enough, nearest};
-use super::secrets::read_text;
+use super::secrets::{is_pipe, read_text};
 use super::setting::{Kind, Setting};
-use super::settings::{ALL, ASSIGN, CONFIG, PROPERTY, is_of_routes};
-use super::typed::{Given, Layer, Origin, Section, Typed, TypedRoute};
+use super::settings::{ALL, ASSIGN, CONFIG, PROPERTY, REGISTRY_URL, URL, is_of_routes};
+use super::typed::{ConfigFile, Given, Layer, Origin, Section, Typed, TypedRoute};
 use super::values::is_plain;
 use super::yaml::{Entry, Node, Value, parse};
 
 const ROUTES: &str = "duraton.routes";
 const MOST_ROUTES: usize = 1_000;
-
-/// How the warning about an empty file ends.
-pub const HOLDS_NOTHING: &str = "holds no settings";
 
 /// The error is for a file of which nothing could be used.
 pub(super) fn load(typed: &mut Typed) -> Result<Findings, String> {
@@ -31,7 +28,7 @@ pub(super) fn load(typed: &mut Typed) -> Result<Findings, String> {
         let root = parse(&text).map_err(|why| format!("{name} {why}"))?;
         let mut loader = Loader::new(path, &mut findings, None);
         match root {
-            None => loader.findings.warnings.push(format!("{name} {HOLDS_NOTHING}")),
+            None => loader.findings.warnings.push(format!("{name} holds no settings")),
             Some(Node { value: Value::Map(entries), .. }) => loader.section("", &entries),
             Some(Node { line, .. }) => {
                 return Err(format!(
@@ -41,6 +38,8 @@ pub(super) fn load(typed: &mut Typed) -> Result<Findings, String> {
             }
         }
         let Loader { own, routes, .. } = loader;
+        let is_empty = own.given.is_empty() && routes.is_empty();
+        typed.files.push(ConfigFile { path: path.clone(), is_pipe: is_pipe(path), is_empty });
         typed.lay(&own, Layer::ConfigFile(place));
         for mut route in routes {
             match typed.routes.iter_mut().find(|known| known.name == route.name) {
@@ -215,6 +214,9 @@ impl<'a> Loader<'a> {
     fn setting(&mut self, setting: &Setting, entry: &Entry) {
         let takes_many = matches!(setting.kind, Kind::List | Kind::Repeated);
         match &entry.node.value {
+            Value::Null if self.route.is_some() && [&URL, &REGISTRY_URL].contains(&setting) => {
+                self.add(setting, entry.line, "");
+            }
             Value::Null => self.findings.warnings.push(format!(
                 "{} line {}: {setting} has no value and is ignored; quote one that starts with #",
                 self.path.display(),

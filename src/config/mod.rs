@@ -24,12 +24,11 @@ pub use catalogue::{FORCED_CONSUMER, FORCED_PRODUCER};
 pub use cluster::{Cluster, KafkaOAuth, Properties, PropertyCheck, Snapshot};
 pub use credentials::{Identity, OAuth, Pair, PemFile, TlsFiles, crypto_provider, header_text};
 pub use endpoints::{Admin, Destination, RegistryLogin, Remote, SchemaRegistry};
-pub use file::HOLDS_NOTHING;
 pub use reader::{Effective, Findings, nearest};
 pub use routes::Route;
-pub use secrets::{Live, Secret, decode_text, java_properties};
+pub use secrets::{Live, Secret, decode_text, java_properties, refuse_further_pipes};
 pub use setting::{Kind, Secrecy, Setting, Subject};
-pub use typed::{Needs, Typed, Written};
+pub use typed::{ConfigFile, Needs, Typed, Written};
 pub use values::{Address, Url, bare_host, is_loopback};
 
 use std::ffi::OsStr;
@@ -47,6 +46,7 @@ pub struct Config {
     /// In the order of the engine's.
     pub routes: Vec<Route>,
     pub admin: Option<Admin>,
+    pub files: Vec<ConfigFile>,
     pub written: Written,
 }
 
@@ -126,7 +126,8 @@ fn config(
     let group = engine.source.group().map(str::to_owned);
     let Settings { backoff, topic_refresh, .. } = engine;
     let cluster = Cluster { brokers, consumer, producer, oauth, group, backoff, topic_refresh };
-    Some(Config { cluster, engine, routes, admin, written: reader.typed.written() })
+    let (files, written) = (reader.typed.files.clone(), reader.typed.written());
+    Some(Config { cluster, engine, routes, admin, files, written })
 }
 
 /// Always usable, even beside refusals, since those have to be written in some form too.

@@ -219,7 +219,7 @@ pub(super) fn quoted(value: &str) -> String {
 
 /// A warning for each list that loses items to a stronger layer. Whoever names brokers or
 /// topics means those alone, while a filter or a header is as likely meant to be one more.
-fn replaced_lists(typed: &Typed) -> Vec<String> {
+pub(super) fn replaced_lists(typed: &Typed) -> Vec<String> {
     let adds_up = |setting: &&&Setting| {
         matches!(setting.kind, Kind::List | Kind::Repeated)
             && ![&BROKERS, &TOPICS, &ASSIGN].iter().any(|chooser| chooser.flag == setting.flag)
@@ -230,7 +230,7 @@ fn replaced_lists(typed: &Typed) -> Vec<String> {
         let is_lost = |it: &&Given| it.items(setting).iter().any(|item| !kept.contains(item));
         // To replace another file's list is what a later file is for.
         let winner = winners.first().filter(|it| !it.is_from_config_file())?;
-        let lost = typed.all(setting).iter().find(is_lost)?;
+        let lost = typed.all(setting).iter().filter(is_lost).max_by_key(|it| it.layer)?;
         Some(format!(
             "{setting} {} replaces the whole list {}, which is ignored; give all of the \
              items in one place",

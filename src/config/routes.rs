@@ -4,7 +4,7 @@
 use std::sync::Arc;
 
 use super::endpoints::{self, Destination, SchemaRegistry};
-use super::reader::{Effective, Findings, Reader, effective_in, nearest};
+use super::reader::{Effective, Findings, Reader, effective_in, nearest, replaced_lists};
 use super::setting::{Setting, Subject};
 use super::settings::*;
 use super::typed::{Layer, Needs, Typed, TypedRoute, Written};
@@ -185,6 +185,21 @@ fn typed_for(route: &TypedRoute, top: &Typed, is_chosen: bool) -> (Typed, Findin
         typed.keep_only(&[&TOPICS, &TOPIC_PATTERN, &EXCLUDE_TOPICS, &POISON_TOPIC]);
     }
     findings.refusals = typed.expand();
+    for url in [&URL, &REGISTRY_URL].into_iter().filter(|_| is_chosen) {
+        let place = route.sections.iter().rposition(|it| it.given.contains_key(url.flag));
+        if place.is_some_and(|at| typed.all(url).iter().all(|it| it.layer < Layer::Route(at))) {
+            findings.refusals.push(format!(
+                "{url} is empty, so the route's records and credentials would go to another \
+                 server; give it a value, or take it out"
+            ));
+        }
+    }
+    if !top.chosen_routes.is_empty() {
+        let known = replaced_lists(top);
+        findings
+            .warnings
+            .extend(replaced_lists(&typed).into_iter().filter(|it| !known.contains(it)));
+    }
     (typed, findings)
 }
 

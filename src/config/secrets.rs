@@ -5,7 +5,9 @@ use std::ffi::OsString;
 use std::fmt;
 use std::fs::File;
 use std::io::Read;
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 
 use encoding_rs::UTF_8;
@@ -183,12 +185,25 @@ fn file(place: &str, directory: &Path) -> Result<Live, String> {
     }
 }
 
+static REFUSES_PIPES: AtomicBool = AtomicBool::new(false);
+
+/// For a process that is past its start, since to open a pipe waits for a writer.
+pub fn refuse_further_pipes() {
+    REFUSES_PIPES.store(true, Ordering::Relaxed);
+}
+
+pub(super) fn is_pipe(path: &Path) -> bool {
+    path.metadata().is_ok_and(|it| it.file_type().is_fifo())
+}
+
 /// At most [`MAX_FILE_BYTES`]. The error names the file.
 pub(super) fn read_file(path: &Path) -> Result<Vec<u8>, String> {
     // A pipe, as from `<(command)`, can be read only once, and each route and reload asks again.
     static PIPES: Mutex<BTreeMap<PathBuf, Vec<u8>>> = Mutex::new(BTreeMap::new());
     if let Some(bytes) = lock(&PIPES).get(path) {
         return Ok(bytes.clone());
+    } else if REFUSES_PIPES.load(Ordering::Relaxed) && is_pipe(path) {
+        return Err(format!("{} is a pipe, which only a start reads; give a file", path.display()));
     }
     let mut bytes = Vec::new();
     File::open(path)

@@ -107,13 +107,6 @@ impl Given {
         }
     }
 
-    /// Of an item that a map gives, such as a tag's.
-    fn item_name(&self, setting: &Setting) -> Option<String> {
-        let (text, joiner) = (self.text.to_str()?, setting.joiner?);
-        let name = text.split(joiner.trim()).next()?.trim();
-        Some(if joiner == ": " { name.to_ascii_lowercase() } else { name.to_owned() })
-    }
-
     /// The key and the value, where it is a Kafka property.
     pub fn property(&self) -> Option<(&str, &str)> {
         self.text.to_str()?.split_once('=').map(|(key, value)| (key.trim(), value))
@@ -174,6 +167,13 @@ impl Given {
     }
 }
 
+/// Of an item that a map gives, such as a tag's.
+fn item_name(item: &str, setting: &Setting) -> Option<String> {
+    let joiner = setting.joiner?;
+    let name = item.split(joiner.trim()).next()?.trim();
+    Some(if joiner == ": " { name.to_ascii_lowercase() } else { name.to_owned() })
+}
+
 /// How much a command must be told about what to read.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum Needs {
@@ -183,6 +183,14 @@ pub enum Needs {
     /// The topics, and the poison topic whatever the policy is.
     Copies,
     Nothing,
+}
+
+#[derive(Clone, Debug)]
+pub struct ConfigFile {
+    pub path: PathBuf,
+    pub is_pipe: bool,
+    /// Whether it sets nothing.
+    pub is_empty: bool,
 }
 
 /// What one config file gives, at its top level or in one route.
@@ -212,6 +220,7 @@ pub struct Typed {
     pub chosen_routes: Vec<String>,
     pub(super) given: BTreeMap<&'static str, Vec<Given>>,
     pub(super) routes: Vec<TypedRoute>,
+    pub(super) files: Vec<ConfigFile>,
     /// The whole environment, for references.
     pub(super) variables: Variables,
     /// The flags of settings whose value is already refused, and needs no second message.
@@ -261,12 +270,18 @@ impl Typed {
             if new.is_empty() {
                 all.retain(|given| given.layer > layer);
             } else if section.maps.contains(setting.flag) {
-                let names = BTreeSet::from_iter(new.iter().map(|it| it.item_name(setting)));
-                let is_one_item = |it: &Given| it.items(setting).len() == 1;
-                all.iter_mut()
-                    .filter(|it| Some(it.layer) == below && is_one_item(it))
-                    .filter(|it| !names.contains(&it.item_name(setting)))
-                    .for_each(|kept| kept.layer = layer);
+                let items = new.iter().flat_map(|it| it.items(setting));
+                let names = BTreeSet::from_iter(items.map(|item| item_name(item, setting)));
+                for given in all.iter_mut().filter(|it| Some(it.layer) == below) {
+                    let (kept, replaced): (Vec<_>, Vec<_>) = (given.items(setting).into_iter())
+                        .partition(|item| !names.contains(&item_name(item, setting)));
+                    if kept.is_empty() {
+                        continue;
+                    } else if !replaced.is_empty() {
+                        (given.text, given.live) = (kept.join("\n").into(), None);
+                    }
+                    given.layer = layer;
+                }
             }
             all.extend(new.iter().map(|given| given.in_layer(layer)));
         }
@@ -298,7 +313,9 @@ impl Typed {
             {
                 done = Some(top);
                 givens.retain_mut(|given| {
+                    // What -F gives is expanded as it is read.
                     if (merged || given.layer == top)
+                        && given.layer != Layer::PropertiesFile
                         && let Err(refusal) = given.expand(setting, &self.variables)
                     {
                         refusals.push(refusal);
@@ -344,7 +361,10 @@ impl Typed {
     pub(super) fn written(&self) -> Written {
         let text = |setting: &Setting, given: &Given| {
             let written = given.written.as_ref().unwrap_or(&given.text);
-            let follows = setting.secrecy == Secrecy::NoFlag || setting.kind == Kind::Properties;
+            let follows = match given.property().filter(|_| setting.kind == Kind::Properties) {
+                Some((key, _)) => !key.contains("oauthbearer.") || key.contains(".client."),
+                None => setting.secrecy == Secrecy::NoFlag,
+            };
             // What follows its file by itself has not changed when that has.
             match given.live.is_some() {
                 true => format!(

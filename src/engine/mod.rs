@@ -43,4 +43,5 @@ pub use settings::{
     Speed, Start, Subscription,
 };
 pub use starts::{History, StartPlan, Stored, starting_positions};
+pub use startup::assigns_too_many;
 pub use stopping::{Exit, Watchdog, discard};

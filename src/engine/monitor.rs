@@ -40,6 +40,7 @@ struct Partitions {
     pauses: Pauses,
     /// All that the settings select, held here or not.
     chosen: Vec<Partition>,
+    cluster_id: Option<String>,
     missing_topics: Vec<String>,
     /// Why the last reload was refused, if it was.
     reload_error: Option<String>,
@@ -88,8 +89,15 @@ impl Monitor {
         client: &dyn Metadata,
     ) -> Result<Survey, KafkaError> {
         let survey = Survey::take_noting(settings, client, &self.connectivity)?;
-        lock(&self.partitions).missing_topics.clone_from(&survey.missing_topics);
+        let mut known = lock(&self.partitions);
+        known.missing_topics.clone_from(&survey.missing_topics);
+        known.cluster_id = survey.ids.cluster.clone().or(known.cluster_id.take());
         Ok(survey)
+    }
+
+    /// Of the cluster that answered last.
+    pub fn cluster_id(&self) -> Option<String> {
+        lock(&self.partitions).cluster_id.clone()
     }
 
     pub(super) fn turned(&self) {

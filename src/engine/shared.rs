@@ -19,9 +19,11 @@ pub struct Shared {
     pub poison: Option<PoisonWriter>,
     pub committer: Committer,
     pub listener: Box<dyn Listener>,
-    /// By topic.
-    pub refusals: Mutex<BTreeMap<Arc<str>, Arc<RefusalRuns>>>,
+    pub refusals: Mutex<BTreeMap<TopicAndHoldAfter, Arc<RefusalRuns>>>,
 }
+
+/// A topic's partitions take a reload one by one.
+type TopicAndHoldAfter = (Arc<str>, Option<u64>);
 
 /// Whoever started the partitions' threads.
 pub trait Listener: Send + Sync {
@@ -36,11 +38,12 @@ pub trait Listener: Send + Sync {
 impl Shared {
     /// Where the topic's partitions count their refusals, if the route discards them.
     pub fn refusals_of(&self, topic: &Arc<str>, route: &RouteSettings) -> Option<Arc<RefusalRuns>> {
-        let mut all = lock(&self.refusals);
-        let known = all.remove(topic).filter(|runs| runs.hold_after() == route.hold_after);
-        let runs = (route.on_poison == OnPoison::Log)
-            .then(|| known.unwrap_or_else(|| Arc::new(RefusalRuns::new(route.hold_after))))?;
-        all.insert(topic.clone(), runs.clone());
-        Some(runs)
+        (route.on_poison == OnPoison::Log).then(|| {
+            let new = || Arc::new(RefusalRuns::new(route.hold_after));
+            lock(&self.refusals)
+                .entry((topic.clone(), route.hold_after))
+                .or_insert_with(new)
+                .clone()
+        })
     }
 }

@@ -45,9 +45,14 @@ impl StartPlan {
         Ok(Self { seeds: resolve(settings.from, client, &first)?, later })
     }
 
-    /// Leaves out the topics that were read before a reload.
+    /// Leaves out the partitions that were read before a reload.
     pub fn but_for(mut self, earlier: Option<&Source>) -> Self {
-        let is_new = |it: &Partition| !earlier.is_some_and(|source| source.takes(&it.topic));
+        let is_new = |it: &Partition| match earlier {
+            Some(Source::Assign(topics)) => topics
+                .get(&*it.topic)
+                .is_none_or(|chosen| !chosen.is_empty() && !chosen.contains(&it.index)),
+            _ => !earlier.is_some_and(|source| source.takes(&it.topic)),
+        };
         self.seeds.retain(|partition, _| is_new(partition));
         self.later.retain(is_new);
         self

@@ -109,19 +109,21 @@ pub fn reach_cluster(run: &mut Run, earlier: Option<&Source>) -> Result<(), Exit
         run.history.note(&run.survey.ids);
     }
 
-    let count = run.survey.partitions.len();
-    if count > MAX_PARTITIONS && matches!(run.routing.settings.source, Source::Assign(_)) {
-        return Err(fail(
-            run,
-            Exit::BadConfig,
-            format!(
-                "duraton.assign (--assign) comes to {count} partitions, and one process takes at most \
-                 {MAX_PARTITIONS}: split them between processes"
-            ),
-        ));
+    if let Some(problem) = assigns_too_many(&run.routing.settings, &run.survey) {
+        return Err(fail(run, Exit::BadConfig, problem));
     }
     raise_file_limit(&run.routing.settings, &run.survey.partitions);
     Ok(())
+}
+
+pub fn assigns_too_many(settings: &Settings, survey: &Survey) -> Option<String> {
+    let count = survey.partitions.len();
+    (count > MAX_PARTITIONS && matches!(settings.source, Source::Assign(_))).then(|| {
+        format!(
+            "duraton.assign (--assign) comes to {count} partitions, and one process takes at most \
+             {MAX_PARTITIONS}: split them between processes"
+        )
+    })
 }
 
 fn fail(run: &Run, exit: Exit, problem: String) -> Exit {

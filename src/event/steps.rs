@@ -1,6 +1,7 @@
 //! The steps from a record to its bodies: filters, the split, transforms and templates.
 
 use std::borrow::Cow;
+use std::cell::Cell;
 use std::collections::HashMap;
 use std::fmt;
 use std::io::Write;
@@ -9,7 +10,9 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use jaq_core::ValT;
 use jaq_json::{Map, Rc, Val};
 
-use super::jq::{Expression, FIELDS, RAW_FIELDS, Reads, Settings, integer, json, object};
+use super::jq::{
+    Expression, FIELDS, RAW_FIELDS, Reads, Settings, integer, json, most_ticks, object,
+};
 use super::schema::{MAX_DEPTH, Side};
 use super::split::{self, Part, Parts, Split};
 use super::template::Template;
@@ -63,6 +66,7 @@ impl Shape {
             index: None,
             part_ids: HashMap::new(),
             shared_id: None,
+            ticks_spent: Cell::new(0),
         };
         if self.tombstones == Tombstones::Skip && scope.value.is_none() {
             return Err(Outcome::Filtered(Dropped::Tombstone));
@@ -98,9 +102,11 @@ struct Scope<'a> {
     /// The ids that a template has given to parts, by their digests, and two parts that share one.
     part_ids: HashMap<[u8; 16], u32>,
     shared_id: Option<[u32; 2]>,
+    ticks_spent: Cell<usize>,
 }
 
-/// The bodies of a record's parts may come to so many times `max_record_bytes`, with their envelopes.
+/// The bodies of a record's parts may come to so many times `max_record_bytes`, with their envelopes,
+/// and their steps to so many times those of one expression.
 const SPLIT_GROWTH: usize = 4;
 
 /// A split counts as heavy work from so many bytes of bodies on.
@@ -145,6 +151,13 @@ impl<'a> Scope<'a> {
         let (mut parts, mut bytes) = (Vec::new(), 0);
         let mut dropped = Dropped::NoOutput(expression.label.clone());
         for (index, value) in (0..).zip(values) {
+            if self.ticks_spent.get() / SPLIT_GROWTH > most_ticks(self.shape.max_record_bytes) {
+                return Err(Outcome::poison(
+                    "its parts take too many steps in all; look for a loop that does not end, or \
+                     raise duraton.maxRecordBytes (--max-record-bytes), which sets the limit"
+                        .into(),
+                ));
+            }
             self.index = Some(index);
             self.set(VALUE, value.clone());
             let body = match self.transformed(Some((expression, value))) {
@@ -225,13 +238,14 @@ impl<'a> Scope<'a> {
         Ok((input, if expression.reads_original { self.original()? } else { Val::Null }))
     }
 
-    fn settings(&self) -> Settings<'a> {
+    fn settings(&self) -> Settings<'_> {
         Settings {
             max_bytes: self.shape.max_record_bytes,
             may_quote: self.shape.quote_payloads,
             hash_keys: &self.shape.hash_keys,
             before_heavy_work: self.around.before_heavy_work,
             index: self.index,
+            ticks_spent: &self.ticks_spent,
         }
     }
 

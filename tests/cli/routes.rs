@@ -106,6 +106,8 @@ fn routes_that_clash_or_are_miswritten_are_refused_by_name() {
             &["in the route b,", "consumed"],
         ),
         ("[{name: a, topics: t}]\n  topics: u", &["each names its own topics"]),
+        ("[{name: a, topics: t, url: '${env:UNSET:-}'}]", &["in the route a,", "is empty"]),
+        ("[{name: a, topics: t, url: }]", &["in the route a,", "is empty"]),
         ("[{name: a}]", &["in the route a,", "nothing to read"]),
         ("[{name: a, topics: t}, {topics: u}]", &["line 3", "has no name"]),
         ("[{name: a, topics: t}, {name: a, topics: u}]", &["the route a is already set"]),
@@ -129,6 +131,16 @@ fn routes_that_clash_or_are_miswritten_are_refused_by_name() {
     let file = "duraton: {group: g, routes: [{name: orders, topics: t}]}";
     with_files(&[("c.yaml", file)], "check --offline --route order")
         .refused(&["did you mean orders?"]);
+}
+
+#[test]
+fn a_flag_that_replaces_a_routes_list_is_warned_of_and_a_routes_map_adds_to_a_variable() {
+    let file = "duraton: {routes: [{name: a, topics: t, filters: .key, tags: {b: own}}]}";
+    let files = [("c.yaml", file), ("input", "1")];
+    let ran =
+        with_files(&files, "DURATON_KAFKA_TAG=a=1\nb=2 preview --stdin --route a --filter .value");
+    assert!(ran.stderr.contains("replaces the whole list from c.yaml"), "{ran:#?}");
+    assert!(ran.stdout.contains(r#""tags":{"a":"1","b":"own"}"#), "{ran:#?}");
 }
 
 #[test]

@@ -81,12 +81,13 @@ fn a_bad_file_changes_nothing_and_everything_says_why() {
         (format!("duraton: {{{base}, transform: x}}"), "did you mean duraton.transforms"),
         (format!("duraton: {{{base}, transforms: '.value +'}}"), "expected a value"),
         (format!("duraton: {{{base}"), "not valid YAML"),
-        (String::new(), "holds no settings"),
+        (String::new(), "topics"),
         (
             format!("duraton: {{{}}}", base.replace("group: ", "group: x")),
             "duraton.group (--group) has changed",
         ),
         (format!("duraton: {{{base}, log.format: json}}"), "takes a restart"),
+        (format!("duraton: {{{base}}}\nkafka: {{group.instance.id: a}}"), "takes a restart"),
         (format!("duraton: {{{base}}}\nkafka: {{security.protocol: ssl}}"), "cannot reach Kafka"),
     ] {
         it.file.write_whole(&text);
@@ -101,6 +102,30 @@ fn a_bad_file_changes_nothing_and_everything_says_why() {
     it.reload("");
     it.operator.scrape().expect(&[("reload_failed", 0)]);
     it.expect_no_rebalance();
+}
+
+#[test]
+fn a_file_that_is_cut_short_is_refused_even_where_the_flags_would_do() {
+    let (scene, file) = (Scene::abc(), ConfigFile::new("{filters: 'false'}"));
+    let (_connector, operator) = Operator::start(&file.given_to(scene.connector()));
+    for text in ["", "duraton:\n"] {
+        file.write_whole(text);
+        operator.run("reload").expect(2, "may be half written");
+    }
+}
+
+#[test]
+fn a_part_that_could_not_be_made_is_sent_once_the_transform_is_fixed() {
+    let scene = Scene::with([r#"["a",1,"stuck"]"#]);
+    scene.duraton.answer(|it| match it.json()["data"] == "STUCK" {
+        true => Answer::status(500),
+        false => Answer::accept(),
+    });
+    let it = Reloadable::start(&scene, "split: '.value[]', transforms: '.value | ascii_upcase'");
+    scene.duraton.wait_requests(2);
+    it.reload("split: '.value[]'");
+    scene.wait_committed(1);
+    assert_eq!(parts(&scene.duraton.accepted()), "0#0 0#1 0#2");
 }
 
 #[test]

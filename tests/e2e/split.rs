@@ -1,5 +1,8 @@
 //! `--split`: several events of one record.
 
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
+
 use serde_json::{Value, json};
 
 use crate::support::{Answer, Duraton, Launch, Operator, Request, Scene, shared, side_by_side};
@@ -108,6 +111,28 @@ fn an_outage_that_begins_inside_a_record_loses_and_repeats_no_part() {
     let mut all = Vec::from_iter((0..24).map(|at| format!("{}#{}", at / 2, at % 2)));
     all.sort();
     assert_eq!(accepted, all);
+}
+
+#[test]
+fn parts_that_were_refused_just_before_an_outage_ended_get_their_second_try() {
+    let scene = Scene::with([r#"["a","b"]"#; 12]);
+    scene.duraton.answer(|_| Answer::status(400));
+    let connector = splitting(&scene).start();
+    connector.wait_log(&["held here"]);
+    let is_over = AtomicBool::new(false);
+    scene.duraton.answer(move |it| match is_over.fetch_or(it.part() == "0#0", SeqCst) {
+        true => Answer::accept(),
+        false => Answer::status(400),
+    });
+    scene.wait_committed(12);
+    assert_eq!(scene.duraton.accepted().len(), 24, "{}", parts(&scene.duraton.accepted()));
+}
+
+#[test]
+fn the_parts_of_a_record_share_one_limit_on_their_steps() {
+    let scene = Scene::with([json!(Vec::from_iter(0..2_000)).to_string()]);
+    let flags = ["--transform", "[range(1e9) | empty]", "--max-record-bytes", "16KiB"];
+    splitting(&scene).args(flags).run_to_end().wait_log(&["too many steps in all"]);
 }
 
 #[test]

@@ -238,6 +238,7 @@ impl<R: Clone> PartitionState<R> {
     /// A held run has ended, and no request is out.
     fn read_again(&mut self, now: Instant) {
         self.clear_window();
+        self.splits.values_mut().for_each(|begun| _ = begun.take_refusal());
         let Some(hold) = &mut self.hold else { return };
         let Some(part) = hold.part.take() else { return };
         let from = self.ledger.lowest_open().map_or(part.first.at(), |at| at.min(part.first.at()));

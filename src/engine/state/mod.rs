@@ -16,6 +16,7 @@ mod retry;
 mod window;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use rangemap::RangeSet;
@@ -27,7 +28,7 @@ use crate::backoff::Backoff;
 use crate::event::Split;
 use crate::record::{Mark, Offset, Position};
 use crate::verdict::{Failure, Refusal};
-use hold::{Hold, Try};
+use hold::{Hold, RefusalRun, Try};
 use retry::{RetryState, Throttle};
 use window::Window;
 
@@ -135,6 +136,10 @@ pub struct Progress {
     /// In this try of the record.
     refused: RangeSet<u32>,
     first_refusal: Option<Refusal>,
+    /// How many reloads there had been by then.
+    refused_at: u64,
+    /// The run in which a part was refused, which may end before the record does.
+    refused_in: Option<Arc<RefusalRun>>,
 }
 
 pub type Splits = BTreeMap<Offset, Progress>;
@@ -409,7 +414,9 @@ impl<R: Clone> PartitionState<R> {
         let (offset, has_failed) = (entry.offset, entry.retry.has_failed());
         // What could not be made into an event gets another chance after a reload.
         let is_stale = entry.refused_at != self.reloads && !self.policy.exactly_once;
-        entry.refusal.take_if(|why| is_stale && why.status.is_none());
+        if entry.refusal.take_if(|why| is_stale && why.status.is_none()).is_some() {
+            self.refused_in_a_row = self.refused_in_a_row.saturating_sub(1);
+        }
         let refusal = entry.refusal.clone();
         let is_repeat = has_failed || self.try_of(offset) != Try::First;
         Job { ticket, record, refusal, is_repeat, is_begun: self.splits.contains_key(&offset) }

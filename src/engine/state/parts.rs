@@ -11,8 +11,8 @@ use crate::verdict::{MAX_REASON_BYTES, Refusal, Verdict};
 
 impl Progress {
     fn new(split: &Split) -> Self {
-        let (accepted, refused) = Default::default();
-        Self { split: split.clone(), accepted, refused, first_refusal: None }
+        let (accepted, refused, first_refusal, refused_at, refused_in) = Default::default();
+        Self { split: split.clone(), accepted, refused, first_refusal, refused_at, refused_in }
     }
 
     /// Where all but the parts in `refused` were accepted earlier.
@@ -30,7 +30,8 @@ impl Progress {
     }
 
     /// The record's refusal, if any part was refused. A second try sends those parts again.
-    fn take_refusal(&mut self) -> Option<Refusal> {
+    pub(super) fn take_refusal(&mut self) -> Option<Refusal> {
+        self.refused_in = None;
         let (indexes, split_hash) = (std::mem::take(&mut self.refused), self.split.hash());
         Some(Refusal {
             parts: Some(RefusedParts { indexes, split_hash }),
@@ -40,8 +41,15 @@ impl Progress {
 }
 
 impl<R: Clone> PartitionState<R> {
-    pub fn progress(&self, offset: Offset) -> Option<Progress> {
-        self.splits.get(&offset).cloned()
+    /// For the job that makes the parts afresh. Those that could not be made before a reload get
+    /// another chance.
+    pub fn progress(&mut self, offset: Offset) -> Option<Progress> {
+        let progress = self.splits.get_mut(&offset)?;
+        let is_unmade = progress.first_refusal.as_ref().is_some_and(|why| why.status.is_none());
+        if is_unmade && progress.refused_at != self.reloads {
+            progress.take_refusal();
+        }
+        Some(progress.clone())
     }
 
     /// Takes in the verdict on one part, which must be an accept or a refusal. After the last it returns
@@ -56,7 +64,8 @@ impl<R: Clone> PartitionState<R> {
         if self.over {
             return None;
         }
-        let offset = self.window.entry(ticket).offset;
+        let entry = self.window.entry(ticket);
+        let offset = entry.offset;
         let known = self.splits.remove(&offset).filter(|it| it.split == *split);
         let mut progress = known.unwrap_or_else(|| Progress::new(split));
         let is_accepted = refusal.is_none();
@@ -66,11 +75,19 @@ impl<R: Clone> PartitionState<R> {
                 why.reason = format!("{} (part {index})", why.reason);
                 why.reason.truncate(why.reason.floor_char_boundary(MAX_REASON_BYTES));
                 progress.refused.insert(index..index + 1);
-                progress.first_refusal.get_or_insert(why);
+                if progress.first_refusal.is_none() {
+                    (progress.first_refusal, progress.refused_at) = (Some(why), self.reloads);
+                }
+                let held = progress.refused_in.take().filter(|run| run.is_held());
+                progress.refused_in = held.or_else(|| entry.started_in.clone());
             }
         }
+        let outage = progress.refused_in.clone().filter(|run| is_last && run.is_held());
         let refusal = is_last.then(|| progress.take_refusal());
-        self.splits.insert(offset, progress);
+        // A hold may refuse any number of records, and must remember nothing of them.
+        if !is_last || !progress.accepted.is_empty() {
+            self.splits.insert(offset, progress);
+        }
         if let Some(None) = refusal {
             return Some(Verdict::Accepted);
         }
@@ -78,6 +95,10 @@ impl<R: Clone> PartitionState<R> {
             self.count_accept(ticket);
             // So a stop lets it finish, since the next owner would repeat this part.
             self.window.count_as_begun(ticket);
+        }
+        if outage.is_some() {
+            // So the refusal counts as that run's, and the record gets its second try.
+            self.window.entry(ticket).started_in = outage;
         }
         if refusal.is_none() {
             self.end_retries(ticket, now);

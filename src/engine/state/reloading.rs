@@ -57,7 +57,8 @@ impl<R: Clone> PartitionState<R> {
         }
         self.window.forget_from(Position(i64::MIN));
         self.ledger.start_over();
-        (self.failing, self.rewind.at, self.admit_at) = (0, None, None);
+        (self.failing, self.refused_in_a_row, self.rewind.at, self.admit_at) = (0, 0, None, None);
+        self.splits.values_mut().for_each(|begun| _ = begun.take_refusal());
         self.hold = runs.map(Hold::new);
     }
 }

@@ -50,6 +50,7 @@ pub fn stop(why: &'static str) -> ! {
 
 pub struct Budget<'a> {
     ticks: Cell<usize>,
+    all_ticks: usize,
     /// `before_heavy_work` is called once fewer ticks than this are left.
     heavy_below: Cell<usize>,
     before_heavy_work: &'a dyn Fn(),
@@ -73,10 +74,10 @@ pub struct Size {
 
 impl<'a> Budget<'a> {
     pub fn new(max_record_bytes: usize, before_heavy_work: &'a dyn Fn()) -> Self {
-        let (steps, all_bytes) = (limit(max_record_bytes, 2, 20), most_bytes(max_record_bytes));
-        let ticks = steps.saturating_mul(TICKS_PER_STEP);
+        let (ticks, all_bytes) = (most_ticks(max_record_bytes), most_bytes(max_record_bytes));
         Self {
             ticks: ticks.into(),
+            all_ticks: ticks,
             heavy_below: (ticks - LIGHT_TICKS).into(),
             before_heavy_work,
             bytes: all_bytes.into(),
@@ -85,6 +86,10 @@ impl<'a> Budget<'a> {
             room: max_record_bytes.clamp(LEAST_RECORD, usize::MAX / 8) * 4,
             all_bytes,
         }
+    }
+
+    pub fn ticks_spent(&self) -> usize {
+        self.all_ticks - self.ticks.get()
     }
 
     /// A step is about what jaq does for one item of a loop.
@@ -222,6 +227,10 @@ fn limit(max_record_bytes: usize, per_byte: usize, per_usual_byte: usize) -> usi
     let record = max_record_bytes.max(LEAST_RECORD);
     let usual = record.min(USUAL_RECORD);
     (record - usual).saturating_mul(per_byte).saturating_add(usual * per_usual_byte)
+}
+
+pub fn most_ticks(max_record_bytes: usize) -> usize {
+    limit(max_record_bytes, 2, 20).saturating_mul(TICKS_PER_STEP)
 }
 
 /// The memory that one expression may fill, besides the record's own tree.

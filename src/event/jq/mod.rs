@@ -67,6 +67,8 @@ pub struct Expression {
     pub(super) hash_keys: Vec<String>,
 }
 
+pub(super) use budget::most_ticks;
+
 /// The settings that a run depends on.
 #[derive(Clone, Copy)]
 pub(super) struct Settings<'a> {
@@ -76,6 +78,8 @@ pub(super) struct Settings<'a> {
     pub hash_keys: &'a HashKeys,
     pub before_heavy_work: &'a dyn Fn(),
     pub index: Option<u32>,
+    /// Each run adds its work to it.
+    pub ticks_spent: &'a Cell<usize>,
 }
 
 type Outputs<'a> = &'a mut dyn Iterator<Item = Result<Val, String>>;
@@ -136,10 +140,11 @@ impl Expression {
         nulls: &NullTrace,
         take: impl FnOnce(Outputs) -> Result<T, String>,
     ) -> Result<T, String> {
-        let Settings { max_bytes, may_quote, hash_keys, before_heavy_work, index } = settings;
+        let Settings { max_bytes, may_quote, hash_keys, before_heavy_work, index, ticks_spent } =
+            settings;
+        let budget = &Budget::new(max_bytes, before_heavy_work);
         let run = || {
-            let (budget, patterns) =
-                (&Budget::new(max_bytes, before_heavy_work), &self.patterns.for_run());
+            let patterns = &self.patterns.for_run();
             let (lut, state) = (&self.program.lut, &Cell::default());
             let run = Run { lut, nulls, budget, state, patterns, hash_keys };
             let index = index.map_or(Val::Null, |index| integer(index.into()));
@@ -154,6 +159,7 @@ impl Expression {
         RUNNING.set(true);
         let result = catch_unwind(AssertUnwindSafe(|| budget::with_stack(run)));
         RUNNING.set(false);
+        ticks_spent.update(|spent| spent.saturating_add(budget.ticks_spent()));
         result.unwrap_or_else(|why| match why.downcast_ref() {
             Some(&Overspent(why)) => Err(why.into()),
             None => Err("jaq, which runs the expression, broke down".into()),
