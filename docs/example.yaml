@@ -1,4 +1,5 @@
 # Every key of the config file. Only group and topics are needed; man 5 duraton-kafka has the rest.
+# For routes, see shop/base.yaml.
 # Keys are dotted here, and may be nested instead, as in retry: {min: 1s}.
 duraton:
   # What to read.
@@ -38,6 +39,7 @@ duraton:
   app: shop
   # jq goes in single quotes, or in a block after |.
   # filters: ['.value.total > 100', '.headers.source != "test"']
+  # split: '.value.lines[]'
   # transforms: ['.value | del(.card)']
   # hashKeys: {users: users.key}
   # eventName: 'order.\(.value.status)'

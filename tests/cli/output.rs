@@ -50,8 +50,8 @@ fn each_command_shows_its_own_flags() {
     // The first flags of -h; settings that only --help shows; settings that neither shows.
     let cases = [
         ("run", "config brokers group topics", "listen concurrency", ""),
-        ("check", "offline json config brokers", "listen filter", ""),
-        ("preview", "count stdin json config", "tag schema-registry", "listen retry-min"),
+        ("check", "offline route json config brokers", "listen filter", ""),
+        ("preview", "count stdin route json config", "tag schema-registry", "listen retry-min"),
         ("offsets", "config brokers group", "topic-pattern", "url filter assign"),
         ("offsets show", "json config brokers group", "topic-pattern", "url filter assign"),
         ("offsets reset", "to execute json config", "topic-pattern", "url filter assign"),
@@ -59,7 +59,8 @@ fn each_command_shows_its_own_flags() {
         ("status", "watch ready json listen config admin-token-file", "log-format", "brokers"),
         ("pause", "json listen config admin-token-file", "log-format", "brokers admin-key-file"),
         ("resume", "json listen config admin-token-file", "log-format", "brokers url"),
-        ("replay", "dry-run status since until json poison-topic", "transform", "listen group"),
+        ("reload", "json listen config admin-token-file", "log-format", "brokers url"),
+        ("replay", "dry-run status since until route json poison-topic", "transform", "listen group"),
         ("demo", "help", "", "config"),
         ("completions", "help", "", "config"),
     ];

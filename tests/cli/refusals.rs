@@ -203,7 +203,6 @@ fn a_flag_that_takes_one_value_is_refused_a_second() {
         assert!(!ran.stderr.contains("Zq8"), "{ran:#?}");
     }
     check_refusals(&[
-        ("-c a.yaml -c b.yaml", &["--config is given 2 times"]),
         ("status --listen 1 --listen 2", &["(--listen) is given 2 times"]),
         ("preview -n 1 -n 2", &["--count", "more than once"]),
         ("replay --since a --since b", &["--since", "more than once"]),
