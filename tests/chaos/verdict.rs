@@ -79,6 +79,8 @@ fn figures(lane: &Lane, history: &History, growth: &Growth) -> Vec<(&'static str
         Poison::Copied => "copied",
         Poison::CopiedExactlyOnce => "copied once",
     };
+    let deduped = lane.endpoint.state().deduped;
+    let leading_parts = lane.endpoint.state().leading_parts.len();
     let mut figures = vec![
         ("poison is", poison.into()),
         (
@@ -88,8 +90,8 @@ fn figures(lane: &Lane, history: &History, growth: &Growth) -> Vec<(&'static str
         ("aborted records", count(&|event| matches!(event, Event::Produced { aborted: true, .. }))),
         ("removed records", count(&|event| matches!(event, Event::Removed { .. }))),
         ("requests accepted", answers(Answer::Accepted)),
-        ("of those, deduped", lane.endpoint.state().deduped.to_string()),
-        ("and earlier parts", lane.endpoint.state().leading_parts.len().to_string()),
+        ("of those, deduped", deduped.to_string()),
+        ("and earlier parts", leading_parts.to_string()),
         ("requests refused", answers(Answer::Refused)),
         ("good ones refused", answers(Answer::WronglyRefused)),
         ("requests unjudged", answers(Answer::Unjudged)),
