@@ -14,6 +14,8 @@ duraton:
   # Where there is no commit: earliest, latest, a time, or committed to refuse the start.
   from: earliest
   exitAtEnd: false
+  # Where pauses and skips are kept, if not in __duraton-kafka-control-GROUP.
+  # controlTopic: ops.orders-to-duraton
   # Files of kcat or a Java client, which everything else here overrides.
   # propertiesFiles: [client.properties]
 

@@ -10,7 +10,7 @@ use crossbeam_channel::{Receiver, Sender, bounded};
 use crate::config::settings::REGISTRY_URL;
 use crate::event::schema::framing::Frame;
 use crate::event::schema::{Kind, Missing, Side};
-use crate::event::{Outcome, Shape, Split, Surroundings, most_bytes};
+use crate::event::{Expression, Outcome, Shape, Split, Surroundings, most_bytes};
 use crate::ffi::trim_heap;
 use crate::record::{Header, Record};
 use crate::registry::{Lookup, Registry};
@@ -48,6 +48,26 @@ impl Shaper {
         headers: &dyn Fn() -> Vec<Header>,
         kept: Option<&Split>,
     ) -> Outcome {
+        let split = kept.or(self.shape.split.as_ref());
+        self.surround(record, headers, |around| self.shape.event_under(split, record, around))
+    }
+
+    /// See [`Shape::matches`].
+    pub fn matches(
+        &self,
+        condition: &Expression,
+        record: &Record,
+        headers: &dyn Fn() -> Vec<Header>,
+    ) -> Result<bool, Outcome> {
+        self.surround(record, headers, |around| self.shape.matches(condition, record, around))
+    }
+
+    fn surround<T>(
+        &self,
+        record: &Record,
+        headers: &dyn Fn() -> Vec<Header>,
+        work: impl FnOnce(&Surroundings) -> T,
+    ) -> T {
         let permit = Cell::new(None);
         let before_heavy_work =
             || permit.set(Some(permit.take().unwrap_or_else(|| self.permits.acquire())));
@@ -59,11 +79,7 @@ impl Shaper {
             was_heavy.then(before_heavy_work);
             decoded
         };
-        self.shape.event_under(
-            kept.or(self.shape.split.as_ref()),
-            record,
-            &Surroundings { headers, decode: &decode, before_heavy_work: &before_heavy_work },
-        )
+        work(&Surroundings { headers, decode: &decode, before_heavy_work: &before_heavy_work })
     }
 
     fn decode(&self, record: &Record, side: Side, frame: &Frame) -> Result<String, Outcome> {

@@ -91,6 +91,8 @@ pub struct Failure {
     pub retry_after: Option<Duration>,
     /// The request to Duraton ran out of time, which may be a sign of too much load.
     pub timed_out: bool,
+    /// No request was made, for lack of the record's schema.
+    pub lacks_schema: bool,
 }
 
 /// The cause, then the remedy.
@@ -149,7 +151,7 @@ impl StatusRules {
                 cause,
                 remedy: Some(remedy.to_owned()),
                 retry_after: answer.asked_wait(now),
-                timed_out: false,
+                ..Failure::default()
             })
         };
         match status {

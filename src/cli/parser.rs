@@ -51,9 +51,17 @@ pub(super) fn subcommands() -> impl Iterator<Item = &'static Subcommand> {
 fn common_settings(command: &str) -> Vec<&'static Setting> {
     let source = [&CONFIG, &BROKERS, &GROUP, &TOPICS];
     let (before, after): (&[_], &[_]) = match command {
-        "status" | "pause" | "resume" | "reload" => {
-            (&[], &[&LISTEN, &CONFIG, &ADMIN_TOKEN_FILE, &ADMIN_CERT_FILE])
-        }
+        "reload" => (&[], &[&LISTEN, &CONFIG, &ADMIN_TOKEN_FILE, &ADMIN_CERT_FILE]),
+        "status" | "pause" | "resume" => (
+            &[&CONFIG, &BROKERS, &GROUP, &PROPERTY],
+            &[&LISTEN, &ADMIN_TOKEN_FILE, &ADMIN_CERT_FILE],
+        ),
+        "skip" => (&[&CONFIG, &BROKERS, &GROUP], &[&PROPERTY, &PROPERTIES_FILE]),
+        "find" => (&source, &[&VALUE_FORMAT, &KEY_FORMAT, &POISON_TOPIC, &PROPERTY]),
+        "backfill" => (
+            &[&FROM, &CONFIG, &BROKERS, &GROUP, &TOPICS],
+            &[&URL, &API_KEY_FILE, &CONCURRENCY, &RATE_LIMIT, &PROPERTY],
+        ),
         "offsets" => (&source, &[&FROM, &PROPERTY, &PROPERTIES_FILE]),
         "explain" => (&source, &[&POISON_TOPIC, &FILTER, &PROPERTY, &LOG_PAYLOADS]),
         "preview" => {
@@ -85,18 +93,27 @@ fn common_settings(command: &str) -> Vec<&'static Setting> {
 
 /// Whether a setting has a flag that means something to a command, and so is in its `--help`.
 fn applies(command: &str, setting: &Setting) -> bool {
-    use Subject::{Duraton, Events, File, Kafka, Logs, Registry, Retries};
+    use Subject::{Duraton, Events, File, Kafka, Logs, Poison, Registry, Retries, Speed};
     let is_in = |list: &[&Setting]| list.iter().any(|it| it.flag == setting.flag);
     let is_about = |subjects: &[Subject]| subjects.contains(&setting.subject);
     let reads_kafka = is_about(&[File, Kafka, Logs]) && !is_in(&[&TOPIC_REFRESH, &EXIT_AT_END]);
     let makes_events = reads_kafka || is_about(&[Events, Registry]);
     match command {
         _ if setting.secrecy == Secrecy::NoFlag => false,
-        "status" | "pause" | "resume" | "reload" => {
-            is_in(&common_settings(command)) || is_in(&[&LOG_FORMAT])
+        _ if *setting == CONTROL_TOPIC => {
+            matches!(command, "run" | "check" | "status" | "pause" | "resume" | "skip")
+        }
+        "reload" => is_in(&common_settings(command)) || is_in(&[&LOG_FORMAT]),
+        "status" | "pause" | "resume" | "skip" => {
+            is_in(&common_settings(command))
+                || (reads_kafka && !is_in(&[&ASSIGN, &FROM, &LOG_PAYLOADS]))
+        }
+        "backfill" => {
+            let sends = is_about(&[Duraton, Retries, Poison, Speed]) || is_in(&[&SHUTDOWN_TIMEOUT]);
+            (makes_events || sends) && !is_in(&[&POISON_EXACTLY_ONCE])
         }
         "offsets" => reads_kafka && !is_in(&[&ASSIGN, &LOG_PAYLOADS]),
-        "explain" => makes_events || is_in(&[&ON_POISON, &POISON_TOPIC]),
+        "explain" | "find" => makes_events || is_in(&[&ON_POISON, &POISON_TOPIC]),
         "preview" => makes_events || is_in(&[&URL, &API_KEY_FILE, &HTTP_HEADER]),
         "replay" => {
             let sends = is_about(&[Duraton, Retries])
@@ -110,8 +127,14 @@ fn applies(command: &str, setting: &Setting) -> bool {
 /// A setting's own summary is the connector's view, which would mislead those who call its listener.
 fn summary(command: &str, setting: &Setting) -> &'static str {
     match setting.flag {
+        "from" if command == "backfill" => {
+            "earliest, a time, a span such as 2h, an offset, or TOPIC:P=OFFSET,..."
+        }
+        "group" if !matches!(command, "run" | "check" | "preview") => {
+            "The connector's consumer group"
+        }
         _ if !matches!(command, "status" | "pause" | "resume" | "reload") => setting.summary,
-        "listen" => "Where the connector listens",
+        "listen" => "Where one connector listens",
         "admin-cert-file" => "Use HTTPS, and trust this certificate",
         _ => setting.summary,
     }
@@ -165,7 +188,8 @@ fn for_completions() -> Command {
 }
 
 fn summarised(command: &str, setting: &Setting) -> Arg {
-    let default = setting.default.map(|value| format!(" [default: {value}]")).unwrap_or_default();
+    let default = setting.default.filter(|_| (command, setting.flag) != ("backfill", "from"));
+    let default = default.map(|value| format!(" [default: {value}]")).unwrap_or_default();
     flag(setting).help(format!("{}{default}", summary(command, setting)))
 }
 

@@ -6,6 +6,7 @@ use clap::{Arg, ArgAction, ArgMatches, Command, ValueHint, value_parser};
 
 use crate::config::{Config, Kind, Secrecy, Setting, Typed, resolve, settings};
 use crate::kafka;
+use crate::record::Selector;
 
 pub const EXAMPLE: &str =
     "duraton-kafka -b localhost:9092 -G orders-to-duraton -t orders --url http://localhost:6770";
@@ -33,6 +34,22 @@ pub fn option(name: &'static str, value_name: &'static str, help: &'static str) 
 
 pub fn route() -> Arg {
     option("route", "NAME", "Only this route; repeat it for more").action(ArgAction::Append)
+}
+
+pub fn selector() -> Arg {
+    Arg::new("which").value_name("TOPIC[:P]").help("The partitions [default: all]")
+}
+
+pub fn selected(own: &ArgMatches) -> Result<Selector, String> {
+    own.get_one::<String>("which").map_or(Ok(Selector::default()), |text| text.parse())
+}
+
+pub fn all() -> Arg {
+    switch("all", "The whole group, through Kafka; the default with no --listen")
+}
+
+pub fn reason() -> Arg {
+    option("reason", "TEXT", "Why, for whoever comes across it")
 }
 
 pub fn json() -> Arg {

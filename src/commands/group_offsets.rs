@@ -133,7 +133,7 @@ impl Clients {
                 include(&mut config.engine.source, topic);
             }
             None if !names_topics(&config.engine.source) => {
-                let begun = ask("read the group's commits", || self.topics_with_commits())?;
+                let begun = ask("read the group's commits", || topics_with_commits(client))?;
                 begun.iter().for_each(|topic| include(&mut config.engine.source, topic));
             }
             None => {}
@@ -143,6 +143,24 @@ impl Clients {
         Ok((all, survey.missing))
     }
 
+    /// Only the partitions that the selector names and the settings read. It is an error if any of
+    /// them can't be read.
+    pub fn chosen(
+        &self,
+        config: &Config,
+        selector: &Selector,
+    ) -> Result<Vec<PartitionOffsets>, String> {
+        let (mut all, missing) = self.offsets(config, selector)?;
+        all.retain(|it| {
+            selector.matches(&it.partition) && !leaves_out(&config.engine.source, &it.partition)
+        });
+        if selector.topic.is_none() && !missing.is_empty() {
+            return Err(Vec::from_iter(missing).join("; "));
+        }
+        let none = || format!("these settings read none of {selector}; name the topics with -t");
+        Some(all).filter(|all| !all.is_empty()).ok_or_else(none)
+    }
+
     pub fn unreachable(&self, config: &Config, error: KafkaError) -> String {
         let cause = self.committed.last_error().unwrap_or(error).explained();
         format!("cannot reach Kafka at {}: {cause}", config.cluster.brokers.join(","))
@@ -150,14 +168,6 @@ impl Clients {
 
     pub fn partition_count(&self, topic: &str) -> Result<i32, KafkaError> {
         self.committed.topics(Some(topic))?.remove(topic).ok_or_else(KafkaError::unanswered)?
-    }
-
-    fn topics_with_commits(&self) -> Result<BTreeSet<Arc<str>>, KafkaError> {
-        let partitions = self.committed.topics(None)?.into_iter().flat_map(|(name, count)| {
-            (0..count.unwrap_or(0)).map(move |index| Partition::new(name.as_str(), index))
-        });
-        let commits = self.committed.committed(&Vec::from_iter(partitions))?;
-        Ok(commits.into_keys().map(|partition| partition.topic).collect())
     }
 
     /// The order matters, since all of these move: no commit may seem to lie past the end, and no
@@ -212,6 +222,14 @@ impl Clients {
     }
 }
 
+pub(super) fn topics_with_commits(client: &Consumer) -> Result<BTreeSet<Arc<str>>, KafkaError> {
+    let partitions = client.topics(None)?.into_iter().flat_map(|(name, count)| {
+        (0..count.unwrap_or(0)).map(move |index| Partition::new(name.as_str(), index))
+    });
+    let commits = client.committed(&Vec::from_iter(partitions))?;
+    Ok(commits.into_keys().map(|partition| partition.topic).collect())
+}
+
 /// From the oldest record of each partition to its end.
 pub(super) fn log_ranges(
     client: &Consumer,
@@ -222,7 +240,7 @@ pub(super) fn log_ranges(
     Ok(oldest.into_iter().zip(ends).map(|((partition, at), end)| (partition, at..end)).collect())
 }
 
-fn names_topics(source: &Source) -> bool {
+pub(super) fn names_topics(source: &Source) -> bool {
     match source {
         Source::Group { topics, .. } => !topics.listed.is_empty() || !topics.patterns.is_empty(),
         Source::Assign(_) => true,
@@ -240,7 +258,7 @@ pub(super) fn leaves_out(source: &Source, partition: &Partition) -> bool {
 }
 
 /// A topic that the pattern takes stays the pattern's, since `from` treats the two kinds differently.
-fn include(source: &mut Source, topic: &str) {
+pub(super) fn include(source: &mut Source, topic: &str) {
     match source {
         Source::Group { topics, .. } if topics.matches(topic) => {}
         Source::Group { topics, .. } => _ = topics.listed.insert(topic.into()),

@@ -1,10 +1,13 @@
 //! The subcommands, and what they share: their arguments, their setup and their output.
 
 pub(crate) mod arguments;
+mod backfill;
 mod check;
 mod deliveries;
 mod demo;
 mod explain;
+mod find;
+mod group;
 mod group_offsets;
 mod offsets;
 pub(crate) mod output;
@@ -15,7 +18,9 @@ mod reloader;
 mod replay;
 mod run;
 mod setup;
+mod skip;
 mod status;
+mod stretches;
 
 use arguments::Subcommand;
 pub use arguments::config_from_arguments;
@@ -28,10 +33,13 @@ pub(crate) const ALL: &[Subcommand] = &[
     preview::SUBCOMMAND,
     offsets::SUBCOMMAND,
     explain::SUBCOMMAND,
+    find::SUBCOMMAND,
     status::SUBCOMMAND,
     pause::PAUSE,
     pause::RESUME,
+    skip::SUBCOMMAND,
     reload::SUBCOMMAND,
     replay::SUBCOMMAND,
+    backfill::SUBCOMMAND,
     demo::SUBCOMMAND,
 ];

@@ -14,6 +14,7 @@ use super::output::{
     time,
 };
 use super::setup::{self, ClientWarnings, KAFKA_TIMEOUT, ask};
+use super::stretches::place;
 use crate::config::settings::GROUP;
 use crate::config::{Config, Needs, Source, Start, Typed};
 use crate::kafka::{GroupMember, Metadata, Place, QUERY_TIMEOUT, Scan};
@@ -39,8 +40,7 @@ fn define(command: Command) -> Command {
     let selector = Arg::new("selector")
         .value_name("TOPIC[:P]")
         .help("Only this topic or partition [default: the settings' topics, or else the group's]");
-    let to =
-        option("to", "WHERE", "earliest, latest, the next offset to read, or an RFC 3339 time");
+    let to = option("to", "WHERE", "earliest, latest, the next offset to read, or a time");
     let to = to.required(true).allow_negative_numbers(true);
     let show = Command::new("show")
         .about("Show each partition's commit, end and lag, and the age of its next record")
@@ -60,7 +60,7 @@ fn run(matches: &ArgMatches, typed: &Typed) -> Result<u8, u8> {
     let text = |id| matches.get_one::<String>(id);
     let selector = text("selector").map_or(Ok(Selector::default()), |text| text.parse());
     let target = (name == "reset").then(|| text("to")).flatten();
-    let target = target.map(|text| parse_target(text)).transpose();
+    let target = target.map(|text| place("--to", text)).transpose();
 
     let resolution = setup::begin(typed, Needs::Nothing, ClientWarnings::OnlyIfVerbose, |config| {
         let no_group = config.engine.source.group().is_none().then(|| {
@@ -204,19 +204,6 @@ fn next_records(job: &Job, all: &[PartitionOffsets], notes: &mut Vec<String>) ->
     }
     notes.extend(problem.map(|problem| format!("Some ages are unknown: {problem}.")));
     records
-}
-
-fn parse_target(text: &str) -> Result<Start, String> {
-    let text = text.trim();
-    match (text, text.parse(), text.parse().map(Timestamp::as_millisecond)) {
-        ("earliest", ..) => Ok(Start::Earliest),
-        ("latest", ..) => Ok(Start::Latest),
-        (_, Ok(offset @ 0..), _) => Ok(Start::Offset(offset)),
-        (.., Ok(millis @ 0..)) => Ok(Start::Time(millis)),
-        _ => Err("--to takes earliest, latest, an offset from 0 up, or an RFC 3339 time since \
-                  1970 with its zone, such as 2026-01-31T09:00:00Z"
-            .into()),
-    }
 }
 
 /// One partition's new commit.

@@ -66,6 +66,11 @@ pub fn emit(text: &str) -> Result<(), u8> {
     })
 }
 
+/// For the words of a command whose stdout is data.
+pub fn remark(text: &str) {
+    _ = io::stderr().write_all(paragraph("", text).as_bytes());
+}
+
 /// serde leaves in some characters that a terminal acts on.
 pub fn json_line(value: &impl Serialize) -> String {
     escaped(&serde_json::to_string(value).unwrap_or_default()) + "\n"

@@ -1,27 +1,40 @@
-//! `pause` and `resume`: hold and release partitions of a running connector.
+//! `pause` and `resume`: hold and release partitions, of a whole group or of one running connector.
 
-use clap::{Arg, ArgMatches, Command};
+use clap::{ArgMatches, Command};
+use serde_json::json;
 
-use super::arguments::{Subcommand, json};
-use super::output::{BAD_USAGE, FATAL, counted, json_line, print, report};
+use super::arguments::{Subcommand, all, json, reason, selected, selector};
+use super::group::{Group, signature};
+use super::output::{BAD_USAGE, FATAL, counted, fatal, json_line, print, report};
+use super::setup::ask;
 use super::status;
 use crate::admin::Client;
 use crate::config::Typed;
+use crate::engine::orders::Action;
+use crate::kafka::KafkaError;
 use crate::record::Selector;
-use crate::telemetry::{State, Status, escaped};
+use crate::telemetry::{PartitionStatus, State, Status, escaped};
 
 pub(super) const PAUSE: Subcommand = Subcommand {
     name: "pause",
-    define: |command| define(command).about("Stop a running connector's sending, until resume"),
+    define: |command| {
+        define(command).about("Stop a group's or a connector's sending, until resume")
+    },
     takes_settings: true,
-    run: |own, typed| run(own, typed, Client::pause, paused),
+    run: |own, typed| match status::is_for_group(own, typed) {
+        true => order(own, typed, Action::Pause),
+        false => call(own, typed, Client::pause, paused),
+    },
 };
 
 pub(super) const RESUME: Subcommand = Subcommand {
     name: "resume",
     define: |command| define(command).about("End a pause, and cut short the wait for a retry"),
     takes_settings: true,
-    run: |own, typed| run(own, typed, Client::resume, |status| listed("resumed", status)),
+    run: |own, typed| match status::is_for_group(own, typed) {
+        true => order(own, typed, Action::Resume),
+        false => call(own, typed, Client::resume, resumed),
+    },
 };
 
 const MOST_NAMED: usize = 10;
@@ -29,20 +42,92 @@ const MOST_NAMED: usize = 10;
 const STILL_BUSY: &str = "the pause holds, but a request from before it is still in flight; run pause again to wait for it";
 
 fn define(command: Command) -> Command {
-    let which = Arg::new("which").value_name("TOPIC[:P]").help("The partitions [default: all]");
-    command.args([which, json()])
+    command.args([selector(), reason(), all(), json()])
 }
 
-fn run(
+fn order(own: &ArgMatches, typed: &Typed, action: Action) -> Result<u8, u8> {
+    let (selector, signature) = (selected(own), signature(own));
+    let group = Group::open(
+        typed,
+        [selector.clone().err(), signature.clone().err()].into_iter().flatten().collect(),
+    )?;
+    let (selector, signature) = selector.ok().zip(signature.ok()).ok_or(BAD_USAGE)?;
+    group.snapshot().map_err(fatal)?;
+    // A topic that is gone may still be paused.
+    if action == Action::Pause {
+        require(&group, &selector).map_err(fatal)?;
+    }
+    let order = group.give(action, &selector, signature).map_err(fatal)?;
+    let now =
+        group.await_until(|now| now.unconfirmed(&selector, order).is_empty()).map_err(fatal)?;
+    let unconfirmed = now.unconfirmed(&selector, order);
+    let chosen = now.partitions.iter().filter(|it| selector.matches(it));
+    let partitions = Vec::from_iter(chosen.map(|it| PartitionStatus {
+        topic: it.topic.to_string(),
+        partition: it.index,
+        offset: now.commits.get(it).map(|commit| commit.position.0),
+        ..PartitionStatus::default()
+    }));
+    let verb = if action == Action::Pause { "paused" } else { "resumed" };
+    let printed = print(&if own.get_flag("json") {
+        let row = |it: &PartitionStatus| json!({"topic": it.topic, "partition": it.partition, "offset": it.offset});
+        json_line(&json!({
+            "group": group.name(),
+            "members": now.members,
+            "partitions": Vec::from_iter(partitions.iter().map(row)),
+            "unconfirmed": now.owners_json(&unconfirmed),
+        }))
+    } else {
+        let mut text = match partitions.is_empty() {
+            true => format!(
+                "{verb} {selector}, of which the group has read none so far; check the names\n"
+            ),
+            false => listed(verb, &partitions),
+        };
+        if now.members == 0 {
+            text += &format!(
+                "The group {} has no live member. One that starts will obey.\n",
+                escaped(group.name())
+            );
+        }
+        text + if action == Action::Pause {
+            "The pause lasts until resume, through restarts and rebalances.\n"
+        } else {
+            ""
+        }
+    });
+    if unconfirmed.is_empty() { Ok(printed) } else { Err(fatal(now.name_owners(&unconfirmed))) }
+}
+
+/// So that a slip in a name does not pass for a pause.
+fn require(group: &Group, selector: &Selector) -> Result<(), String> {
+    let Some(topic) = &selector.topic else { return Ok(()) };
+    let count = ask(&format!("read the topic {topic}"), || {
+        group.client.topics(Some(topic))?.remove(topic).ok_or_else(KafkaError::unanswered)?
+    })?;
+    match selector.partition >= Some(count) {
+        true => Err(format!(
+            "the partition {selector} does not exist: the topic has {count}, counted from 0"
+        )),
+        false => Ok(()),
+    }
+}
+
+fn call(
     own: &ArgMatches,
     typed: &Typed,
     call: fn(&Client, &Selector) -> Result<Status, String>,
     words: fn(&Status) -> String,
 ) -> Result<u8, u8> {
-    let selector = own.get_one::<String>("which").map(|text| text.parse::<Selector>());
-    let selector = selector.transpose().map_err(|why| report(typed, &why, BAD_USAGE))?;
-    let now = call(&status::client(typed)?, &selector.unwrap_or_default())
-        .map_err(|why| report(typed, &why, FATAL))?;
+    let selector = selected(own).map_err(|why| report(typed, &why, BAD_USAGE))?;
+    if own.contains_id("reason") {
+        return Err(report(
+            typed,
+            "--reason is kept only for the whole group; add --all",
+            BAD_USAGE,
+        ));
+    }
+    let now = call(&status::client(typed)?, &selector).map_err(|why| report(typed, &why, FATAL))?;
     let printed = print(&if own.get_flag("json") { json_line(&now) } else { words(&now) });
     // Such a request may not have reached Duraton yet, so `pause && …` must not go on.
     let busy = now.partitions.iter().any(|one| one.state == State::Paused && one.in_flight > 0);
@@ -50,7 +135,7 @@ fn run(
 }
 
 fn paused(status: &Status) -> String {
-    let mut text = listed("paused", status);
+    let mut text = listed("paused", &status.partitions);
     let in_flight = status.partitions.iter().fold(0, |sum, p| p.in_flight.saturating_add(sum));
     if in_flight > 0 {
         text +=
@@ -59,7 +144,14 @@ fn paused(status: &Status) -> String {
     text + "The pause lasts until resume, or until the connector restarts.\n"
 }
 
-fn listed(verb: &str, Status { partitions, .. }: &Status) -> String {
+fn resumed(status: &Status) -> String {
+    let kept = status.partitions.iter().filter(|one| one.pause.is_some()).count();
+    let kept = (kept > 0)
+        .then(|| format!("The whole group has {kept} of them paused, until resume --all.\n"));
+    listed("resumed", &status.partitions) + &kept.unwrap_or_default()
+}
+
+fn listed(verb: &str, partitions: &[PartitionStatus]) -> String {
     if partitions.is_empty() {
         return format!("{verb}, though the connector holds no such partition at the moment\n");
     }

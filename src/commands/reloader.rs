@@ -10,7 +10,9 @@ use log::{error, info, warn};
 use super::deliveries::{Duraton, as_ports, deliveries};
 use super::setup::{login_probe, retry};
 use crate::admin::{Reload, Reloaded};
-use crate::config::settings::{BROKERS, EXIT_AT_END, GROUP, LOG_FORMAT, PROPERTY, TOPIC_REFRESH};
+use crate::config::settings::{
+    BROKERS, CONTROL_TOPIC, EXIT_AT_END, GROUP, LOG_FORMAT, PROPERTY, TOPIC_REFRESH,
+};
 use crate::config::{
     Config, Live, Resolution, Setting, Subject, Typed, refuse_further_pipes, resolve,
 };
@@ -118,7 +120,7 @@ impl Running {
         let old = &self.config;
         let is_fixed = |setting: &&Setting| {
             setting.subject == Subject::Admin
-                || [&GROUP, &LOG_FORMAT].contains(setting)
+                || [&GROUP, &CONTROL_TOPIC, &LOG_FORMAT].contains(setting)
                 || (**setting == EXIT_AT_END && old.engine.exit_at_end != new.engine.exit_at_end)
         };
         // What is wrong with these shows only at the join, where it ends the process.

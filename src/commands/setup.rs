@@ -91,10 +91,18 @@ type Make = fn(&Cluster, &Arc<Access>, Sender<()>) -> Result<Consumer, KafkaErro
 
 /// As [`kafka_client`], for another kind of outsider.
 pub(super) fn served(config: &Config, make: Make) -> Result<Arc<Consumer>, String> {
+    Ok(served_with_access(&config.cluster, make)?.0)
+}
+
+/// With its credentials, for further clients.
+pub(super) fn served_with_access(
+    cluster: &Cluster,
+    make: Make,
+) -> Result<(Arc<Consumer>, Arc<Access>), String> {
     let (wake, woken) = bounded(1);
-    let login = Login::open(&config.cluster)?;
-    let client = make(&config.cluster, login.access(), wake)
-        .map_err(|error| no_client("consumer", &error))?;
+    let login = Login::open(cluster)?;
+    let access = login.access().clone();
+    let client = make(cluster, &access, wake).map_err(|error| no_client("consumer", &error))?;
     let client = Arc::new(client);
     let served = client.clone();
     spawn("kafka-queue", move || {
@@ -104,7 +112,7 @@ pub(super) fn served(config: &Config, make: Make) -> Result<Arc<Consumer>, Strin
             _ = woken.recv_timeout(Duration::from_millis(100));
         }
     })?;
-    Ok(client)
+    Ok((client, access))
 }
 
 /// A broker that has just started, or a leader that has just moved, recovers in a moment.

@@ -283,6 +283,14 @@ pub(super) fn admin(reader: &mut Reader) -> Option<Admin> {
 }
 
 impl Remote {
+    /// Whether the settings name a listener. If they can't be read, resolving them will say so.
+    pub fn is_named(typed: &Typed) -> bool {
+        let mut typed = typed.clone();
+        let is_unread = file::load(&mut typed).is_err();
+        typed.keep_only(&[&LISTEN]);
+        is_unread || !typed.expand().is_empty() || !typed.all(&LISTEN).is_empty()
+    }
+
     /// Looks at no other setting: the caller may have no right to the connector's other secrets.
     /// The error has every refusal.
     pub fn resolve(typed: &Typed) -> Result<Self, Vec<String>> {

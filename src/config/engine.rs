@@ -4,7 +4,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use jiff::Timestamp;
 use regex::Regex;
 
 use super::reader::Reader;
@@ -40,7 +39,7 @@ pub(super) fn source(reader: &mut Reader, topics: Subscription) -> Option<Source
         return Some(Source::Assign(assigned));
     }
     let needs = reader.typed.needs;
-    if needs != Needs::Nothing
+    if !matches!(needs, Needs::Nothing | Needs::Group)
         && !has_routes
         && reader.first_given(&[&TOPICS, &TOPIC_PATTERN]).is_none()
     {
@@ -60,7 +59,7 @@ pub(super) fn source(reader: &mut Reader, topics: Subscription) -> Option<Source
 pub(super) fn subscription(reader: &mut Reader) -> Subscription {
     let listed = BTreeSet::from_iter(reader.many(&TOPICS, values::topic));
     let pattern = reader.one(&TOPIC_PATTERN, pattern);
-    let excluded = BTreeSet::from_iter(reader.many(&EXCLUDE_TOPICS, values::topic));
+    let mut excluded = BTreeSet::from_iter(reader.many(&EXCLUDE_TOPICS, values::topic));
     if let Some(topic) =
         listed.intersection(&excluded).next().filter(|_| reader.is_own(&EXCLUDE_TOPICS))
     {
@@ -70,6 +69,15 @@ pub(super) fn subscription(reader: &mut Reader) -> Subscription {
         ));
     } else if reader.is_own(&EXCLUDE_TOPICS) && !reader.is_given(&TOPIC_PATTERN) {
         reader.warn(format!("{EXCLUDE_TOPICS} has no effect without {TOPIC_PATTERN}"));
+    }
+    if let Some(topic) = reader.one(&CONTROL_TOPIC, values::topic) {
+        let copies = reader.one(&POISON_TOPIC, values::topic).is_some_and(|it| it == topic);
+        for (other, _) in
+            [(&TOPICS, listed.contains(&topic)), (&POISON_TOPIC, copies)].iter().filter(|it| it.1)
+        {
+            reader.refuse_both(&CONTROL_TOPIC, other, "the orders need a topic of their own");
+        }
+        excluded.insert(topic);
     }
     Subscription { listed, patterns: Vec::from_iter(pattern.map(|it| Pattern { excluded, ..it })) }
 }
@@ -159,14 +167,13 @@ fn place(text: &str, assigned: bool) -> Parsed<Start> {
         (_, Ok(_)) => {
             Err(format!("an offset needs {ASSIGN}; a group starts at earliest, latest or a time"))
         }
-        (text, _) => match text.parse::<Timestamp>().map(Timestamp::as_millisecond) {
-            Ok(..0) => Err("Kafka has no times before 1970; use earliest".into()),
-            Ok(millis) => Ok(Start::Time(millis)),
-            Err(_) => {
-                Err("use earliest, latest, committed, an RFC 3339 time with its zone such as \
-                           2026-01-31T09:00:00Z, or with --assign an offset"
-                    .into())
-            }
+        (text, _) => match values::time(text) {
+            Some(..0) => Err("Kafka has no times before 1970; use earliest".into()),
+            Some(millis) => Ok(Start::Time(millis)),
+            None => Err(format!(
+                "use earliest, latest, committed, {}, or with --assign an offset",
+                values::TIME_FORMS
+            )),
         },
     }
 }

@@ -17,6 +17,7 @@ mod typed;
 mod values;
 mod yaml;
 
+use crate::engine::control_topic_of;
 pub use crate::engine::{
     MAX_PARTITIONS, NO_GROUP, OnPoison, Pattern, Source, Speed, Start, Subscription,
 };
@@ -29,7 +30,7 @@ pub use routes::Route;
 pub use secrets::{Live, Secret, decode_text, java_properties, refuse_further_pipes};
 pub use setting::{Kind, Secrecy, Setting, Subject};
 pub use typed::{ConfigFile, Needs, Typed, Written};
-pub use values::{Address, Url, bare_host, is_loopback};
+pub use values::{Address, TIME_FORMS, Url, bare_host, is_loopback, is_plain, time};
 
 use std::ffi::OsStr;
 
@@ -76,6 +77,9 @@ pub fn resolve(typed: &Typed, check: PropertyCheck) -> Resolution {
             return Resolution { config: None, logging, findings, effective: Vec::new() };
         }
     };
+    if typed.needs == Needs::Group {
+        typed.keep_kafka_only();
+    }
     findings.refusals.extend(typed.expand());
     client_file::load(&mut typed, &mut findings);
     let mut reader = Reader::new(&typed, findings);
@@ -107,9 +111,12 @@ fn config(
     let buffer_memory = reader.one(&BUFFER_MEMORY, values::size);
     let admin = endpoints::admin(reader);
     let log_payloads = reader.switch(&LOG_PAYLOADS);
-    let routes = routes.chosen?;
+    let control_topic = reader.one(&CONTROL_TOPIC, values::topic);
+    let (routes, source) = (routes.chosen?, source?);
+    let control_topic =
+        source.group().map(|it| control_topic.unwrap_or_else(|| control_topic_of(it)));
     let engine = Settings {
-        source: source?,
+        source,
         routes: routes.iter().map(|route| route.engine.clone()).collect(),
         from: from?.unwrap_or(Start::Earliest),
         needs_commits: from?.is_none(),
@@ -120,6 +127,8 @@ fn config(
         commit_records: commit_records?,
         shutdown_timeout: shutdown_timeout?,
         buffer_memory: buffer_memory?,
+        control_topic,
+        backfill: None,
         log_payloads,
         brokers: brokers.clone(),
     };

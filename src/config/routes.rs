@@ -182,7 +182,7 @@ fn typed_for(route: &TypedRoute, top: &Typed, is_chosen: bool) -> (Typed, Findin
         }
     }
     if !is_chosen {
-        typed.keep_only(&[&TOPICS, &TOPIC_PATTERN, &EXCLUDE_TOPICS, &POISON_TOPIC]);
+        typed.keep_only(&[&TOPICS, &TOPIC_PATTERN, &EXCLUDE_TOPICS, &POISON_TOPIC, &CONTROL_TOPIC]);
     }
     findings.refusals = typed.expand();
     for url in [&URL, &REGISTRY_URL].into_iter().filter(|_| is_chosen) {

@@ -132,10 +132,18 @@ settings! {
         default: Some("earliest"),
         common: true,
         summary: "Where to start reading",
-        details: "It applies when the group has no commit: earliest, latest, or an RFC 3339 time \
-            such as 2026-01-31T09:00:00Z. With --assign it may also be an offset. With committed, \
+        details: "It applies when the group has no commit: earliest, latest, an RFC 3339 time \
+            such as 2026-01-31T09:00:00Z, or a span before now such as 2h. With --assign it may also be an offset. With committed, \
             a group that has no commit on a listed topic, or under --topic-pattern none at all, \
             ends the start with status 1.",
+    }
+    CONTROL_TOPIC: TEXT {
+        flag: "control-topic",
+        key: Some("controlTopic"),
+        value_name: "TOPIC",
+        summary: "Where the group's pauses and skips are kept",
+        details: "By default __duraton-kafka-control-GROUP, which the first order makes. Every \
+            member and every command must name the same one. Groups may share one.",
     }
     EXIT_AT_END: SWITCH {
         flag: "exit-at-end",

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use super::secrets::{self, Live, Secret, Variables};
 use super::setting::{Kind, Secrecy, Setting, Subject, VARIABLE_PREFIX};
-use super::settings::{ALL, CONFIG, PROPERTY};
+use super::settings::{ALL, CONFIG, ON_POISON, POISON_TOPIC, PROPERTY};
 
 /// Where a value came from. A later variant beats an earlier one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -183,6 +183,9 @@ pub enum Needs {
     /// The topics, and the poison topic whatever the policy is.
     Copies,
     Nothing,
+    /// The group. Of the rest only Kafka and the poison topic count, since whoever operates the group
+    /// may lack the connector's other secrets.
+    Group,
 }
 
 #[derive(Clone, Debug)]
@@ -299,6 +302,25 @@ impl Typed {
 
     pub(super) fn keep_only(&mut self, settings: &[&Setting]) {
         self.given.retain(|flag, _| settings.iter().any(|setting| setting.flag == *flag));
+    }
+
+    /// For [`Needs::Group`].
+    pub(super) fn keep_kafka_only(&mut self) {
+        let counts = |it: &&&Setting| {
+            matches!(it.subject, Subject::File | Subject::Kafka | Subject::Logs)
+                || [&POISON_TOPIC, &ON_POISON].contains(it)
+        };
+        let kept = Vec::from_iter(ALL.iter().filter(counts).copied());
+        for section in self.routes.iter_mut().flat_map(|route| &mut route.sections) {
+            section.given.retain(|flag, _| kept.iter().any(|setting| setting.flag == *flag));
+        }
+        self.keep_only(&kept);
+    }
+
+    /// Takes a flag out, for a command that reads it in its own way.
+    pub fn take_flag(&mut self, setting: &Setting) -> Option<String> {
+        let mut all = self.given.remove(setting.flag)?.into_iter();
+        all.rfind(|it| it.origin == Origin::Flag)?.text.into_string().ok()
     }
 
     /// Expands the references in every value that is not overridden, and returns the refusals.

@@ -5,8 +5,8 @@ use std::fmt;
 use std::net::{IpAddr, Ipv6Addr};
 use std::time::Duration;
 
-use jiff::SignedDuration;
 use jiff::fmt::friendly::SpanParser;
+use jiff::{SignedDuration, SpanRelativeTo, Timestamp};
 use percent_encoding::percent_decode_str;
 use ureq::http::Uri;
 
@@ -20,7 +20,7 @@ const LARGEST_SIZE: u64 = 1 << 30;
 const LONGEST_TOPIC: usize = 249;
 
 /// Whether it is made of the characters of a topic, a key, a variable or a host, and has any.
-pub(super) fn is_plain(text: &str) -> bool {
+pub fn is_plain(text: &str) -> bool {
     !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
 }
 
@@ -62,6 +62,20 @@ pub(super) fn duration_if_positive(text: &str) -> Parsed<Option<Duration>> {
 
 pub(super) fn duration(text: &str) -> Parsed<Duration> {
     duration_if_positive(text)?.ok_or_else(|| "use a duration above zero, such as 5s".into())
+}
+
+/// How a message describes what [`time`] takes.
+pub const TIME_FORMS: &str =
+    "an RFC 3339 time with its zone such as 2026-01-31T09:00:00Z, or a span before now such as 2h";
+
+/// Epoch milliseconds, which may be negative. A day is 24 hours.
+pub fn time(text: &str) -> Option<i64> {
+    let (text, days) = (text.trim(), SpanRelativeTo::days_are_24_hours());
+    let ago = || {
+        let span = SpanParser::new().parse_span(text).ok()?.to_duration(days).ok()?;
+        Timestamp::now().checked_sub(span.abs()).ok()
+    };
+    text.parse().ok().or_else(ago).map(Timestamp::as_millisecond)
 }
 
 pub(super) fn count(text: &str) -> Parsed<u64> {

@@ -16,7 +16,7 @@ use super::state::{Progress, Refused, Ticket};
 use crate::event::{Outcome, Part, Parts};
 use crate::runtime::{self, Random, lock};
 use crate::telemetry::metrics;
-use crate::verdict::{AcceptResult, Refusal, Verdict};
+use crate::verdict::{AcceptResult, Failure, Refusal, Verdict};
 
 /// A record may always keep this much of its parts' bodies, and twice its own size.
 const LEAST_KEPT_BYTES: usize = 16 * 1024;
@@ -69,7 +69,9 @@ impl<'a> Attempt<'a> {
                 },
             },
             Outcome::Poison(reason) => Verdict::Poison(Refusal::new(None, reason)),
-            Outcome::Unavailable(failure) => self.begin(true).then_some(Verdict::Retry(failure))?,
+            Outcome::Unavailable(failure) => self
+                .begin(true)
+                .then_some(Verdict::Retry(Failure { lacks_schema: true, ..failure }))?,
             Outcome::Filtered(why) => return self.drop_record(&why),
         };
         self.judge(http, verdict)
@@ -166,8 +168,8 @@ impl<'a> Attempt<'a> {
         report::settled(self.subject(), record, "accepted");
         meter.settled(metrics::Outcome::Accepted);
         meter.delivered(record.timestamp);
-        // An earlier attempt may have been stored, with its answer lost.
-        if self.is_repeat {
+        // An earlier attempt may have been stored, with its answer lost. A backfill is meant to repeat.
+        if self.is_repeat || self.route.process.backfill.is_some() {
             return;
         }
         let deduped = result == AcceptResult::Deduped;
@@ -236,6 +238,21 @@ impl<'a> Attempt<'a> {
         }
     }
 
+    /// Settles a skip's record once its line is written.
+    pub fn discard(&self, why: &Refusal) {
+        let Self { shared, handle, ticket, .. } = *self;
+        if !self.begin(true) {
+            return;
+        }
+        match shared.listener.poison(self.subject(), &self.unsettled.record, why, None) {
+            Ok(()) => {
+                handle.meter.settled(metrics::Outcome::Poison);
+                handle.with(|state| state.set_aside(ticket, runtime::now()));
+            }
+            Err(error) => handle.with(|it| it.failed(ticket, error, runtime::now(), &mut Random)),
+        }
+    }
+
     /// Settles the record once the broker has its copy.
     pub fn set_aside(&self, why: &Refusal, begun: Result<Begun, NotCopied>) {
         let Self { shared, handle, ticket, .. } = *self;
@@ -246,7 +263,8 @@ impl<'a> Attempt<'a> {
         match begun.and_then(finish) {
             Ok(()) => {
                 // The copy is the record now, so a log that fails holds nothing up.
-                _ = shared.listener.poison(self.subject(), &self.unsettled.record, why);
+                let topic = self.route.settings.poison_topic();
+                _ = shared.listener.poison(self.subject(), &self.unsettled.record, why, topic);
                 handle.meter.settled(metrics::Outcome::Poison);
                 handle.with(|state| state.set_aside(ticket, runtime::now()));
             }

@@ -15,6 +15,7 @@ use rangemap::RangeSet;
 use ring::digest::{SHA256, digest};
 use serde::{Deserialize, Serialize};
 
+use super::owner_status::OwnerStatus;
 use crate::record::{Mark, Offset, Position};
 
 const VERSION: u32 = 1;
@@ -45,6 +46,9 @@ pub struct Checkpoint {
     /// The partition's owner reached this position by reading, so it may have sent records above
     /// it. Otherwise a start, a reset or a mirror put the commit there.
     pub by_owner: bool,
+    /// Drawn by the first owner after a start or a reset, and handed on from there. A skip names it.
+    pub origin: Option<u32>,
+    pub status: Option<OwnerStatus>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -58,6 +62,11 @@ struct Metadata {
     read: Option<(i64, i32)>,
     #[serde(flatten)]
     log: LogIdentity,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    origin: Option<u32>,
+    /// Read apart, so that a status which a later release wrote costs no mark.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    owner: Option<serde_json::Value>,
     /// From `offset` on, the length of each stretch that is not done, with that of the done one after it.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     done: Vec<u64>,
@@ -87,21 +96,23 @@ fn read_map(lengths: &[u64], bounds: Range<Position>) -> Option<RangeSet<Positio
 impl Checkpoint {
     /// A commit that says nothing of its log.
     pub fn bare(position: Position) -> Self {
-        let (leader_epoch, log, furthest, done) = Default::default();
-        Self { position, leader_epoch, log, furthest, done, by_owner: false }
+        let (leader_epoch, log, furthest, done, origin, status) = Default::default();
+        Self { position, leader_epoch, log, furthest, done, by_owner: false, origin, status }
     }
 
     /// Metadata that another tool wrote counts as none.
     pub fn read(position: Position, metadata: &[u8]) -> Self {
         let ours = serde_json::from_slice(metadata).ok();
-        let Some(Metadata { version: VERSION, offset, read, log, done }) = ours else {
+        let Some(Metadata { version: VERSION, offset, read, log, origin, owner, done }) = ours
+        else {
             return Self::bare(position);
         };
         let furthest = read.filter(|(after, epoch)| *after >= 0 && *epoch >= 0);
         let furthest = furthest.map(|(after, epoch)| Furthest { after: Position(after), epoch });
         let done = furthest.and_then(|it| read_map(&done, position..it.after)).unwrap_or_default();
         let (log, by_owner) = (Arc::new(log), true);
-        let stored = Self { log, furthest, done, by_owner, ..Self::bare(position) };
+        let status = owner.and_then(|it| serde_json::from_value(it).ok());
+        let stored = Self { log, furthest, done, by_owner, origin, status, ..Self::bare(position) };
         if offset == Some(position.0) { stored } else { stored.moved_to(position) }
     }
 
@@ -112,6 +123,8 @@ impl Checkpoint {
             offset: self.by_owner.then_some(self.position.0),
             read: self.furthest.map(|furthest| (furthest.after.0, furthest.epoch)),
             log: LogIdentity::clone(&self.log),
+            origin: self.origin,
+            owner: self.status.and_then(|it| serde_json::to_value(it).ok()),
             done: Vec::new(),
         };
         let text = |metadata: &Metadata| serde_json::to_string(metadata).unwrap_or_default();
@@ -138,7 +151,8 @@ impl Checkpoint {
     /// The same log at a position that somebody chose.
     pub fn moved_to(&self, position: Position) -> Self {
         let furthest = self.furthest.filter(|furthest| furthest.after >= position);
-        Self { log: self.log.clone(), furthest, ..Self::bare(position) }
+        let status = self.status.and_then(OwnerStatus::of_orders);
+        Self { log: self.log.clone(), furthest, status, ..Self::bare(position) }
     }
 }
 
@@ -152,6 +166,8 @@ pub struct Resume {
     pub done: RangeSet<Position>,
     /// See [`Checkpoint::by_owner`].
     pub after_owner: bool,
+    pub origin: Option<u32>,
+    pub status: Option<OwnerStatus>,
     /// Set where the log has a mark that the commit lacks.
     pub replaced: Option<Replacement>,
 }
@@ -184,6 +200,8 @@ impl Resume {
                 furthest: commit.furthest,
                 done: commit.done.clone(),
                 after_owner: commit.by_owner,
+                origin: commit.origin,
+                status: commit.status,
                 replaced: None,
             },
         }
@@ -199,8 +217,8 @@ impl Resume {
 
     /// The commit of a reset to `position`.
     pub fn moved_to(&self, position: Position) -> Checkpoint {
-        let (log, furthest) = (self.log.clone(), self.furthest);
-        Checkpoint { log, furthest, ..Checkpoint::bare(position) }.moved_to(position)
+        let (log, furthest, status) = (self.log.clone(), self.furthest, self.status);
+        Checkpoint { log, furthest, status, ..Checkpoint::bare(position) }.moved_to(position)
     }
 }
 

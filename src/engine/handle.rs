@@ -1,6 +1,7 @@
 //! What a partition's thread shares with its senders, the committer and the coordinator.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::ops::RangeInclusive;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 
@@ -52,22 +53,32 @@ pub struct Link {
     abortable: Option<Abortable>,
 }
 
-struct Abortable(Arc<PartitionHandle>, u64);
+struct Abortable(Arc<PartitionHandle>, u64, Arc<Sending>);
+
+/// What a skip needs in order to end one connection's request.
+#[derive(Default)]
+struct Sending {
+    offset: AtomicI64,
+    is_aborted: AtomicBool,
+}
 
 impl Link {
-    pub fn to(&mut self, route: &Arc<Route>, handle: &Arc<PartitionHandle>) -> &mut dyn Connection {
-        if self.http.take_if(|(old, _)| !Arc::ptr_eq(old, route)).is_some() {
+    pub fn to(&mut self, job: &Job, handle: &Arc<PartitionHandle>) -> &mut dyn Connection {
+        let (route, offset) = (&job.route, job.work.record.record.offset);
+        let is_aborted = self.abortable.iter().any(|it| it.2.is_aborted.load(Ordering::SeqCst));
+        if self.http.take_if(|(old, _)| is_aborted || !Arc::ptr_eq(old, route)).is_some() {
             self.abortable = None;
         }
         let (_, http) =
             self.http.get_or_insert_with(|| (route.clone(), route.delivery.connection()));
         if self.abortable.as_ref().is_none_or(|it| it.0.id != handle.id) {
-            let id = next_id();
+            let (id, sending) = (next_id(), Arc::<Sending>::default());
             if let Some(requests) = &mut *lock(&handle.requests) {
-                requests.aborts.insert(id, http.abort_handle());
+                requests.aborts.insert(id, (http.abort_handle(), sending.clone()));
             }
-            self.abortable = Some(Abortable(handle.clone(), id));
+            self.abortable = Some(Abortable(handle.clone(), id, sending));
         }
+        self.abortable.iter().for_each(|it| it.2.offset.store(offset.0, Ordering::SeqCst));
         &mut **http
     }
 }
@@ -110,7 +121,7 @@ pub struct PartitionHandle {
 }
 
 struct Requests {
-    aborts: BTreeMap<u64, Abort>,
+    aborts: BTreeMap<u64, (Abort, Arc<Sending>)>,
     _unfenced: Sender<()>,
 }
 
@@ -222,8 +233,18 @@ impl PartitionHandle {
         // Held throughout, so that every sender whose answer is ignored has been aborted.
         let mut requests = lock(&self.requests);
         self.with(PartitionState::fence);
-        requests.take().iter().flat_map(|requests| requests.aborts.values()).for_each(|it| it());
+        requests.take().iter().flat_map(|requests| requests.aborts.values()).for_each(|it| it.0());
         self.interrupt();
+    }
+
+    /// Ends the requests for these records.
+    pub fn abort(&self, offsets: &RangeInclusive<Offset>) {
+        for (abort, sending) in lock(&self.requests).iter().flat_map(|it| it.aborts.values()) {
+            if offsets.contains(&Offset(sending.offset.load(Ordering::SeqCst))) {
+                sending.is_aborted.store(true, Ordering::SeqCst);
+                abort();
+            }
+        }
     }
 
     /// Ends whichever wait the partition's thread is in, or its next one.

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use rangemap::RangeSet;
 
 use super::checkpoint::{Checkpoint, Furthest, LogIdentity, Resume, within};
+use super::owner_status::OwnerStatus;
 use crate::record::{Mark, Offset, Position};
 
 /// A commit to make, with how many records had settled when it was taken.
@@ -15,6 +16,7 @@ pub struct Snapshot {
     pub checkpoint: Checkpoint,
     settled: u64,
     doubts: u64,
+    news: u64,
 }
 
 /// The log did not go on from where it was left.
@@ -48,6 +50,10 @@ pub struct Ledger {
     furthest: Option<Furthest>,
     /// The first record that was seen of the furthest one's epoch.
     epoch_began: Option<Position>,
+    origin: Option<u32>,
+    status: Option<OwnerStatus>,
+    /// How often the status has called for a commit.
+    news: u64,
 
     confirmed: Option<Position>,
     /// How often an older commit was feared to have landed last. Only a commit that was taken
@@ -78,6 +84,7 @@ impl Ledger {
             furthest: resume.furthest,
             epoch_began: resume.furthest.map(|furthest| Position(furthest.after.0 - 1)),
             done: resume.done.clone(),
+            origin: resume.origin,
             has_new_mark: resume.replaced.is_some(),
             needs_renewal: true,
             ..Self::new(resume.position, committed)
@@ -108,6 +115,21 @@ impl Ledger {
         &self.log
     }
 
+    pub fn origin(&self) -> Option<u32> {
+        self.origin
+    }
+
+    pub fn status(&self) -> Option<OwnerStatus> {
+        self.status
+    }
+
+    /// It goes with the next commit, which is made for its sake only if it `is_news`.
+    pub fn publish(&mut self, status: OwnerStatus, is_news: bool) {
+        self.status = Some(status);
+        self.news += u64::from(is_news);
+        self.needs_renewal |= is_news;
+    }
+
     pub fn furthest(&self) -> Option<Furthest> {
         self.furthest
     }
@@ -130,6 +152,7 @@ impl Ledger {
         let from = self.next_to_read.replace(to).filter(|from| *from != to)?;
         if to < from {
             (self.done_below, self.done) = (None, RangeSet::new());
+            self.origin = self.origin.map(|old| old.wrapping_add(1));
             return Some(Jump::Back { from, to });
         }
         self.add_done(from..to);
@@ -274,6 +297,8 @@ impl Ledger {
                 None => RangeSet::new(),
             },
             by_owner: true,
+            origin: self.origin,
+            status: self.status,
         }
     }
 
@@ -295,6 +320,7 @@ impl Ledger {
             checkpoint: self.checkpoint(position),
             settled: self.settled,
             doubts: self.doubts,
+            news: self.news,
         })
     }
 
@@ -321,7 +347,7 @@ impl Ledger {
         self.settled_and_confirmed = snapshot.settled;
         self.map_is_full = snapshot.checkpoint.is_nearly_full();
         if snapshot.checkpoint.log == self.log {
-            (self.has_new_mark, self.needs_renewal) = (false, false);
+            (self.has_new_mark, self.needs_renewal) = (false, snapshot.news != self.news);
         }
     }
 }

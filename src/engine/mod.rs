@@ -7,6 +7,7 @@ mod attempt;
 pub mod buffer;
 pub mod checkpoint;
 mod committer;
+mod control;
 mod coordinator;
 mod dedupes;
 mod handle;
@@ -16,6 +17,9 @@ mod ledger;
 mod limits;
 mod metadata;
 mod monitor;
+pub mod order_reader;
+pub mod orders;
+pub mod owner_status;
 mod partition;
 mod poison;
 pub mod ports;
@@ -28,6 +32,7 @@ mod shared;
 mod starts;
 mod startup;
 pub mod state;
+mod status;
 mod stopping;
 mod workers;
 
@@ -37,10 +42,10 @@ pub use metadata::Survey;
 pub use monitor::Monitor;
 pub use poison::trial_producer;
 pub use replay::{Replay, Replayed};
-pub use report::no_client;
+pub use report::{no_client, skip_command};
 pub use settings::{
     DEFAULT_ROUTE, MAX_PARTITIONS, NO_GROUP, OnPoison, Pattern, RouteSettings, Settings, Source,
-    Speed, Start, Subscription,
+    Speed, Start, Stretch, Subscription, control_topic_of,
 };
 pub use starts::{History, StartPlan, Stored, starting_positions};
 pub use startup::assigns_too_many;

@@ -1,23 +1,24 @@
-//! The running connector as its listener sees it: health, status, pause, resume and reload.
+//! The running connector as its operators see it: health, status, pauses, orders and reloads.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use jiff::Timestamp;
 use log::{info, warn};
 
+use super::control::Control;
 use super::handle::PartitionHandle;
-use super::lag::Cause;
 use super::metadata::{Connectivity, Survey};
+use super::orders::Pauses;
 use super::ports::{KafkaError, Metadata, Ports};
 use super::routing::Routing;
 use super::settings::Settings;
-use super::state::Task;
-use crate::record::{Partition, Selector};
+use super::state::Totals;
+use super::status::{describe, for_commit};
+use crate::record::{Partition, Position, Selector};
 use crate::runtime::{self, lock};
-use crate::telemetry::{PartitionStatus, State, Status};
+use crate::telemetry::{PartitionStatus, Signature, State, Status};
 
 /// How long the coordinator may go without turning, besides a wait to leave the group.
 const MISSED_TURNS: Duration = Duration::from_secs(10);
@@ -37,13 +38,52 @@ pub struct Monitor {
 #[derive(Default)]
 struct Partitions {
     held: BTreeMap<Partition, Arc<PartitionHandle>>,
+    /// Those of this process alone.
     pauses: Pauses,
+    control: Control,
+    /// Where each that a backfill has let go of stood then, and what they had settled.
+    left: (BTreeMap<Partition, Position>, Totals),
     /// All that the settings select, held here or not.
     chosen: Vec<Partition>,
     cluster_id: Option<String>,
     missing_topics: Vec<String>,
     /// Why the last reload was refused, if it was.
     reload_error: Option<String>,
+}
+
+impl Partitions {
+    /// Brings a partition in line with the pauses and the skips.
+    fn apply(&self, handle: &PartitionHandle) {
+        let (partition, now) = (&handle.partition, runtime::now());
+        let paused = self.pauses.of(partition).is_some()
+            || self.control.pause_of(partition).is_some()
+            || self.control.blind_since().is_some();
+        let (has_changed, skips) = handle.with(|state| {
+            (state.set_paused(paused), state.take_skips(self.control.skips(partition), now))
+        });
+        skips.iter().for_each(|skip| handle.abort(&skip.offsets));
+        if has_changed || !skips.is_empty() {
+            handle.interrupt();
+        }
+    }
+
+    /// Returns whether that calls for a commit.
+    fn publish(&self, handle: &PartitionHandle) -> bool {
+        let is_paused_here = self.pauses.of(&handle.partition).is_some();
+        let status = for_commit(handle, &self.control, is_paused_here);
+        handle.with(|state| state.publish(status, runtime::now()))
+    }
+
+    /// A resume also cuts every backoff short.
+    fn apply_all(&self, resumed: &[Selector]) {
+        for handle in self.held.values() {
+            self.apply(handle);
+            if resumed.iter().any(|selector| selector.matches(&handle.partition)) {
+                handle.with(|state| state.end_backoffs(runtime::now()));
+                handle.interrupt();
+            }
+        }
+    }
 }
 
 impl Monitor {
@@ -127,15 +167,55 @@ impl Monitor {
     /// Must come before the partition's thread starts.
     pub(super) fn add(&self, handle: &Arc<PartitionHandle>) {
         let mut all = lock(&self.partitions);
-        if all.pauses.holds(&handle.partition) {
-            handle.with(|state| state.pause());
-        }
+        all.apply(handle);
+        all.publish(handle);
         follow(&self.routing(), handle);
         all.held.insert(handle.partition.clone(), handle.clone());
     }
 
     pub(super) fn remove(&self, partition: &Partition) {
-        lock(&self.partitions).held.remove(partition);
+        let Partitions { held, left, .. } = &mut *lock(&self.partitions);
+        if let Some(handle) =
+            held.remove(partition).filter(|it| it.route().process.backfill.is_some())
+        {
+            note_progress(left, &handle);
+        }
+    }
+
+    /// Where each partition of a backfill stands, and what it has settled in all.
+    pub fn progress(&self) -> (BTreeMap<Partition, Position>, Totals) {
+        let all = lock(&self.partitions);
+        let mut progress = all.left.clone();
+        all.held.values().for_each(|handle| note_progress(&mut progress, handle));
+        progress
+    }
+
+    pub(super) fn with_control<T>(&self, read: impl FnOnce(&Control) -> T) -> T {
+        read(&lock(&self.partitions).control)
+    }
+
+    /// Changes what is known of the group's orders, and has the partitions follow.
+    pub(super) fn obey(&self, resumed: &[Selector], change: impl FnOnce(&mut Control)) {
+        let mut all = lock(&self.partitions);
+        change(&mut all.control);
+        all.apply_all(resumed);
+    }
+
+    /// Where the control topic is denied, an operator may be granting it in order to end a stall.
+    pub(super) fn may_expect_orders(&self) -> bool {
+        let is_held_up = |handle: &Arc<PartitionHandle>| {
+            handle.with(|state| state.view(runtime::now())).hold_up.is_some()
+        };
+        let all = lock(&self.partitions);
+        !all.control.is_denied()
+            || all.control.problem().is_some()
+            || all.held.values().any(is_held_up)
+    }
+
+    /// Puts each partition's status into its commits. Returns whether that calls for one.
+    pub(super) fn publish(&self) -> bool {
+        let all = lock(&self.partitions);
+        all.held.values().filter(|handle| all.publish(handle)).count() > 0
     }
 
     pub(super) fn held(&self, selector: &Selector) -> Vec<Arc<PartitionHandle>> {
@@ -196,81 +276,28 @@ impl Monitor {
                 "this connector does not read {selector}; `status` lists what it holds"
             ));
         }
-        all.pauses.set(selector, paused);
-        for handle in all.held.values().filter(|handle| selector.matches(&handle.partition)) {
-            handle.with(|state| if paused { state.pause() } else { state.resume(runtime::now()) });
-            handle.interrupt();
-        }
+        all.pauses.set(selector, paused.then(Signature::default));
+        all.apply_all(if paused { &[] } else { std::slice::from_ref(selector) });
         Ok(())
     }
 
     fn status_of(&self, selector: &Selector) -> Status {
-        let partitions = self.held(selector).iter().map(|handle| self.describe(handle)).collect();
         let all = lock(&self.partitions);
+        let held = all.held.values().filter(|handle| selector.matches(&handle.partition));
         Status {
-            partitions,
+            partitions: held.map(|handle| describe(handle, &all.control).0).collect(),
             connected: Some(self.connectivity.is_connected()),
             missing_topics: Some(all.missing_topics.clone()),
             reload_error: all.reload_error.clone(),
+            orders_error: all.control.problem().map(String::from),
         }
     }
+}
 
-    fn describe(&self, handle: &PartitionHandle) -> PartitionStatus {
-        let (now, route) = (runtime::now(), handle.route());
-        let (view, measured) = (handle.with(|state| state.view(now)), *lock(&handle.lag));
-        let (stall, last) =
-            (view.hold_up.as_ref(), view.hold_up.as_ref().and_then(|stall| stall.last.as_ref()));
-        let running = stall.filter(|_| !view.paused);
-        // The end is up to a second old, and reading may have passed it.
-        let end = measured.end.and(measured.end.max(view.next_to_read));
-        let lag = end.zip(view.position).map(|(end, position)| end.0 - position.0);
-        let next_retry = running
-            .and_then(|stall| stall.retry_at)
-            .and_then(|at| Timestamp::now().checked_add(at.saturating_duration_since(now)).ok());
-        let mut status = PartitionStatus {
-            topic: handle.partition.topic.to_string(),
-            partition: handle.partition.index,
-            route: route.settings.label().into(),
-            state: match stall {
-                _ if view.paused => State::Paused,
-                Some(stall) if stall.lasted >= route.settings.stall_warning => State::Stalled,
-                Some(_) => State::Retrying,
-                None if view.oldest.is_some() || measured.rate > 0.0 || lag > Some(0) => {
-                    State::Flowing
-                }
-                None => State::Idle,
-            },
-            offset: view.position.map(|at| at.0),
-            committed: view.committed.map(|at| at.0),
-            end: end.map(|at| at.0),
-            lag,
-            behind_transaction: 0,
-            rate: measured.rate,
-            in_flight: view.in_flight,
-            held: view.held,
-            waiting_for: stall.map(|stall| word(stall.task).into()),
-            stall_seconds: running.map_or(0.0, |stall| stall.lasted.as_millis() as f64 / 1e3),
-            attempts: stall.map_or(0, |stall| stall.attempts),
-            last_status: last.and_then(|failure| failure.status),
-            last_error: last.map(ToString::to_string),
-            next_retry: next_retry.map(|at| format!("{at:.3}")),
-            retention_seconds: measured.outlook.time_left.map(|left| left.as_secs() as f64),
-            retention_risk: measured.outlook.is_risky(),
-        };
-        let unfed = measured.progress.stall(route.settings.stall_warning, now);
-        if let Some((cause, lasted)) = unfed.filter(|_| stall.is_none() && !view.paused) {
-            let (waiting_for, behind) = match cause {
-                Cause::Fetch { .. } => (word(Task::Fetch), 0),
-                Cause::Transaction { first, high } => ("transaction", high.0.abs_diff(first.0)),
-            };
-            status.state = State::Stalled;
-            status.waiting_for = Some(waiting_for.into());
-            status.behind_transaction = behind;
-            status.stall_seconds = lasted.as_millis() as f64 / 1e3;
-            status.last_error = Some(cause.explain(&route.process, &handle.partition));
-        }
-        status
-    }
+fn note_progress(progress: &mut (BTreeMap<Partition, Position>, Totals), handle: &PartitionHandle) {
+    let (position, totals) = handle.with(|state| (state.position(), state.totals()));
+    progress.0.extend(position.map(|at| (handle.partition.clone(), at)));
+    progress.1 += totals;
 }
 
 /// A partition whose clients are to be replaced stops at once, as the coordinator would have it do.
@@ -278,56 +305,5 @@ fn follow(routing: &Routing, handle: &PartitionHandle) {
     match routing.routes.of(&handle.partition.topic) {
         Some(route) if route.generation == handle.route().generation => handle.reroute(route),
         _ => handle.stop(),
-    }
-}
-
-fn word(task: Task) -> &'static str {
-    match task {
-        Task::Fetch => "fetch",
-        Task::Send => "delivery",
-        Task::Copy => "copy",
-        Task::Commit => "commit",
-        Task::Log => "log",
-    }
-}
-
-/// The orders that still count, oldest first, each with whether it pauses.
-#[derive(Debug, Default)]
-struct Pauses(Vec<(Selector, bool)>);
-
-impl Pauses {
-    pub fn set(&mut self, selector: &Selector, paused: bool) {
-        self.0.retain(|(older, _)| !selector.covers(older));
-        self.0.push((selector.clone(), paused));
-    }
-
-    pub fn holds(&self, partition: &Partition) -> bool {
-        self.0
-            .iter()
-            .rfind(|(selector, _)| selector.matches(partition))
-            .is_some_and(|order| order.1)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_latest_order_that_names_a_partition_decides() {
-        let mut pauses = Pauses::default();
-        for (selector, paused, expected) in [
-            ("a:1", true, [false, true, false]),
-            ("", true, [true, true, true]),
-            ("a", false, [false, false, true]),
-            ("a:0", true, [true, false, true]),
-            ("", false, [false, false, false]),
-        ] {
-            pauses.set(&selector.parse().unwrap_or_default(), paused);
-            let held = [("a", 0), ("a", 1), ("b", 0)]
-                .map(|(topic, index)| pauses.holds(&Partition::new(topic, index)));
-            assert_eq!(held, expected, "{selector} {paused}");
-        }
-        assert_eq!(pauses.0.len(), 1);
     }
 }

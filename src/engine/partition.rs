@@ -123,6 +123,8 @@ impl Worker {
     fn find_end(&self) {
         match self.shared.consumer.bounds(&self.handle.partition) {
             Ok((oldest, end)) => {
+                let stretch = self.handle.route().process.stretch(&self.handle.partition).cloned();
+                let end = stretch.map_or(end, |stretch| stretch.range.end.min(end));
                 self.handle.with(|state| state.found_end(oldest, end, runtime::now()))
             }
             Err(error) => self.fail(error),
@@ -158,6 +160,7 @@ impl Worker {
                 self.handle.subject(route),
                 &poison.record.record,
                 &poison.why,
+                None,
             ),
         };
         let rng = &mut Random;
@@ -208,7 +211,8 @@ impl Worker {
     fn attempt(&self, link: &mut Link, job: Job) {
         let attempt = Attempt::new(&self.shared, &self.handle, &job);
         let refused = job.work.refusal.clone().map(|why| Refused { why, halts: false });
-        match refused.or_else(|| attempt.deliver(link.to(&job.route, &self.handle))) {
+        match refused.or_else(|| attempt.deliver(link.to(&job, &self.handle))) {
+            Some(Refused { why, .. }) if job.work.discards => attempt.discard(&why),
             Some(Refused { why, halts: true }) => attempt.halt(&why),
             Some(Refused { why, halts: false }) => match attempt.begin_copy(&why) {
                 Ok(begun) if self.handle.with(|state| state.overlap_copy(job.work.ticket)) => {

@@ -3,6 +3,7 @@
 
 use std::any::Any;
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{fmt, io};
@@ -11,8 +12,9 @@ use crossbeam_channel::{Receiver, Sender};
 
 use super::buffer::{Allocation, Buffer, Share};
 use super::checkpoint::{Checkpoint, ClusterIds, TopicId};
+use super::owner_status::OrdersRead;
 use crate::event::{Outcome, Split};
-use crate::record::{Header, Partition, Position, Record};
+use crate::record::{Header, Offset, Partition, Position, Record};
 use crate::verdict::{AcceptResult, Failure, Refusal, Verdict};
 
 #[derive(Clone)]
@@ -37,6 +39,12 @@ pub trait Cluster: Send + Sync {
     fn consumer(&self, buffer: &Arc<Buffer>, wake: Sender<()>) -> KafkaResult<Arc<dyn Consumer>>;
     fn producer(&self) -> KafkaResult<Box<dyn Producer>>;
     fn transactor(&self, partition: &Partition) -> KafkaResult<Arc<dyn Transactor>>;
+    /// The values in a control topic's first partition.
+    fn read_orders(
+        &self,
+        topic: &str,
+        range: Range<Position>,
+    ) -> KafkaResult<Vec<(Offset, Vec<u8>)>>;
 }
 
 /// Questions to the cluster. Each blocks for a bounded time, so the coordinator asks none.
@@ -131,6 +139,7 @@ pub trait Consumer: Metadata {
     /// Returns once librdkafka's own threads have answered. No broker is asked.
     fn ping(&self);
 
+    fn control_topic(&self, name: &str) -> KafkaResult<ControlTopic>;
     /// One partition's oldest position and its last stable offset.
     fn bounds(&self, partition: &Partition) -> KafkaResult<(Position, Position)>;
     /// The partitions whose commit an open transaction would move.
@@ -143,6 +152,14 @@ pub trait Consumer: Metadata {
     fn held_by_others(&self, group: &str) -> KafkaResult<Option<BTreeSet<Partition>>>;
     /// Whether a restart is handed the old assignment, as a static member of a classic group is.
     fn keeps_old_assignment(&self) -> bool;
+}
+
+pub enum ControlTopic {
+    Absent,
+    /// The cluster answers, and does not tell whether it exists.
+    Denied,
+    /// With its end.
+    Present(KafkaResult<OrdersRead>),
 }
 
 /// Waits for the answer, for at most the time given, and returns the partitions that were refused.

@@ -142,7 +142,13 @@ impl Replay {
 struct Refusals(Arc<Mutex<Option<Refusal>>>);
 
 impl Listener for Refusals {
-    fn poison(&self, subject: Subject, record: &Record, why: &Refusal) -> Result<(), Failure> {
+    fn poison(
+        &self,
+        subject: Subject,
+        record: &Record,
+        why: &Refusal,
+        _: Option<&str>,
+    ) -> Result<(), Failure> {
         report::refusal(log::Level::Warn, subject, record, why, "refused again");
         *lock(&self.0) = Some(why.clone());
         Ok(())

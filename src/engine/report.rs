@@ -10,7 +10,9 @@ use super::checkpoint::Replacement;
 use super::lag::Outlook;
 use super::ledger::Jump;
 use super::ports::{KafkaError, PoisonLog};
-use super::settings::{OnPoison, RouteSettings, START_TIMEOUT, Settings, Source, Subscription};
+use super::settings::{
+    OnPoison, RouteSettings, START_TIMEOUT, Settings, Source, Subscription, control_topic_of,
+};
 use super::state::{Note, Stall, Task, Totals};
 use super::stopping::Exit;
 use crate::record::{Offset, Partition, Position, Record, RefusedParts};
@@ -140,11 +142,12 @@ pub fn poison(
     subject: Subject,
     record: &Record,
     why: &Refusal,
+    copied_to: Option<&str>,
     write: PoisonLog,
 ) -> Result<(), Failure> {
-    let message = match &subject.route.on_poison {
-        OnPoison::Produce { topic } => format!("poison record, copied to {topic}"),
-        OnPoison::Log | OnPoison::Halt => "poison record, discarded".into(),
+    let message = match copied_to {
+        Some(topic) => format!("poison record, copied to {topic}"),
+        None => "poison record, discarded".into(),
     };
     refusal_entry(Level::Warn, subject, record, why, &message, write).map_err(|error| Failure {
         cause: format!("cannot write to stderr: {error}"),
@@ -187,19 +190,34 @@ pub fn halt_drained(subject: Subject, offset: Offset, position: Option<Position>
 }
 
 fn step_past(subject: Subject, offset: Offset) -> String {
-    let (Subject { partition, process: settings, .. }, next) = (subject, offset.after());
-    match &settings.source {
-        Source::Group { group, .. } => {
-            let plain = group.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
-            let group =
-                if plain { group.clone() } else { format!("'{}'", group.replace('\'', r"'\''")) };
-            let brokers = settings.brokers.join(",");
-            format!(
-                "`duraton-kafka offsets reset {partition} --to {next} --execute -b {brokers} -G {group}`"
-            )
+    let (partition, next) = (subject.partition, offset.after());
+    match skip_command(subject.process, partition, offset) {
+        Some(command) => format!("`{command}`"),
+        None if subject.process.backfill.is_some() => {
+            format!("{partition}={next} in the --from below")
         }
-        Source::Assign(_) => format!("`--assign {partition} --from {next}`"),
+        None => format!("`--assign {partition} --from {next}`"),
     }
+}
+
+/// `None` with no group.
+pub fn skip_command(settings: &Settings, partition: &Partition, offset: Offset) -> Option<String> {
+    let ((topic, group), brokers) = (settings.orders()?, settings.brokers.join(","));
+    let topic = (topic != control_topic_of(group)).then(|| format!(" --control-topic {topic}"));
+    let plain = group.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
+    let group = if plain { group.into() } else { format!("'{}'", group.replace('\'', r"'\''")) };
+    let topic = topic.unwrap_or_default();
+    Some(format!(
+        "duraton-kafka skip {partition}:{offset} --execute -b {brokers} -G {group}{topic}"
+    ))
+}
+
+/// To follow a sentence about a record that holds its partition up.
+fn how_to_skip(subject: Subject, at: Option<Position>) -> String {
+    let command = at.and_then(|at| skip_command(subject.process, subject.partition, Offset(at.0)));
+    command
+        .map(|it| format!("; if the record is at fault, set it aside with `{it}`"))
+        .unwrap_or_default()
 }
 
 pub fn retention(subject: Subject, at: Option<Position>, outlook: Outlook) {
@@ -328,7 +346,8 @@ pub fn note(subject: Subject, note: Note) {
         }
         Note::Held { first, refusals, failure } => {
             let message = format!(
-                "held here, after {refusals} of the topic's records in a row were refused: {failure}"
+                "held here, after {refusals} of the topic's records in a row were refused: {failure}{}",
+                how_to_skip(subject, Some(first.at()))
             );
             let fields = [("status", failure.status.map(Value::from))];
             line(Level::Warn, subject, Some(first.at()), &fields, &message);
@@ -348,6 +367,7 @@ pub fn stall(subject: Subject, stall: &Stall) {
         }
         (None, task) => format!("{} has had no answer yet", noun(task)),
     };
+    let way_out = how_to_skip(subject, stall.at.filter(|_| stall.task == Task::Send));
     let status = stall.last.as_ref().and_then(|failure| failure.status);
     let fields = [("status", status.map(Value::from)), ("attempts", Some(stall.attempts.into()))];
     line(
@@ -355,7 +375,7 @@ pub fn stall(subject: Subject, stall: &Stall) {
         subject,
         stall.at,
         &fields,
-        &format!("stalled for {}: {why}", span(stall.lasted)),
+        &format!("stalled for {}: {why}{way_out}", span(stall.lasted)),
     );
 }
 

@@ -1,12 +1,16 @@
 //! The settings that the engine acts on.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use regex::Regex;
+use ring::digest::{SHA256, digest};
 
+use super::checkpoint::LogIdentity;
 use crate::backoff::Backoff;
+use crate::record::{Partition, Position};
 
 /// The most partitions that one process is built to hold.
 pub const MAX_PARTITIONS: usize = 4_000;
@@ -34,10 +38,36 @@ pub struct Settings {
     pub commit_records: u64,
     pub shutdown_timeout: Duration,
     pub buffer_memory: usize,
+    /// Where the group's orders are. `None` with no group.
+    pub control_topic: Option<String>,
+    /// Only with [`Source::Assign`] and `exit_at_end`, in place of `from` and the end of the log.
+    pub backfill: Option<BTreeMap<Partition, Stretch>>,
 
     // These are only for the log.
     pub log_payloads: bool,
     pub brokers: Vec<String>,
+}
+
+/// What a backfill sends of one partition.
+#[derive(Clone, Debug)]
+pub struct Stretch {
+    pub range: Range<Position>,
+    /// With the marks of the live group.
+    pub log: Arc<LogIdentity>,
+}
+
+/// A group's control topic, unless another is set. No pattern matches a name that starts so. Stored
+/// orders and ACLs depend on it, so it must never change.
+pub fn control_topic_of(group: &str) -> String {
+    const LONGEST: usize = 200;
+    let is_legal = |c: &char| c.is_ascii_alphanumeric() || "._-".contains(*c);
+    let mut name = String::from_iter(group.chars().filter(is_legal).take(LONGEST));
+    if name != group {
+        let hash = digest(&SHA256, group.as_bytes());
+        name.push('-');
+        name.extend(hash.as_ref()[..4].iter().map(|byte| format!("{byte:02x}")));
+    }
+    format!("__duraton-kafka-control-{name}")
 }
 
 /// How the records of some topics are delivered.
@@ -61,6 +91,15 @@ pub struct RouteSettings {
 }
 
 impl Settings {
+    /// The control topic, and the group.
+    pub fn orders(&self) -> Option<(&str, &str)> {
+        self.control_topic.as_deref().zip(self.source.group())
+    }
+
+    pub fn stretch(&self, partition: &Partition) -> Option<&Stretch> {
+        self.backfill.as_ref()?.get(partition)
+    }
+
     /// The place in `routes` of the one that takes this topic.
     pub fn route_index(&self, topic: &str) -> Option<usize> {
         self.routes.iter().position(|route| route.takes(topic))

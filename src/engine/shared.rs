@@ -28,7 +28,13 @@ type TopicAndHoldAfter = (Arc<str>, Option<u64>);
 /// Whoever started the partitions' threads.
 pub trait Listener: Send + Sync {
     /// Returns once the record's line is written.
-    fn poison(&self, subject: Subject, record: &Record, why: &Refusal) -> Result<(), Failure>;
+    fn poison(
+        &self,
+        subject: Subject,
+        record: &Record,
+        why: &Refusal,
+        copied_to: Option<&str>,
+    ) -> Result<(), Failure>;
     /// The process is to stop at a poison record.
     fn halted(&self) {}
     /// A partition is fetched afresh, and its topic may have been made anew meanwhile.

@@ -2,7 +2,7 @@
 //! can commit where a new group starts.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender, bounded};
@@ -12,6 +12,7 @@ use super::buffer::Buffer;
 use super::checkpoint::LogIdentity;
 use super::metadata::Survey;
 use super::monitor::Monitor;
+use super::order_reader::OrderReader;
 use super::ports::{Consumer, KafkaError};
 use super::report;
 use super::routing::Routing;
@@ -39,6 +40,7 @@ pub struct Run {
     pub seeds: Seeds,
     pub history: History,
     pub totals: Totals,
+    pub orders: Arc<Mutex<OrderReader>>,
     /// The split records that were begun in partitions which it let go of, and may be given again.
     pub splits: BTreeMap<Partition, (LogIdentity, Splits)>,
 }
@@ -70,6 +72,7 @@ impl Run {
             seeds: Seeds::default(),
             history: History::default(),
             totals: Totals::default(),
+            orders: Arc::default(),
             splits: BTreeMap::new(),
         }
     }
@@ -242,7 +245,9 @@ fn settle(
     }
     // At once: it would overwrite the commits of a member that came and went in the meantime.
     let seeds = starts::seed(settings, client, &plan)?;
-    plan.describe(settings, client).inspect(|line| info!("{line}"));
+    if settings.backfill.is_none() {
+        plan.describe(settings, client).inspect(|line| info!("{line}"));
+    }
     Ok(Ok((survey.clone(), seeds)))
 }
 

@@ -47,13 +47,19 @@ impl Shape {
         outcome.unwrap_or_else(|outcome| outcome)
     }
 
-    fn filtered<'a>(
-        &'a self,
-        record: &'a Record,
-        around: &'a Surroundings,
-    ) -> Result<Scope<'a>, Outcome> {
+    /// Whether the condition would pass the record as a filter. The error is never a way to deliver it.
+    pub fn matches(
+        &self,
+        condition: &Expression,
+        record: &Record,
+        around: &Surroundings,
+    ) -> Result<bool, Outcome> {
+        self.scope(record, around).passes(condition)
+    }
+
+    fn scope<'a>(&'a self, record: &'a Record, around: &'a Surroundings) -> Scope<'a> {
         let (bytes, format) = (record.value.as_deref(), self.value_format);
-        let mut scope = Scope {
+        Scope {
             shape: self,
             record,
             around,
@@ -67,13 +73,20 @@ impl Shape {
             part_ids: HashMap::new(),
             shared_id: None,
             ticks_spent: Cell::new(0),
-        };
+        }
+    }
+
+    fn filtered<'a>(
+        &'a self,
+        record: &'a Record,
+        around: &'a Surroundings,
+    ) -> Result<Scope<'a>, Outcome> {
+        let mut scope = self.scope(record, around);
         if self.tombstones == Tombstones::Skip && scope.value.is_none() {
             return Err(Outcome::Filtered(Dropped::Tombstone));
         }
         for filter in &self.filters {
-            let result = scope.run(filter, "combine them with any(...; .) or all(...; .)")?;
-            if !result.is_some_and(|result| result.as_bool()) {
+            if !scope.passes(filter)? {
                 return Err(Outcome::Filtered(Dropped::Filter(filter.label.clone())));
             }
         }
@@ -113,6 +126,11 @@ const SPLIT_GROWTH: usize = 4;
 const HEAVY_BYTES: usize = 256 << 10;
 
 impl<'a> Scope<'a> {
+    fn passes(&mut self, filter: &Expression) -> Result<bool, Outcome> {
+        let result = self.run(filter, "combine them with any(...; .) or all(...; .)")?;
+        Ok(result.is_some_and(|result| result.as_bool()))
+    }
+
     /// Runs the transforms, and writes the body. `last` is the expression that gave the value, if any.
     fn transformed<'e>(
         &mut self,

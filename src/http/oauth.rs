@@ -170,7 +170,7 @@ impl TokenClient {
             cause: format!("{} answered HTTP {status}{what}", self.server()),
             remedy: Some(remedy.to_owned()),
             retry_after: answer.asked_wait(SystemTime::now()),
-            timed_out: false,
+            ..Failure::default()
         };
         if reply.head.status.is_success() {
             // The body is not quoted: it may hold a token in a shape that is not understood.

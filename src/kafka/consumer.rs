@@ -140,7 +140,7 @@ impl Consumer {
         Ok(self.describe_group(group)?.members)
     }
 
-    pub(super) fn describe_group(&self, group: &str) -> KafkaResult<Group> {
+    pub fn describe_group(&self, group: &str) -> KafkaResult<Group> {
         self.client.describe_group(group, quirks::COORDINATOR_TIMER)
     }
 
@@ -277,6 +277,10 @@ impl ports::Consumer for Consumer {
     fn ping(&self) {
         drop(self.raw.group_metadata());
         self.fetcher.iter().for_each(Fetcher::ping);
+    }
+
+    fn control_topic(&self, name: &str) -> KafkaResult<ports::ControlTopic> {
+        self.find_control_topic(name)
     }
 
     fn bounds(&self, partition: &Partition) -> KafkaResult<(Position, Position)> {

@@ -15,9 +15,10 @@ use super::consumer::Consumer;
 use super::ffi::admin::Node;
 use super::ffi::{self, Entry};
 use crate::engine::checkpoint::Checkpoint;
+use crate::engine::owner_status::OrdersRead;
 use crate::engine::ports::{
-    ByTopic, Checkpoints, GroupEvent, KafkaError, KafkaResult, Listing, Metadata, Place, Positions,
-    QUERY_TIMEOUT, Rights, TopicConfig, TopicFacts,
+    ByTopic, Checkpoints, ControlTopic, GroupEvent, KafkaError, KafkaResult, Listing, Metadata,
+    Place, Positions, QUERY_TIMEOUT, Rights, TopicConfig, TopicFacts,
 };
 use crate::record::{Partition, Position};
 
@@ -38,6 +39,35 @@ impl Consumer {
     /// The partition count of one topic, or of all that this user may see.
     pub fn topics(&self, only: Option<&str>) -> KafkaResult<ByTopic<i32>> {
         Ok(self.listing(only)?.topics)
+    }
+
+    /// Unlike [`Metadata::checkpoints`], it waits for no open transaction.
+    pub fn checkpoints_so_far(
+        &self,
+        group: &str,
+        partitions: &[Partition],
+    ) -> KafkaResult<Checkpoints> {
+        let entries = self.group_offsets(group, partitions, false)?;
+        offsets(entries.into_iter().filter(may_have_commit), Checkpoint::read)
+    }
+
+    pub(super) fn find_control_topic(&self, name: &str) -> KafkaResult<ControlTopic> {
+        Ok(match self.topics(Some(name))?.remove(name) {
+            Some(Ok(_)) => ControlTopic::Present(self.end_of_orders(name)),
+            Some(Err(error)) if error.is_missing() => ControlTopic::Absent,
+            // Whatever else a service says of a name that it does not like must stop no delivery.
+            _ => ControlTopic::Denied,
+        })
+    }
+
+    fn end_of_orders(&self, name: &str) -> KafkaResult<OrdersRead> {
+        let facts = self.facts(&[name])?.remove(name);
+        if facts.as_ref().and_then(|it| it.rights).is_some_and(|may| !may.read) {
+            return Err(KafkaError::new(Code::TopicAuthorizationFailed, ""));
+        }
+        let end = self.locate(&[Partition::new(name, 0)], Place::End)?.into_values().next();
+        let id = facts.and_then(|it| it.id).map_or(0, |id| id.1 as u32);
+        Ok(OrdersRead(id, end.ok_or_else(KafkaError::unanswered)?.0))
     }
 
     /// `None` from a broker that doesn't tell.
@@ -137,8 +167,8 @@ impl Metadata for Consumer {
     }
 
     fn committed_so_far(&self, group: &str, partitions: &[Partition]) -> KafkaResult<Positions> {
-        let entries = self.group_offsets(group, partitions, false)?;
-        offsets(entries.into_iter().filter(may_have_commit), |at, _| at)
+        let commits = self.checkpoints_so_far(group, partitions)?.into_iter();
+        Ok(commits.map(|(partition, commit)| (partition, commit.position)).collect())
     }
 }
 

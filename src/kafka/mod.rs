@@ -1,6 +1,7 @@
 //! Every use of rdkafka. No type of rdkafka's leaves this module.
 
 mod consumer;
+mod control;
 mod error;
 mod fetcher;
 mod ffi;
@@ -12,6 +13,7 @@ pub mod provenance;
 mod quirks;
 mod scan;
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use crossbeam_channel::Sender;
@@ -23,14 +25,15 @@ pub use crate::engine::ports::{
     ByTopic, Checkpoints, Consumer as GroupMember, GroupEvent, KafkaError, Metadata, Place,
     Positions, QUERY_TIMEOUT, Rights, TopicConfig, TopicFacts,
 };
-use crate::record::Partition;
+use crate::record::{Offset, Partition, Position};
 pub use consumer::Consumer;
+pub use control::write_order;
 pub use ffi::Headers;
-pub use ffi::admin::Node;
+pub use ffi::admin::{Member, Node};
 use producer::SharedProducer;
 pub use producer::{Transactor, id_prefix};
 pub use properties::{Access, Bearer};
-pub use scan::{Scan, Stretch, divergences};
+pub use scan::{Scan, Stretch, divergences, leader_epoch};
 
 /// Makes the engine's clients.
 pub struct Clients {
@@ -67,5 +70,13 @@ impl ports::Cluster for Clients {
 
     fn transactor(&self, partition: &Partition) -> KafkaResult<Arc<dyn ports::Transactor>> {
         Ok(Arc::new(Transactor::new(&self.cluster, &self.access, &partition.to_string())?))
+    }
+
+    fn read_orders(
+        &self,
+        topic: &str,
+        range: Range<Position>,
+    ) -> KafkaResult<Vec<(Offset, Vec<u8>)>> {
+        control::read(&self.cluster, &self.access, topic, range)
     }
 }

@@ -122,13 +122,13 @@ impl ports::Transactor for Transactor {
     }
 }
 
-struct Producer {
+pub(super) struct Producer {
     _registration: Registration,
     raw: RawProducer,
 }
 
 impl Producer {
-    fn new(
+    pub fn new(
         cluster: &Cluster,
         access: &Arc<Access>,
         transactional_id: Option<&str>,
@@ -142,7 +142,17 @@ impl Producer {
     fn copy(&self, copy: &PoisonCopy) -> KafkaResult<Receiver<Ack>> {
         let headers: &Headers = (copy.headers as &dyn Any).downcast_ref().expect(FOREIGN);
         let headers = headers.and(&provenance::write(copy.record, copy.why));
-        self.raw.client.produce(copy.topic, copy.record, headers)
+        self.raw.client.produce((copy.topic, None), [&copy.record.key, &copy.record.value], headers)
+    }
+
+    pub fn write(
+        &self,
+        to: &Partition,
+        key: Vec<u8>,
+        value: Vec<u8>,
+    ) -> KafkaResult<Receiver<Ack>> {
+        let place = (&*to.topic, Some(to.index));
+        self.raw.client.produce(place, [&Some(key), &Some(value)], Headers::default())
     }
 }
 
@@ -271,7 +281,7 @@ mod tests {
         let record =
             Record { partition, offset, mark: None, timestamp: -1, key: None, value: None };
         let headers = Headers::default().and(&[("name", "value".into())]);
-        producer.client.produce("poison", &record, headers).unwrap()
+        producer.client.produce(("poison", None), [&record.key, &record.value], headers).unwrap()
     }
 
     #[test]

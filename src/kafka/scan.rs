@@ -180,7 +180,7 @@ pub fn divergences(
     timeout: Duration,
 ) -> BTreeMap<Partition, KafkaResult<Position>> {
     // A seek takes several round trips, so one request rules out all that it can.
-    let ends = ends(client, read).unwrap_or_default();
+    let ends = ends(client, read.iter().map(|it| &it.0)).unwrap_or_default();
     let has_same_leader = |(partition, furthest): &(Partition, Furthest)| {
         ends.get(partition)
             .is_some_and(|end| end.epoch == furthest.epoch && end.after >= furthest.after)
@@ -208,13 +208,20 @@ pub fn divergences(
     found
 }
 
+/// That of the partition's present leader. `None` from a broker that doesn't tell.
+pub fn leader_epoch(client: &Consumer, partition: &Partition) -> KafkaResult<Option<i32>> {
+    let end = ends(client, [partition]).and_then(|mut ends| ends.remove(partition));
+    let end = end.ok_or_else(|| KafkaError::new(Code::LeaderNotAvailable, ""))?;
+    Ok(Some(end.epoch).filter(|epoch| *epoch >= 0))
+}
+
 /// Each log's end, with the epoch of its present leader.
-fn ends(
+fn ends<'a>(
     client: &Consumer,
-    read: &[(Partition, Furthest)],
+    partitions: impl IntoIterator<Item = &'a Partition>,
 ) -> Option<BTreeMap<Partition, Furthest>> {
-    read.first()?;
-    let asked = list(read.iter().map(|(partition, _)| (partition, Offset::End))).ok()?;
+    let asked = list(partitions.into_iter().map(|partition| (partition, Offset::End))).ok();
+    let asked = asked.filter(|asked| asked.count() > 0)?;
     let answer = client.raw.offsets_for_times(asked, QUERY_TIMEOUT).ok()?;
     let ends = ffi::entries(&answer).into_iter().filter_map(|it| {
         Some((it.partition, Furthest { after: Position(it.offset.ok()?), epoch: it.leader_epoch }))

@@ -317,7 +317,7 @@ impl Api {
             cause: format!("HTTP {}{}", answer.status, self.what_came(&answer, &secrets)),
             remedy: Some(self.remedy(&answer, path)),
             retry_after: answer.asked_wait(SystemTime::now()),
-            timed_out: false,
+            ..Failure::default()
         };
         Err(miss)
     }

@@ -10,4 +10,4 @@ pub use logger::{
     exit_after, exit_on_panic, exit_with, is_log_failing, progress, report, start_logger,
     write_unfiltered,
 };
-pub use status::{PartitionStatus, State, Status};
+pub use status::{PartitionStatus, Signature, State, Status};

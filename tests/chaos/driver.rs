@@ -83,6 +83,8 @@ fn passes(options: &Options, dir: &Path) -> bool {
         });
         storm::rage(options, &brokers, lanes)
     });
+    // A pause that was given up on may have landed after its resume.
+    side_by_side(&lanes, faults::orders::resume);
     progress("the faults are over");
     let growths = side_by_side(&lanes, |lane| wind_down(lane, options));
     progress("the connectors have stopped");

@@ -100,7 +100,7 @@ pub struct Lane<'a> {
     /// Held while the poison topic is meant to refuse copies.
     pub poison_fault: Mutex<()>,
     pub members: AtomicU32,
-    options: &'a Options,
+    pub options: &'a Options,
     seats: Vec<Mutex<Connector>>,
     notes: Mutex<Notes>,
 }

@@ -17,6 +17,7 @@ use crate::lane::Lane;
 use crate::load::Fate;
 use crate::records::Fingerprint;
 use crate::support::{Cluster, PATIENCE, Record, unique};
+use crate::testimony::SET_ASIDE;
 
 fn reader(cluster: &Cluster, isolation: &str) -> BaseConsumer {
     let mut config = cluster.client_config();
@@ -86,7 +87,8 @@ pub fn copies(lane: &Lane) -> History {
 
 fn source_of(copy: &Record, topic: &str) -> Option<Place> {
     let ours = copy.header_text("duraton.source.topic")? == topic
-        && copy.header_text("duraton.status")?.parse() == Ok(REFUSAL);
+        && (copy.header_text("duraton.error")?.starts_with(SET_ASIDE)
+            || copy.header_text("duraton.status")?.parse() == Ok(REFUSAL));
     ours.then_some(Place {
         partition: copy.header_text("duraton.source.partition")?.parse().ok()?,
         offset: copy.header_text("duraton.source.offset")?.parse().ok()?,

@@ -10,6 +10,7 @@ use crate::lane::Lane;
 use crate::{clock, faults};
 
 pub const LOST: &str = "WARN  lost ";
+pub const SET_ASIDE: &str = "set aside with skip";
 const UNCONFIRMED: &str = "WARN  the last commit of ";
 const REVOKED: &str = "INFO  revoked ";
 const DISCARDED: &str = "poison record, discarded";

@@ -6,6 +6,7 @@ use crate::support::{
 };
 
 const MANUAL: &str = include_str!("../../docs/connecting.md");
+const OPERATING: &str = include_str!("../../docs/operating.md");
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Mode {
@@ -40,6 +41,7 @@ impl Site {
         let everything = [
             Acl::topic("All", &prefix).prefixed(),
             Acl::topic("All", &poison.name),
+            Acl::topic("All", &format!("__duraton-kafka-control-{}", scene.group.name)),
             Acl::group("All", &scene.group.name),
             Acl::group("All", "duraton").prefixed(),
             Acl::transactional_ids("All", &scene.group.name),
@@ -233,4 +235,76 @@ fn the_manual_s_commands_grant_enough() {
         kafka_tool("AclCommand", &command.split_whitespace().collect::<Vec<_>>());
     }
     site.run(Mode::Copying, None);
+}
+
+impl Site {
+    /// The rules in the row for orders that begins with `title`.
+    fn for_orders(&self, title: &str) -> Vec<Acl> {
+        let row =
+            OPERATING.lines().find(|line| line.starts_with(&format!("| {title}"))).expect(title);
+        let cells: Vec<_> = row.split('|').skip(2).collect();
+        let operations = |column: usize| cells[column].split('`').skip(1).step_by(2);
+        let source = operations(0).map(|it| Acl::topic(it, &self.scene.topic.name));
+        let group = operations(1).map(|it| Acl::group(it, &self.scene.group.name));
+        source.chain(group).chain(operations(2).map(|it| Acl::topic(it, &self.control()))).collect()
+    }
+
+    fn control(&self) -> String {
+        format!("{}.control", self.prefix)
+    }
+
+    fn as_user(&self, user: &str, line: &str) -> Launch {
+        let launch = Launch::new(strict().address(Listener::Sasl), &self.scene.duraton.url());
+        let names = [
+            "-G",
+            &self.scene.group.name,
+            "-t",
+            &self.scene.topic.name,
+            "--control-topic",
+            &self.control(),
+        ];
+        launch.args(line.split_whitespace()).args(names).scram(user, "right").short_session()
+    }
+
+    fn user_with(&self, rules: &[Acl]) -> String {
+        let user = unique("user");
+        strict().set_password(&user, "right");
+        strict().add_rules(&user, rules);
+        user
+    }
+}
+
+#[test]
+fn orders_take_the_documented_rules_and_a_member_that_may_not_read_them_waits() {
+    let site = Site::new();
+    let Scene { topic, group, duraton } = &site.scene;
+    duraton.answer(|it| Answer::status(if it.offset() == 1 { 500 } else { 202 }));
+    let [watcher, pauser, skipper] =
+        ["`status`", "`pause`", "`skip`"].map(|it| site.user_with(&site.for_orders(it)));
+    let mut member = site.as_user(&site.user_with(&site.for_orders("the connector")), "").start();
+    (0..2).for_each(|partition| group.wait_committed(topic, partition, 1));
+    let run = |user: &str, line: &str, exit| {
+        let mut command = site.as_user(user, line).start();
+        command.expect_exit(exit);
+        command
+    };
+    run(&watcher, "pause", 1).wait_log(&["Create"]);
+    run(&skipper, &format!("skip {}:0:1 --execute", topic.name), 0);
+    group.wait_committed(topic, 0, 3);
+    run(&watcher, "pause", 1).wait_log(&["not authorized", "Write"]);
+    run(&pauser, "pause --reason why", 0);
+    assert!(run(&watcher, "status", 0).stdout().contains(": why"));
+    run(&pauser, "resume", 0);
+    member.stop();
+
+    duraton.accept_all();
+    strict().add_rules(&site.user, &site.rules(Mode::Topics));
+    let blind = site.as_user(&site.user, "--stall-warning 1s").start();
+    blind.wait_log(&["cannot read the group's orders", "nothing is sent", "Read"]);
+    wait_until("the stall", || {
+        run(&watcher, "status", 0).stdout().contains("waiting for the group's orders")
+    });
+    assert_eq!(group.committed(topic, 1), Some(1));
+    strict().add_rules(&site.user, &[Acl::topic("Read", &site.control())]);
+    group.wait_committed(topic, 1, 3);
 }

@@ -25,7 +25,7 @@ fn the_third_refusal_in_a_row_halts_and_none_of_the_run_is_discarded() {
         let copied = copies.iter().filter_map(|copy| copy.header_text("duraton.source.offset"));
         assert_eq!(Vec::from_iter(copied), if copying { vec!["1", "2"] } else { vec![] });
         connector.wait_log(&["error", "offset=3", &format!("from offset {committed} on")]);
-        assert_eq!(connector.lines(&["offsets reset"]), [""; 0]);
+        assert_eq!(connector.lines(&["duraton-kafka skip"]), [""; 0]);
         assert_eq!(connector.lines(&["poison record, discarded"]), [""; 0]);
     });
 }
@@ -56,10 +56,10 @@ fn an_accepted_record_resets_the_count_and_each_partition_has_its_own() {
 }
 
 #[test]
-fn a_halt_names_the_reset_that_steps_past_its_record() {
+fn a_halt_names_the_skip_that_steps_past_its_record() {
     let scene = Scene::new(2);
     scene.topic.produce_to(1, ["0", "not JSON", "2"]);
     let mut connector = scene.connector().args(["--on-poison", "halt"]).start();
     connector.expect_exit(3);
-    connector.wait_log(&["error", &format!("offsets reset {}:1 --to 2", scene.topic.name)]);
+    connector.wait_log(&["error", &format!("skip {}:1:1 --execute", scene.topic.name)]);
 }

@@ -136,20 +136,20 @@ fn halt_fills_and_commits_what_lies_below_the_lowest_refused_record() {
         connector.wait_log(&["error", "halting", &format!("offset={halted_at}")]);
         assert_eq!(sorted(scene.duraton.offsets()), sent);
         assert_eq!(scene.committed(), Some(halted_at));
-        let resets = connector.lines(&["offsets reset"]);
+        let skips = connector.lines(&["duraton-kafka skip"]);
         assert!(
-            resets.len() == 1 && resets[0].contains(&format!("--to {} ", halted_at + 1)),
-            "{resets:?}"
+            skips.len() == 1 && skips[0].contains(&format!(":0:{halted_at} --execute")),
+            "{skips:?}"
         );
     });
 }
 
 #[test]
-fn a_halt_above_an_unsettled_record_offers_no_reset() {
+fn a_halt_above_an_unsettled_record_offers_no_skip() {
     let scene = Scene::with(keyed("ab"));
     scene.duraton.answer(|request| Answer::status(if request.offset() == 0 { 500 } else { 422 }));
     let mut connector = patient(scene.connector()).args(["--on-poison", "halt"]).start();
     connector.expect_exit(3);
     connector.wait_log(&["earlier records unsettled", "offset=1"]);
-    assert_eq!((connector.lines(&["offsets reset"]), scene.committed()), (vec![], Some(0)));
+    assert_eq!((connector.lines(&["duraton-kafka skip"]), scene.committed()), (vec![], Some(0)));
 }

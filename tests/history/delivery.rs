@@ -76,6 +76,7 @@ pub(super) fn check(
             }
             Event::Answered { number, answer, heard } => run.answered(at, number, answer, heard),
             Event::Copied { place, whole } => run.copied(at, place, whole),
+            Event::SetAside { by, place } => run.set_aside(at, by, place),
             Event::Committed { partition, position, by } => {
                 run.committed(at, partition, position, by);
             }
@@ -123,8 +124,12 @@ impl Delivery<'_> {
             None => {
                 self.fates[index].body = Some((body, at));
                 let overlaps = self.plan.overlaps_copies();
-                let lets_pass = |fate: &Fate| fate.settled || (overlaps && fate.judged.is_some());
-                if let Some(ahead) = record.waits_for.filter(|it| !lets_pass(&self.fates[*it])) {
+                let lets_pass = |ahead: usize| {
+                    let is_ordered = self.log.is_ordered(self.log.records[ahead].place, at);
+                    let fate = &self.fates[ahead];
+                    fate.settled || (overlaps && (fate.judged.is_some() || is_ordered))
+                };
+                if let Some(ahead) = record.waits_for.filter(|it| !lets_pass(*it)) {
                     let offset = self.log.records[ahead].place.offset;
                     broke(Rule::OutOfOrder, &format!(" while offset {offset} was unsettled"));
                 }
@@ -169,6 +174,17 @@ impl Delivery<'_> {
         }
         fate.copied.get_or_insert(at);
         fate.settled = true;
+    }
+
+    /// Where there is a poison topic, it is the copy that settles the record.
+    fn set_aside(&mut self, at: Duration, by: Member, place: Place) {
+        match self.log.find(place).filter(|_| self.log.is_ordered(place, at)) {
+            Some(index) => self.fates[index].settled |= self.plan.poison == Poison::Logged,
+            None => {
+                let detail = format!("member {by} set it aside, and no skip named it");
+                self.findings.of_record(Rule::DiscardUncalledFor, place, at, detail);
+            }
+        }
     }
 
     fn committed(&mut self, at: Duration, partition: Partition, position: i64, by: Option<Member>) {
@@ -225,6 +241,7 @@ impl Delivery<'_> {
             let (rule, at, detail) = match (refused, fate.copied) {
                 (Some((_, at)), None) if copies => (Rule::CopyMissing, at, "it was refused"),
                 (Some(_), Some(at)) if !copies => (Rule::CopyUncalledFor, at, "poison is logged"),
+                (None, Some(at)) if copies && self.log.is_ordered(record.place, at) => continue,
                 (None, Some(at)) => (Rule::CopyUncalledFor, at, "it was never refused"),
                 _ => continue,
             };

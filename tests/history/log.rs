@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::time::Duration;
 
 use super::{Digest, Event, Findings, History, Partition, Place, Plan, Rule};
 
@@ -24,19 +25,30 @@ pub(super) struct Log {
     /// Of `records`. An unoptimised search is several times as fast over these.
     offsets: Vec<i64>,
     aborted: Vec<Place>,
+    /// When a skip first named each of these.
+    pub ordered: BTreeMap<Place, Duration>,
 }
 
 impl Log {
     pub fn read(plan: &Plan, history: &History, findings: &mut Findings) -> Self {
         let mut produced = BTreeMap::<_, Vec<_>>::new();
-        for (_, event) in history {
+        let mut ordered = BTreeMap::new();
+        for (at, event) in history {
+            if let Event::SkipOrdered { place, .. } = event {
+                ordered.entry(*place).or_insert(*at);
+            }
             if let Event::Produced { place, key, data, whole, aborted } = *event {
                 let record = Record { place, key, data, whole, aborted, waits_for: None };
                 produced.entry(place.partition).or_default().push(record);
             }
         }
-        let mut log =
-            Self { records: vec![], partitions: BTreeMap::new(), offsets: vec![], aborted: vec![] };
+        let mut log = Self {
+            records: vec![],
+            partitions: BTreeMap::new(),
+            offsets: vec![],
+            aborted: vec![],
+            ordered,
+        };
         for (partition, mut records) in produced {
             records.sort_by_key(|record| record.place.offset);
             records.dedup_by(|second, first| {
@@ -82,6 +94,10 @@ impl Log {
         let range = self.of_partition(place.partition);
         let first = range.start;
         self.offsets[range].binary_search(&place.offset).ok().map(|index| first + index)
+    }
+
+    pub fn is_ordered(&self, place: Place, at: Duration) -> bool {
+        self.ordered.get(&place).is_some_and(|since| *since <= at)
     }
 
     pub fn is_aborted(&self, place: Place) -> bool {

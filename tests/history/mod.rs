@@ -105,6 +105,11 @@ pub enum Event {
     Answered { number: u64, answer: Answer, heard: bool },
     /// The member logged as poison the record that it was last refused at this place.
     Discarded { by: Member, place: Place },
+    /// An operator's skip names the record, which may be set aside from now on. `data` tells it from
+    /// another log's, where there may be one.
+    SkipOrdered { place: Place, data: Option<Digest> },
+    /// The member logged that it set the record aside on an order.
+    SetAside { by: Member, place: Place },
     /// A `read_committed` reader of the poison topic finds this copy. `whole` leaves our headers out.
     /// It settles the record, so it must come before the commit and the request that wait for it.
     Copied { place: Place, whole: Digest },

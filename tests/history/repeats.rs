@@ -122,7 +122,9 @@ impl<'a> Repeats<'a> {
             let atomic = self.plan.poison == Poison::CopiedExactlyOnce
                 && record < highest
                 && self.refusals.contains(&(tenure.member, record));
-            (sent_later(record) || (atomic && (record + 1..=highest).any(sent_later)))
+            // A skip's record is never sent, and its copy may be the gap.
+            let is_ordered = self.log.ordered.contains_key(&self.log.records[record].place);
+            (sent_later(record) || is_ordered || (atomic && (record + 1..=highest).any(sent_later)))
                 && !self.tenures.verdicts(self.tenures.last_verdict[record]).any(settles)
         })
     }

@@ -2,6 +2,7 @@
 
 use std::any::Any;
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -12,7 +13,7 @@ use duraton_kafka::engine::ports::{
     self, ByTopic, Checkpoints, ErrorKind, GroupEvent, KafkaError, KafkaResult, Listing,
     PartitionQueue, PendingCommit, Place, Positions, TopicConfig, TopicFacts,
 };
-use duraton_kafka::record::{Partition as Named, Position};
+use duraton_kafka::record::{Offset, Partition as Named, Position};
 use duraton_kafka::runtime::now;
 
 use crate::faults::Fault;
@@ -24,6 +25,9 @@ use crate::transactions::{Producer, Transactor};
 use crate::world::{World, world};
 
 const OF_A_QUESTION: Mishaps = &[(Fault::QuestionFails, Mishap::Fails)];
+
+const OF_ORDERS: Mishaps =
+    &[(Fault::OrdersUnread, Mishap::Fails), (Fault::OrdersSlow, Mishap::Slow)];
 
 const OF_A_LOOKUP: Mishaps = &[
     (Fault::LookupFails, Mishap::Fails),
@@ -115,6 +119,10 @@ impl ports::Cluster for Cluster {
 
     fn transactor(&self, partition: &Named) -> KafkaResult<Arc<dyn ports::Transactor>> {
         Ok(Arc::new(Transactor::new(self.0, index(partition))))
+    }
+
+    fn read_orders(&self, _: &str, range: Range<Position>) -> KafkaResult<Vec<(Offset, Vec<u8>)>> {
+        call(self.0, OF_ORDERS, |world| Ok(world.operator.read(range)))
     }
 }
 
@@ -295,6 +303,10 @@ impl ports::Consumer for Consumer {
     fn discard(self: Arc<Self>) {}
 
     fn ping(&self) {}
+
+    fn control_topic(&self, _: &str) -> KafkaResult<ports::ControlTopic> {
+        call(self.member, OF_ORDERS, |world| Ok(world.operator.topic()))
+    }
 
     fn bounds(&self, partition: &Named) -> KafkaResult<(Position, Position)> {
         let partition = index(partition);

@@ -193,6 +193,7 @@ impl World {
     fn post(&mut self, connection: usize, request: Request) -> Duration {
         let (member, partition) = (request.by, request.place.partition);
         self.note(Event::Acted { member, partition });
+        self.check_not_paused(member, partition);
         let paused = &self.process(member).paused;
         assert!(
             !paused.as_ref().is_some_and(|it| it.matches(&named(partition))),
@@ -250,8 +251,7 @@ impl World {
             data: *data,
             body: *data,
         });
-        let id = self.process(*by).client.map(|client| self.member_id(client));
-        if self.was_frozen(*by) || id.is_some_and(|id| self.group.has_dropped(id)) {
+        if self.is_dropped(*by) {
             self.endpoint.of_dropped_members.insert((*place, scheduler::elapsed()));
         }
         let delay = match self.one_of(&[Fault::Hang, Fault::SlowAnswer]) {
@@ -272,6 +272,7 @@ impl World {
         use Fault::{Outage, RateLimited, RefusalStorm, ServerError, Stuck, WrongKey};
         let now = now();
         if self.endpoint.down_until > Some(now)
+            || (!self.was_replaced && self.operator.hopeless.contains(&place))
             || self.endpoint.stuck_until.get(&place) > Some(&now)
         {
             return 503;

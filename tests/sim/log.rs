@@ -70,7 +70,11 @@ impl Log {
         self.entries.len() as i64
     }
 
-    fn epoch_at(&self, offset: i64) -> i32 {
+    pub fn data_at(&self, offset: i64) -> Option<Digest> {
+        Some(self.entries[offset as usize]?.data)
+    }
+
+    pub fn epoch_at(&self, offset: i64) -> i32 {
         self.epochs.partition_point(|began| *began <= offset) as i32
     }
 

@@ -15,6 +15,7 @@ mod group;
 mod log;
 mod membership;
 mod network;
+mod orders;
 mod parts;
 mod process;
 mod scheduler;

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Sender, bounded};
+use duraton_kafka::engine::orders::SKIP_REASON;
 use duraton_kafka::engine::ports::{ErrorKind, GroupEvent, Ports};
 use duraton_kafka::engine::{self, Exit, Monitor, Watchdog};
 use duraton_kafka::record::Selector;
@@ -121,6 +122,8 @@ impl World {
             Fault::Truncation => self.truncate()?,
             Fault::Recreation => self.recreate()?,
             Fault::Pause => self.pause(member)?,
+            Fault::GroupPause => self.pause_group()?,
+            Fault::Skip => self.skip()?,
             Fault::FatalError => {
                 self.break_client(client?, GroupEvent::Fatal(error(ErrorKind::Other)))
             }
@@ -219,6 +222,12 @@ impl World {
                 + Duration::from_secs(1)
     }
 
+    /// Whether it may not know yet that another has its partitions.
+    pub fn is_dropped(&mut self, member: Member) -> bool {
+        let id = self.process(member).client.map(|client| self.member_id(client));
+        self.was_frozen(member) || id.is_some_and(|id| self.group.has_dropped(id))
+    }
+
     pub fn ended_by_watchdog(&mut self, member: Member) {
         assert!(self.was_frozen(member), "a stop overran");
         self.fired(Fault::Watchdog);
@@ -268,6 +277,12 @@ fn ports(cluster: &Arc<Cluster>, settings: &Settings) -> Ports {
 fn poison_log(line: &log::Record) -> io::Result<()> {
     let field = |name| line.key_values().get(Key::from_str(name)).unwrap().to_i64().unwrap();
     let place = Place { partition: field("partition") as u32, offset: field("offset") };
+    let is_ordered = line
+        .key_values()
+        .get(Key::from_str("reason"))
+        .unwrap()
+        .to_string()
+        .starts_with(SKIP_REASON);
     let (by, _) = scheduler::running().expect("a thread logs");
     world(|world| {
         if world.strikes(Fault::LogFails) {
@@ -275,7 +290,14 @@ fn poison_log(line: &log::Record) -> io::Result<()> {
         }
         // Under concurrency, others may be waiting for their turn.
         world.log(place.partition).is_copying &= world.settings.concurrency > 1;
-        world.note(Event::Discarded { by, place });
+        if is_ordered {
+            world.fired(Fault::SetAside);
+        }
+        world.note(if is_ordered {
+            Event::SetAside { by, place }
+        } else {
+            Event::Discarded { by, place }
+        });
         Ok(())
     })
 }

@@ -9,6 +9,7 @@ use rand::Rng;
 
 use crate::history::{Plan, Poison};
 use crate::log::TOPIC;
+use crate::orders::GROUP;
 
 /// From the end of the faults until all is committed. An abandoned transaction can take 15 s of it.
 pub const DEADLINE: Duration = Duration::from_secs(30);
@@ -163,7 +164,7 @@ impl Settings {
         engine::Settings {
             source: match self.assign {
                 true => Source::Assign([(TOPIC.into(), [].into())].into()),
-                false => Source::Group { group: "group".into(), topics },
+                false => Source::Group { group: GROUP.into(), topics },
             },
             routes: vec![route],
             from: Start::Earliest,
@@ -175,6 +176,8 @@ impl Settings {
             commit_records: self.commit_records,
             shutdown_timeout: self.shutdown_timeout,
             buffer_memory: self.buffer_memory,
+            control_topic: Some(engine::control_topic_of(GROUP)),
+            backfill: None,
             log_payloads: false,
             brokers: Vec::new(),
         }

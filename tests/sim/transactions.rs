@@ -85,6 +85,8 @@ impl ports::Transactor for Transactor {
     }
 
     fn begin(&self, copy: &PoisonCopy) -> KafkaResult<Receiver<Ack>> {
+        // No answer has announced the copy of a skip's record.
+        world(|world| world.log(self.partition).is_copying = true);
         let copy = identify(copy.record);
         Ok(self.step(move |world, epoch| world.begin_transaction(epoch, copy)))
     }

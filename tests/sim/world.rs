@@ -15,6 +15,7 @@ use crate::faults::Odds;
 use crate::group::Group;
 use crate::history::{Event, History, Member, Partition, Place};
 use crate::log::Log;
+use crate::orders::Operator;
 use crate::parts::PartsSeen;
 use crate::process::Process;
 use crate::scheduler;
@@ -55,6 +56,7 @@ pub struct World {
     /// A reload has changed `holdAfter`, which begins the count anew.
     pub has_changed_hold: bool,
     pub parts: PartsSeen,
+    pub operator: Operator,
     pub group: Group,
     pub endpoint: Endpoint,
     /// By member, the dead ones too.
@@ -82,6 +84,7 @@ impl World {
             misled: BTreeSet::new(),
             has_changed_hold: false,
             parts: PartsSeen::default(),
+            operator: Operator::default(),
             group: Group::default(),
             endpoint: Endpoint::default(),
             processes: Vec::new(),

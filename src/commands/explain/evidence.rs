@@ -20,7 +20,7 @@ use crate::shaper::Shaper;
 const TIME_PER_RECORD: Duration = Duration::from_micros(100);
 const LEAST_TIME: Duration = Duration::from_secs(10);
 
-pub(super) struct Evidence {
+pub(in crate::commands) struct Evidence {
     pub offsets: PartitionOffsets,
     pub offset: Offset,
     pub found: AtOffset,
@@ -31,7 +31,7 @@ pub(super) struct Evidence {
 }
 
 /// What the log holds at the offset.
-pub(super) enum AtOffset {
+pub(in crate::commands) enum AtOffset {
     Unwritten,
     /// At or after the start of a transaction that is still open.
     Unstable,
@@ -52,7 +52,8 @@ pub(super) enum AtOffset {
 }
 
 /// How the search of the poison topic for a copy ended.
-pub(super) enum Search {
+#[derive(Clone)]
+pub(in crate::commands) enum Search {
     Found {
         partition: Partition,
         offset: Offset,
@@ -69,6 +70,40 @@ pub(super) enum Search {
 }
 
 impl Evidence {
+    /// With no search yet.
+    pub fn new(
+        config: &Config,
+        offsets: PartitionOffsets,
+        offset: Offset,
+        found: AtOffset,
+    ) -> Self {
+        let mut evidence = Self { offsets, offset, found, search: None, dedupe_ids: Vec::new() };
+        let PartitionOffsets { partition, resume, .. } = &evidence.offsets;
+        let shape = config.route(&partition.topic).map(|route| &route.shape);
+        let plain = shape.filter(|it| it.dedupe_id.is_none() && it.split.is_none());
+        evidence.dedupe_ids = match (&evidence.found, plain) {
+            (AtOffset::Record { outcome: Outcome::Deliver(body), .. }, _) => {
+                Vec::from_iter(dedupe_id(body))
+            }
+            (AtOffset::Record { outcome: Outcome::Split(made), .. }, _) => {
+                made.parts.iter().filter_map(|part| dedupe_id(part.body.as_ref().ok()?)).collect()
+            }
+            (_, Some(shape)) if evidence.is_gone() => {
+                let id = default_id(partition, resume.log.mark_at(offset), offset);
+                vec![format!("{}{id}", shape.dedupe_prefix)]
+            }
+            _ => Vec::new(),
+        };
+        evidence
+    }
+
+    /// Where known, the mark and the timestamp tell the record from one in a log that was replaced.
+    fn is_source_of(&self, copy: &Provenance) -> bool {
+        (copy.offset, &copy.partition) == (self.offset, &self.offsets.partition)
+            && self.offsets.resume.log.mark_at(self.offset).is_none_or(|it| Some(it) == copy.mark)
+            && self.record().is_none_or(|record| record.timestamp == copy.timestamp)
+    }
+
     pub fn record(&self) -> Option<&Record> {
         match &self.found {
             AtOffset::Aborted(record)
@@ -95,7 +130,7 @@ impl Evidence {
     }
 }
 
-pub(super) fn gather(
+pub(in crate::commands) fn gather(
     config: &Config,
     clients: &Clients,
     shapers: &[Shaper],
@@ -106,34 +141,36 @@ pub(super) fn gather(
     let mut all = clients.offsets(config, selector)?.0.into_iter();
     let offsets = (all.find(|offsets| selector.matches(&offsets.partition)))
         .ok_or_else(|| format!("{selector} is no longer there"))?;
-    let topic = &offsets.partition.topic;
-    let (route, shaper) =
-        (config.route(topic), config.engine.route_index(topic).map(|at| &shapers[at]));
+    let shaper = config.engine.route_index(&offsets.partition.topic).map(|at| &shapers[at]);
     let found = look_up(clients, shaper, &offsets, offset)?;
-    let mut evidence = Evidence { offsets, offset, found, search: None, dedupe_ids: Vec::new() };
-    let partition = &evidence.offsets.partition;
-    let mark = evidence.offsets.resume.log.mark_at(offset);
-
-    if let Some(topic) = route.and_then(|route| route.engine.poison_topic())
-        && (evidence.is_gone() || matches!(evidence.found, AtOffset::Record { .. }))
-    {
-        let search = find_copy(clients, topic, &evidence, search_limit);
-        evidence.search = Some(search.unwrap_or_else(|error| Search::Failed(error.explained())));
-    }
-    let plain = route.map(|it| &it.shape).filter(|it| it.dedupe_id.is_none() && it.split.is_none());
-    evidence.dedupe_ids = match (&evidence.found, plain) {
-        (AtOffset::Record { outcome: Outcome::Deliver(body), .. }, _) => {
-            Vec::from_iter(dedupe_id(body))
-        }
-        (AtOffset::Record { outcome: Outcome::Split(made), .. }, _) => {
-            made.parts.iter().filter_map(|part| dedupe_id(part.body.as_ref().ok()?)).collect()
-        }
-        (_, Some(shape)) if evidence.is_gone() => {
-            vec![format!("{}{}", shape.dedupe_prefix, default_id(partition, mark, offset))]
-        }
-        _ => Vec::new(),
-    };
+    let mut evidence = Evidence::new(config, offsets, offset, found);
+    search(config, clients, std::slice::from_mut(&mut evidence), search_limit);
     Ok(evidence)
+}
+
+/// Looks for the records' copies, in one pass over each poison topic.
+pub(in crate::commands) fn search(
+    config: &Config,
+    clients: &Clients,
+    all: &mut [Evidence],
+    limit: u32,
+) {
+    let mut by_topic = BTreeMap::<_, Vec<_>>::new();
+    for one in
+        all.iter_mut().filter(|it| it.is_gone() || matches!(it.found, AtOffset::Record { .. }))
+    {
+        let topic =
+            config.route(&one.offsets.partition.topic).and_then(|it| it.engine.poison_topic());
+        topic
+            .into_iter()
+            .zip([one])
+            .for_each(|(topic, one)| by_topic.entry(topic).or_default().push(one));
+    }
+    for (topic, mut open) in by_topic {
+        let rest = find_copies(clients, topic, &mut open, limit);
+        let rest = rest.unwrap_or_else(|error| Search::Failed(error.explained()));
+        open.into_iter().for_each(|one| one.search = Some(rest.clone()));
+    }
 }
 
 fn look_up(
@@ -169,7 +206,7 @@ fn look_up(
     Ok(AtOffset::Gap { compacted: is_compacted(&clients.committed, &partition.topic) })
 }
 
-fn first(
+pub(in crate::commands) fn first(
     client: &Arc<Consumer>,
     partition: &Partition,
     range: Range<Position>,
@@ -189,15 +226,15 @@ fn dedupe_id(body: &[u8]) -> Option<String> {
     serde_json::from_str(request.get("dedupeId")?.get()).ok()
 }
 
-fn find_copy(
+/// Takes those that have a copy out of `open`, and returns how the search ended for the rest.
+fn find_copies(
     clients: &Clients,
     topic: &str,
-    original: &Evidence,
+    open: &mut Vec<&mut Evidence>,
     limit: u32,
 ) -> Result<Search, KafkaError> {
-    // Where known, these tell the record from one in a log that was replaced.
-    let mark = original.offsets.resume.log.mark_at(original.offset);
-    let timestamp = original.record().map(|record| record.timestamp);
+    let timestamp =
+        open.iter().map(|it| it.record().map(|record| record.timestamp)).min().flatten();
     let (later, earlier) = retry(|| halves(clients, topic, timestamp))?;
     let trimmed = earlier.iter().any(|(_, range)| range.start.0 > 0)
         || is_compacted(&clients.committed, topic) == Some(true);
@@ -211,13 +248,13 @@ fn find_copy(
             }
             read += 1;
             if let Some(provenance) = provenance::read(&headers.to_vec())
-                && (&provenance.partition, provenance.offset)
-                    == (&original.offsets.partition, original.offset)
-                && mark.is_none_or(|mark| Some(mark) == provenance.mark)
-                && timestamp.is_none_or(|timestamp| timestamp == provenance.timestamp)
+                && let Some(at) = open.iter().position(|it| it.is_source_of(&provenance))
             {
                 let Record { partition, offset, .. } = copy;
-                return Ok(Search::Found { partition, offset, provenance });
+                open.swap_remove(at).search = Some(Search::Found { partition, offset, provenance });
+            }
+            if open.is_empty() {
+                return Ok(Search::Absent { trimmed });
             }
         }
     }

@@ -1,6 +1,6 @@
 //! `explain`: says what became of one record, from what Kafka holds and nothing else.
 
-mod evidence;
+pub(super) mod evidence;
 
 use std::num::NonZeroU32;
 
@@ -16,6 +16,7 @@ use super::output::{
 };
 use super::setup::{self, ClientWarnings};
 use crate::config::{Config, Needs, OnPoison, Route, Typed};
+use crate::engine::orders::SKIP_REASON;
 use crate::event::Outcome;
 use crate::kafka::provenance::Provenance;
 use crate::record::{Offset, Partition, RefusedParts, Selector};
@@ -56,11 +57,26 @@ fn run(matches: &ArgMatches, typed: &Typed) -> Result<u8, u8> {
     let clients = Clients::new(&config).map_err(bad_usage)?;
     let evidence = evidence::gather(&config, &clients, &shapers, &selector, offset, limit.get());
     let evidence = &evidence.map_err(fatal)?;
-    let route = config.route(&evidence.offsets.partition.topic);
-    let mut report =
-        Explanation { config: &config, route, evidence, notes: Vec::new(), may_be_logged: false };
-    let verdict = report.verdict();
+    let (report, verdict) = Explanation::of(&config, evidence);
     Ok(print(&if matches.get_flag("json") { report.json(verdict) } else { report.text(verdict) }))
+}
+
+/// The explanation on one line.
+pub(super) fn line(config: &Config, evidence: &Evidence, as_json: bool) -> String {
+    let (report, verdict @ Verdict(name, style, _)) = Explanation::of(config, evidence);
+    if as_json {
+        return report.json(verdict);
+    }
+    let place = format!("{}:{}", evidence.offsets.partition, evidence.offset);
+    let time = evidence.record().and_then(|record| time(record.timestamp)).unwrap_or("-".into());
+    let id = evidence.dedupe_ids.first().map_or("-".into(), |id| escaped(id));
+    let more = Some(evidence.dedupe_ids.len()).filter(|count| *count > 1);
+    let more = more.map(|count| format!(" and {} more", count - 1)).unwrap_or_default();
+    format!(
+        "{}  {time:24}  {}  {id}{more}\n",
+        paint(STRONG, place),
+        paint(style, format!("{name:15}"))
+    )
 }
 
 fn coordinates(text: &str) -> Result<(Selector, Offset), String> {
@@ -108,6 +124,13 @@ struct Explanation<'a> {
 }
 
 impl<'a> Explanation<'a> {
+    fn of(config: &'a Config, evidence: &'a Evidence) -> (Self, Verdict) {
+        let route = config.route(&evidence.offsets.partition.topic);
+        let mut report = Self { config, route, evidence, notes: Vec::new(), may_be_logged: false };
+        let verdict = report.verdict();
+        (report, verdict)
+    }
+
     fn policy(&self) -> Option<&'a OnPoison> {
         self.route.map(|route| &route.engine.on_poison)
     }
@@ -332,6 +355,7 @@ impl<'a> Explanation<'a> {
                 match (provenance.status, provenance.reason.trim_end_matches('.')) {
                     // The reason begins with the status.
                     (Some(_), why) => format!("Duraton refused it with {why}."),
+                    (None, why) if why.starts_with(SKIP_REASON) => format!("It was {why}."),
                     (None, why) => format!("It could not be made into an event: {why}."),
                 }
             ),

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::io::{BufRead, Read};
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use log::warn;
 use serde::Deserializer;
 use serde::de::{DeserializeOwned, IgnoredAny, Visitor};
@@ -19,6 +20,8 @@ const KCAT_ALWAYS: [&str; 5] = ["topic", "partition", "offset", "tstype", "paylo
 const KCAT_ERRORS: [&str; 2] = ["key_error", "payload_error"];
 const KCAT_OTHERS: [&str; 6] =
     ["ts", "broker", "headers", "key", "key_schema_id", "value_schema_id"];
+/// `skip` adds these for what is not UTF-8.
+const EXACT: [&str; 2] = ["key_base64", "payload_base64"];
 
 /// A record with its headers.
 pub(super) type FullRecord = (Record, Vec<Header>);
@@ -145,14 +148,16 @@ type Fields<'a> = BTreeMap<String, &'a RawValue>;
 /// Reads the envelope that `kcat -J` prints around a record. `None` if kcat was told to decode the
 /// record and failed, so that the bytes are not there. The error is why this is no envelope.
 fn kcat_record(fields: &Fields) -> Result<Option<FullRecord>, String> {
-    let known = [&KCAT_ALWAYS[..], &KCAT_ERRORS, &KCAT_OTHERS].concat();
+    let known = [&KCAT_ALWAYS[..], &KCAT_ERRORS, &KCAT_OTHERS, &EXACT].concat();
     if fields.keys().any(|name| !known.contains(&name.as_str())) {
         return Err("it has a field that kcat does not write".into());
     }
     if KCAT_ERRORS.iter().any(|name| fields.contains_key(*name)) {
         return Ok(None);
     }
-    let content = |name| fields.get(name).and_then(|raw| bytes(raw));
+    let given = |name: &str| fields.get(name).and_then(|raw| bytes(raw));
+    let exact = |name| BASE64_STANDARD.decode(given(&format!("{name}_base64"))?).ok();
+    let content = |name| exact(name).or_else(|| given(name));
     let record = Record {
         mark: None,
         partition: Partition::new(field::<String>(fields, "topic")?, field(fields, "partition")?),

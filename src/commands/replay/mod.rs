@@ -33,7 +33,7 @@ pub(super) const SUBCOMMAND: Subcommand = Subcommand {
             switch("dry-run", "Count the copies by status and reason; send nothing"),
             option("status", "CODES", "Only copies with these statuses, such as 400,422,none")
                 .action(ArgAction::Append),
-            option("since", "TIME", "Only copies made at or after this RFC 3339 time"),
+            option("since", "TIME", "Only copies made at or after this time, or as 2h ago"),
             option("until", "TIME", "Only copies made before this time"),
             route(),
             json(),

@@ -5,14 +5,13 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use clap::ArgMatches;
-use jiff::Timestamp;
 use log::{debug, info, warn};
 
 use super::backlog::{Backlog, Tally};
 use crate::commands::deliveries::{as_ports, deliveries};
 use crate::commands::group_offsets::{leaves_out, log_ranges};
 use crate::commands::setup::{self, retry};
-use crate::config::{Config, Source};
+use crate::config::{self, Config, Source, TIME_FORMS};
 use crate::engine::state::Progress;
 use crate::engine::{Link, Replay, Replayed};
 use crate::kafka::provenance::{self, Provenance};
@@ -244,13 +243,11 @@ impl Choice {
             );
         }
         let [since, until] = ["since", "until"].map(|flag| {
-            let time = matches.get_one::<String>(flag)?.trim().parse::<Timestamp>();
-            if time.is_err() {
-                refusals.push(format!(
-                    "--{flag} takes an RFC 3339 time with its zone, such as 2026-01-31T09:00:00Z"
-                ));
+            let time = config::time(matches.get_one::<String>(flag)?);
+            if time.is_none() {
+                refusals.push(format!("--{flag} takes {TIME_FORMS}"));
             }
-            Some(time.ok()?.as_millisecond())
+            time
         });
         if since.zip(until).is_some_and(|(since, until)| since > until) {
             refusals.push("--since must not be later than --until".into());

@@ -4,10 +4,12 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use crossbeam_channel::{Receiver, bounded};
+use crossbeam_channel::{Receiver, Sender, bounded};
 use log::{debug, info, warn};
+use rand::RngCore;
 
 use super::{Coordinator, Event, Found, Owed};
+use crate::engine::monitor::Monitor;
 use crate::engine::ports::{Checkpoints, ErrorKind, GroupEvent, KafkaError};
 use crate::engine::report;
 use crate::engine::settings::{MAX_PARTITIONS, Settings};
@@ -15,12 +17,14 @@ use crate::engine::shared::Shared;
 use crate::engine::starts::Stored;
 use crate::engine::stopping::{Ending, Release};
 use crate::record::Partition;
-use crate::runtime::{self, now};
+use crate::runtime::{self, Random, now};
 use crate::telemetry::metrics::{self, Rebalance};
 
 /// While an assignment is unanswered, librdkafka changes no subscription and does not
 /// notice an eviction. After this long a new client is the way out.
 const LOOKUP_TIMEOUT: Duration = Duration::from_secs(15);
+
+const ORDERS_TIMEOUT: Duration = Duration::from_secs(2);
 
 impl Coordinator<'_> {
     /// Takes in what the client has to tell, and gives each answer that is ready. An error is fatal.
@@ -91,8 +95,10 @@ impl Coordinator<'_> {
                 let (_lookup, wanted) = bounded(0);
                 if !self.group.is_ending() {
                     let (asked, settings) = (partitions.clone(), self.run.routing.settings.clone());
-                    self.spawn("lookup", move |_, shared, events| {
+                    let read_orders = self.read_orders.clone();
+                    self.spawn("lookup", move |monitor, shared, events| {
                         if let Some(found) = look_up(shared, &settings, &asked, &wanted) {
+                            await_orders(monitor, &found, &read_orders);
                             runtime::send(events, Event::Found(found));
                         }
                     })?;
@@ -162,7 +168,12 @@ impl Coordinator<'_> {
     ) -> Result<(), String> {
         let mut starts = self.run.history.resume(partitions, commits);
         for (partition, start) in &mut starts {
+            let stretch = self.run.routing.settings.stretch(partition);
+            if let Some(stretch) = stretch.filter(|_| start.position.is_none()) {
+                start.log = stretch.log.clone();
+            }
             start.position = start.position.or(self.run.seeds.remove(partition));
+            start.origin.get_or_insert_with(|| Random.next_u32());
         }
         let replaced = starts.iter().filter_map(|(it, start)| Some((&*it.topic, start.replaced?)));
         for (topic, how) in BTreeSet::from_iter(replaced) {
@@ -241,6 +252,18 @@ fn look_up(
         }
     }
     None
+}
+
+/// Has the orders read afresh, so that a pause which the last owner confirmed binds this one too. If
+/// that takes long, the commits' word on them has to do.
+fn await_orders(monitor: &Monitor, found: &Found, read_orders: &Sender<Sender<()>>) {
+    if monitor.settings().orders().is_some() {
+        monitor
+            .obey(&[], |control| control.inherit(&found.partitions, &found.stored.commits, now()));
+        let (asker, answered) = bounded(0);
+        _ = read_orders.try_send(asker);
+        _ = runtime::recv_timeout(&answered, ORDERS_TIMEOUT);
+    }
 }
 
 fn find(

@@ -24,7 +24,7 @@ use super::starts::Stored;
 use super::startup::{self, Predecessor, Run};
 use super::stopping::{Ending, Exit, Release, Watchdog, discard};
 use super::workers::Workers;
-use super::{lag_monitor, report};
+use super::{lag_monitor, order_reader, report};
 use crate::record::{Partition, Record};
 use crate::runtime::{self, Random, select};
 use crate::telemetry::metrics::Rebalance;
@@ -79,6 +79,9 @@ struct Coordinator<'a> {
     events: Sender<Event>,
     /// Asks for the topics to be looked at now.
     survey: Sender<()>,
+    /// Asks for the orders to be read now. What is sent is dropped when that is done.
+    read_orders: Sender<Sender<()>>,
+    publish_at: Instant,
     /// The generation of the credentials that the clients were made with.
     credentials: u64,
     _watching: Sender<()>,
@@ -135,7 +138,7 @@ impl<'a> Coordinator<'a> {
             events: events.clone(),
             survey: survey.clone(),
         });
-        let refusals = Mutex::default();
+        let (refusals, (read_orders, orders_asked)) = (Mutex::default(), bounded(4));
         let shared = Arc::new(Shared { consumer, poison, committer, listener, refusals });
         let coordinator = Self {
             group: GroupState::default(),
@@ -144,6 +147,8 @@ impl<'a> Coordinator<'a> {
             shared,
             events,
             survey,
+            read_orders,
+            publish_at: runtime::now(),
             credentials,
             _watching: watching,
             subscribed: Vec::new(),
@@ -159,6 +164,12 @@ impl<'a> Coordinator<'a> {
         coordinator.spawn("connectivity", move |monitor, shared, _| {
             monitor.connectivity.watch(&*shared.consumer, &survey, &until)
         })?;
+        if coordinator.run.routing.settings.orders().is_some() {
+            let (reader, until) = (coordinator.run.orders.clone(), unwanted.clone());
+            coordinator.spawn("orders", move |monitor, shared, _| {
+                order_reader::watch(&reader, (monitor, &*shared.consumer), &orders_asked, &until)
+            })?;
+        }
         coordinator.spawn("lag-monitor", move |monitor, shared, _| {
             lag_monitor::watch(monitor, &*shared.consumer, &unwanted)
         })?;
@@ -235,6 +246,12 @@ impl<'a> Coordinator<'a> {
         self.serve_group()?;
         self.run.monitor.set_steady(self.group.is_steady());
         self.workers.tend(now);
+        if self.publish_at <= now {
+            self.publish_at = now + PUBLISH_EVERY;
+            if self.run.monitor.publish() {
+                self.shared.committer.hurry();
+            }
+        }
         if !self.group.is_ending() && self.credentials != self.run.routing.cluster.credentials() {
             self.end(Ending::Renew);
         }
@@ -244,6 +261,9 @@ impl<'a> Coordinator<'a> {
         Ok(())
     }
 }
+
+/// How often the partitions' status is brought up to date for their commits.
+const PUBLISH_EVERY: Duration = Duration::from_millis(500);
 
 const BETWEEN_JOINS: Duration = Duration::from_secs(3);
 
@@ -268,8 +288,14 @@ struct Relay {
 }
 
 impl Listener for Relay {
-    fn poison(&self, subject: Subject, record: &Record, why: &Refusal) -> Result<(), Failure> {
-        report::poison(subject, record, why, self.poison_log)
+    fn poison(
+        &self,
+        subject: Subject,
+        record: &Record,
+        why: &Refusal,
+        copied_to: Option<&str>,
+    ) -> Result<(), Failure> {
+        report::poison(subject, record, why, copied_to, self.poison_log)
     }
 
     fn halted(&self) {

@@ -25,6 +25,7 @@ const QUIET_TIMEOUT: Duration = Duration::from_secs(5);
 pub struct Poison<R> {
     pub offset: Offset,
     pub timestamp: i64,
+    pub epoch: Option<i32>,
     pub record: R,
     pub why: Refusal,
     /// Its line was written before its second try.
@@ -71,7 +72,7 @@ pub(super) struct Hold<R> {
     /// From the hold until the second tries are over.
     pub retry: RetryState,
     pub log_retry: RetryState,
-    /// Since a reload the first held record is filtered out, so it can no longer stand for the rest.
+    /// The first held record has been filtered out or skipped, so it can no longer stand for the rest.
     pub is_outdated: bool,
 
     // The exceptions among the offsets that may be read again. A run has at most a window of each.

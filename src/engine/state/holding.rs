@@ -97,7 +97,7 @@ impl<R: Clone> PartitionState<R> {
         let (Some(hold), Some(record)) = (&mut self.hold, entry.record().cloned()) else { return };
         let (offset, started_in) = (entry.offset, entry.started_in.take());
         let (timestamp, is_logged) = (entry.timestamp, hold.logged.contains(&offset));
-        let poison = Poison { offset, timestamp, record, why, is_logged };
+        let poison = Poison { offset, timestamp, epoch: entry.epoch, record, why, is_logged };
         let this_try = hold.try_of(offset);
         hold.untried.remove(&offset);
         if let Some(held) = &mut hold.held {
@@ -198,7 +198,7 @@ impl<R: Clone> PartitionState<R> {
         if self.failing > 0 || self.retry.retry_at() > Some(now) {
             self.stop_looking(now);
         }
-        if self.window.is_empty() && self.is_looking() && !self.paused {
+        if self.window.is_empty() && self.is_looking() && !self.is_kept_by_pause() {
             self.take_round_on(now);
         }
     }
@@ -262,8 +262,8 @@ impl<R: Clone> PartitionState<R> {
         hold.tried_below = hold.tried_below.max(self.ledger.next_to_read());
         let Some(left) = held.left else {
             if hold.retry.retry_at() <= Some(now) {
-                let Poison { offset, timestamp, record, .. } = held.first.clone();
-                let (epoch, lane, memory) = (None, None, Allocation::uncounted(0));
+                let Poison { offset, timestamp, epoch, record, .. } = held.first.clone();
+                let (lane, memory) = (None, Allocation::uncounted(0));
                 self.window.push(
                     Arrival { offset, timestamp, epoch, lane, memory, record },
                     self.policy.order,
@@ -308,7 +308,7 @@ impl<R: Clone> PartitionState<R> {
             let held = hold.held.as_ref()?;
             if self.ledger.next_to_read() < hold.second_below {
                 return None;
-            } else if !self.window.is_empty() || self.paused {
+            } else if !self.window.is_empty() || self.is_kept_by_pause() {
                 None
             } else if held.left.is_some() {
                 return None;

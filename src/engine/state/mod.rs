@@ -13,6 +13,7 @@ mod outcomes;
 mod parts;
 mod reloading;
 mod retry;
+mod skipping;
 mod window;
 
 use std::collections::BTreeMap;
@@ -23,6 +24,7 @@ use rangemap::RangeSet;
 
 use super::checkpoint::{Checkpoint, LogIdentity, Replacement, Resume};
 use super::ledger::{Jump, Ledger, Snapshot};
+use super::orders::Skip;
 use super::settings::{OnPoison, RouteSettings, Settings, Source, Speed};
 use crate::backoff::Backoff;
 use crate::event::Split;
@@ -122,6 +124,8 @@ pub struct Job<R> {
     pub record: R,
     /// With a refusal, only the copy to the poison topic is left to do.
     pub refusal: Option<Refusal>,
+    /// A skip has refused it, and its line takes the place of the copy.
+    pub discards: bool,
     /// This owner has tried it before.
     pub is_repeat: bool,
     /// There is a [`Progress`] for it.
@@ -292,6 +296,9 @@ pub struct PartitionState<R> {
     /// The committer has been hurried since it last confirmed anything.
     has_hurried: bool,
     paused: bool,
+    skips: Vec<Skip>,
+    /// When the status last called for a commit.
+    published_at: Option<Instant>,
     /// A reload waits for the jobs that are out.
     awaits_reload: bool,
     /// How many it has taken.
@@ -337,6 +344,8 @@ impl<R: Clone> PartitionState<R> {
             late_commit: None,
             has_hurried: false,
             paused: false,
+            skips: Vec::new(),
+            published_at: None,
             awaits_reload: false,
             reloads: 0,
             stopping: false,
@@ -366,6 +375,7 @@ impl<R: Clone> PartitionState<R> {
             self.begin_to_log(now);
             return Step::Log(poison);
         }
+        self.refuse_skipped(now);
         self.unpark(now);
         if self.has_stepped_back() && self.window.has_evicted() {
             // The log is followed back only once no record is in memory, and a record that is
@@ -385,7 +395,7 @@ impl<R: Clone> PartitionState<R> {
             None if self.copy_awaits_commit() => Step::AwaitCommit(self.window.next_retry()),
             None if has_slot && self.stopping => self.wind_down(),
             // One record in hand is enough to tell how old a paused backlog is.
-            None if self.paused && !self.window.is_empty() => Step::Wait(None),
+            None if self.is_kept_by_pause() && !self.window.is_empty() => Step::Wait(None),
             None if has_slot => self.read_on(now, self.window.next_retry()),
             _ => Step::Wait(None),
         };
@@ -408,25 +418,31 @@ impl<R: Clone> PartitionState<R> {
     fn hand_out(&mut self, ticket: Ticket) -> Job<R> {
         self.window.take_ready();
         self.jobs += 1;
+        let (is_skipped, discards) = (self.skip_of(ticket).is_some(), self.discards(ticket));
         let entry = self.window.entry(ticket);
         entry.is_out = true;
         let record = entry.record().expect("an evicted record is never ready").clone();
         let (offset, has_failed) = (entry.offset, entry.retry.has_failed());
         // What could not be made into an event gets another chance after a reload.
-        let is_stale = entry.refused_at != self.reloads && !self.policy.exactly_once;
+        let is_stale = entry.refused_at != self.reloads && !self.policy.exactly_once && !is_skipped;
         if entry.refusal.take_if(|why| is_stale && why.status.is_none()).is_some() {
             self.refused_in_a_row = self.refused_in_a_row.saturating_sub(1);
         }
         let refusal = entry.refusal.clone();
         let is_repeat = has_failed || self.try_of(offset) != Try::First;
-        Job { ticket, record, refusal, is_repeat, is_begun: self.splits.contains_key(&offset) }
+        let is_begun = self.splits.contains_key(&offset);
+        Job { ticket, record, refusal, discards, is_repeat, is_begun }
     }
 
     /// Whether a request or a copy may start for this record. After a stop, that is only so where
     /// it closes a gap below a record that was sent, which the next owner would otherwise repeat.
     pub fn may_start(&self, ticket: Ticket) -> bool {
+        let is_allowed = match self.skip_of(ticket) {
+            Some(_) => self.window.get(ticket).is_some_and(|entry| entry.refusal.is_some()),
+            None => !self.paused,
+        };
         !self.over
-            && !self.paused
+            && is_allowed
             && !self.hold.as_ref().is_some_and(Hold::owes_second_tries)
             && (!self.stopping || self.fill_below().is_some_and(|bound| ticket < bound))
     }

@@ -1,10 +1,14 @@
 //! What an operator can see of a partition, and do to it.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::retry::WARN_EVERY;
 use super::{PartitionState, Stall, Task, Totals};
+use crate::engine::owner_status::OwnerStatus;
 use crate::record::{Offset, Position};
+
+/// How often a stall is committed only to bring its counts up to date.
+const PUBLISH_STALL_EVERY: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug)]
 pub struct View {
@@ -82,18 +86,29 @@ impl<R: Clone> PartitionState<R> {
         if self.commit_is_due() { Task::Commit } else { Task::Fetch }
     }
 
-    /// Starts no request or copy until [`PartitionState::resume`].
-    pub fn pause(&mut self) {
-        self.paused = true;
+    /// While it is paused, no request or copy starts. Returns whether that is a change.
+    pub fn set_paused(&mut self, paused: bool) -> bool {
+        std::mem::replace(&mut self.paused, paused) != paused
     }
 
-    /// Also cuts every backoff short.
-    pub fn resume(&mut self, now: Instant) {
-        self.paused = false;
-        self.end_backoffs(now);
+    /// Puts the status into the commits, and returns whether one is due for it. A pause counts as
+    /// carried out only once no request is in flight.
+    pub fn publish(&mut self, mut status: OwnerStatus, now: Instant) -> bool {
+        let old = self.ledger.status();
+        if self.paused && self.in_flight > self.overlapped {
+            status.orders = status.orders.map(|_| old.and_then(|it| it.orders).unwrap_or_default());
+        }
+        let is_old = self.published_at.is_none_or(|at| now >= at + PUBLISH_STALL_EVERY);
+        let is_news =
+            old.is_some_and(|old| status.is_news_after(&old)) || (status.stuck.is_some() && is_old);
+        if is_news {
+            self.published_at = Some(now);
+        }
+        self.ledger.publish(status, is_news && self.commits());
+        is_news
     }
 
-    pub(super) fn end_backoffs(&mut self, now: Instant) {
+    pub fn end_backoffs(&mut self, now: Instant) {
         self.admit_at = None;
         self.retry.move_retry(now);
         self.rewind.end_backoff();

@@ -139,7 +139,8 @@ impl<R: Clone> PartitionState<R> {
                 self.throttle.overloaded(entry.retry.since().unwrap_or(now), now);
             }
         }
-        self.window.put_back(ticket, now + wait);
+        let awaits_skip = task == Task::Send && self.skip_of(ticket).is_some();
+        self.window.put_back(ticket, if awaits_skip { now } else { now + wait });
         self.notes.push(Note::Failed { task, at, attempt, failure, wait, told });
     }
 
@@ -151,19 +152,24 @@ impl<R: Clone> PartitionState<R> {
         let offset = self.window.entry(ticket).offset;
         let is_new = self.try_of(offset) == Try::First;
         self.totals.filtered += u64::from(is_new);
+        self.settle_unsent(ticket, now);
+        is_new
+    }
+
+    fn settle_unsent(&mut self, ticket: Ticket, now: Instant) {
+        let offset = self.window.entry(ticket).offset;
         if let Some(hold) = &mut self.hold {
             hold.untried.remove(&offset);
             hold.is_outdated |= hold.held.as_ref().is_some_and(|held| held.first.offset == offset);
         }
         self.settle(ticket, now);
-        is_new
     }
 
-    /// The broker has acknowledged the record's copy.
+    /// The broker has acknowledged the record's copy, or a skip's line is written.
     pub fn set_aside(&mut self, ticket: Ticket, now: Instant) {
         if !self.over {
             self.totals.poison += 1;
-            self.settle(ticket, now);
+            self.settle_unsent(ticket, now);
         }
     }
 
@@ -259,12 +265,14 @@ pub(super) const MOST_PARKED: usize = 32;
 // so no plain commit can land after the transaction's and rewind it. Records that settle above it
 // meanwhile would make a commit due, so they are counted only afterwards.
 impl<R: Clone> PartitionState<R> {
-    /// Ends the job of a refused record whose copy has to wait. Returns whether it did.
+    /// Has a refused record's copy wait if it must, which ends its job. Returns whether it did.
     pub(super) fn park(&mut self, ticket: Ticket) -> bool {
         let its_turn = self.window.is_front(ticket) && !self.ledger.is_due();
         let parks = self.policy.exactly_once && !its_turn;
         if parks {
-            self.end_job(ticket);
+            if self.window.entry(ticket).is_out {
+                self.end_job(ticket);
+            }
             self.parked += 1;
             let entry = self.window.entry(ticket);
             entry.parked = true;

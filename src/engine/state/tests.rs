@@ -202,7 +202,7 @@ fn run(seed: u64) {
             }
             Step::Exit => break,
             _ if !out.is_empty() => {
-                let Job { ticket, record, refusal: copying, is_repeat, is_begun } =
+                let Job { ticket, record, refusal: copying, is_repeat, is_begun, .. } =
                     out.swap_remove(rng.random_range(0..out.len()));
                 if fails {
                     not_before.insert(record, now + MIN);
@@ -220,7 +220,14 @@ fn run(seed: u64) {
                     let refusal =
                         state.judged(ticket, refusal(), now, rng).map(|refused| refused.why);
                     if state.begin(ticket, now) {
-                        out.push(Job { ticket, record, refusal, is_repeat, is_begun });
+                        out.push(Job {
+                            ticket,
+                            record,
+                            refusal,
+                            discards: false,
+                            is_repeat,
+                            is_begun,
+                        });
                     }
                 } else {
                     settled.insert(record);
@@ -488,4 +495,15 @@ fn a_doubted_position_is_committed_again_but_never_beside_a_transaction() {
     assert!(matches!(rig.step(), Step::Start(_)));
     rig.state.doubt_commit();
     assert_eq!(rig.state.due(), None);
+}
+
+impl<R: Clone> PartitionState<R> {
+    fn pause(&mut self) {
+        self.set_paused(true);
+    }
+
+    fn resume(&mut self, now: Instant) {
+        self.set_paused(false);
+        self.end_backoffs(now);
+    }
 }

@@ -48,6 +48,7 @@ pub struct Arrival<R> {
 pub(super) struct Entry<R> {
     pub offset: Offset,
     pub timestamp: i64,
+    pub epoch: Option<i32>,
     /// `None` while it is evicted.
     loaded: Option<Loaded<R>>,
     /// It is evicted, and nothing else keeps it from going.
@@ -175,12 +176,16 @@ impl<R> Window<R> {
         self.ready.push(Reverse(ticket));
     }
 
+    pub fn get(&self, ticket: Ticket) -> Option<&Entry<R>> {
+        self.entries.get(&ticket)
+    }
+
     pub fn entry(&mut self, ticket: Ticket) -> &mut Entry<R> {
         self.entries.get_mut(&ticket).expect("a ticket is used only until its record settles")
     }
 
     pub fn push(&mut self, arrival: Arrival<R>, order: Order, now: Instant) {
-        let Arrival { offset, timestamp, lane: key, memory, record, .. } = arrival;
+        let Arrival { offset, timestamp, epoch, lane: key, memory, record } = arrival;
         let lane = key.filter(|_| order == Order::Key);
         let ticket = Ticket(self.next_ticket);
         self.next_ticket += 1;
@@ -193,6 +198,7 @@ impl<R> Window<R> {
         let entry = Entry {
             offset,
             timestamp,
+            epoch,
             loaded: Some(Loaded { record, memory, at: now }),
             is_due: false,
             is_out: false,

@@ -1,5 +1,5 @@
 //! Admin requests, made with a consumer's own connections. The crate has few of them, and only on a
-//! client of their own. None changes the cluster, or joins or creates a group.
+//! client of their own. None joins or creates a group.
 
 use std::ffi::CString;
 use std::fmt;
@@ -10,7 +10,9 @@ use rdkafka::TopicPartitionList;
 use rdkafka::bindings::{self as sys, rd_kafka_AclOperation_t as Operation};
 use rdkafka::error::RDKafkaErrorCode as Code;
 
-use super::{Client, Entry, Event, c_name, check, items, millis, read_list, take_error, text};
+use super::{
+    Client, Entry, Event, Owned, c_name, check, items, millis, read_list, take_error, text,
+};
 use crate::engine::checkpoint::TopicId;
 use crate::engine::ports::{
     ByTopic, KafkaError, KafkaResult, QUERY_TIMEOUT, Rights, TopicConfig, TopicFacts,
@@ -36,14 +38,20 @@ pub struct Group {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Member {
     pub client_id: String,
-    pub host: String,
+    host: String,
     pub id: String,
     pub partitions: Vec<Partition>,
 }
 
+impl Member {
+    pub fn host(&self) -> &str {
+        self.host.trim_start_matches('/')
+    }
+}
+
 impl fmt::Display for Member {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} at {}", self.client_id, self.host.trim_start_matches('/'))
+        write!(f, "{} at {}", self.client_id, self.host())
     }
 }
 
@@ -171,6 +179,38 @@ impl Client {
             let result = sys::rd_kafka_event_DescribeConfigs_result(reply.ptr());
             let topics = array(|len| sys::rd_kafka_DescribeConfigs_result_resources(result, len));
             Ok(topics.map(|it| (text(sys::rd_kafka_ConfigResource_name(it)), config(it))).collect())
+        }
+    }
+
+    /// With one partition.
+    pub fn create_compacted_topic(self: &Arc<Self>, name: &str, replicas: i32) -> KafkaResult<()> {
+        let (name, mut reason) = (c_name(name, Code::InvalidTopic)?, [0; 128]);
+        // SAFETY: the request copies the topic, which is then freed. Every pointer read afterwards
+        // belongs to the reply, which is live until the end of the block.
+        unsafe {
+            let topic = sys::rd_kafka_NewTopic_new(
+                name.as_ptr(),
+                1,
+                replicas,
+                reason.as_mut_ptr(),
+                reason.len(),
+            );
+            let topic = Owned::new(topic, sys::rd_kafka_NewTopic_destroy);
+            let topic = topic.ok_or_else(|| KafkaError::new(Code::InvalidTopic, ""))?;
+            check(sys::rd_kafka_NewTopic_set_config(
+                topic.ptr(),
+                c"cleanup.policy".as_ptr(),
+                c"compact".as_ptr(),
+            ))?;
+            let reply = self.request(Some(QUERY_TIMEOUT), |options, queue| {
+                sys::rd_kafka_CreateTopics(self.raw, &mut topic.ptr(), 1, options, queue);
+            })?;
+            let result = sys::rd_kafka_event_CreateTopics_result(reply.ptr());
+            let made = array(|len| sys::rd_kafka_CreateTopics_result_topics(result, len)).next();
+            let made = made.ok_or_else(KafkaError::unanswered)?;
+            let detail = || text(sys::rd_kafka_topic_result_error_string(made));
+            check(sys::rd_kafka_topic_result_error(made))
+                .map_err(|it| KafkaError::new(it.code(), detail()))
         }
     }
 

@@ -13,7 +13,6 @@ use super::{
     Client, GroupMetadata, Headers, Owned, Queue, c_name, check, millis, take_error, text,
 };
 use crate::engine::ports::{Ack, KafkaError, KafkaResult, QUERY_TIMEOUT};
-use crate::record::Record;
 
 pub type OnError = dyn Fn(&Client, &KafkaError) + Send + Sync;
 
@@ -32,11 +31,12 @@ impl Client {
         Self::new(sys::rd_kafka_type_t::RD_KAFKA_PRODUCER, properties, drop)
     }
 
-    /// Queues a message with the record's key and value. It is written only once the receiver says so.
+    /// Queues a message for that partition, or else for its key's. It is written only once the receiver
+    /// says so.
     pub fn produce(
         &self,
-        topic: &str,
-        record: &Record,
+        (topic, partition): (&str, Option<i32>),
+        [key, value]: [&Option<Vec<u8>>; 2],
         headers: Headers,
     ) -> KafkaResult<Receiver<Ack>> {
         use sys::rd_kafka_vtype_t::*;
@@ -58,9 +58,10 @@ impl Client {
         let sender: *mut Sender<Ack> = Box::into_raw(Box::new(sender));
         let fields = [
             (RD_KAFKA_VTYPE_TOPIC, Value { cstr: topic.as_ptr() }),
+            (RD_KAFKA_VTYPE_PARTITION, Value { i32_: partition.unwrap_or(-1) }),
             (RD_KAFKA_VTYPE_MSGFLAGS, Value { i: sys::RD_KAFKA_MSG_F_COPY }),
-            (RD_KAFKA_VTYPE_KEY, memory(&record.key)),
-            (RD_KAFKA_VTYPE_VALUE, memory(&record.value)),
+            (RD_KAFKA_VTYPE_KEY, memory(key)),
+            (RD_KAFKA_VTYPE_VALUE, memory(value)),
             (RD_KAFKA_VTYPE_HEADERS, Value { headers: list }),
             (RD_KAFKA_VTYPE_OPAQUE, Value { ptr: sender.cast() }),
         ]

@@ -6,7 +6,7 @@ use std::thread;
 use rand::Rng;
 use rand::rngs::StdRng;
 
-use super::{Fault, SIGN, last, logs, shows, span};
+use super::{Fault, SIGN, last, logs, orders, shows, span};
 use crate::brokers::SESSION;
 use crate::clock;
 use crate::history::{Event, Poison};
@@ -26,6 +26,7 @@ pub fn faults<'a>(setup: Setup) -> Vec<Fault<Lane<'a>>> {
         Fault { name: "SIGTERM", inject: terminate },
         Fault { name: "SIGKILL", inject: kill },
         Fault { name: "reloads", inject: reload },
+        Fault { name: "pause and skip", inject: orders::pause_and_skip },
         Fault { name: FROZEN, inject: freeze },
         Fault { name: ISOLATED, inject: isolate },
     ];

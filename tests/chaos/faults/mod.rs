@@ -4,6 +4,7 @@
 pub mod brokers;
 pub mod connectors;
 mod logs;
+pub mod orders;
 pub mod services;
 
 use std::ops::Range;

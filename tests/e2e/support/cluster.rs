@@ -62,6 +62,11 @@ impl Cluster {
         Topic { cluster: self.clone(), name: name.into() }
     }
 
+    pub fn has_topic(&self, name: &str) -> bool {
+        let all = self.admin().inner().fetch_metadata(None, PATIENCE).unwrap();
+        all.topics().iter().any(|topic| topic.name() == name)
+    }
+
     pub fn group(&self) -> Group {
         let name = unique("group");
         let mut config = self.client_config();

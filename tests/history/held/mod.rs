@@ -52,8 +52,36 @@ pub(super) fn check(
     let stored = ids::check_collisions(&logs, &exchanges, findings);
     let discarded = runs::check(hold_after, &logs, &noticed, events, &exchanges, findings);
     let earlier = |(stored, discarded): (Option<_>, _)| stored.into_iter().chain(discarded).min();
-    let settled = Vec::from_iter(stored.into_iter().zip(discarded).map(earlier));
+    let mut settled = Vec::from_iter(stored.into_iter().zip(discarded).map(earlier));
+    settle_skipped(&logs, events, &mut settled, findings);
     commits::check(plan, &logs, &noticed, &settled, events, findings);
+}
+
+/// A skip settles only the record that it named, and none that has taken that one's place.
+fn settle_skipped(
+    logs: &Logs,
+    events: &Events,
+    settled: &mut [Option<Duration>],
+    findings: &mut Findings,
+) {
+    let mut ordered = BTreeMap::new();
+    for &&(at, ref event) in events {
+        match *event {
+            Event::SkipOrdered { place, data } => {
+                ordered.extend(data.and_then(|it| Some((place, logs.find(place, it)?))))
+            }
+            Event::SetAside { by, place } => match ordered.get(&place) {
+                Some(&record) => {
+                    settled[record] = Some(settled[record].map_or(at, |then| then.min(at)))
+                }
+                None => {
+                    let detail = format!("member {by} set it aside, and no skip named it");
+                    findings.of_record(Rule::DiscardUncalledFor, place, at, detail);
+                }
+            },
+            _ => {}
+        }
+    }
 }
 
 /// In the order of their arrival.

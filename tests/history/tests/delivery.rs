@@ -194,3 +194,19 @@ fn a_report_is_short_and_starts_with_the_earliest_violation() {
     let violations = Run::of(500).request(1, 500).end(500).check().unwrap_err();
     assert_eq!((violations[0].rule, violations.len()), (SentUnproduced, 21));
 }
+
+#[test]
+fn only_a_record_that_a_skip_names_may_be_set_aside() {
+    for poison in [Poison::Logged, Poison::Copied, Poison::Held { after: 3 }] {
+        let skipping = |named: i64| {
+            let run = Run::of(3).poison(poison).accept(1, 0..1);
+            let (ordered, place) = (run.place(named), run.place(1));
+            let run = run.then(Event::SkipOrdered { place: ordered, data: Some(named as u64) });
+            let run = if poison == Poison::Copied { run.copy(1) } else { run };
+            run.then(Event::SetAside { by: 1, place }).accept(1, 2..3).end(3)
+        };
+        skipping(1).passes();
+        let broken = skipping(2).check().unwrap_err();
+        assert!(broken.iter().any(|it| it.rule == DiscardUncalledFor), "{broken:?}");
+    }
+}

@@ -1,97 +1,138 @@
-//! `status`: shows what each partition of a running connector is doing, once or each second.
+//! The status as lines of text.
 
 use std::cmp::Reverse;
-use std::collections::{HashMap, VecDeque};
-use std::time::{Duration, Instant};
-use std::{mem, thread};
+use std::collections::{BTreeMap, HashMap, VecDeque};
+use std::mem;
+use std::time::Instant;
 
-use clap::ArgMatches;
-use crossbeam_channel::{bounded, select};
 use jiff::Timestamp;
-use log::Level;
-use terminal_size::{Height, Width, terminal_size};
+use serde_json::{Value, json};
 
-use super::arguments::{Subcommand, json, switch};
-use super::output::{
-    BAD, BAD_USAGE, FAINT, FATAL, GOOD, Line, PLAIN, STRONG, Style, Table, WAITING, WIDTH, clipped,
-    counted, emit, is_terminal, json_line, print, report,
+use crate::commands::group::owner_json;
+use crate::commands::output::{
+    BAD, FAINT, GOOD, Line, PLAIN, STRONG, Style, Table, WAITING, clipped, counted, json_line,
 };
-use super::run::signals;
-use crate::admin::Client;
-use crate::config::{Remote, Typed};
 use crate::engine::DEFAULT_ROUTE;
-use crate::telemetry::{self, Format, PartitionStatus, State, Status, escaped, whole_span};
-use crate::threads::spawn;
-
-pub(super) const SUBCOMMAND: Subcommand = Subcommand {
-    name: "status",
-    define: |command| {
-        command.about("Show the partitions of a running connector, stalled ones first").args([
-            switch("watch", "Redraw each second, with the lag's trend"),
-            switch("ready", "Only ask whether it is ready; exit 1 if not")
-                .conflicts_with_all(["watch", "json"]),
-            json(),
-        ])
-    },
-    takes_settings: true,
-    run,
-};
+use crate::kafka::Member;
+use crate::telemetry::{PartitionStatus, State, Status, escaped, whole_span};
 
 const MOST_HEALTHY: usize = 20;
 const NARROWEST_NAME: usize = 16;
 
-fn run(own: &ArgMatches, typed: &Typed) -> Result<u8, u8> {
-    let (client, json) = (client(typed)?, own.get_flag("json"));
-    let fail = |why: String| report(typed, &why, FATAL);
-    if own.get_flag("ready") {
-        let is_ready = client.is_ready().map_err(fail)?;
-        return Ok(if is_ready { print("ready\n") } else { print("not ready\n").max(FATAL) });
-    }
-    let status = client.status().map_err(fail)?;
-    if own.get_flag("watch") {
-        return watch(client, status, json).map_err(fail);
-    }
-    let text = || table(&status, None, WIDTH, None).iter().map(|line| line.show(WIDTH)).collect();
-    Ok(print(&if json { json_line(&status) } else { text() }))
+/// Of one process, or of a whole group.
+pub(super) struct Overview {
+    pub status: Status,
+    pub group: Option<OfGroup>,
 }
 
-/// For the listener of a running connector.
-pub(super) fn client(typed: &Typed) -> Result<Client, u8> {
-    let refuse = |status, why: &String| report(typed, why, status);
-    Remote::resolve(typed).map(Client::new).map_err(|all| all.iter().fold(BAD_USAGE, refuse))
+pub(super) struct OfGroup {
+    pub name: String,
+    pub members: usize,
+    pub is_rebalancing: bool,
+    /// Whether the partitions' rates are known, which takes two looks.
+    pub has_rates: bool,
+    pub rows: BTreeMap<(String, i32), Ownership>,
+}
+
+#[derive(Default)]
+pub(super) struct Ownership {
+    pub owner: Option<Member>,
+    /// When an owner last wrote its status.
+    pub reported_at: Option<Timestamp>,
+    pub is_stale: bool,
+    /// A sentence on what the row can't show.
+    pub note: Option<String>,
+}
+
+impl Overview {
+    fn ownership(&self, one: &PartitionStatus) -> Option<&Ownership> {
+        self.group.as_ref()?.rows.get(&key(one))
+    }
+
+    pub fn json(&self) -> String {
+        let Some(group) = &self.group else { return json_line(&self.status) };
+        let row = |one: &PartitionStatus| {
+            let (mut row, of) = (json!(one), self.ownership(one));
+            let unknown = ["inFlight", "behindTransaction", "retentionRisk"];
+            unknown
+                .into_iter()
+                .chain((!group.has_rates).then_some("rate"))
+                .for_each(|it| row[it] = Value::Null);
+            row["route"] = json!(Some(&one.route).filter(|it| !it.is_empty()));
+            let owner = of.and_then(|it| it.owner.as_ref());
+            row["owner"] = json!(owner.map(owner_json));
+            row["reportedAt"] = json!(of.and_then(|it| it.reported_at).map(|at| at.to_string()));
+            row["stale"] = json!(of.is_none_or(|it| it.is_stale));
+            row
+        };
+        let mut whole = json!(self.status);
+        whole["partitions"] = self.sorted().into_iter().map(row).collect();
+        (whole["group"], whole["members"]) = (json!(group.name), json!(group.members));
+        whole["rebalancing"] = json!(group.is_rebalancing);
+        json_line(&whole)
+    }
+
+    /// Trouble first.
+    fn sorted(&self) -> Vec<&PartitionStatus> {
+        let mut all = Vec::from_iter(&self.status.partitions);
+        all.sort_by_key(|one| (one.state, !one.retention_risk, &one.topic, one.partition));
+        all
+    }
+
+    fn rate(&self, rate: f64) -> Option<String> {
+        self.group.as_ref().is_none_or(|group| group.has_rates).then(|| match rate {
+            0.05..9.95 => format!("{rate:.1}/s"),
+            _ => format!("{}/s", grouped(Some(rate.round() as i64))),
+        })
+    }
 }
 
 /// A summary, then a row a partition, with what holds it up beneath. With `trends` there are two
 /// more columns. It keeps to `height` lines, where there are at least four.
-fn table(
-    status: &Status,
+pub(super) fn table(
+    overview: &Overview,
     trends: Option<&Trends>,
     width: usize,
     height: Option<usize>,
 ) -> Vec<Line> {
-    let mut all: Vec<_> = status.partitions.iter().collect();
+    let (status, mut all) = (&overview.status, overview.sorted());
+    let sum = |partitions: &[&PartitionStatus]| sum(overview, partitions);
     let mut lines = Vec::from_iter(cluster_problems(status).map(|text| Line::of(BAD, &text)));
     if let Some(why) = &status.reload_error {
         lines.push(Line::of(BAD, "the last reload was refused, so older settings are in force"));
         lines.extend(wrapped(PLAIN, why, width, 3));
     }
+    if let Some(why) = &status.orders_error {
+        lines.push(Line::of(BAD, "the group's orders can't be read from its control topic"));
+        lines.extend(wrapped(PLAIN, why, width, 3));
+    }
+    if let Some(OfGroup { name, members, is_rebalancing, .. }) = &overview.group {
+        let busy = if *is_rebalancing { ", and is rebalancing" } else { "" };
+        let text = format!("The group {name} has {}{busy}.", counted(members, "live member"));
+        lines.push(Line::of(if *members == 0 { BAD } else { PLAIN }, &text));
+    }
     if all.is_empty() {
         lines.push(Line::of(PLAIN, "The connector holds no partitions at the moment."));
         return lines;
     }
-    all.sort_by_key(|one| (one.state, !one.retention_risk, &one.topic, one.partition));
     let unhealthy = all.iter().filter(|one| !is_healthy(one)).count();
     lines.push(Line::of(STRONG, &format!("{}: {}", counted(all.len(), "partition"), sum(&all))));
     if all.len() - unhealthy > MOST_HEALTHY {
         all[unhealthy..].sort_by_key(|one| Reverse(one.lag));
     }
     let listed = &all[..all.len().min(unhealthy + MOST_HEALTHY)];
-    let mut rows = rows(listed, trends, width).into_iter();
+    let mut rows = rows(overview, listed, trends, width).into_iter();
     lines.extend(rows.next());
-    let mut shown = 0;
+    let (mut shown, mut last_pause) = (0, None);
     for (one, row) in listed.iter().zip(rows) {
         let mut block = vec![row];
         block.extend(details(one, width));
+        let note = overview.ownership(one).and_then(|it| it.note.as_ref());
+        block.extend(note.into_iter().flat_map(|note| wrapped(PLAIN, note, width, 3)));
+        // One order may have paused thousands.
+        if let Some(pause) = one.pause.as_ref().filter(|it| last_pause.replace(*it) != Some(*it)) {
+            block.extend(wrapped(PLAIN, &format!("paused for the group {pause}"), width, 3));
+        }
         let for_rest = usize::from(shown + 1 < all.len());
         let room = height.map_or(usize::MAX, |all| all.saturating_sub(lines.len() + for_rest));
         if room == 0 || block.len() > room && shown > 0 {
@@ -120,42 +161,59 @@ fn is_healthy(one: &PartitionStatus) -> bool {
 
 fn style(state: State) -> Style {
     match state {
-        State::Stalled => BAD,
-        State::Retrying | State::Paused => WAITING,
+        State::Stalled | State::Unowned => BAD,
+        State::Unknown | State::Retrying | State::Paused => WAITING,
         State::Flowing => GOOD,
         State::Idle => PLAIN,
     }
 }
 
 /// `1 stalled, 3 flowing; lag 1,200; 85/s`
-fn sum(partitions: &[&PartitionStatus]) -> String {
+fn sum(overview: &Overview, partitions: &[&PartitionStatus]) -> String {
     let mut states: Vec<_> = partitions.iter().map(|one| one.state).collect();
     states.sort();
     let states = states.chunk_by(|a, b| a == b).map(|same| format!("{} {}", same.len(), same[0]));
     let lag = partitions.iter().filter_map(|one| one.lag).reduce(i64::saturating_add);
-    let total = partitions.iter().map(|one| one.rate).sum();
-    format!("{}; lag {}; {}", Vec::from_iter(states).join(", "), grouped(lag), rate(total))
+    let rate =
+        overview.rate(partitions.iter().map(|one| one.rate).sum()).map(|it| format!("; {it}"));
+    format!(
+        "{}; lag {}{}",
+        Vec::from_iter(states).join(", "),
+        grouped(lag),
+        rate.unwrap_or_default()
+    )
 }
 
 /// The heading comes first. Names get the width that the other columns leave.
-fn rows(partitions: &[&PartitionStatus], trends: Option<&Trends>, width: usize) -> Vec<Line> {
+fn rows(
+    overview: &Overview,
+    partitions: &[&PartitionStatus],
+    trends: Option<&Trends>,
+    width: usize,
+) -> Vec<Line> {
     let has_routes = partitions.iter().any(|one| !matches!(&*one.route, "" | DEFAULT_ROUTE));
-    let mut heading = vec!["PARTITION", "STATE", "LAG", "RATE", "OFFSET"];
+    let mut heading = vec!["PARTITION", "STATE", "LAG"];
+    heading.extend(overview.rate(0.0).map(|_| "RATE").into_iter().chain(["OFFSET"]));
+    let numbers = 2..heading.len();
     heading.extend(trends.iter().flat_map(|_| ["TREND", "CATCH-UP"]));
     heading.extend(has_routes.then_some("ROUTE"));
+    heading.extend(overview.group.as_ref().map(|_| "OWNER"));
     let table = |name_room| {
         let row = |one: &&PartitionStatus| {
             // An offset is for pasting into another command, so it gets no commas.
             let offset = one.offset.map_or("-".into(), |offset| offset.to_string());
-            let mut cells = vec![grouped(one.lag), rate(one.rate), offset];
+            let mut cells = vec![grouped(one.lag)];
+            cells.extend(overview.rate(one.rate).into_iter().chain([offset]));
             cells.extend(trends.into_iter().flat_map(|trends| trends.cells(one)));
             cells.extend(has_routes.then(|| one.route.clone()));
+            let owner = |it: &Ownership| it.owner.as_ref().map_or("-".into(), Member::to_string);
+            cells.extend(overview.ownership(one).map(owner));
             let state = one.state.to_string();
             let row = Line::of(PLAIN, &name(one, name_room)).and(style(one.state), &state);
             cells.iter().fold(row, |row, cell| row.and(PLAIN, cell))
         };
         let rows = [Line::cells(FAINT, &heading)].into_iter().chain(partitions.iter().map(row));
-        Table { rows: rows.collect(), numbers: 2..5, ..Table::default() }
+        Table { rows: rows.collect(), numbers: numbers.clone(), ..Table::default() }
     };
     let whole = table(usize::MAX);
     let others = (1..heading.len()).map(|column| Table::GAP.len() + whole.width(column)).sum();
@@ -177,11 +235,12 @@ fn details(one: &PartitionStatus, width: usize) -> Vec<Line> {
         return Vec::new();
     }
     let mut facts = Vec::new();
-    if one.state != State::Paused {
+    if matches!(one.state, State::Stalled | State::Retrying) {
         let at = one.offset.map(|offset| format!(" at offset {offset}")).unwrap_or_default();
         facts.push(format!("stuck{at} for {}", whole_span(one.stall_seconds as u64)));
         let unusual = one.waiting_for.iter().filter(|what| *what != "delivery");
-        facts.extend(unusual.map(|what| format!("waiting for a {what}")));
+        let article = |what| if what == "orders" { "the group's" } else { "a" };
+        facts.extend(unusual.map(|what| format!("waiting for {} {what}", article(what))));
     }
     if one.held > 0 {
         facts.push(format!("{} held for a second try", counted(one.held, "refused record")));
@@ -227,15 +286,8 @@ fn grouped(number: Option<i64>) -> String {
     text
 }
 
-fn rate(rate: f64) -> String {
-    match rate {
-        0.05..9.95 => format!("{rate:.1}/s"),
-        _ => format!("{}/s", grouped(Some(rate.round() as i64))),
-    }
-}
-
 /// `text` as indented lines of at most `width` columns. What `most` lines can't hold is left out.
-fn wrapped(style: Style, text: &str, width: usize, most: usize) -> Vec<Line> {
+pub(super) fn wrapped(style: Style, text: &str, width: usize, most: usize) -> Vec<Line> {
     const INDENT: &str = "    ";
     let room = width.saturating_sub(INDENT.len()).max(8);
     let (text, mut lines) = (escaped(text), Vec::new());
@@ -255,98 +307,16 @@ fn wrapped(style: Style, text: &str, width: usize, most: usize) -> Vec<Line> {
     lines
 }
 
-const WATCH_INTERVAL: Duration = Duration::from_secs(1);
-const HOME: &str = "\x1b[H";
-const CLEAR_LINE: &str = "\x1b[2K";
-const CLEAR_BELOW: &str = "\x1b[J";
-
-/// Asks each second, and redraws. It changes no mode of the terminal, so however it ends there is
-/// nothing to put back. Returns the exit status.
-fn watch(client: Client, first: Status, json: bool) -> Result<u8, String> {
-    let stop = signals();
-    let mut screen = Screen { address: client.address().to_string(), ..Screen::default() };
-    let (tell, answers) = bounded(0);
-    // On a thread, so that a connector that hangs does not hold up Ctrl-C.
-    spawn("watch", move || {
-        let mut answer = Ok(first);
-        while tell.send(answer).is_ok() {
-            thread::sleep(WATCH_INTERVAL);
-            answer = client.status();
-        }
-    })?;
-    loop {
-        let answer = select! {
-            recv(stop) -> _ => break,
-            recv(answers) -> answer => answer.map_err(|error| error.to_string())?,
-        };
-        let text = match answer {
-            Ok(status) if json => json_line(&status),
-            Err(why) if json => {
-                telemetry::report(Format::Text, Level::Warn, &why);
-                continue;
-            }
-            answer => screen.frame(&answer),
-        };
-        if let Err(exit) = emit(&text) {
-            return Ok(exit);
-        }
-    }
-    if is_terminal() && !json {
-        // Wipes the echo of Ctrl-C.
-        _ = emit(&format!("\r{CLEAR_LINE}"));
-    }
-    Ok(0)
-}
-
-#[derive(Default)]
-struct Screen {
-    address: String,
-    has_drawn: bool,
-    trends: Trends,
-}
-
-impl Screen {
-    fn frame(&mut self, answer: &Result<Status, String>) -> String {
-        let size = terminal_size().filter(|_| is_terminal());
-        let width = size.map_or(WIDTH, |(Width(columns), _)| WIDTH.min(columns.into()));
-        // The cursor rests on the last row.
-        let height = size.map(|(_, Height(rows))| usize::from(rows).saturating_sub(1));
-        let title = format!("{} at {:.0}", self.address, Timestamp::now());
-        let mut lines = vec![Line::of(FAINT, &title)];
-        match answer {
-            Ok(status) => {
-                self.trends.add(status, Instant::now());
-                let below_title = height.map(|height| height.saturating_sub(1));
-                lines.extend(table(status, Some(&self.trends), width, below_title));
-            }
-            Err(why) => {
-                self.trends = Trends::default();
-                lines.push(Line::of(BAD, "No status; still trying."));
-                lines.extend(wrapped(FAINT, why, width, 4));
-            }
-        }
-        let lines = lines.iter().take(height.unwrap_or(usize::MAX)).map(|l| l.show(width));
-        if !is_terminal() {
-            // Each frame follows the last.
-            return lines.collect::<String>() + "\n";
-        }
-        // What was on the screen scrolls into the history, and is not drawn over.
-        let scroll = if mem::replace(&mut self.has_drawn, true) { 0 } else { height.unwrap_or(0) };
-        let body: String = lines.map(|line| format!("{CLEAR_LINE}{line}")).collect();
-        format!("{}{HOME}{body}{CLEAR_BELOW}", "\n".repeat(scroll))
-    }
-}
-
 const SAMPLES: usize = 12;
 const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 
 /// Each partition's recent lag.
 #[derive(Default)]
-struct Trends(HashMap<(String, i32), VecDeque<(Instant, i64)>>);
+pub(super) struct Trends(HashMap<(String, i32), VecDeque<(Instant, i64)>>);
 
 impl Trends {
     /// Forgets the partitions that have gone.
-    fn add(&mut self, status: &Status, now: Instant) {
+    pub fn add(&mut self, status: &Status, now: Instant) {
         let mut earlier = mem::take(&mut self.0);
         for one in &status.partitions {
             let mut samples = earlier.remove(&key(one)).unwrap_or_default();
