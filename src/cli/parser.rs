@@ -105,8 +105,7 @@ fn applies(command: &str, setting: &Setting) -> bool {
         }
         "reload" => is_in(&common_settings(command)) || is_in(&[&LOG_FORMAT]),
         "status" | "pause" | "resume" | "skip" => {
-            is_in(&common_settings(command))
-                || (reads_kafka && !is_in(&[&ASSIGN, &FROM, &LOG_PAYLOADS]))
+            is_in(&common_settings(command)) || is_in(&[&TOPICS, &PROPERTIES_FILE, &LOG_FORMAT])
         }
         "backfill" => {
             let sends = is_about(&[Duraton, Retries, Poison, Speed]) || is_in(&[&SHUTDOWN_TIMEOUT]);

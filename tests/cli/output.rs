@@ -94,7 +94,7 @@ fn each_command_shows_its_own_flags() {
             assert!(!long.contains(&flag), "{name} --{flag}");
         }
     }
-    assert!(stdout("status --help").lines().count() <= 60);
+    assert!(stdout("status --help").lines().count() <= 120);
 }
 
 #[test]

@@ -112,7 +112,8 @@ fn a_connector_that_hangs_up_is_exit_1() {
 #[test]
 fn bad_listener_settings_are_refused() {
     check_refusals(&[
-        ("status", &["--listen", "not set"]),
+        ("status --ready", &["--listen", "not set"]),
+        ("DURATON_KAFKA_GROUP= status", &["--group", "--listen"]),
         ("status --listen 0", &["the port that the connector logged"]),
         ("pause t:x", &["TOPIC:PARTITION"]),
         ("-G g -t t --listen localhost", &["--listen", "HOST:PORT"]),

@@ -20,7 +20,7 @@ use crate::shaper::Shaper;
 const TIME_PER_RECORD: Duration = Duration::from_micros(100);
 const LEAST_TIME: Duration = Duration::from_secs(10);
 
-pub(in crate::commands) struct Evidence {
+pub struct Evidence {
     pub offsets: PartitionOffsets,
     pub offset: Offset,
     pub found: AtOffset,
@@ -31,7 +31,7 @@ pub(in crate::commands) struct Evidence {
 }
 
 /// What the log holds at the offset.
-pub(in crate::commands) enum AtOffset {
+pub enum AtOffset {
     Unwritten,
     /// At or after the start of a transaction that is still open.
     Unstable,
@@ -53,7 +53,7 @@ pub(in crate::commands) enum AtOffset {
 
 /// How the search of the poison topic for a copy ended.
 #[derive(Clone)]
-pub(in crate::commands) enum Search {
+pub enum Search {
     Found {
         partition: Partition,
         offset: Offset,
@@ -130,7 +130,7 @@ impl Evidence {
     }
 }
 
-pub(in crate::commands) fn gather(
+pub fn gather(
     config: &Config,
     clients: &Clients,
     shapers: &[Shaper],
@@ -149,12 +149,7 @@ pub(in crate::commands) fn gather(
 }
 
 /// Looks for the records' copies, in one pass over each poison topic.
-pub(in crate::commands) fn search(
-    config: &Config,
-    clients: &Clients,
-    all: &mut [Evidence],
-    limit: u32,
-) {
+pub fn search(config: &Config, clients: &Clients, all: &mut [Evidence], limit: u32) {
     let mut by_topic = BTreeMap::<_, Vec<_>>::new();
     for one in
         all.iter_mut().filter(|it| it.is_gone() || matches!(it.found, AtOffset::Record { .. }))
@@ -206,7 +201,7 @@ fn look_up(
     Ok(AtOffset::Gap { compacted: is_compacted(&clients.committed, &partition.topic) })
 }
 
-pub(in crate::commands) fn first(
+pub fn first(
     client: &Arc<Consumer>,
     partition: &Partition,
     range: Range<Position>,

@@ -64,6 +64,7 @@ pub(super) fn add_rules(cluster: &Cluster, user: &str, rules: &[Acl]) {
             "All" => RD_KAFKA_ACL_OPERATION_ALL,
             "Read" => RD_KAFKA_ACL_OPERATION_READ,
             "Write" => RD_KAFKA_ACL_OPERATION_WRITE,
+            "Create" => RD_KAFKA_ACL_OPERATION_CREATE,
             "Describe" => RD_KAFKA_ACL_OPERATION_DESCRIBE,
             "DescribeConfigs" => RD_KAFKA_ACL_OPERATION_DESCRIBE_CONFIGS,
             other => panic!("no operation {other}"),
