@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use super::arguments::{Subcommand, json, option, route, selected, selector, switch};
 use super::group_offsets::{Clients, PartitionOffsets};
 use super::output::{
-    BAD_USAGE, Line, PLAIN, Table, bad_usage, counted, fatal, json_line, paragraph, print,
+    BAD_USAGE, Line, PLAIN, Table, bad_usage, counted, fatal, json_line, paragraph, print, remark,
 };
 use super::reloader::Running;
 use super::run::signals;
@@ -87,6 +87,16 @@ impl Request {
     fn misfit(&self, logs: &[PartitionOffsets]) -> Option<String> {
         let is_chosen =
             |partition: &&Partition| logs.iter().any(|log| log.partition == **partition);
+        if let [from, Bound::Each(until)] = &self.bounds {
+            let is_sent =
+                |it: &&Partition| !matches!(from, Bound::Each(from) if !from.contains_key(it));
+            let mut sent = logs.iter().map(|log| &log.partition).filter(is_sent);
+            if let Some(open) = sent.find(|it| !until.contains_key(it)) {
+                return Some(format!(
+                    "--until leaves out {open}; give it an offset too, or choose fewer partitions"
+                ));
+            }
+        }
         self.bounds.iter().find_map(|bound| match bound {
             Bound::All(Start::Offset(_)) if logs.len() > 1 => Some(
                 "an offset is for one partition: name it as TOPIC:P, or give each its own, as in orders:0=42,orders:1=17".into(),
@@ -109,6 +119,8 @@ fn run(own: &ArgMatches, typed: &Typed) -> Result<u8, u8> {
     let logs = clients.chosen(&config, &request.selector).map_err(fatal)?;
     request.misfit(&logs).map_or(Ok(()), Err).map_err(bad_usage)?;
     let ranges = between(&clients.committed, &logs, request.bounds.each_ref()).map_err(fatal)?;
+    let held_back =
+        Vec::from_iter(logs.iter().zip(&ranges).filter_map(|(log, it)| log.held_back(it.end)));
     let chosen = logs.iter().zip(ranges).filter(|(_, range)| !range.is_empty());
     let stretches =
         Stretches::from_iter(chosen.map(|(it, range)| {
@@ -121,13 +133,17 @@ fn run(own: &ArgMatches, typed: &Typed) -> Result<u8, u8> {
     }
 
     let (as_json, executes) = (own.get_flag("json"), own.get_flag("execute"));
-    let notes = notes(&config, &request, &logs, &stretches);
+    let mut notes = notes(&config, &request, &logs, &stretches);
+    notes.extend(held_back.iter().map(|note| format!("{note} Those are left out.")));
     let mut result =
         json!({"executed": executes, "partitions": plan_json(&stretches), "notes": notes});
     if !as_json {
         let last = (!executes).then_some("Nothing was sent. Add --execute to send them.");
         let notes = notes.iter().map(String::as_str).chain(last).map(|note| paragraph("", note));
         print(&(plan_table(&stretches) + &String::from_iter(notes)));
+    }
+    if as_json && executes {
+        notes.iter().for_each(|note| remark(note));
     }
     if !executes || stretches.is_empty() {
         return Ok(if as_json { print(&json_line(&result)) } else { 0 });

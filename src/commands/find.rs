@@ -127,6 +127,8 @@ fn run(own: &ArgMatches, typed: &Typed) -> Result<u8, u8> {
         as_json: own.get_flag("json"),
         read: 0,
         found: 0,
+        lacked_schema: false,
+        held_back: Vec::new(),
         unjudged,
         batch,
         batch_bytes: 0,
@@ -137,7 +139,7 @@ fn run(own: &ArgMatches, typed: &Typed) -> Result<u8, u8> {
     let ending = search.run(&logs, &signals());
     telemetry::progress().finish_and_clear();
     search.print()?;
-    let Search { read, found, unjudged: (unjudged, why), .. } = search;
+    let Search { read, found, unjudged: (unjudged, why), lacked_schema, held_back, .. } = search;
     let (matches, took) = (if found == 1 { "match" } else { "matches" }, span(began.elapsed()));
     remark(&format!("{found} {matches} in {}, read in {took}.", counted(read, "record")));
     if let Some(why) = why {
@@ -146,8 +148,9 @@ fn run(own: &ArgMatches, typed: &Typed) -> Result<u8, u8> {
             counted(unjudged, "record")
         ));
     }
+    held_back.iter().for_each(|note| remark(&format!("{note} Those were not searched.")));
     match ending {
-        Ok(()) => Ok(0),
+        Ok(()) => Ok(if lacked_schema { FATAL } else { 0 }),
         Err(Cut::Count) => {
             remark(
                 "The search was cut short at that count, and there may be more. Raise -n, or narrow it with --since.",
@@ -180,6 +183,9 @@ struct Search<'a> {
     found: usize,
     /// How many records the condition failed on, and the first with its reason.
     unjudged: (u64, Option<String>),
+    /// Some of those failed for lack of a schema, and might not another time.
+    lacked_schema: bool,
+    held_back: Vec<String>,
     batch: Vec<Evidence>,
     batch_bytes: usize,
     printed_at: Instant,
@@ -191,6 +197,8 @@ impl Search<'_> {
     fn run(&mut self, logs: &[PartitionOffsets], stop: &Receiver<()>) -> Result<(), Cut> {
         let ranges = between(&self.clients.committed, logs, self.query.bounds.each_ref())
             .map_err(Cut::Failed)?;
+        self.held_back
+            .extend(logs.iter().zip(&ranges).filter_map(|(log, range)| log.held_back(range.end)));
         let bar = telemetry::progress();
         bar.set_length(ranges.iter().map(|range| range.end.0.abs_diff(range.start.0)).sum());
         if let Ok(style) = ProgressStyle::with_template("[{bar:24}] {pos}/{len}, {wide_msg}") {
@@ -254,7 +262,10 @@ impl Search<'_> {
         {
             Ok(matches) => return matches,
             Err(Outcome::Poison(why)) => why,
-            Err(Outcome::Unavailable(failure)) => failure.to_string(),
+            Err(Outcome::Unavailable(failure)) => {
+                self.lacked_schema = true;
+                failure.to_string()
+            }
             Err(_) => return false,
         };
         self.unjudged.0 += 1;

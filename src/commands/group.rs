@@ -76,13 +76,28 @@ impl Group {
         )
     }
 
-    /// Covers the topics of the settings and those that members own, or else those with a commit.
+    fn connect(&self) -> Result<(), String> {
+        retry(|| self.client.connect()).map_err(|error| {
+            let cause = self.client.last_error().unwrap_or(error).explained();
+            format!("cannot reach Kafka at {}: {cause}", self.config.cluster.brokers.join(","))
+        })
+    }
+
+    /// Where the settings name no topic, takes those on which the group has a commit.
+    pub fn find_topics(&mut self) -> Result<(), String> {
+        self.connect()?;
+        if !names_topics(&self.config.engine.source) {
+            let begun =
+                ask("read the group's commits", || topics_with_commits(&self.client, self.name()))?;
+            begun.iter().for_each(|topic| include(&mut self.config.engine.source, topic));
+        }
+        Ok(())
+    }
+
+    /// Covers the topics of the settings, and those that members own.
     pub fn snapshot(&self) -> Result<Snapshot, String> {
         let client = &*self.client;
-        retry(|| client.connect()).map_err(|error| {
-            let cause = client.last_error().unwrap_or(error).explained();
-            format!("cannot reach Kafka at {}: {cause}", self.config.cluster.brokers.join(","))
-        })?;
+        self.connect()?;
         let group = ask("describe the group", || client.describe_group(self.name()))?;
         let (members, mut owners) = (group.members.len(), BTreeMap::new());
         for mut member in group.members {
@@ -91,10 +106,6 @@ impl Group {
         }
         let mut settings = self.config.engine.clone();
         owners.keys().for_each(|partition| include(&mut settings.source, &partition.topic));
-        if !names_topics(&settings.source) {
-            let begun = ask("read the group's commits", || topics_with_commits(client))?;
-            begun.iter().for_each(|topic| include(&mut settings.source, topic));
-        }
         let Survey { partitions, topics, mut missing_topics, .. } =
             ask("list the topics", || Survey::take(&settings, client))?;
         // To see a topic is enough here.

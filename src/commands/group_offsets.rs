@@ -4,6 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use super::output::counted;
 use super::setup::{self, KAFKA_TIMEOUT, ask, retry};
 use crate::config::{Config, Source};
 use crate::engine::checkpoint::{Replacement, Resume};
@@ -38,6 +39,14 @@ impl PartitionOffsets {
     /// Says why the connector would not simply go on from the commit.
     pub fn notes(&self) -> impl Iterator<Item = String> + use<> {
         self.replaced_log().into_iter().chain(self.stray_commit())
+    }
+
+    /// Says what an open transaction keeps from a reader that stops `at` the end.
+    pub fn held_back(&self, at: Position) -> Option<String> {
+        let Self { partition, end, written, .. } = self;
+        let held = counted(written.0 - end.0, "more offset");
+        (at == *end && written > end)
+            .then(|| format!("A transaction that is open at {partition}:{end} holds back {held}."))
     }
 
     /// Says why it is unknown whether the log was truncated, if it is.
@@ -132,8 +141,10 @@ impl Clients {
                 }
                 include(&mut config.engine.source, topic);
             }
-            None if !names_topics(&config.engine.source) => {
-                let begun = ask("read the group's commits", || topics_with_commits(client))?;
+            None if let Some(group) =
+                config.engine.source.group().filter(|_| !names_topics(&config.engine.source)) =>
+            {
+                let begun = ask("read the group's commits", || topics_with_commits(client, group))?;
                 begun.iter().for_each(|topic| include(&mut config.engine.source, topic));
             }
             None => {}
@@ -222,11 +233,14 @@ impl Clients {
     }
 }
 
-pub(super) fn topics_with_commits(client: &Consumer) -> Result<BTreeSet<Arc<str>>, KafkaError> {
+pub(super) fn topics_with_commits(
+    client: &Consumer,
+    group: &str,
+) -> Result<BTreeSet<Arc<str>>, KafkaError> {
     let partitions = client.topics(None)?.into_iter().flat_map(|(name, count)| {
         (0..count.unwrap_or(0)).map(move |index| Partition::new(name.as_str(), index))
     });
-    let commits = client.committed(&Vec::from_iter(partitions))?;
+    let commits = client.committed_so_far(group, &Vec::from_iter(partitions))?;
     Ok(commits.into_keys().map(|partition| partition.topic).collect())
 }
 

@@ -107,15 +107,7 @@ fn show(job: &Job) -> Result<String, String> {
     let members = ask("describe the group", || job.clients.committed.members(job.group))?;
     let mut notes: Vec<_> = missing.iter().map(|missing| format!("Left out: {missing}.")).collect();
     let records = next_records(job, &all, &mut notes);
-    for offsets @ PartitionOffsets { partition, end, written, .. } in &all {
-        notes.extend(offsets.notes());
-        if written > end {
-            let held = counted(written.0 - end.0, "more offset");
-            notes.push(format!(
-                "A transaction that is open at {partition}:{end} holds back {held}."
-            ));
-        }
-    }
+    notes.extend(all.iter().flat_map(|it| it.notes().chain(it.held_back(it.end))));
     if all.iter().any(|it| it.committed.is_none()) {
         notes.push(
             "Where there is no commit, the lag counts from where these settings would start."

@@ -11,6 +11,7 @@ use super::status;
 use crate::admin::Client;
 use crate::config::Typed;
 use crate::engine::orders::Action;
+use crate::engine::owner_status::PausedFor;
 use crate::kafka::KafkaError;
 use crate::record::Selector;
 use crate::telemetry::{PartitionStatus, State, Status, escaped};
@@ -47,11 +48,12 @@ fn define(command: Command) -> Command {
 
 fn order(own: &ArgMatches, typed: &Typed, action: Action) -> Result<u8, u8> {
     let (selector, signature) = (selected(own), signature(own));
-    let group = Group::open(
+    let mut group = Group::open(
         typed,
         [selector.clone().err(), signature.clone().err()].into_iter().flatten().collect(),
     )?;
     let (selector, signature) = selector.ok().zip(signature.ok()).ok_or(BAD_USAGE)?;
+    group.find_topics().map_err(fatal)?;
     group.snapshot().map_err(fatal)?;
     // A topic that is gone may still be paused.
     if action == Action::Pause {
@@ -84,7 +86,25 @@ fn order(own: &ArgMatches, typed: &Typed, action: Action) -> Result<u8, u8> {
             ),
             false => listed(verb, &partitions),
         };
-        if now.members == 0 {
+        let said =
+            || now.commits.iter().filter(|it| selector.matches(it.0)).filter_map(|it| it.1.status);
+        if action == Action::Resume
+            && now.members > 0
+            && said().any(|it| it.paused == Some(PausedFor::Process))
+        {
+            text += "Some are still paused in their owners alone; resume those through their listeners.\n";
+        }
+        if now.members == 0
+            && said().filter_map(|it| it.orders).any(|it| it.0 != 0 && it.0 != order.0)
+        {
+            text += "The group last read its orders in another topic, or an earlier one; check --control-topic.\n";
+        }
+        if now.members == 0 && now.commits.is_empty() {
+            text += &format!(
+                "The group {} has no live member, and has never committed; check its name.\n",
+                escaped(group.name())
+            );
+        } else if now.members == 0 {
             text += &format!(
                 "The group {} has no live member. One that starts will obey.\n",
                 escaped(group.name())

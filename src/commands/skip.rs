@@ -148,7 +148,7 @@ impl Job {
             Err(format!(
                 "the group {name} has no commit on {partition}, so nothing is stuck there; check the names"
             ))
-        } else if offsets.start().at() < next {
+        } else if offsets.start().at() < next || log.resume.done.contains(&offsets.start().at()) {
             Err(format!(
                 "the group {name} goes on from {partition}:{next}, and is past offset {}; explain says what became of that record",
                 offsets.start()
@@ -185,7 +185,7 @@ impl Job {
         let fate = match route.and_then(|route| route.poison_topic()) {
             _ if self.discards => "It logs each, and keeps no copy.".into(),
             Some(topic) => format!("It copies each to {topic}, from where replay can send it."),
-            None => "These settings name no poison topic. Unless the connector has one, it only logs each.".into(),
+            None => "These settings make no copies. Unless the connector has a poison topic, it only logs each.".into(),
         };
         let before = self.offsets.start().0 - log.next.0;
         let wait =
@@ -237,11 +237,14 @@ impl Job {
             it.position > last.at()
                 || it.done.get(&first_open).is_some_and(|done| done.end > last.at())
         };
+        let has_passed = now.commits.get(&self.partition).is_some_and(is_past);
         match &now.unconfirmed(&self.selector(), order)[..] {
-            _ if now.commits.get(&self.partition).is_some_and(is_past) => Outcome::Passed,
-            [] if now.owners.contains_key(&self.partition) => Outcome::Confirmed,
+
+            [] if has_passed => Outcome::Passed,
+ [] if now.owners.contains_key(&self.partition) => Outcome::Confirmed,
             [] => Outcome::NoOwner,
-            unconfirmed => Outcome::Unconfirmed(now.name_owners(unconfirmed)),
+            _ if has_passed => Outcome::Unconfirmed("the owner has gone past the records without confirming the order, so it has probably sent them".into()),
+ unconfirmed => Outcome::Unconfirmed(now.name_owners(unconfirmed)),
         }
     }
 
@@ -282,11 +285,13 @@ fn as_kcat(record: &Record, headers: &[Header]) -> Value {
         "tstype": if record.timestamp < 0 { "unknown" } else { "create" },
         "ts": record.timestamp,
     });
+    let fields = || headers.iter().flat_map(|it| [Some(&it.name[..]), it.value.as_deref()]);
+    if fields().flatten().any(|bytes| str::from_utf8(bytes).is_err()) {
+        line["headers_base64"] =
+            fields().map(|it| json!(it.map(|it| BASE64_STANDARD.encode(it)))).collect();
+    }
     if !headers.is_empty() {
-        line["headers"] = headers
-            .iter()
-            .flat_map(|it| [text(Some(&it.name)), text(it.value.as_deref())])
-            .collect();
+        line["headers"] = fields().map(text).collect();
     }
     for (name, bytes) in [("key", record.key.as_deref()), ("payload", record.value.as_deref())] {
         line[name] = text(bytes);

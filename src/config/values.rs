@@ -72,7 +72,10 @@ pub const TIME_FORMS: &str =
 pub fn time(text: &str) -> Option<i64> {
     let (text, days) = (text.trim(), SpanRelativeTo::days_are_24_hours());
     let ago = || {
-        let span = SpanParser::new().parse_span(text).ok()?.to_duration(days).ok()?;
+        // The parser would take 09:00:00 for nine hours.
+        let span =
+            SpanParser::new().parse_span(text).ok().filter(|_| !text.contains([':', '+']))?;
+        let span = span.to_duration(days).ok()?;
         Timestamp::now().checked_sub(span.abs()).ok()
     };
     text.parse().ok().or_else(ago).map(Timestamp::as_millisecond)

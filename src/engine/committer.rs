@@ -195,7 +195,7 @@ impl Thread {
             let refusal = refusal(&reply, &handle.partition);
             handle.set_commit_denied(refusal.is_some_and(KafkaError::is_lasting));
             if refusal.is_some_and(|error| error.kind == ErrorKind::MetadataTooLarge) {
-                handle.with(PartitionState::stop_mapping);
+                handle.with(PartitionState::shed_metadata);
             }
             if may_land_late {
                 handle.with(|state| state.expect_late_commit(sent));

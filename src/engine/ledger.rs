@@ -43,8 +43,9 @@ pub struct Ledger {
     done: RangeSet<Position>,
     /// The last confirmed offset map left little room in the commit's metadata.
     map_is_full: bool,
-    /// The broker takes no metadata as long as that.
-    map_is_refused: bool,
+    /// How often the broker has found the metadata too long. The offset map goes first, then the
+    /// status, and then the origin.
+    refusals_of_size: u8,
 
     log: Arc<LogIdentity>,
     furthest: Option<Furthest>,
@@ -222,11 +223,11 @@ impl Ledger {
     /// Whether the next commit can list further records as done. Without a leader epoch, the next
     /// owner could not tell that the map is of the log that it reads.
     pub fn can_map(&self) -> bool {
-        self.furthest.is_some() && !self.map_is_full && !self.map_is_refused
+        self.furthest.is_some() && !self.map_is_full && self.refusals_of_size == 0
     }
 
-    pub fn stop_mapping(&mut self) {
-        self.map_is_refused = true;
+    pub fn shed_metadata(&mut self) {
+        self.refusals_of_size = self.refusals_of_size.saturating_add(1);
     }
 
     /// The position may not pass `at`.
@@ -292,13 +293,13 @@ impl Ledger {
             leader_epoch: self.furthest.filter(covers).map(|furthest| furthest.epoch),
             log: self.log.clone(),
             furthest: self.furthest,
-            done: match self.furthest.filter(|_| !self.map_is_refused) {
+            done: match self.furthest.filter(|_| self.refusals_of_size == 0) {
                 Some(furthest) => within(&self.done, position..furthest.after),
                 None => RangeSet::new(),
             },
             by_owner: true,
-            origin: self.origin,
-            status: self.status,
+            origin: self.origin.filter(|_| self.refusals_of_size < 3),
+            status: self.status.filter(|_| self.refusals_of_size < 2),
         }
     }
 

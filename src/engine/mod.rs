@@ -42,7 +42,7 @@ pub use metadata::Survey;
 pub use monitor::Monitor;
 pub use poison::trial_producer;
 pub use replay::{Replay, Replayed};
-pub use report::{no_client, skip_command};
+pub use report::no_client;
 pub use settings::{
     DEFAULT_ROUTE, MAX_PARTITIONS, NO_GROUP, OnPoison, Pattern, RouteSettings, Settings, Source,
     Speed, Start, Stretch, Subscription, control_topic_of,

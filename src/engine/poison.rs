@@ -124,7 +124,7 @@ pub struct Writing<'a> {
 impl Writing<'_> {
     fn check<T>(&self, result: Result<T, KafkaError>) -> Result<T, NotCopied> {
         if result.as_ref().is_err_and(|error| error.kind == ErrorKind::MetadataTooLarge) {
-            self.handle.with(|state| state.stop_mapping());
+            self.handle.with(|state| state.shed_metadata());
         }
         result.map_err(|error| NotCopied::Failed(error.about(self.topic).into()))
     }

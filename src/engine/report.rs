@@ -201,7 +201,7 @@ fn step_past(subject: Subject, offset: Offset) -> String {
 }
 
 /// `None` with no group.
-pub fn skip_command(settings: &Settings, partition: &Partition, offset: Offset) -> Option<String> {
+fn skip_command(settings: &Settings, partition: &Partition, offset: Offset) -> Option<String> {
     let ((topic, group), brokers) = (settings.orders()?, settings.brokers.join(","));
     let topic = (topic != control_topic_of(group)).then(|| format!(" --control-topic {topic}"));
     let plain = group.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));

@@ -36,9 +36,8 @@ impl StartPlan {
         client: &dyn Metadata,
         survey: &Survey,
     ) -> Result<Self, KafkaError> {
-        if let Some(stretches) = &settings.backfill {
-            let seeds = stretches.iter().map(|(it, stretch)| (it.clone(), stretch.range.start));
-            return Ok(Self { seeds: seeds.collect(), later: Vec::new() });
+        if settings.backfill.is_some() {
+            return Ok(Self { seeds: Seeds::new(), later: Vec::new() });
         }
         let (first, later) = match &settings.source {
             Source::Group { topics, .. } if settings.source.group().is_some() => {

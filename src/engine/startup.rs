@@ -245,9 +245,7 @@ fn settle(
     }
     // At once: it would overwrite the commits of a member that came and went in the meantime.
     let seeds = starts::seed(settings, client, &plan)?;
-    if settings.backfill.is_none() {
-        plan.describe(settings, client).inspect(|line| info!("{line}"));
-    }
+    plan.describe(settings, client).inspect(|line| info!("{line}"));
     Ok(Ok((survey.clone(), seeds)))
 }
 

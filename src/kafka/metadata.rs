@@ -55,6 +55,7 @@ impl Consumer {
         Ok(match self.topics(Some(name))?.remove(name) {
             Some(Ok(_)) => ControlTopic::Present(self.end_of_orders(name)),
             Some(Err(error)) if error.is_missing() => ControlTopic::Absent,
+            Some(Err(error)) if error.code() == Code::LeaderNotAvailable => return Err(error),
             // Whatever else a service says of a name that it does not like must stop no delivery.
             _ => ControlTopic::Denied,
         })
@@ -62,6 +63,9 @@ impl Consumer {
 
     fn end_of_orders(&self, name: &str) -> KafkaResult<OrdersRead> {
         let facts = self.facts(&[name])?.remove(name);
+        if facts.is_none() && !self.cannot_describe(Some(name)) {
+            return Err(KafkaError::unanswered());
+        }
         if facts.as_ref().and_then(|it| it.rights).is_some_and(|may| !may.read) {
             return Err(KafkaError::new(Code::TopicAuthorizationFailed, ""));
         }

@@ -74,3 +74,14 @@ fn times_bound_the_search_and_may_be_spans() {
         [4, 3, 2, 1]
     );
 }
+
+#[test]
+fn an_open_transaction_is_said_to_hide_records_and_a_time_of_day_is_no_span() {
+    let scene = Scene::abc();
+    let writer = scene.topic.transactional_writer();
+    writer.leave_open(0, ["1"]);
+    let (found, said) = find(&scene.connector(), &["--where", "true"]);
+    assert_eq!(found.len(), 3);
+    said.wait_log(&["A transaction that is open at", ":0:3"]);
+    scene.connector().args(["find", "--key", "k", "--since", "09:00:00"]).start().expect_exit(2);
+}

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::support::{
     Answer, Connector, Launch, Operator, Protocol, Request, Scene, Topic, Valve, numbers,
-    offsets_in, side_by_side, wait_for, wait_until,
+    offsets_in, shared, side_by_side, wait_for, wait_until,
 };
 
 /// Runs a command that is given only the brokers and the group.
@@ -148,27 +148,44 @@ fn a_pause_waits_for_a_request_in_flight_and_names_an_owner_that_does_not_confir
 }
 
 #[test]
+fn a_pause_that_meets_a_refusal_is_confirmed_and_the_one_copy_follows_the_resume() {
+    let (scene, poison) = (Scene::abc(), shared().topic(1));
+    let valve = Valve::on(&scene.duraton, |it| it.offset() == 0);
+    let connector = scene.connector().poison_to(&poison).args(["--poison-exactly-once"]).start();
+    valve.wait_held(1);
+    let mut pause = scene.connector().args(["pause"]).start();
+    connector.wait_log(&["the group has paused"]);
+    wait_rows(&scene, "the pause", |rows| rows[0]["state"] == "paused");
+    valve.answer(0, 0, Answer::status(422));
+    pause.expect_exit(0);
+    assert!(poison.read(0).is_empty());
+    operate(&scene, "resume", 0);
+    scene.wait_committed(3);
+    assert_eq!(poison.read(0).len(), 1);
+}
+
+#[test]
 fn a_group_that_was_paused_before_its_first_start_sends_nothing_and_ignores_malformed_orders() {
     let (scene, other) = (Scene::abc(), Scene::abc());
-    let shared = format!("--control-topic {}.control", scene.topic.name);
-    assert!(operate(&scene, &format!("pause {shared}"), 0).stdout().contains("no live member"));
+    let both = format!("--control-topic {}.control", scene.topic.name);
+    assert!(operate(&scene, &format!("pause {both}"), 0).stdout().contains("no live member"));
     let control = scene.topic.cluster.missing_topic(&format!("{}.control", scene.topic.name));
     let newer = format!(r#"{{"duraton-kafka":2,"group":"{}","order":"resume"}}"#, scene.group.name);
     control.produce(["junk", &newer].map(|value| crate::support::Record::new(value).key("k")));
 
     let pattern = ["-G", &scene.group.name, "--topic-pattern", &format!("{}.*", scene.topic.name)];
     let (connector, operator) =
-        Operator::start(&scene.bare_connector().args(pattern).args(shared.split(' ')));
+        Operator::start(&scene.bare_connector().args(pattern).args(both.split(' ')));
     connector.wait_log(&[":0:1 is ignored", "not JSON"]);
     connector.wait_log(&[":0:2 is ignored", "version 2"]);
-    other.connector().args(shared.split(' ')).run_to_end();
+    other.connector().args(both.split(' ')).run_to_end();
     assert_eq!(other.duraton.count(), 3);
     operator.wait_status("the pause", |rows| rows.len() == 1 && rows[0]["state"] == "paused");
     operator.run("resume").expect(0, "until resume --all");
     operator.run("pause --reason x").expect(2, "add --all");
     assert_eq!(scene.duraton.count(), 0);
 
-    operate(&scene, &format!("resume --all --listen 1 {shared}"), 0);
+    operate(&scene, &format!("resume --all --listen 1 {both}"), 0);
     scene.wait_committed(3);
     assert_eq!(Vec::from_iter(scene.duraton.requests().iter().map(Request::offset)), [0, 1, 2]);
 }

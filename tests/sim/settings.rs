@@ -12,7 +12,7 @@ use crate::log::TOPIC;
 use crate::orders::GROUP;
 
 /// From the end of the faults until all is committed. An abandoned transaction can take 15 s of it.
-pub const DEADLINE: Duration = Duration::from_secs(30);
+const DEADLINE: Duration = Duration::from_secs(30);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum OnPoison {
@@ -183,6 +183,11 @@ impl Settings {
         }
     }
 
+    /// A long run may have thousands of records left, each with its own commit.
+    pub fn deadline(&self) -> Duration {
+        DEADLINE * if self.long { 3 } else { 1 }
+    }
+
     pub fn plan(&self) -> Plan {
         Plan {
             concurrency: self.concurrency,
@@ -193,7 +198,7 @@ impl Settings {
                 OnPoison::Produce => Poison::Copied,
                 OnPoison::ProduceExactlyOnce => Poison::CopiedExactlyOnce,
             },
-            deadline: DEADLINE,
+            deadline: self.deadline(),
             // Retention may take the others.
             least_records: 1,
             // One seed promises no fault. That each fires is asked of the seeds together.

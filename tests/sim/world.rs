@@ -19,7 +19,7 @@ use crate::orders::Operator;
 use crate::parts::PartsSeen;
 use crate::process::Process;
 use crate::scheduler;
-use crate::settings::{self, DEADLINE, Settings};
+use crate::settings::{self, Settings};
 
 thread_local! {
     pub static WORLD: RefCell<Option<World>> = const { RefCell::new(None) };
@@ -107,7 +107,7 @@ impl World {
             world.produce_last();
             world.is_calm = true;
             world.note(Event::Calm);
-            world.close_by(now() + DEADLINE);
+            world.close_by(now() + world.settings.deadline());
         });
     }
 

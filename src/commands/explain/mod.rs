@@ -71,7 +71,10 @@ pub(super) fn line(config: &Config, evidence: &Evidence, as_json: bool) -> Strin
     let time = evidence.record().and_then(|record| time(record.timestamp)).unwrap_or("-".into());
     let id = evidence.dedupe_ids.first().map_or("-".into(), |id| escaped(id));
     let more = Some(evidence.dedupe_ids.len()).filter(|count| *count > 1);
-    let more = more.map(|count| format!(" and {} more", count - 1)).unwrap_or_default();
+    let mut more = more.map(|count| format!(" and {} more", count - 1)).unwrap_or_default();
+    if let Some(Search::CutShort { .. } | Search::Failed(_)) = evidence.search {
+        more += "  (may be in the poison topic: explain says why that is unknown)";
+    }
     format!(
         "{}  {time:24}  {}  {id}{more}\n",
         paint(STRONG, place),
@@ -292,12 +295,17 @@ impl<'a> Explanation<'a> {
             false => format!("The group {group} has committed {at}, past it."),
         });
         let logs = self.policy() == Some(&OnPoison::Log);
-        self.may_be_logged = logs && !matches!(outcome, Outcome::Filtered(_));
+        let has_orders = offsets.resume.status.is_some_and(|status| status.orders.is_some());
+        self.may_be_logged = (logs || has_orders) && !matches!(outcome, Outcome::Filtered(_));
         if let Outcome::Deliver(_) | Outcome::Split(_) = outcome {
             self.say(match (self.policy(), &self.evidence.search) {
                 (Some(OnPoison::Log), _) => {
                     "Under commit-and-log that means accepted by Duraton, or refused and logged. \
                      Look up the dedupe id in Duraton, or search the connector's log."
+                }
+                (Some(OnPoison::Halt), _) | (_, Some(Search::Absent { trimmed: false })) if has_orders => {
+                    "That means accepted by Duraton, or set aside with skip and logged. Look up the \
+                     dedupe id in Duraton, or search the connector's log."
                 }
                 (Some(OnPoison::Halt), _) => {
                     "Under halt that means accepted by Duraton: look up the dedupe id there."
@@ -365,7 +373,7 @@ impl<'a> Explanation<'a> {
             }
             Search::CutShort { read } => format!(
                 "The search of the poison topic was cut short after {}, so a copy may be there. \
-                 Raise --search-limit to search further.",
+                 Raise explain's --search-limit to search further.",
                 counted(*read, "record")
             ),
             Search::Failed(why) => {

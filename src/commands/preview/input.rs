@@ -21,7 +21,7 @@ const KCAT_ERRORS: [&str; 2] = ["key_error", "payload_error"];
 const KCAT_OTHERS: [&str; 6] =
     ["ts", "broker", "headers", "key", "key_schema_id", "value_schema_id"];
 /// `skip` adds these for what is not UTF-8.
-const EXACT: [&str; 2] = ["key_base64", "payload_base64"];
+const EXACT: [&str; 3] = ["key_base64", "payload_base64", "headers_base64"];
 
 /// A record with its headers.
 pub(super) type FullRecord = (Record, Vec<Header>);
@@ -166,7 +166,14 @@ fn kcat_record(fields: &Fields) -> Result<Option<FullRecord>, String> {
         key: content("key"),
         value: content("payload"),
     };
-    let headers = fields.get("headers").map_or(Some(Vec::new()), |raw| headers(raw));
+    let decoded = |Header { name, value }| {
+        let value = value.map(|it| BASE64_STANDARD.decode(it)).transpose().ok()?;
+        Some(Header { name: BASE64_STANDARD.decode(name).ok()?, value })
+    };
+    let headers = match fields.get("headers_base64") {
+        Some(raw) => headers(raw).and_then(|all| all.into_iter().map(decoded).collect()),
+        None => fields.get("headers").map_or(Some(Vec::new()), |raw| headers(raw)),
+    };
     Ok(Some((record, headers.ok_or("its headers are not a list of names and values")?)))
 }
 

@@ -46,7 +46,8 @@ fn run(own: &ArgMatches, typed: &Typed) -> Result<u8, u8> {
         return Ok(if is_ready { print("ready\n") } else { print("not ready\n").max(FATAL) });
     }
     let (title, mut ask): (_, Ask) = if is_for_group(own, typed) {
-        let group = Group::open(typed, Vec::new())?;
+        let mut group = Group::open(typed, Vec::new())?;
+        group.find_topics().map_err(fail)?;
         let (name, mut reader) = (group.name().to_owned(), of_group::Reader::new(group));
         (name, Box::new(move || reader.read()))
     } else {

@@ -11,9 +11,8 @@ use crate::commands::setup::ask;
 use crate::engine::order_reader::{Look, OrderReader};
 use crate::engine::orders::Orders;
 use crate::engine::owner_status::{OwnerStatus, PausedFor, Stuck, WaitingFor};
-use crate::engine::skip_command;
 use crate::kafka::{Consumer, KafkaError, Metadata, Place, Positions};
-use crate::record::{Offset, Partition};
+use crate::record::Partition;
 use crate::telemetry::{PartitionStatus, State, Status, whole_span};
 
 /// An owner renews its commits every 20 s.
@@ -65,7 +64,7 @@ impl Reader {
                 owner: owners.get(partition).map(|it| (**it).clone()),
                 ..Ownership::default()
             };
-            self.judge(partition, commit.and_then(|commit| commit.status), &mut status, &mut row);
+            judge(partition, commit.and_then(|commit| commit.status), &mut status, &mut row);
             rows.insert((status.topic.clone(), partition.index), row);
             all.push(status);
         }
@@ -113,66 +112,60 @@ impl Reader {
         let moved = (committed? - positions.get(partition)?.0).max(0);
         Some((moved as f64 / (now - *then).as_secs_f64() * 10.0).round() / 10.0)
     }
+}
 
-    /// Fills in what the owner has said.
-    fn judge(
-        &self,
-        partition: &Partition,
-        said: Option<OwnerStatus>,
-        status: &mut PartitionStatus,
-        row: &mut Ownership,
-    ) {
-        let now = Timestamp::now().as_second();
-        let age = said.map(|said| now.saturating_sub(said.at));
-        row.reported_at = said.and_then(|said| Timestamp::from_second(said.at).ok());
-        row.is_stale = row.owner.is_none() || age.is_none_or(|age| age > STALE_SECONDS);
-        let said = said.unwrap_or_default();
-        status.state = match (&row.owner, said.stuck) {
-            (None, _) => State::Unowned,
-            _ if row.is_stale => State::Unknown,
-            (_, Some(stuck)) if stuck.stalled => State::Stalled,
-            (_, Some(_)) => State::Retrying,
-            _ if said.paused.is_some() => State::Paused,
-            _ if status.lag > Some(0) || status.rate > 0.0 => State::Flowing,
-            _ => State::Idle,
-        };
-        if let Some(stuck) = said.stuck {
-            let until = if row.is_stale { said.at } else { now };
-            status.stall_seconds = until.saturating_sub(stuck.since).max(0) as f64;
-            status.waiting_for = Some(stuck.waiting_for.word().into());
-            (status.attempts, status.held, status.last_status) =
-                (stuck.attempts, stuck.held, stuck.status);
-            status.last_error = last_error(&stuck).map(String::from);
-        }
-        let of_record =
-            |it: Stuck| matches!(it.waiting_for, WaitingFor::Delivery | WaitingFor::Schema);
-        let age = age.map(|age| whole_span(age.max(0) as u64));
-        row.note = match (status.state, age) {
-            (State::Unknown, None) => {
-                Some("its owner has written no status; it may be of an older release".into())
-            }
-            (State::Unknown, Some(age)) => {
-                Some(format!("stale: its owner has written no status for {age}"))
-            }
-            (State::Unowned, Some(age)) if said.stuck.is_some() => {
-                Some(format!("stale: that is what its last owner wrote, {age} ago"))
-            }
-            (State::Stalled, _) if said.stuck.is_some_and(of_record) => {
-                status.offset.and_then(|offset| {
-                    let command =
-                        skip_command(&self.group.config.engine, partition, Offset(offset))?;
-                    Some(format!("to see the record: {}", command.replacen(" --execute", "", 1)))
-                })
-            }
-            (State::Paused, _) if said.paused == Some(PausedFor::Process) => {
-                Some("paused in its owner alone; resume it through that one's listener".into())
-            }
-            (State::Flowing | State::Idle, _) if status.pause.is_some() => {
-                Some("its owner has not confirmed the pause".into())
-            }
-            _ => None,
-        };
+/// Fills in what the owner has said.
+fn judge(
+    partition: &Partition,
+    said: Option<OwnerStatus>,
+    status: &mut PartitionStatus,
+    row: &mut Ownership,
+) {
+    let now = Timestamp::now().as_second();
+    let age = said.map(|said| now.saturating_sub(said.at));
+    row.reported_at = said.and_then(|said| Timestamp::from_second(said.at).ok());
+    row.is_stale = row.owner.is_none() || age.is_none_or(|age| age > STALE_SECONDS);
+    let said = said.unwrap_or_default();
+    status.state = match (&row.owner, said.stuck) {
+        (None, _) => State::Unowned,
+        _ if row.is_stale => State::Unknown,
+        (_, Some(stuck)) if stuck.stalled => State::Stalled,
+        (_, Some(_)) => State::Retrying,
+        _ if said.paused.is_some() => State::Paused,
+        _ if status.lag > Some(0) || status.rate > 0.0 => State::Flowing,
+        _ => State::Idle,
+    };
+    if let Some(stuck) = said.stuck {
+        let until = if row.is_stale { said.at } else { now };
+        status.stall_seconds = until.saturating_sub(stuck.since).max(0) as f64;
+        status.waiting_for = Some(stuck.waiting_for.word().into());
+        (status.attempts, status.held, status.last_status) =
+            (stuck.attempts, stuck.held, stuck.status);
+        status.last_error = last_error(&stuck).map(String::from);
     }
+    let of_record = |it: Stuck| matches!(it.waiting_for, WaitingFor::Delivery | WaitingFor::Schema);
+    let age = age.map(|age| whole_span(age.max(0) as u64));
+    row.note = match (status.state, age) {
+        (State::Unknown, None) => {
+            Some("its owner has written no status; it may be of an older release".into())
+        }
+        (State::Unknown, Some(age)) => {
+            Some(format!("stale: its owner has written no status for {age}"))
+        }
+        (State::Unowned, Some(age)) if said.stuck.is_some() => {
+            Some(format!("stale: that is what its last owner wrote, {age} ago"))
+        }
+        (State::Stalled, _) if said.stuck.is_some_and(of_record) => status.offset.map(|at| {
+            format!("to see the record, run skip {partition}:{at} with the same settings")
+        }),
+        (State::Paused, _) if said.paused == Some(PausedFor::Process) => {
+            Some("paused in its owner alone; resume it through that one's listener".into())
+        }
+        (State::Flowing | State::Idle, _) if status.pause.is_some() => {
+            Some("its owner has not confirmed the pause".into())
+        }
+        _ => None,
+    };
 }
 
 /// The commit has none of the failure's text.

@@ -97,8 +97,9 @@ impl Coordinator<'_> {
                     let (asked, settings) = (partitions.clone(), self.run.routing.settings.clone());
                     let read_orders = self.read_orders.clone();
                     self.spawn("lookup", move |monitor, shared, events| {
-                        if let Some(found) = look_up(shared, &settings, &asked, &wanted) {
-                            await_orders(monitor, &found, &read_orders);
+                        let orders =
+                            |commits: &_| await_orders(monitor, &asked, commits, &read_orders);
+                        if let Some(found) = look_up(shared, &settings, &asked, &orders, &wanted) {
                             runtime::send(events, Event::Found(found));
                         }
                     })?;
@@ -170,7 +171,7 @@ impl Coordinator<'_> {
         for (partition, start) in &mut starts {
             let stretch = self.run.routing.settings.stretch(partition);
             if let Some(stretch) = stretch.filter(|_| start.position.is_none()) {
-                start.log = stretch.log.clone();
+                (start.position, start.log) = (Some(stretch.range.start), stretch.log.clone());
             }
             start.position = start.position.or(self.run.seeds.remove(partition));
             start.origin.get_or_insert_with(|| Random.next_u32());
@@ -230,6 +231,7 @@ fn look_up(
     shared: &Shared,
     settings: &Settings,
     partitions: &[Partition],
+    await_orders: &dyn Fn(&Checkpoints),
     wanted: &Receiver<()>,
 ) -> Option<Found> {
     debug!(partitions = partitions.len(); "looking up the commits of an assignment");
@@ -239,7 +241,7 @@ fn look_up(
         .for_each(|writer| writer.assigned(settings, partitions, &*shared.consumer));
     shared.committer.wait_out();
     for failures in 1.. {
-        match find(shared, settings, partitions) {
+        match find(shared, settings, partitions, await_orders) {
             Ok(found) => return Some(found),
             Err(error) if failures == 1 => {
                 warn!("cannot read the group's commits, and will retry: {}", error.explained());
@@ -256,10 +258,14 @@ fn look_up(
 
 /// Has the orders read afresh, so that a pause which the last owner confirmed binds this one too. If
 /// that takes long, the commits' word on them has to do.
-fn await_orders(monitor: &Monitor, found: &Found, read_orders: &Sender<Sender<()>>) {
+fn await_orders(
+    monitor: &Monitor,
+    assigned: &[Partition],
+    commits: &Checkpoints,
+    read_orders: &Sender<Sender<()>>,
+) {
     if monitor.settings().orders().is_some() {
-        monitor
-            .obey(&[], |control| control.inherit(&found.partitions, &found.stored.commits, now()));
+        monitor.obey(&[], |control| control.inherit(assigned, commits, now()));
         let (asker, answered) = bounded(0);
         _ = read_orders.try_send(asker);
         _ = runtime::recv_timeout(&answered, ORDERS_TIMEOUT);
@@ -270,8 +276,10 @@ fn find(
     shared: &Shared,
     settings: &Settings,
     partitions: &[Partition],
+    await_orders: &dyn Fn(&Checkpoints),
 ) -> Result<Found, KafkaError> {
     let stored = Stored::read(&*shared.consumer, partitions)?;
+    await_orders(&stored.commits);
     // Last, so that it speaks for all the time before.
     let group = settings.source.group().unwrap_or_default();
     let overtaken = shared.consumer.is_overtaken(group, partitions)?;

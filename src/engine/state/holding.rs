@@ -195,7 +195,10 @@ impl<R: Clone> PartitionState<R> {
         if hold.owes_second_tries() {
             return self.read_again(now);
         }
-        if self.failing > 0 || self.retry.retry_at() > Some(now) {
+        if self.is_first_held_skipped() {
+            self.stop_looking(now);
+            self.hold.iter_mut().for_each(|hold| hold.retry.move_retry(now));
+        } else if self.failing > 0 || self.retry.retry_at() > Some(now) {
             self.stop_looking(now);
         }
         if self.window.is_empty() && self.is_looking() && !self.is_kept_by_pause() {

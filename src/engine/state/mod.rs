@@ -375,7 +375,7 @@ impl<R: Clone> PartitionState<R> {
             self.begin_to_log(now);
             return Step::Log(poison);
         }
-        self.refuse_skipped(now);
+        self.prepare_next(now);
         self.unpark(now);
         if self.has_stepped_back() && self.window.has_evicted() {
             // The log is followed back only once no record is in memory, and a record that is
@@ -406,6 +406,19 @@ impl<R: Clone> PartitionState<R> {
         step
     }
 
+    /// Applies a skip to the record that is next, and has a copy wait whose turn has not come.
+    fn prepare_next(&mut self, now: Instant) {
+        while (self.policy.exactly_once || !self.skips.is_empty())
+            && let Some(ticket) = self.window.next_ready(now)
+        {
+            self.refuse_if_skipped(ticket);
+            if !(self.window.entry(ticket).awaits_first_copy() && self.park(ticket)) {
+                break;
+            }
+            self.window.take_ready();
+        }
+    }
+
     fn slots_used(&self) -> usize {
         self.jobs - self.overlapped
     }
@@ -420,7 +433,7 @@ impl<R: Clone> PartitionState<R> {
         self.jobs += 1;
         let (is_skipped, discards) = (self.skip_of(ticket).is_some(), self.discards(ticket));
         let entry = self.window.entry(ticket);
-        entry.is_out = true;
+        (entry.is_out, entry.is_discarding) = (true, discards);
         let record = entry.record().expect("an evicted record is never ready").clone();
         let (offset, has_failed) = (entry.offset, entry.retry.has_failed());
         // What could not be made into an event gets another chance after a reload.
@@ -514,9 +527,9 @@ impl<R: Clone> PartitionState<R> {
         waiting || self.window.parked_front().is_some() || (had_no_room && self.ledger.can_map())
     }
 
-    /// The broker has no room for an offset map.
-    pub fn stop_mapping(&mut self) {
-        self.ledger.stop_mapping();
+    /// The broker has no room for the commit's metadata.
+    pub fn shed_metadata(&mut self) {
+        self.ledger.shed_metadata();
     }
 
     /// Has the position committed once more, unless that could undo a transaction.

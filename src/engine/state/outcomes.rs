@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use rand::Rng;
 
 use super::hold::Try;
+use super::window::Entry;
 use super::{Note, PartitionState, Policy, Task, Ticket};
 use crate::verdict::{Failure, Refusal, Verdict};
 
@@ -139,7 +140,10 @@ impl<R: Clone> PartitionState<R> {
                 self.throttle.overloaded(entry.retry.since().unwrap_or(now), now);
             }
         }
-        let awaits_skip = task == Task::Send && self.skip_of(ticket).is_some();
+        let was_discarding = self.window.entry(ticket).is_discarding;
+        let awaits_skip = self
+            .skip_of(ticket)
+            .is_some_and(|skip| task == Task::Send || (skip.discard && !was_discarding));
         self.window.put_back(ticket, if awaits_skip { now } else { now + wait });
         self.notes.push(Note::Failed { task, at, attempt, failure, wait, told });
     }
@@ -292,7 +296,8 @@ impl<R: Clone> PartitionState<R> {
 
     /// Whether the lowest record's transaction may be under way, or have ended unanswered.
     pub(super) fn is_copying(&self) -> bool {
-        self.policy.exactly_once && self.window.front_task() == Some(Task::Copy)
+        let is_begun = |it: &Entry<R>| it.task() == Task::Copy && !it.awaits_first_copy();
+        self.policy.exactly_once && self.window.entries().next().is_some_and(is_begun)
     }
 
     pub(super) fn copy_awaits_commit(&self) -> bool {

@@ -2,6 +2,7 @@
 
 use std::time::Instant;
 
+use super::window::Entry;
 use super::{PartitionState, Ticket};
 use crate::engine::orders::Skip;
 use crate::record::Offset;
@@ -10,7 +11,10 @@ use crate::verdict::Refusal;
 impl<R: Clone> PartitionState<R> {
     /// Takes the partition's skips, and returns those that are new and not spent.
     pub fn take_skips(&mut self, all: &[Skip], now: Instant) -> Vec<Skip> {
+        // A run's second tries go back below the commit.
+        let of_run = self.hold.as_ref().and_then(|hold| Some(hold.part.as_ref()?.first.at()));
         let (origin, open) = (self.ledger.origin(), self.ledger.lowest_open());
+        let open = open.min(of_run.or(open));
         let counts = |it: &&Skip| Some(it.origin) == origin && Some(it.offsets.end().at()) >= open;
         let known =
             std::mem::replace(&mut self.skips, all.iter().filter(counts).cloned().collect());
@@ -38,10 +42,10 @@ impl<R: Clone> PartitionState<R> {
 
     /// Whether a pause keeps the lowest open record where it is. It does not keep one from a skip.
     pub(super) fn is_kept_by_pause(&self) -> bool {
-        let held = self.hold.as_ref().and_then(|hold| hold.held.as_ref());
-        let held = held.map(|held| (held.first.offset, held.first.epoch));
-        let lowest = self.window.entries().next().map(|it| (it.offset, it.epoch)).or(held);
-        self.paused && lowest.is_none_or(|(offset, epoch)| self.skip_at(offset, epoch).is_none())
+        let is_skipped = |it: &Entry<R>| self.skip_at(it.offset, it.epoch).is_some();
+        self.paused
+            && !self.is_first_held_skipped()
+            && !self.window.entries().next().is_some_and(is_skipped)
     }
 
     /// Whether the record is refused, and is to be logged and not copied.
@@ -50,21 +54,20 @@ impl<R: Clone> PartitionState<R> {
             && self.window.get(ticket).is_some_and(|entry| entry.refusal.is_some())
     }
 
-    /// Refuses the records that are next, as far as a skip names them.
-    pub(super) fn refuse_skipped(&mut self, now: Instant) {
-        while !self.skips.is_empty()
-            && let Some(ticket) = self.window.next_ready(now)
-            && self.window.entry(ticket).refusal.is_none()
-            && let Some(reason) = self.skip_of(ticket).map(|skip| skip.reason.clone())
-        {
+    /// Refuses a record whose turn has come, if a skip names it.
+    pub(super) fn refuse_if_skipped(&mut self, ticket: Ticket) {
+        let is_open = self.window.entry(ticket).refusal.is_none();
+        if let Some(reason) = self.skip_of(ticket).filter(|_| is_open).map(|it| it.reason.clone()) {
             let offset = self.window.entry(ticket).offset;
             let why = self.with_open_parts(offset, Refusal::new(None, reason));
             let entry = self.window.entry(ticket);
             entry.retry.restart_attempts();
             entry.refusal = Some(why);
-            if !self.discards(ticket) && self.park(ticket) {
-                self.window.take_ready();
-            }
         }
+    }
+
+    pub(super) fn is_first_held_skipped(&self) -> bool {
+        let held = self.hold.as_ref().and_then(|hold| hold.held.as_ref());
+        held.is_some_and(|held| self.skip_at(held.first.offset, held.first.epoch).is_some())
     }
 }

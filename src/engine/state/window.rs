@@ -55,6 +55,8 @@ pub(super) struct Entry<R> {
     is_due: bool,
     /// A job has it.
     pub is_out: bool,
+    /// Its latest job was to log it for a skip.
+    pub is_discarding: bool,
     /// The run of refusals in which its latest request started.
     pub started_in: Option<Arc<RefusalRun>>,
     /// Once set, the record is never sent again.
@@ -84,6 +86,11 @@ struct Loaded<R> {
 impl<R> Entry<R> {
     pub fn record(&self) -> Option<&R> {
         self.loaded.as_ref().map(|loaded| &loaded.record)
+    }
+
+    /// Whether it is refused, and no copy has been tried.
+    pub fn awaits_first_copy(&self) -> bool {
+        self.task() == Task::Copy && !self.is_out && self.retry.retry_at().is_none()
     }
 
     pub fn task(&self) -> Task {
@@ -202,6 +209,7 @@ impl<R> Window<R> {
             loaded: Some(Loaded { record, memory, at: now }),
             is_due: false,
             is_out: false,
+            is_discarding: false,
             started_in: None,
             refusal: None,
             refused_at: 0,
