@@ -108,7 +108,11 @@ impl ports::Connection for Connection {
             index: index.into(),
             wanted: wanted.into(),
         });
-        part.inspect(|part| world(|world| world.check_part(self.member, place, data, *part)));
+        // Until a new topic is noticed, its record can be fetched in place of an evicted one. It goes again,
+        // whole and marked.
+        let is_unnoticed = mark == 0 && world(|world| world.topic_id > 0);
+        part.filter(|_| !is_unnoticed)
+            .inspect(|part| world(|world| world.check_part(self.member, place, data, *part)));
         let leading = part.filter(|part| part.index + 1 < parts::count(part.split, data));
         let mark = mark.checked_sub(1);
         let request = Request { by: self.member, place, mark, data, leading, reply };

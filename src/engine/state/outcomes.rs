@@ -39,6 +39,7 @@ impl<R: Clone> PartitionState<R> {
         let entry = self.window.entry(ticket);
         self.in_flight += usize::from(!std::mem::replace(&mut entry.reached, true));
         entry.retry.begin(now);
+        entry.has_begun_copy = entry.refusal.is_some();
         entry.started_in = self.hold.as_ref().and_then(|hold| hold.runs.open());
         true
     }

@@ -57,6 +57,7 @@ pub(super) struct Entry<R> {
     pub is_out: bool,
     /// Its latest job was to log it for a skip.
     pub is_discarding: bool,
+    pub has_begun_copy: bool,
     /// The run of refusals in which its latest request started.
     pub started_in: Option<Arc<RefusalRun>>,
     /// Once set, the record is never sent again.
@@ -90,7 +91,7 @@ impl<R> Entry<R> {
 
     /// Whether it is refused, and no copy has been tried.
     pub fn awaits_first_copy(&self) -> bool {
-        self.task() == Task::Copy && !self.is_out && self.retry.retry_at().is_none()
+        self.task() == Task::Copy && !self.is_out && !self.has_begun_copy
     }
 
     pub fn task(&self) -> Task {
@@ -210,6 +211,7 @@ impl<R> Window<R> {
             is_due: false,
             is_out: false,
             is_discarding: false,
+            has_begun_copy: false,
             started_in: None,
             refusal: None,
             refused_at: 0,
