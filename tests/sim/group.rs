@@ -169,7 +169,9 @@ impl World {
             // Another member has come and gone since this one found no commit. Kafka has no
             // conditional commit that could tell.
             let rewinds = self.log(partition).committed() > Some(commit.position.0);
+            let drops_proof = self.log(partition).commit.iter().any(|it| it.furthest.is_some());
             self.store_late(partition, commit, by, rewinds);
+            self.log(partition).lost_proof = drops_proof;
             self.excuse_rewind(partition);
         }
         Ok(BTreeMap::new())

@@ -61,6 +61,11 @@ fn is_excused(world: &World, violation: &Violation) -> bool {
             let request = violation.place.zip(violation.at);
             request.is_some_and(|it| world.endpoint.of_dropped_members.contains(&it))
         }
+        // Until a new topic is noticed, its record can meet the skip or the refused part of an old
+        // one. It goes again, marked, which the deadline shows.
+        Rule::DiscardUncalledFor if world.topic_id > 0 => {
+            world.settings.split.is_some() || !world.operator.hopeless.is_empty()
+        }
         // The checker knows of no accepted part, though one ends a run.
         Rule::DiscardedInHeldRun if world.has_changed_hold || world.settings.split.is_some() => {
             true

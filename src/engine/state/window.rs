@@ -194,7 +194,12 @@ impl<R> Window<R> {
 
     pub fn push(&mut self, arrival: Arrival<R>, order: Order, now: Instant) {
         let Arrival { offset, timestamp, epoch, lane: key, memory, record } = arrival;
-        let lane = key.filter(|_| order == Order::Key);
+        let lane = match order {
+            // Only after a reload from more concurrency are there records to go behind.
+            Order::Partition => (!self.last_in_lane.is_empty()).then_some(0),
+            Order::Key => key,
+            Order::None => None,
+        };
         let ticket = Ticket(self.next_ticket);
         self.next_ticket += 1;
         match lane.and_then(|lane| self.last_in_lane.insert(lane, ticket)) {
