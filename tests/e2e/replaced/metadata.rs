@@ -15,7 +15,8 @@ fn a_commit_carries_the_leader_epoch_and_the_ids() {
     let metadata: Value = serde_json::from_str(&metadata).unwrap();
     let topic = metadata["topic"].as_str().unwrap();
     let cluster = "ZHVyYXRvbi1rYWZrYS0wMQ";
-    let expected = json!({"duraton-kafka": 1, "offset": 3, "read": [3, 0], "cluster": cluster, "topic": topic});
+    let expected = json!({"duraton-kafka": 1, "offset": 3, "read": [3, 0], "cluster": cluster, "topic": topic,
+        "origin": metadata["origin"].as_u64().unwrap(), "owner": {"at": metadata["owner"]["at"].as_u64().unwrap()}});
     assert_eq!((epoch, topic.len(), &metadata), (0, 22, &expected));
 }
 
@@ -119,7 +120,12 @@ fn stay_idle(cluster: &Cluster) {
     scene.topic.produce(values("old", 0..3));
     let _connector = scene.connector().args(["-X", "group.protocol=consumer"]).start();
     scene.wait_committed(3);
-    let details = scene.group.commit_details(&scene.topic, 0);
+    // The owner's status comes last, and has the time in it.
+    let lasting = || {
+        let (epoch, metadata) = scene.group.commit_details(&scene.topic, 0);
+        (epoch, metadata.split_once(r#""owner""#).unwrap().0.to_owned())
+    };
+    let details = lasting();
 
     // A commit expires by the time of its latest record in this topic.
     let stored = cluster.missing_topic("__consumer_offsets");
@@ -132,6 +138,6 @@ fn stay_idle(cluster: &Cluster) {
     };
     let first = commits()[0];
     wait_until("a renewal", || commits().iter().any(|at| *at > first + 5_000));
-    assert_eq!(scene.group.commit_details(&scene.topic, 0), details);
+    assert_eq!(lasting(), details);
     assert_eq!((scene.committed(), scene.duraton.count()), (Some(3), 3));
 }
