@@ -3,9 +3,10 @@
 # Sourced by the other scripts.
 
 # Debian's names. `present` has a probe for each.
-build_packages=(build-essential pkg-config libssl-dev zlib1g-dev)
+build_packages=(build-essential pkg-config libssl-dev zlib1g-dev libsasl2-dev)
 test_packages=(
-    default-jre-headless maven python3 python3-venv runit mandoc shellcheck openssl kcat prometheus
+    default-jre-headless default-jdk-headless maven python3 python3-venv runit mandoc shellcheck openssl kcat
+    prometheus systemd
 )
 
 # rustup's directory is missing from PATH under sudo, and in the shell that installed it.
@@ -33,6 +34,8 @@ present() {
     build-essential) have cc c++ make ;;
     libssl-dev) pkg-config --exists openssl ;;
     zlib1g-dev) pkg-config --exists zlib ;;
+    libsasl2-dev) pkg-config --exists libsasl2 ;;
+    systemd) have systemd-analyze ;;
     default-jre-headless) java_is_recent ;;
     default-jdk-headless) have javac keytool ;;
     maven) have mvn ;;
@@ -49,6 +52,8 @@ describe() {
     build-essential) echo "a C compiler, a C++ compiler and make" ;;
     libssl-dev) echo "OpenSSL's headers, where pkg-config finds them" ;;
     zlib1g-dev) echo "zlib's headers, where pkg-config finds them" ;;
+    libsasl2-dev) echo "Cyrus SASL's headers, where pkg-config finds them" ;;
+    systemd) echo "systemd-analyze" ;;
     default-jre-headless) echo "Java 17 or later, as the first java on PATH" ;;
     default-jdk-headless) echo "a JDK, with javac and keytool" ;;
     python3) echo "Python 3.11 or later, which Duraton's SDK needs" ;;

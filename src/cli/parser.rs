@@ -207,6 +207,12 @@ fn command_with(flags: impl Fn(&str) -> Vec<Arg>) -> Command {
         .bin_name(NAME)
         .no_binary_name(true)
         .version(env!("CARGO_PKG_VERSION"))
+        .long_version(format!(
+            "{}\ncommit {}\nlibrdkafka {}",
+            env!("CARGO_PKG_VERSION"),
+            env!("DURATON_KAFKA_COMMIT"),
+            crate::kafka::librdkafka_version()
+        ))
         .about("Send the records of Kafka topics to Duraton as events")
         .long_about(format!("{description}.\n{ABOUT_POISON}\n\nExample:\n  {EXAMPLE}"))
         .override_usage("duraton-kafka [run] -G <NAME> -t <TOPICS> [OPTIONS]")

@@ -178,6 +178,14 @@ settings! {
             that would break a delivery promise are refused. Give passwords in a variable, \
             such as DURATON_KAFKA_X_SASL_PASSWORD, to keep them out of ps.",
     }
+    AWS_REGION: TEXT {
+        flag: "aws-region",
+        key: Some("aws.region"),
+        value_name: "REGION",
+        summary: "The region of an Amazon MSK cluster",
+        details: "For sasl.mechanism=AWS_MSK_IAM. By default it comes from the broker's name, or \
+            else from AWS_REGION, AWS_DEFAULT_REGION or the AWS profile.",
+    }
 
     [Duraton]
     URL: HTTP_URL {
@@ -393,6 +401,27 @@ settings! {
         joiner: Some("="),
         summary: "A tag for each event",
         details: "Repeat the flag for more. A tag with a null in a placeholder is left out.",
+    }
+    TRACE_CONTEXT: TEXT {
+        flag: "trace-context",
+        key: Some("traceContext"),
+        value_name: "on|off",
+        choices: &["on", "off"],
+        default: Some("on"),
+        summary: "Pass a record's W3C trace context on to Duraton",
+        details: "A valid traceparent header goes on the request as it is, with its tracestate, so \
+            that the producer's trace goes on into the workflow.",
+    }
+    FORWARD_HEADER: REPEATED {
+        flag: "forward-header",
+        key: Some("forwardHeaders"),
+        joiner: Some("="),
+        value_name: "NAME[=HTTP-NAME]",
+        summary: "Send this header of a record as a request header",
+        details: "Repeat the flag for more. Where a record repeats the name, the last value counts. \
+            One that is not printable ASCII or is over 1024 bytes is left out and counted, and so \
+            is what passes 4096 bytes in all. Headers that carry a login or frame the request are \
+            refused.",
     }
     VALUE_FORMAT: TEXT {
         flag: "value-format",

@@ -35,6 +35,10 @@ pub use producer::{Transactor, id_prefix};
 pub use properties::{Access, Bearer};
 pub use scan::{Scan, Stretch, divergences, leader_epoch};
 
+pub fn librdkafka_version() -> String {
+    rdkafka::util::get_rdkafka_version().1
+}
+
 /// Makes the engine's clients.
 pub struct Clients {
     cluster: Arc<Cluster>,

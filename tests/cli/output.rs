@@ -134,7 +134,14 @@ fn long_help_has_every_setting_under_its_subject() {
 
 #[test]
 fn the_version_is_the_packages() {
-    assert_eq!(stdout("-V"), format!("duraton-kafka {}\n", env!("CARGO_PKG_VERSION")));
+    let short = stdout("-V");
+    assert_eq!(short, format!("duraton-kafka {}\n", env!("CARGO_PKG_VERSION")));
+    let built = r"^commit ([0-9a-f]{12}|unknown)\nlibrdkafka \d+\.\d+\.\d+\S*\n$";
+    let long = stdout("--version");
+    assert!(
+        regex::Regex::new(built).unwrap().is_match(long.strip_prefix(&short).unwrap()),
+        "{long}"
+    );
 }
 
 #[test]
