@@ -18,6 +18,8 @@ duraton:
   # controlTopic: ops.orders-to-duraton
   # Files of kcat or a Java client, which everything else here overrides.
   # propertiesFiles: [client.properties]
+  # For MSK's IAM login, where the broker's name does not tell it.
+  # aws.region: eu-west-1
 
   # Where to send it.
   url: ${env:ORDERS_URL:-http://localhost:6770}
@@ -51,6 +53,8 @@ duraton:
   # runner: 'runner-\(.value.region)'
   # tags: {region: '\(.value.region)', source: kafka}
   # dedupePrefix: eu-
+  traceContext: on
+  # forwardHeaders: [baggage, tenant=X-Tenant]
   valueFormat: json
   keyFormat: text
   tombstones: deliver

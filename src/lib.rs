@@ -22,4 +22,5 @@ pub mod runtime;
 pub mod shaper;
 pub mod telemetry;
 mod threads;
+pub mod trace;
 pub mod verdict;

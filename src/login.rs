@@ -118,8 +118,10 @@ impl TokenUser for OAuthBearer {
 
     fn log(&self, failure: Option<&Failure>, _: bool) {
         match failure {
-            Some(problem) => warn!("cannot get a token for Kafka, and will retry: {problem}"),
-            None => info!("Kafka's token server answers again"),
+            Some(problem) => {
+                warn!(event = "token_failed"; "cannot get a token for Kafka, and will retry: {problem}")
+            }
+            None => info!(event = "token_recovered"; "Kafka's token server answers again"),
         }
     }
 }
@@ -146,14 +148,17 @@ fn rotate(cluster: &Cluster, probe: &Probe, access: &Access, closed: &Receiver<(
         }
         let verified = reading.clone().and_then(|new| verify(cluster, probe, access, new));
         match verified.map(|new| access.adopt(new)) {
-            Ok(true) => info!("the new Kafka credentials are in use"),
+            Ok(true) => {
+                info!(event = "credentials_changed"; "the new Kafka credentials are in use")
+            }
             Ok(false) => {
-                info!("the new Kafka credentials work; draining, to make new clients with them")
+                info!(event = "credentials_changed"; "the new Kafka credentials work; draining, to make new clients with them")
             }
             Err(problem) => {
                 let failures = same.map_or(1, |same| same.failures + 1);
                 if failures == 1 {
                     warn!(
+                        event = "credentials_kept";
                         "the Kafka credentials have changed and can't be used, so the old ones stay in use: {problem}"
                     );
                 }

@@ -6,6 +6,7 @@ use std::time::{Duration, SystemTime};
 use serde_json::value::RawValue;
 
 use crate::record::RefusedParts;
+use crate::trace::TraceId;
 
 /// The longest reason, which is also the longest `duraton.error` header.
 pub const MAX_REASON_BYTES: usize = 1024;
@@ -93,6 +94,8 @@ pub struct Failure {
     pub timed_out: bool,
     /// No request was made, for lack of the record's schema.
     pub lacks_schema: bool,
+    /// Of the record that the attempt was for.
+    pub trace_id: Option<TraceId>,
 }
 
 /// The cause, then the remedy.

@@ -87,14 +87,16 @@ pub fn listen(
     let served = Arc::downgrade(&server);
     spawn("listener", move || accept(&socket, &served))?;
     let scheme = if identity.is_some() { "https" } else { "http" };
-    info!("listening on {scheme}://{bound}");
+    info!(event = "listening"; "listening on {scheme}://{bound}");
     match (token, identity) {
         _ if is_local => {}
         (None, _) => warn!(
+            event = "settings_warning";
             "{bound} is not loopback and there is no token, so status, pause, resume and reload \
              are refused; set {ADMIN_TOKEN_FILE} to allow them"
         ),
         (Some(_), None) => warn!(
+            event = "settings_warning";
             "the admin token would cross the network in clear text to {bound}; set \
              {ADMIN_CERT_FILE} and its key"
         ),

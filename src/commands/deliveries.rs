@@ -5,8 +5,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::config::{Config, OnPoison, Route};
-use crate::duraton::{Client, Sender};
+use crate::config::{Config, Forwarding, OnPoison, Route};
+use crate::duraton::{Client, Forwarded, Sender};
 use crate::engine::ports::{Abort, Connection, Delivery, Headers};
 use crate::event::{Outcome, Split};
 use crate::record::Record;
@@ -91,25 +91,37 @@ impl Delivery for Duraton {
     }
 
     fn connection(&self) -> Box<dyn Connection> {
-        Box::new(self.http.sender())
+        Box::new(RouteSender {
+            sender: self.http.sender(),
+            forwarding: self.route.forwarding.clone(),
+        })
     }
 }
 
-impl Connection for Sender {
-    fn send(&mut self, body: &[u8]) -> Verdict {
-        self.send(body)
+struct RouteSender {
+    sender: Sender,
+    forwarding: Arc<Forwarding>,
+}
+
+impl Connection for RouteSender {
+    fn send(&mut self, body: &[u8], headers: &dyn Headers) -> Verdict {
+        self.sender.send(body, Forwarded::pick(&self.forwarding, headers))
+    }
+
+    fn last_left_out(&self) -> u64 {
+        self.sender.last_left_out()
     }
 
     fn last_status(&self) -> Option<u16> {
-        self.last_status()
+        self.sender.last_status()
     }
 
     fn last_result(&self) -> AcceptResult {
-        self.last_result()
+        self.sender.last_result()
     }
 
     fn abort_handle(&self) -> Abort {
-        let handle = self.abort_handle();
+        let handle = self.sender.abort_handle();
         Box::new(move || handle.abort())
     }
 }

@@ -66,7 +66,12 @@ fn run() -> u8 {
         Ok(()) => 0,
         Err(EarlyEnd::Stopped(status)) => status,
         Err(EarlyEnd::Failed(why)) => {
-            telemetry::report(Format::Text, Level::Error, &format!("the demo failed: {why}"));
+            telemetry::report(
+                Format::Text,
+                Level::Error,
+                "failed",
+                &format!("the demo failed: {why}"),
+            );
             FATAL
         }
     }

@@ -29,19 +29,20 @@ pub const BAD: Style = AnsiColor::Red.on_default();
 
 /// Logs the problem, and returns the exit status.
 pub fn fatal(problem: String) -> u8 {
-    error!("{problem}");
+    error!(event = "failed"; "{problem}");
     FATAL
 }
 
 /// Logs the problem, and returns the exit status.
 pub fn bad_usage(problem: String) -> u8 {
-    error!("{problem}");
+    error!(event = "settings_refused"; "{problem}");
     BAD_USAGE
 }
 
 /// Writes an error where no logger runs, and hands `status` back.
 pub fn report(typed: &Typed, problem: &str, status: u8) -> u8 {
-    telemetry::report(log_format(&Logging::of(typed)), Level::Error, problem);
+    let event = if status == BAD_USAGE { "settings_refused" } else { "failed" };
+    telemetry::report(log_format(&Logging::of(typed)), Level::Error, event, problem);
     status
 }
 
@@ -61,7 +62,12 @@ pub fn emit(text: &str) -> Result<(), u8> {
         if error.kind() == io::ErrorKind::BrokenPipe {
             return 0;
         }
-        telemetry::report(Format::Text, Level::Error, &format!("can't write to stdout: {error}"));
+        telemetry::report(
+            Format::Text,
+            Level::Error,
+            "failed",
+            &format!("can't write to stdout: {error}"),
+        );
         FATAL
     })
 }

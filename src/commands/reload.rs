@@ -25,7 +25,13 @@ fn run(own: &ArgMatches, typed: &Typed) -> Result<u8, u8> {
         return Ok(status.max(print(&json_line(&answer))));
     }
     let format = log_format(&Logging::of(typed));
-    answer.warnings.iter().for_each(|text| telemetry::report(format, Level::Warn, text));
-    answer.refusals.iter().for_each(|text| telemetry::report(format, Level::Error, text));
+    answer
+        .warnings
+        .iter()
+        .for_each(|text| telemetry::report(format, Level::Warn, "settings_warning", text));
+    answer
+        .refusals
+        .iter()
+        .for_each(|text| telemetry::report(format, Level::Error, "reload_refused", text));
     Ok(status.max(print(&format!("{}\n", answer.summary()))))
 }

@@ -189,17 +189,17 @@ impl Reload for Reloader {
                 let rebalances =
                     self.monitor.reload(next.config.engine.clone(), next.ports(self.poison_log));
                 *running = next;
-                warnings.iter().for_each(|warning| warn!("{warning}"));
+                warnings.iter().for_each(|warning| warn!(event = "settings_warning"; "{warning}"));
                 let reloaded =
                     Reloaded { reloaded: true, rebalances, warnings, refusals: Vec::new() };
-                info!("{}", reloaded.summary());
+                info!(event = "reloaded"; "{}", reloaded.summary());
                 reloaded
             }
             Err(refusals) => {
                 self.monitor.refuse_reload(refusals.join("; "));
                 refusals
                     .iter()
-                    .for_each(|why| error!("the reload is refused, and nothing changes: {why}"));
+                    .for_each(|why| error!(event = "reload_refused"; "the reload is refused, and nothing changes: {why}"));
                 Reloaded { refusals, ..Reloaded::default() }
             }
         }

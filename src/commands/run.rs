@@ -48,7 +48,7 @@ pub(super) fn signals() -> Receiver<()> {
         _ = tell.try_send(());
     });
     if let Err(error) = handler {
-        warn!("cannot handle signals, so one will end the process without a last commit: {error}");
+        warn!(event = "settings_warning"; "cannot handle signals, so one will end the process without a last commit: {error}");
     }
     told
 }

@@ -41,10 +41,17 @@ pub(super) fn begin(
     let mut resolution = resolve(&typed, kafka::properties::check);
     let Resolution { config, logging, findings, .. } = &mut resolution;
     let format = log_format(logging);
+    config.iter().filter_map(|it| it.engine.source.group()).for_each(telemetry::name_group);
     findings.refusals.extend(config.as_ref().map(vet).unwrap_or_default());
     if !findings.refusals.is_empty() {
-        findings.warnings.iter().for_each(|text| telemetry::report(format, Level::Warn, text));
-        findings.refusals.iter().for_each(|text| telemetry::report(format, Level::Error, text));
+        findings
+            .warnings
+            .iter()
+            .for_each(|text| telemetry::report(format, Level::Warn, "settings_warning", text));
+        findings
+            .refusals
+            .iter()
+            .for_each(|text| telemetry::report(format, Level::Error, "settings_refused", text));
         return Resolution { config: None, ..resolution };
     }
     let verbose = logging.filter.split(',').any(|level| matches!(level, "debug" | "trace"));
@@ -55,7 +62,7 @@ pub(super) fn begin(
         _ => "",
     };
     telemetry::start_logger(format, &format!("{muted}{}", logging.filter));
-    findings.warnings.iter().for_each(|text| warn!("{text}"));
+    findings.warnings.iter().for_each(|text| warn!(event = "settings_warning"; "{text}"));
     resolution
 }
 

@@ -200,16 +200,23 @@ fn value_in<'t>(text: &'t str, by_lines: bool, name: &HeaderName) -> Option<&'t 
     Some(items.find(|(found, _)| found.trim().eq_ignore_ascii_case(name.as_str()))?.1)
 }
 
+pub(super) fn http_name(text: &str) -> Option<HeaderName> {
+    HeaderName::try_from(text.trim()).ok().filter(|_| text.len() <= LONGEST_NAME)
+}
+
+pub(super) fn frames_request(name: &HeaderName) -> bool {
+    RESERVED_HEADERS.contains(&name.as_str())
+}
+
 fn header_name(item: &str) -> Parsed<HeaderName> {
-    let name = (item.split_once(':').filter(|(name, _)| name.len() <= LONGEST_NAME))
-        .and_then(|(name, _)| HeaderName::try_from(name.trim()).ok())
+    let name = (item.split_once(':').and_then(|(name, _)| http_name(name)))
         .ok_or("write it as 'Name: value', with letters, digits and dashes in the name")?;
     if name == header::PROXY_AUTHORIZATION {
         return Err(format!(
             "{name} would reach the server; put the login in the proxy's variable"
         ));
     }
-    if RESERVED_HEADERS.contains(&name.as_str()) {
+    if frames_request(&name) {
         return Err(format!("setting {name} would break the request; leave it out"));
     }
     Ok(name)

@@ -4,6 +4,7 @@
 use std::sync::Arc;
 
 use super::endpoints::{self, Destination, SchemaRegistry};
+use super::forwarding::{Forwarding, forwarding};
 use super::reader::{Effective, Findings, Reader, effective_in, nearest, replaced_lists};
 use super::setting::{Setting, Subject};
 use super::settings::*;
@@ -17,6 +18,7 @@ pub struct Route {
     pub engine: RouteSettings,
     pub destination: Destination,
     pub shape: Shape,
+    pub forwarding: Arc<Forwarding>,
     /// Set when the value's or the key's format is `registry`, or is `auto` and a URL is given.
     pub schema_registry: Option<SchemaRegistry>,
     written: Written,
@@ -104,6 +106,7 @@ fn route(Draft { reader, topics, poison_topic, .. }: &mut Draft) -> Option<Route
     // No `?` until everything is read, or the first problem would hide the rest.
     let destination = endpoints::destination(reader);
     let shape = shape::shape(reader);
+    let forwarding = forwarding(reader, destination.as_ref().map_or(&[], |it| &it.headers));
     let schema_registry = endpoints::registry(reader);
     let on_poison = engine::on_poison(reader, poison_topic.clone());
     let poison_exactly_once = engine::exactly_once(reader, on_poison.as_ref());
@@ -112,7 +115,7 @@ fn route(Draft { reader, topics, poison_topic, .. }: &mut Draft) -> Option<Route
     let hold_after = reader.one(&HOLD_AFTER, values::count_or_never);
     let max_consecutive_poison = reader.one(&MAX_CONSECUTIVE_POISON, values::count);
     let speed = engine::speed(reader);
-    let (destination, shape) = (destination?, shape?);
+    let (destination, shape, forwarding) = (destination?, shape?, Arc::new(forwarding?));
     let engine = RouteSettings {
         name: reader.route.map(str::to_owned),
         topics: topics.clone(),
@@ -126,7 +129,14 @@ fn route(Draft { reader, topics, poison_topic, .. }: &mut Draft) -> Option<Route
         has_dedupe_template: shape.dedupe_id.is_some(),
         url: destination.url.address.clone(),
     };
-    Some(Route { engine, destination, shape, schema_registry, written: reader.typed.written() })
+    Some(Route {
+        engine,
+        destination,
+        shape,
+        forwarding,
+        schema_registry,
+        written: reader.typed.written(),
+    })
 }
 
 /// Whether a route that gives `own` must do without the top level's `default`, so that a credential

@@ -419,9 +419,8 @@ settings! {
         value_name: "NAME[=HTTP-NAME]",
         summary: "Send this header of a record as a request header",
         details: "Repeat the flag for more. Where a record repeats the name, the last value counts. \
-            One that is not printable ASCII or is over 1024 bytes is left out and counted, and so \
-            is what passes 4096 bytes in all. Headers that carry a login or frame the request are \
-            refused.",
+            One that is not printable ASCII, or would pass 4096 bytes in all, is left out and \
+            counted. Names that carry a login or frame the request are refused.",
     }
     VALUE_FORMAT: TEXT {
         flag: "value-format",
@@ -806,8 +805,8 @@ settings! {
         choices: &["text", "json"],
         default: Some("text"),
         summary: "The form of a log line",
-        details: "With json each line is one object that has time, level, message and the fields \
-            of the message.",
+        details: "With json each line is one object that has time, level, message, event, group \
+            and the fields of the message. duraton-kafka(1) lists the events.",
     }
     LOG_PAYLOADS: SWITCH {
         flag: "log-payloads",

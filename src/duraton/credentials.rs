@@ -192,6 +192,7 @@ impl KeyCache {
                 }
             } else if rotating && !self.sets.newest.warned.swap(true, Ordering::Relaxed) {
                 log::warn!(
+                    event = "credentials_kept";
                     "Duraton refuses the new API key or header and takes the one before, which \
                      stays in use; check that the file holds the whole value"
                 );

@@ -1,6 +1,7 @@
 //! The HTTP client for Duraton: one attempt at a time, each ending in a verdict.
 
 mod credentials;
+mod forwarded;
 mod sender;
 
 use std::sync::atomic::AtomicBool;
@@ -9,11 +10,12 @@ use std::time::{Duration, Instant};
 
 use ureq::http::{HeaderMap, header};
 
-use crate::config::Destination;
+use crate::config::{Destination, Secret};
 use crate::http::{MAX_ANSWER_BYTES, Network, Peer, Route, TokenClient, TokenRefresher};
 use crate::threads::lock;
 use crate::verdict::{Failure, StatusRules};
 use credentials::{Credentials, KeyCache};
+pub use forwarded::Forwarded;
 pub use sender::{Abort, Outline, Sender};
 
 const SUSPENDED_WARNING_EVERY: Duration = Duration::from_secs(60);
@@ -103,13 +105,17 @@ impl Client {
             Ok(_) => true,
             Err(error) => error.is_eof() && answer.body.len() as u64 == MAX_ANSWER_BYTES,
         };
-        Ok(Probe { status: answer.status, excerpt: self.0.quote(answer.gist(), None), is_json })
+        Ok(Probe {
+            status: answer.status,
+            excerpt: self.0.quote(answer.gist(), None, Vec::new()),
+            is_json,
+        })
     }
 }
 
 impl Shared {
-    fn quote(&self, said: &[u8], event: Option<&[u8]>) -> String {
-        let mut secrets = self.credentials.secrets();
+    fn quote(&self, said: &[u8], event: Option<&[u8]>, mut secrets: Vec<Secret>) -> String {
+        secrets.extend(self.credentials.secrets());
         secrets.extend(self.tokens.iter().flat_map(TokenRefresher::secrets));
         self.route.excerpts.quote(said, &secrets, event)
     }
@@ -121,6 +127,7 @@ impl Shared {
             *warned = Some(Instant::now());
             drop(warned);
             log::warn!(
+                event = "project_suspended";
                 "Duraton accepts events but says that the project is suspended, so they may start \
                  no workflow; their offsets are committed. Check the project in Duraton"
             );

@@ -8,9 +8,11 @@ use ureq::http::{HeaderValue, Response, header};
 use ureq::{Agent, Body, SendBody};
 
 use super::credentials::{Credentials, KeyCache, TokenCache};
+use super::forwarded::Forwarded;
 use super::{Client, DURATON, Shared};
-use crate::config::Destination;
+use crate::config::{Destination, Secret};
 use crate::http::{self, Connection, MAX_ANSWER_BYTES, Reply, USER_AGENT};
+use crate::trace::TRACEPARENT;
 use crate::verdict::{AcceptResult, Answer, Failure, Verdict};
 
 /// From this size a request asks before it uploads, so that a refusal is not lost to a broken pipe.
@@ -27,6 +29,8 @@ pub struct Sender {
     last_attempt_failed: bool,
     last_status: Option<u16>,
     last_result: AcceptResult,
+    /// Of the last attempt.
+    forwarded: Forwarded,
     ask_first: AskFirst,
     answer: Vec<u8>,
 }
@@ -46,6 +50,8 @@ enum Exchange {
     Judged(Verdict),
     /// A refusal that the server may have written before the request came.
     Unasked(Verdict),
+    /// The server finds the head too large, and it has headers of the record.
+    HeadTooLarge(Verdict),
     /// There is no answer about the record or the credentials.
     Failed(Failure),
 }
@@ -87,6 +93,7 @@ impl Client {
             last_attempt_failed: false,
             last_status: None,
             last_result: AcceptResult::Started,
+            forwarded: Forwarded::default(),
             ask_first: AskFirst::IfLarge,
             answer: Vec::new(),
             shared,
@@ -105,14 +112,20 @@ impl Sender {
         self.last_result
     }
 
+    /// How many headers of its record the last attempt went without.
+    pub fn last_left_out(&self) -> u64 {
+        self.forwarded.left_out.len() as u64
+    }
+
     pub fn abort_handle(&self) -> Abort {
         self.abort.clone()
     }
 
     /// Makes one attempt, which ends within the request timeout. A wait for a token may take as
-    /// long again, and so may the one repeat of a request whose refusal may not have been its own.
-    pub fn send(&mut self, body: &[u8]) -> Verdict {
-        self.last_status = None;
+    /// long again, and so may the one repeat of a request whose refusal may not have been its own,
+    /// or that the record's headers made too large.
+    pub fn send(&mut self, body: &[u8], forwarded: Forwarded) -> Verdict {
+        (self.last_status, self.forwarded) = (None, forwarded);
         if self.abort.happened() {
             return Verdict::Retry(http::aborted());
         }
@@ -127,8 +140,14 @@ impl Sender {
             // At once: a later attempt could go to another sender, and meet an old connection again.
             exchange = self.exchange(body, token.as_ref());
         }
+        if matches!(exchange, Exchange::HeadTooLarge(_)) {
+            self.forwarded.leave_all_out("the server finds the request's head too large");
+            exchange = self.exchange(body, token.as_ref());
+        }
         let verdict = match exchange {
-            Exchange::Judged(verdict) | Exchange::Unasked(verdict) => {
+            Exchange::Judged(verdict)
+            | Exchange::Unasked(verdict)
+            | Exchange::HeadTooLarge(verdict) => {
                 let verdict = self.credentials.review(&self.shared.credentials, verdict);
                 match &self.shared.tokens {
                     Some(tokens) => self.token.review(tokens, verdict),
@@ -188,6 +207,9 @@ impl Sender {
         if let Some(value) = token {
             request = request.header(header::AUTHORIZATION, value);
         }
+        for (name, value) in &self.forwarded.headers {
+            request = request.header(name, value);
+        }
         let mut unsent = body;
         let response = if ask_first {
             (request.header(header::EXPECT, "100-continue"))
@@ -209,8 +231,14 @@ impl Sender {
         let answer =
             Answer { request, early: self.connection.state.upload_was_cut(), ..reply.answer() };
         let verdict = shared.statuses.judge(&answer, SystemTime::now(), |said| {
-            shared.quote(said, (!shared.log_payloads).then_some(request))
+            // A record's headers are as private as its value.
+            let private = self.forwarded.texts().filter(|(name, _)| *name != TRACEPARENT);
+            let private = private.filter(|(_, value)| !shared.log_payloads && !value.is_empty());
+            let private = private.map(|(_, value)| Secret::new(value)).collect();
+            shared.quote(said, (!shared.log_payloads).then_some(request), private)
         });
+        let is_too_large = !self.forwarded.headers.is_empty()
+            && (answer.status == 431 || (answer.status == 400 && answer.says_headers_too_large()));
         self.answer = reply.body;
         if verdict == Verdict::Accepted {
             self.last_result = AcceptResult::of(&self.answer);
@@ -225,7 +253,11 @@ impl Sender {
         // One error page for each of thousands of stalled partitions would add up.
         self.answer.clear();
         self.answer.shrink_to(1024);
-        if unasked { Exchange::Unasked(verdict) } else { Exchange::Judged(verdict) }
+        match (unasked, is_too_large) {
+            (true, _) => Exchange::Unasked(verdict),
+            (_, true) => Exchange::HeadTooLarge(verdict),
+            _ => Exchange::Judged(verdict),
+        }
     }
 
     fn unanswered(&mut self, error: &ureq::Error) -> Failure {
@@ -283,9 +315,13 @@ impl Outline {
     }
 
     /// The method and the address, and then a line for each header.
-    pub fn lines(&self, body: &[u8]) -> Vec<String> {
+    pub fn lines(&self, body: &[u8], forwarded: &Forwarded) -> Vec<String> {
         let mut lines = vec![format!("POST {}", self.address)];
         lines.extend(self.headers.iter().map(|(name, value)| format!("{name}: {value}")));
+        lines.extend(forwarded.texts().map(|(name, value)| format!("{name}: {value}")));
+        lines.extend(
+            forwarded.left_out.iter().map(|(name, why)| format!("({name} is left out: {why})")),
+        );
         lines.push(format!("content-length: {}", body.len()));
         lines.extend((body.len() >= ASK_FIRST_BYTES).then(|| "expect: 100-continue".into()));
         lines

@@ -138,9 +138,9 @@ fn one_connection_serves_request_after_request() {
     destination.url.login = Some(Secret::new("ann:p@ss"));
     destination.url.query = Some(Secret::new("a=b%20c"));
     let mut sender = sender(&destination);
-    assert_eq!(sender.send(BODY), Verdict::Accepted);
-    assert_retry(sender.send(BODY), "HTTP 503");
-    assert_eq!(sender.send(BODY), Verdict::Accepted);
+    assert_eq!(sender.send(BODY, Forwarded::default()), Verdict::Accepted);
+    assert_retry(sender.send(BODY, Forwarded::default()), "HTTP 503");
+    assert_eq!(sender.send(BODY, Forwarded::default()), Verdict::Accepted);
     for head in server.join().unwrap() {
         assert!(head.starts_with("POST /events?a=b%20c HTTP/1.1\r\n"), "{head}");
         assert!(head.contains("authorization: Basic YW5uOnBAc3M=\r\n"), "{head}");
@@ -159,7 +159,9 @@ fn an_abort_ends_the_request_in_flight_and_all_later_ones() {
     });
     let mut sender = plain(address);
     let abort = sender.abort_handle();
-    let sending = thread::spawn(move || [sender.send(BODY), sender.send(BODY)]);
+    let sending = thread::spawn(move || {
+        [sender.send(BODY, Forwarded::default()), sender.send(BODY, Forwarded::default())]
+    });
     arrival.recv().unwrap();
     abort.abort();
     assert_eq!(server.join().unwrap(), Some(0), "the socket was not closed");
@@ -177,7 +179,7 @@ fn the_timeout_covers_an_answer_that_trickles() {
     });
     let mut destination = destination(&format!("http://{address}"));
     destination.request_timeout = Duration::from_millis(200);
-    assert_retry(sender(&destination).send(BODY), "--request-timeout");
+    assert_retry(sender(&destination).send(BODY, Forwarded::default()), "--request-timeout");
     server.join().unwrap();
 }
 
@@ -196,7 +198,7 @@ fn the_timeout_covers_a_server_that_is_silent_or_reads_slowly() {
         // Longer than the socket's first wait, which must not end the request.
         destination.request_timeout = Duration::from_millis(800);
         let (body, started) = (vec![0; size], Instant::now());
-        let verdict = sender(&destination).send(&body);
+        let verdict = sender(&destination).send(&body, Forwarded::default());
         assert!(matches!(verdict, Verdict::Retry(Failure { timed_out: true, .. })), "{verdict:?}");
         assert!(started.elapsed() >= destination.request_timeout, "it gave up early");
         drop(done);
@@ -220,7 +222,7 @@ fn failures_over_closes(answers: usize, pause: Duration) -> usize {
     let (mut sender, mut failures) = (plain(address), 0);
     for _ in 0..CONNECTIONS {
         for _ in 0..answers {
-            while sender.send(BODY) != Verdict::Accepted {
+            while sender.send(BODY, Forwarded::default()) != Verdict::Accepted {
                 failures += 1;
                 assert!(failures <= CONNECTIONS);
             }
@@ -259,7 +261,7 @@ fn nothing_after_the_status_undoes_a_202() {
                 await_close(stream);
             }
         });
-        assert_eq!(plain(address).send(BODY), Verdict::Accepted, "{label}");
+        assert_eq!(plain(address).send(BODY, Forwarded::default()), Verdict::Accepted, "{label}");
         server.join().unwrap();
     }
 }
@@ -278,7 +280,7 @@ fn an_answer_to_half_an_upload_can_refuse_it_but_not_accept_it() {
             }
             answer(&mut stream, status);
         });
-        match plain(address).send(&body) {
+        match plain(address).send(&body, Forwarded::default()) {
             Verdict::Poison(refusal) => assert_eq!(refusal.status, Some(status)),
             other if status == 202 => assert_retry(other, "closed the connection"),
             other => panic!("{other:?}"),
@@ -299,9 +301,9 @@ fn a_hang_up_turns_expect_on_and_a_417_turns_it_off() {
     let mut destination = destination(&format!("http://{address}"));
     destination.statuses.poison.insert(417);
     let mut sender = sender(&destination);
-    assert_retry(sender.send(BODY), "closed the connection");
-    assert_retry(sender.send(BODY), "417");
-    assert_eq!(sender.send(BODY), Verdict::Accepted);
+    assert_retry(sender.send(BODY, Forwarded::default()), "closed the connection");
+    assert_retry(sender.send(BODY, Forwarded::default()), "417");
+    assert_eq!(sender.send(BODY, Forwarded::default()), Verdict::Accepted);
     assert_eq!(server.join().unwrap(), [false, true, false]);
 }
 
@@ -325,7 +327,12 @@ fn a_body_of_any_size_arrives_whole_even_when_the_reader_pauses() {
     });
     let mut sender = plain(address);
     for body in sizes.map(body) {
-        assert_eq!(sender.send(&body), Verdict::Accepted, "{} bytes", body.len());
+        assert_eq!(
+            sender.send(&body, Forwarded::default()),
+            Verdict::Accepted,
+            "{} bytes",
+            body.len()
+        );
     }
     server.join().unwrap();
 }
@@ -347,7 +354,7 @@ fn with_oauth(address: SocketAddr) -> Destination {
 #[test]
 fn a_token_server_that_fails_is_named_by_its_address() {
     let address = refuse(503);
-    let verdict = sender(&with_oauth(address)).send(BODY);
+    let verdict = sender(&with_oauth(address)).send(BODY, Forwarded::default());
     assert_retry(verdict, &format!("the token server {address} answered HTTP 503"));
 }
 
@@ -365,7 +372,7 @@ fn the_attempt_after_a_failure_carries_the_last_good_key() {
     destination.api_key = Some(Live::new(move || header_text(file.read()?.expose())));
     let mut sender = sender(&destination);
     for next in ["two\n", "", "3\n4", ""] {
-        assert_retry(sender.send(BODY), "API key");
+        assert_retry(sender.send(BODY, Forwarded::default()), "API key");
         fs::write(&path, next).unwrap();
     }
     for (head, key) in server.join().unwrap().iter().zip(["one", "two", "two", "two"]) {
@@ -380,7 +387,7 @@ fn an_abort_wakes_a_sender_that_waits_for_a_token() {
     destination.request_timeout = Duration::from_secs(3600);
     let mut sender = sender(&destination);
     let (abort, (done, verdict)) = (sender.abort_handle(), crossbeam_channel::bounded(1));
-    thread::spawn(move || done.send(sender.send(BODY)));
+    thread::spawn(move || done.send(sender.send(BODY, Forwarded::default())));
     let _unanswered = server.join().unwrap();
     abort.abort();
     assert_retry(verdict.recv_timeout(TIMEOUT).unwrap(), "aborted");
@@ -400,7 +407,7 @@ fn a_request_is_one_tls_record_and_a_new_sender_resumes_the_session() {
     });
     let client = client(&destination(&format!("https://{address}")), roots, None);
     for _ in 0..2 {
-        assert_eq!(client.sender().send(BODY), Verdict::Accepted);
+        assert_eq!(client.sender().send(BODY, Forwarded::default()), Verdict::Accepted);
     }
     assert_eq!(server.join().unwrap()[1], rustls::HandshakeKind::Resumed);
 }
@@ -413,7 +420,7 @@ fn tls_faults_say_what_to_fix() {
         let roots = if trusted { roots } else { identity(&["stranger.test"]).1 };
         let (address, server) = serve(move |accept| secure(&config, accept()).read(&mut [0]));
         let client = client(&destination(&format!("https://{address}")), roots, None);
-        assert_retry(client.sender().send(BODY), says);
+        assert_retry(client.sender().send(BODY, Forwarded::default()), says);
         assert!(server.join().unwrap().is_err(), "a request was sent");
     }
     let (address, _) = serve(|accept| {
@@ -422,7 +429,7 @@ fn tls_faults_say_what_to_fix() {
         await_close(stream);
     });
     let client = client(&destination(&format!("https://{address}")), identity(&["x"]).1, None);
-    assert_retry(client.sender().send(BODY), "does not speak TLS");
+    assert_retry(client.sender().send(BODY, Forwarded::default()), "does not speak TLS");
 }
 
 #[test]
@@ -433,7 +440,10 @@ fn plain_requests_are_handed_to_a_proxy_without_a_tunnel() {
     });
     let through = Some(format!("http://ann:p%40ss@{address}"));
     let mut sender = client(&destination("http://d.test:6770"), vec![], through).sender();
-    assert_eq!([sender.send(BODY), sender.send(BODY)], [Verdict::Accepted, Verdict::Accepted]);
+    assert_eq!(
+        [sender.send(BODY, Forwarded::default()), sender.send(BODY, Forwarded::default())],
+        [Verdict::Accepted, Verdict::Accepted]
+    );
     for head in proxy.join().unwrap() {
         assert!(head.starts_with("POST http://d.test:6770/events HTTP/1.1\r\n"), "{head}");
         assert!(head.contains("proxy-authorization: Basic YW5uOnBAc3M=\r\n"), "{head}");
@@ -475,7 +485,7 @@ fn https_is_tunnelled_and_the_proxys_login_stays_outside() {
         });
         let through = Some(format!("{scheme}://ann:p%40ss@{address}"));
         let client = client(&destination("https://d.test"), roots, through);
-        assert_eq!(client.sender().send(BODY), Verdict::Accepted);
+        assert_eq!(client.sender().send(BODY, Forwarded::default()), Verdict::Accepted);
         let (connect, inside) = proxy.join().unwrap();
         assert!(connect.starts_with("CONNECT d.test:443 ") && connect.contains("YW5uOnBAc3M="));
         assert!(inside.starts_with("POST /events "), "{inside}");
@@ -486,5 +496,8 @@ fn https_is_tunnelled_and_the_proxys_login_stays_outside() {
 #[test]
 fn a_refused_tunnel_is_never_poison() {
     let client = client(&destination("https://d.test"), vec![], Some(refuse(400).to_string()));
-    assert_retry(client.sender().send(BODY), "refused a tunnel to Duraton with HTTP 400");
+    assert_retry(
+        client.sender().send(BODY, Forwarded::default()),
+        "refused a tunnel to Duraton with HTTP 400",
+    );
 }

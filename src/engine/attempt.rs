@@ -43,7 +43,7 @@ impl<'a> Attempt<'a> {
     }
 
     fn subject(&self) -> Subject<'a> {
-        self.handle.subject(self.route)
+        self.handle.subject(self.route).of_record(&*self.unsettled.headers)
     }
 
     /// The body is made afresh after each failure, so that a waiting record is held only once, and
@@ -85,9 +85,11 @@ impl<'a> Attempt<'a> {
         None
     }
 
-    fn judge(&self, http: &dyn Connection, verdict: Verdict) -> Option<Refused> {
-        if verdict == Verdict::Accepted {
-            self.accepted(http.last_result());
+    fn judge(&self, http: &dyn Connection, mut verdict: Verdict) -> Option<Refused> {
+        match &mut verdict {
+            Verdict::Accepted => self.accepted(http.last_result()),
+            Verdict::Retry(failure) => failure.trace_id = self.subject().trace.id(),
+            Verdict::Poison(_) => {}
         }
         self.handle.with(|state| state.judged(self.ticket, verdict, runtime::now(), &mut Random))
     }
@@ -165,7 +167,7 @@ impl<'a> Attempt<'a> {
     /// Of the record, which for a split one is its last part.
     fn accepted(&self, result: AcceptResult) {
         let (record, meter) = (&self.unsettled.record, &self.handle.meter);
-        report::settled(self.subject(), record, "accepted");
+        report::accepted(self.subject(), record);
         meter.settled(metrics::Outcome::Accepted);
         meter.delivered(record.timestamp);
         // An earlier attempt may have been stored, with its answer lost. A backfill is meant to repeat.
@@ -182,10 +184,11 @@ impl<'a> Attempt<'a> {
 
     fn send(&self, http: &mut dyn Connection, body: &[u8]) -> Verdict {
         let began = runtime::now();
-        let verdict = http.send(body);
+        let verdict = http.send(body, &*self.unsettled.headers);
         self.handle.meter.answered(http.last_status(), runtime::since(began));
         if verdict == Verdict::Accepted {
             self.handle.meter.accepted(http.last_result());
+            self.handle.meter.headers_left_out(http.last_left_out());
         }
         verdict
     }
@@ -269,6 +272,7 @@ impl<'a> Attempt<'a> {
                 handle.with(|state| state.set_aside(ticket, runtime::now()));
             }
             Err(NotCopied::Failed(error)) => {
+                let error = Failure { trace_id: self.subject().trace.id(), ..error };
                 handle.with(|state| state.failed(ticket, error, runtime::now(), &mut Random));
             }
             Err(NotCopied::Stopped) => {}

@@ -208,7 +208,7 @@ impl Thread {
         let (round, error) = match reply.map(|refused| refused.into_values().next()) {
             Ok(None) => {
                 if std::mem::take(&mut self.warned) {
-                    info!("commits are confirmed again");
+                    info!(event = "commit_recovered"; "commits are confirmed again");
                 }
                 return Round::Confirmed;
             }
@@ -221,7 +221,7 @@ impl Thread {
         };
         metrics::commit_failed();
         if !std::mem::replace(&mut self.warned, true) {
-            warn!("a commit failed and will be retried: {}", error.explained());
+            warn!(event = "commit_failed"; "a commit failed and will be retried: {}", error.explained());
         }
         round
     }

@@ -12,7 +12,7 @@ use super::dedupes::DedupeWatch;
 use super::lag::Lag;
 use super::ledger::Jump;
 use super::ports::{Abort, Connection, Headers, PartitionQueue};
-use super::report::{self, Subject};
+use super::report::{self, Subject, Trace};
 use super::routing::Route;
 use super::state::{self, Note, Task};
 use crate::event::{Part, Split};
@@ -214,7 +214,8 @@ impl PartitionHandle {
     }
 
     pub fn subject<'a>(&'a self, route: &'a Route) -> Subject<'a> {
-        Subject { partition: &self.partition, route: &route.settings, process: &route.process }
+        let (partition, trace) = (&self.partition, Trace::Known(None));
+        Subject { partition, route: &route.settings, process: &route.process, trace }
     }
 
     /// See [`Limits::claim`](super::limits::Limits::claim).

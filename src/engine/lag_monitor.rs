@@ -129,14 +129,21 @@ impl Lag {
         let Some((cause, lasted)) = self.progress.stall(subject.route.stall_warning, now) else {
             if let Some((since, _)) = self.stalled.take() {
                 let message = format!("no longer waiting for records, after {}", span(now - since));
-                line(Level::Info, subject, at, &[], &message);
+                line(Level::Info, "recovered", subject, at, &[], &message);
             }
             return;
         };
         if self.stalled.is_none_or(|(_, told)| now >= told + WARN_OF_STALL_EVERY) {
             self.stalled = Some((now - lasted, now));
             let why = cause.explain(subject.process, subject.partition);
-            line(Level::Warn, subject, at, &[], &format!("stalled for {}: {why}", span(lasted)));
+            line(
+                Level::Warn,
+                "stalled",
+                subject,
+                at,
+                &[],
+                &format!("stalled for {}: {why}", span(lasted)),
+            );
         }
     }
 

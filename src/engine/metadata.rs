@@ -124,9 +124,11 @@ impl Survey {
     /// Warns of what is missing now and was not in `earlier`.
     pub fn report_since(&self, earlier: &Self) {
         for missing in self.missing.difference(&earlier.missing) {
-            warn!("{missing} (the connector keeps looking)");
+            warn!(event = "topic_missing"; "{missing} (the connector keeps looking)");
         }
-        self.overlaps.difference(&earlier.overlaps).for_each(|overlap| warn!("{overlap}"));
+        self.overlaps
+            .difference(&earlier.overlaps)
+            .for_each(|overlap| warn!(event = "routes_overlap"; "{overlap}"));
     }
 }
 
@@ -173,11 +175,11 @@ impl Connectivity {
                 _ = survey.try_send(());
                 if !self.is_connected() && !std::mem::replace(&mut warned, true) {
                     let why = client.last_error().unwrap_or(error).explained();
-                    warn!("no Kafka broker has answered for {}: {why}", span(SILENCE_TIMEOUT));
+                    warn!(event = "kafka_disconnected"; "no Kafka broker has answered for {}: {why}", span(SILENCE_TIMEOUT));
                 }
             }
             if self.is_connected() && std::mem::take(&mut warned) {
-                info!("Kafka answers again");
+                info!(event = "kafka_connected"; "Kafka answers again");
             }
         }
     }

@@ -247,7 +247,7 @@ impl Monitor {
     /// Duraton yet.
     pub fn pause(&self, selector: &Selector) -> Result<Status, String> {
         self.order(selector, true)?;
-        warn!("paused {selector}, until a resume or a restart");
+        warn!(event = "paused"; "paused {selector}, until a resume or a restart");
         let deadline = runtime::now() + self.settings().shutdown_timeout;
         loop {
             let status = self.status_of(selector);
@@ -263,7 +263,7 @@ impl Monitor {
 
     pub fn resume(&self, selector: &Selector) -> Result<Status, String> {
         self.order(selector, false)?;
-        info!("resumed {selector}");
+        info!(event = "resumed"; "resumed {selector}");
         Ok(self.status_of(selector))
     }
 

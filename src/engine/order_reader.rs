@@ -77,17 +77,17 @@ impl OrderReader {
         let mut new = Vec::new();
         let look = self.look((client, &*routing.cluster), names, |order| match order {
             Ok(order) => new.push(order.clone()),
-            Err((offset, why)) => warn!("the order at {topic}:0:{offset} is ignored, since {why}"),
+            Err((offset, why)) => warn!(event = "order_ignored"; "the order at {topic}:0:{offset} is ignored, since {why}"),
         });
         let in_force = |order: &Order| self.orders.pauses.has(&order.selector(), &order.signature);
         for order in &new {
             let (selector, signature) = (order.selector(), &order.signature);
             match order.action {
                 Action::Pause if in_force(order) => {
-                    warn!("the group has paused {selector}, {signature}")
+                    warn!(event = "paused"; "the group has paused {selector}, {signature}")
                 }
                 Action::Resume if !is_first => {
-                    info!("the group has resumed {selector}, {signature}");
+                    info!(event = "resumed"; "the group has resumed {selector}, {signature}");
                     resumed.push(selector);
                 }
                 _ => {}
@@ -106,9 +106,9 @@ impl OrderReader {
                     true => "nothing is sent until they are read",
                     false => "the last that were read stay in force",
                 };
-                warn!("cannot read the group's orders in the topic {topic}, so {meanwhile}: {why}");
+                warn!(event = "orders_unreadable"; "cannot read the group's orders in the topic {topic}, so {meanwhile}: {why}");
             }
-            (true, None) => info!("the group's orders are read again"),
+            (true, None) => info!(event = "orders_recovered"; "the group's orders are read again"),
             _ => {}
         }
     }

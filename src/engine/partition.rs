@@ -157,7 +157,7 @@ impl Worker {
         let written = match poison.is_logged {
             true => Ok(()),
             false => self.shared.listener.poison(
-                self.handle.subject(route),
+                self.handle.subject(route).of_record(&*poison.record.headers),
                 &poison.record.record,
                 &poison.why,
                 None,

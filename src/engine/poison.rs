@@ -365,6 +365,7 @@ impl Pool {
                     discard(transactor);
                 }
                 Err(error) if !std::mem::replace(&mut lock(&self.state).warned, true) => warn!(
+                    event = "fence_failed";
                     "cannot fence the transactional id of {partition}, so a transaction that its \
                      last owner left open ends only at its timeout: {}",
                     error.explained()

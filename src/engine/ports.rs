@@ -186,11 +186,17 @@ pub type Queued = Fetched<(Box<dyn Headers>, Allocation)>;
 /// A record's headers in the client's own form, which a copy keeps to the byte.
 pub trait Headers: Any + Send + Sync {
     fn to_vec(&self) -> Vec<Header>;
+    /// The value of the last header of that name, unless it is null.
+    fn last(&self, name: &str) -> Option<&[u8]>;
 }
 
 impl Headers for Vec<Header> {
     fn to_vec(&self) -> Vec<Header> {
         self.clone()
+    }
+
+    fn last(&self, name: &str) -> Option<&[u8]> {
+        self.iter().rfind(|header| header.name == name.as_bytes())?.value.as_deref()
     }
 }
 
@@ -236,7 +242,10 @@ pub trait Delivery: Send + Sync {
 
 /// Makes one request to Duraton at a time.
 pub trait Connection {
-    fn send(&mut self, body: &[u8]) -> Verdict;
+    /// `headers` are the record's, of which the route may have some go on the request.
+    fn send(&mut self, body: &[u8], headers: &dyn Headers) -> Verdict;
+    /// How many of those could not.
+    fn last_left_out(&self) -> u64;
     fn last_status(&self) -> Option<u16>;
     fn last_result(&self) -> AcceptResult;
     fn abort_handle(&self) -> Abort;

@@ -149,7 +149,7 @@ impl Listener for Refusals {
         why: &Refusal,
         _: Option<&str>,
     ) -> Result<(), Failure> {
-        report::refusal(log::Level::Warn, subject, record, why, "refused again");
+        report::refusal(log::Level::Warn, "refused_again", subject, record, why, "refused again");
         *lock(&self.0) = Some(why.clone());
         Ok(())
     }

@@ -9,7 +9,7 @@ use log::{Level, info, warn};
 use super::checkpoint::Replacement;
 use super::lag::Outlook;
 use super::ledger::Jump;
-use super::ports::{KafkaError, PoisonLog};
+use super::ports::{Headers, KafkaError, PoisonLog};
 use super::settings::{
     OnPoison, RouteSettings, START_TIMEOUT, Settings, Source, Subscription, control_topic_of,
 };
@@ -18,6 +18,7 @@ use super::stopping::Exit;
 use crate::record::{Offset, Partition, Position, Record, RefusedParts};
 use crate::telemetry::span;
 use crate::threads;
+use crate::trace::{TRACEPARENT, TraceId};
 use crate::verdict::{Failure, Refusal};
 
 /// Its threads get the usual `ulimit -s`.
@@ -29,6 +30,33 @@ pub struct Subject<'a> {
     pub partition: &'a Partition,
     pub route: &'a RouteSettings,
     pub process: &'a Settings,
+    pub trace: Trace<'a>,
+}
+
+/// Where a line's trace id comes from. Headers are searched only for a line that is written.
+#[derive(Clone, Copy)]
+pub enum Trace<'a> {
+    Known(Option<TraceId>),
+    In(&'a dyn Headers),
+}
+
+impl Trace<'_> {
+    pub fn id(self) -> Option<TraceId> {
+        match self {
+            Self::Known(id) => id,
+            Self::In(headers) => TraceId::of_parent(headers.last(TRACEPARENT)?),
+        }
+    }
+}
+
+impl<'a> Subject<'a> {
+    pub fn of_record(self, headers: &'a dyn Headers) -> Self {
+        Self { trace: Trace::In(headers), ..self }
+    }
+
+    fn of_failure(self, failure: Option<&Failure>) -> Self {
+        Self { trace: Trace::Known(failure.and_then(|it| it.trace_id)), ..self }
+    }
 }
 
 fn chosen(topics: &Subscription) -> String {
@@ -51,9 +79,9 @@ pub fn start(settings: &Settings) {
     let (version, brokers) = (env!("CARGO_PKG_VERSION"), settings.brokers.join(","));
     let unnamed = settings.routes.iter().filter(|route| route.name.is_none());
     let posting = String::from_iter(unnamed.map(|route| format!(" and {}", posts(route))));
-    info!("duraton-kafka {version} reads {reading} from {brokers}{posting}");
+    info!(event = "started"; "duraton-kafka {version} reads {reading} from {brokers}{posting}");
     for route in settings.routes.iter().filter(|route| route.name.is_some()) {
-        info!(route = route.label(); "takes {} and {}", chosen(&route.topics), posts(route));
+        info!(event = "route_started", route = route.label(); "takes {} and {}", chosen(&route.topics), posts(route));
     }
 }
 
@@ -84,13 +112,18 @@ pub fn gave_up() -> String {
     )
 }
 
-pub fn change(verb: &str, partitions: &[Partition], held: usize) {
-    info!(held; "{verb} {}", list(partitions));
+pub fn assigned(partitions: &[Partition], held: usize) {
+    info!(event = "partitions_assigned", held; "assigned {}", list(partitions));
+}
+
+pub fn revoked(partitions: &[Partition], held: usize) {
+    info!(event = "partitions_revoked", held; "revoked {}", list(partitions));
 }
 
 pub fn lost(partitions: &[Partition]) {
     if !partitions.is_empty() {
         warn!(
+            event = "partitions_lost";
             "lost {}: the group dropped this member, so their next owner repeats what was not \
              committed; look for a pause or an outage longer than session.timeout.ms",
             list(partitions)
@@ -101,6 +134,7 @@ pub fn lost(partitions: &[Partition]) {
 pub fn unconfirmed(partitions: &[Partition]) {
     if !partitions.is_empty() {
         warn!(
+            event = "commit_unconfirmed";
             "the last commit of {} was not confirmed, so their latest records may be sent again",
             list(partitions)
         );
@@ -114,7 +148,7 @@ pub fn replaced(topic: &str, how: Replacement) {
             "is on another cluster than its commits name, and is read from them"
         }
     };
-    warn!(topic; "the topic {what}; its default dedupe ids now carry a mark, so that Duraton tells them from the old ones");
+    warn!(event = "log_replaced", topic; "the topic {what}; its default dedupe ids now carry a mark, so that Duraton tells them from the old ones");
 }
 
 pub fn deduped(subject: Subject, record: &Record, run: u64) {
@@ -128,7 +162,7 @@ pub fn deduped(subject: Subject, record: &Record, run: u64) {
          the same topic, which is harmless; or the topic was made again or truncated unnoticed, and these \
          are new records: then stop the group, reset it to where they begin, and start with a new --dedupe-prefix"
     );
-    line(Level::Warn, subject, Some(record.offset.at()), &[], &message);
+    line(Level::Warn, "unexplained_dedupes", subject, Some(record.offset.at()), &[], &message);
 }
 
 pub fn held_at_end() -> String {
@@ -145,11 +179,16 @@ pub fn poison(
     copied_to: Option<&str>,
     write: PoisonLog,
 ) -> Result<(), Failure> {
-    let message = match copied_to {
-        Some(topic) => format!("poison record, copied to {topic}"),
-        None => "poison record, discarded".into(),
+    let written = match copied_to.map(|topic| format!("poison record, copied to {topic}")) {
+        Some(message) => {
+            refusal_entry(Level::Warn, "poison_copied", subject, record, why, &message, write)
+        }
+        None => {
+            let message = "poison record, discarded";
+            refusal_entry(Level::Warn, "poison_discarded", subject, record, why, message, write)
+        }
     };
-    refusal_entry(Level::Warn, subject, record, why, &message, write).map_err(|error| Failure {
+    written.map_err(|error| Failure {
         cause: format!("cannot write to stderr: {error}"),
         remedy: Some("free the log's disk, or restart whatever reads it".into()),
         ..Failure::default()
@@ -165,7 +204,7 @@ pub fn brake(subject: Subject, record: &Record, why: &Refusal, position: Option<
         subject.route.max_consecutive_poison.unwrap_or_default(),
         position.unwrap_or(record.offset.at()),
     );
-    refusal(Level::Error, subject, record, why, &message);
+    refusal(Level::Error, "halted", subject, record, why, &message);
 }
 
 /// The way past the record is given only if it `is_oldest`: the reset would skip any unsettled one below.
@@ -177,7 +216,7 @@ pub fn halt(subject: Subject, record: &Record, why: &Refusal, is_oldest: bool) {
         false => "earlier records are unsettled, and a line below says how to go on".into(),
     };
     let message = format!("halting on a poison record, which stays uncommitted; {advice}");
-    refusal(Level::Error, subject, record, why, &message);
+    refusal(Level::Error, "halted", subject, record, why, &message);
 }
 
 /// For a halt at `offset` that came while earlier records were unsettled, once the partition has drained.
@@ -186,7 +225,7 @@ pub fn halt_drained(subject: Subject, offset: Offset, position: Option<Position>
         true => format!("halted here, with all before it settled; fix the cause, or step past it with {}", step_past(subject, offset)),
         false => "halted here, with earlier records unsettled, which a reset past it would skip; start again to settle them first".into(),
     };
-    line(Level::Error, subject, Some(offset.at()), &[], &message);
+    line(Level::Error, "halted", subject, Some(offset.at()), &[], &message);
 }
 
 fn step_past(subject: Subject, offset: Offset) -> String {
@@ -229,13 +268,13 @@ pub fn retention(subject: Subject, at: Option<Position>, outlook: Outlook) {
     let message = format!(
         "retention may delete this partition's undelivered backlog {threat}; end the stall or the pause, or raise the topic's {setting}"
     );
-    line(Level::Warn, subject, at, &[], &message);
+    line(Level::Warn, "retention_risk", subject, at, &[], &message);
 }
 
 pub fn summary(totals: Totals, ran: Duration, exit: Exit) {
     let Totals { accepted, filtered, poison, retries } = totals;
     if exit != Exit::BadConfig {
-        info!(accepted, skipped = filtered, poison, retries, exit = exit.code(); "stopped after {}", span(ran));
+        info!(event = "stopped", accepted, skipped = filtered, poison, retries, exit = exit.code(); "stopped after {}", span(ran));
     }
 }
 
@@ -260,29 +299,34 @@ const PAYLOAD_SHOWN: usize = 4_096;
 /// A line about one place in a partition. A field that is `None` is left out.
 pub fn line(
     level: Level,
+    event: &str,
     subject: Subject,
     at: Option<Position>,
     more: &[(&str, Option<Value>)],
     message: &str,
 ) {
     if level <= log::max_level() {
-        entry(level, subject, at, more, message, |entry| log::logger().log(entry));
+        entry(level, event, subject, at, more, message, |entry| log::logger().log(entry));
     }
 }
 
 fn entry<T>(
     level: Level,
+    event: &str,
     subject: Subject,
     at: Option<Position>,
     more: &[(&str, Option<Value>)],
     message: &str,
     write: impl FnOnce(&log::Record) -> T,
 ) -> T {
+    let trace_id = subject.trace.id().map(|id| id.to_string());
     let place = [
+        ("event", Some(Value::from(event))),
         ("topic", Some(Value::from(&*subject.partition.topic))),
         ("partition", Some(subject.partition.index.into())),
         ("offset", at.map(|at| at.0.into())),
         ("route", subject.route.name.as_deref().map(Value::from)),
+        ("trace_id", trace_id.as_deref().map(Value::from)),
     ];
     let fields = place
         .iter()
@@ -307,11 +351,25 @@ pub fn note(subject: Subject, note: Note) {
                 [("status", failure.status.map(Value::from)), ("attempts", Some(attempt.into()))];
             let message =
                 format!("{} failed, and is retried in {}: {}", noun(task), span(wait), failure);
-            line(level, subject, at, &fields, &message);
+            line(
+                level,
+                "attempt_failed",
+                subject.of_failure(Some(&failure)),
+                at,
+                &fields,
+                &message,
+            );
         }
         Note::Recovered { at, failures, after } => {
             let fields = [("failures", Some(failures.into()))];
-            line(Level::Info, subject, at, &fields, &format!("recovered after {}", span(after)));
+            line(
+                Level::Info,
+                "recovered",
+                subject,
+                at,
+                &fields,
+                &format!("recovered after {}", span(after)),
+            );
         }
         Note::Jumped(Jump::Removed { from, to }) => {
             let message = format!(
@@ -321,6 +379,7 @@ pub fn note(subject: Subject, note: Note) {
             );
             line(
                 Level::Error,
+                "records_lost",
                 subject,
                 Some(from),
                 &[("missing", Some((to.0 - from.0).into()))],
@@ -333,7 +392,7 @@ pub fn note(subject: Subject, note: Note) {
                  was truncated or its topic was made again, its dedupe ids repeat, and Duraton may \
                  drop new records: restart with a new duraton.dedupePrefix (--dedupe-prefix)"
             );
-            line(Level::Warn, subject, Some(to), &[], &message);
+            line(Level::Warn, "log_went_back", subject, Some(to), &[], &message);
         }
         Note::Jumped(Jump::Truncated { from, to, mark }) => {
             let message = format!(
@@ -342,7 +401,7 @@ pub fn note(subject: Subject, note: Note) {
             );
             let mark = mark.map(|mark| mark.to_string());
             let fields = [("mark", mark.as_deref().map(Value::from))];
-            line(Level::Warn, subject, Some(to), &fields, &message);
+            line(Level::Warn, "log_replaced", subject, Some(to), &fields, &message);
         }
         Note::Held { first, refusals, failure } => {
             let message = format!(
@@ -350,11 +409,18 @@ pub fn note(subject: Subject, note: Note) {
                 how_to_skip(subject, Some(first.at()))
             );
             let fields = [("status", failure.status.map(Value::from))];
-            line(Level::Warn, subject, Some(first.at()), &fields, &message);
+            line(Level::Warn, "held", subject, Some(first.at()), &fields, &message);
         }
         Note::TryingAgain { from, records } => {
             let message = "a record of the topic was accepted, so the refused ones are tried again";
-            line(Level::Info, subject, Some(from), &[("records", Some(records.into()))], message);
+            line(
+                Level::Info,
+                "hold_ended",
+                subject,
+                Some(from),
+                &[("records", Some(records.into()))],
+                message,
+            );
         }
     }
 }
@@ -372,29 +438,39 @@ pub fn stall(subject: Subject, stall: &Stall) {
     let fields = [("status", status.map(Value::from)), ("attempts", Some(stall.attempts.into()))];
     line(
         Level::Warn,
-        subject,
+        "stalled",
+        subject.of_failure(stall.last.as_ref()),
         stall.at,
         &fields,
         &format!("stalled for {}: {why}{way_out}", span(stall.lasted)),
     );
 }
 
-pub fn settled(subject: Subject, record: &Record, how: &str) {
-    line(Level::Debug, subject, Some(record.offset.at()), &[], how);
+pub fn accepted(subject: Subject, record: &Record) {
+    line(Level::Debug, "record_accepted", subject, Some(record.offset.at()), &[], "accepted");
 }
 
 pub fn dropped(subject: Subject, record: &Record, why: &dyn Display) {
     if log::log_enabled!(Level::Debug) {
-        settled(subject, record, &format!("filtered: {why}"));
+        let message = format!("filtered: {why}");
+        line(Level::Debug, "record_filtered", subject, Some(record.offset.at()), &[], &message);
     }
 }
 
-pub fn refusal(level: Level, subject: Subject, record: &Record, why: &Refusal, message: &str) {
-    refusal_entry(level, subject, record, why, message, |entry| log::logger().log(entry));
+pub fn refusal(
+    level: Level,
+    event: &str,
+    subject: Subject,
+    record: &Record,
+    why: &Refusal,
+    message: &str,
+) {
+    refusal_entry(level, event, subject, record, why, message, |entry| log::logger().log(entry));
 }
 
 fn refusal_entry<T>(
     level: Level,
+    event: &str,
     subject: Subject,
     record: &Record,
     why: &Refusal,
@@ -413,7 +489,7 @@ fn refusal_entry<T>(
         ("reason", Some(why.reason.as_str().into())),
         ("payload", payload.as_deref().map(Value::from)),
     ];
-    entry(level, subject, Some(record.offset.at()), &fields, message, write)
+    entry(level, event, subject, Some(record.offset.at()), &fields, message, write)
 }
 
 fn noun(task: Task) -> &'static str {

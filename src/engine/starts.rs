@@ -214,6 +214,7 @@ fn resolve(
             for (partition, end) in &mut positions {
                 if end.0 < offset {
                     warn!(
+                        event = "start_position";
                         "{partition} ends at {end}, before --from {offset}, so it starts at its end"
                     );
                 }

@@ -132,7 +132,10 @@ pub fn assigns_too_many(settings: &Settings, survey: &Survey) -> Option<String> 
 fn fail(run: &Run, exit: Exit, problem: String) -> Exit {
     // First, so that the process ends even if the line can't be written.
     run.watchdog.ending(exit);
-    error!("{problem}");
+    match exit {
+        Exit::BadConfig => error!(event = "settings_refused"; "{problem}"),
+        _ => error!(event = "failed"; "{problem}"),
+    }
     exit
 }
 
@@ -170,7 +173,7 @@ fn try_with_current_credentials(
         match answer {
             Some(Ok(found)) => break found.map(Some).map_err(|why| fail(run, Exit::Fatal, why)),
             Some(Err(Exit::Clean)) => {
-                info!("stopping on a signal");
+                info!(event = "stopping"; "stopping on a signal");
                 break Err(Exit::Clean);
             }
             Some(Err(exit)) => break Err(exit),
@@ -222,7 +225,7 @@ fn ask(
         // What librdkafka puts in brackets differs from one attempt to the next.
         let gist: String = problem.split('(').next().unwrap_or_default().into();
         if gist != last_problem {
-            warn!("{problem} (the connector keeps trying)");
+            warn!(event = "start_waiting"; "{problem} (the connector keeps trying)");
             last_problem = gist;
         }
         let wait = settings.backoff.wait(failures, None, &mut Random);
@@ -245,7 +248,7 @@ fn settle(
     }
     // At once: it would overwrite the commits of a member that came and went in the meantime.
     let seeds = starts::seed(settings, client, &plan)?;
-    plan.describe(settings, client).inspect(|line| info!("{line}"));
+    plan.describe(settings, client).inspect(|line| info!(event = "start_position"; "{line}"));
     Ok(Ok((survey.clone(), seeds)))
 }
 
@@ -264,10 +267,11 @@ fn raise_file_limit(settings: &Settings, partitions: &[Partition]) {
     match rlimit::increase_nofile_limit(u64::MAX) {
         Ok(limit) if limit >= needed => {}
         Ok(limit) => warn!(
+            event = "file_limit_low";
             "the open-file limit is {limit}, and {partitions} partitions at --concurrency {} may \
              need {needed}: raise it (ulimit -Hn)",
             speeds.map(|speed| speed.concurrency).max().unwrap_or(1)
         ),
-        Err(error) => warn!("cannot raise the open-file limit: {error}"),
+        Err(error) => warn!(event = "file_limit_low"; "cannot raise the open-file limit: {error}"),
     }
 }

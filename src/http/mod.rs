@@ -70,10 +70,12 @@ impl<T: Clone + PartialEq> Watched<T> {
             let warned = std::mem::replace(&mut state.warned, loaded.is_err());
             match loaded {
                 Ok(value) if value != state.value => {
-                    log::info!("{} changed; using the new one", self.what);
+                    log::info!(event = "credentials_changed"; "{} changed; using the new one", self.what);
                     state.value = value;
                 }
-                Err(why) if !warned => log::warn!("{} stays as it was: {why}", self.what),
+                Err(why) if !warned => {
+                    log::warn!(event = "credentials_kept"; "{} stays as it was: {why}", self.what)
+                }
                 _ => {}
             }
             state.read_at = Instant::now();

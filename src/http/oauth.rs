@@ -115,6 +115,7 @@ impl TokenClient {
                 Ok(token) => {
                     if secret != newest && memory.warned_of.as_ref() != Some(&newest) {
                         log::warn!(
+                            event = "credentials_kept";
                             "the token server refuses the new OAuth client secret; the last one \
                              that worked stays in use"
                         );
@@ -256,11 +257,11 @@ impl TokenUser for Requests {
     fn log(&self, failure: Option<&Failure>, has_token: bool) {
         match failure {
             Some(Failure { cause, .. }) if has_token => {
-                log::warn!("{cause}; the current token stays in use until it expires");
+                log::warn!(event = "token_failed"; "{cause}; the current token stays in use until it expires");
             }
             // With no token left, each request reports the failure as its own.
             Some(_) => {}
-            None => log::info!("the token server gives tokens again"),
+            None => log::info!(event = "token_recovered"; "the token server gives tokens again"),
         }
     }
 }

@@ -402,7 +402,7 @@ pub(super) fn system_roots() -> Result<Roots, String> {
         ));
     }
     for error in &found.errors {
-        log::warn!("some trusted root certificates could not be read: {error}");
+        log::warn!(event = "settings_warning"; "some trusted root certificates could not be read: {error}");
     }
     Ok(found.certs)
 }

@@ -257,7 +257,7 @@ pub fn log(level: i32, facility: &str, message: &str) {
     let told_elsewhere =
         matches!(facility, "FAIL" | "OFFSET" | "COMMITFAIL" | "FATAL" | "GETPID" | "TXNERR");
     if level <= RDKafkaLogLevel::Warning as i32 && !told_elsewhere && is_due(facility) {
-        warn!("Kafka: {message}");
+        warn!(event = "kafka_warning"; "Kafka: {message}");
     } else {
         debug!(target: "librdkafka", "{facility} {message}");
     }
@@ -270,7 +270,7 @@ pub fn log_error(error: &KafkaError) {
     let told_elsewhere =
         matches!(error.code(), Code::AllBrokersDown | Code::Fatal | Code::UnknownTopicOrPartition);
     if !told_elsewhere && is_due(&format!("{:?}", error.code())) {
-        warn!("Kafka: {}", error.explained());
+        warn!(event = "kafka_warning"; "Kafka: {}", error.explained());
     } else {
         debug!(target: "librdkafka", "{error}");
     }

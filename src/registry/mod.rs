@@ -162,7 +162,7 @@ impl Registry {
         log::debug!("fetched schema {id} from the registry");
         for warning in &compiled.warnings {
             if lock(&self.warned).insert(warning.clone()) {
-                log::warn!("{warning}");
+                log::warn!(event = "schema_warning"; "{warning}");
             }
         }
         self.cache.insert(lookup.clone(), Arc::clone(&compiled));

@@ -4,8 +4,8 @@ use std::fmt::Write as _;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use log::Record;
 use log::kv::{self, Key, Value, VisitSource, VisitValue};
+use log::{Level, Record};
 use serde_json::Value as Json;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -14,12 +14,25 @@ pub enum Format {
     Json,
 }
 
-/// The line, with its line feed.
-pub(super) fn render(format: Format, time: Timestamp, record: &Record) -> String {
+/// The line, with its line feed. Only JSON has `event` and `group`, which are for programs.
+pub(super) fn render(
+    format: Format,
+    time: Timestamp,
+    group: Option<&str>,
+    record: &Record,
+) -> String {
     let mut fields = Fields::default();
     // Our visitors never fail.
     let _ = record.key_values().visit(&mut fields);
     let (level, message) = (record.level(), record.args().to_string());
+    let named = fields.0.iter().position(|(key, _)| key == "event");
+    // Only debug lines and those of libraries have no event of their own.
+    let unnamed = || if level >= Level::Debug { "debug" } else { "library" }.into();
+    let event = named.map_or_else(unnamed, |at| fields.0.remove(at).1);
+    if format == Format::Json {
+        let group = group.map(|group| ("group".into(), group.into()));
+        fields.0.splice(..0, [("event".into(), event)].into_iter().chain(group));
+    }
     let mut line = match format {
         Format::Text => format!("{time:.3} {level:<5} {message}"),
         Format::Json => format!(
@@ -129,13 +142,19 @@ mod tests {
     fn line(format: Format, message: &str, fields: &[(&str, Value)]) -> String {
         let mut record = Record::builder();
         record.level(log::Level::Warn).key_values(&fields);
-        render(format, Timestamp::UNIX_EPOCH, &record.args(format_args!("{message}")).build())
+        render(
+            format,
+            Timestamp::UNIX_EPOCH,
+            Some("g"),
+            &record.args(format_args!("{message}")).build(),
+        )
     }
 
     #[test]
     fn fields_keep_their_order_and_their_types() {
         let fields = [
             ("topic", Value::from("7")),
+            ("event", Value::from("halted")),
             ("offset", Value::from(i64::MAX)),
             ("status", Value::null()),
             ("seconds", Value::from(1.5)),
@@ -151,6 +170,7 @@ mod tests {
             line(Format::Json, "refused", &fields),
             concat!(
                 r#"{"time":"1970-01-01T00:00:00.000Z","level":"warn","message":"refused","#,
+                r#""event":"halted","group":"g","#,
                 r#""topic":"7","offset":9223372036854775807,"seconds":1.5,"lost":true,"#,
                 "\"level_\":\"a b\"}\n"
             )

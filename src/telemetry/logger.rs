@@ -19,6 +19,8 @@ const CAPPED: [&str; 2] = ["ureq", "rustls"];
 
 static FORMAT: OnceLock<Format> = OnceLock::new();
 
+static GROUP: OnceLock<String> = OnceLock::new();
+
 static PROGRESS: OnceLock<ProgressBar> = OnceLock::new();
 
 /// Whether stderr refused the last line that had to be written.
@@ -30,9 +32,9 @@ struct Capped(env_logger::Logger);
 impl Capped {
     fn new(format: Format, filter: &str) -> Self {
         let mut builder = env_logger::Builder::new();
-        builder.parse_filters(filter).format(move |out, record| {
-            out.write_all(render(format, Timestamp::now(), record).as_bytes())
-        });
+        builder
+            .parse_filters(filter)
+            .format(move |out, record| out.write_all(rendered(format, record).as_bytes()));
         Self(builder.build())
     }
 }
@@ -65,13 +67,22 @@ pub fn start_logger(format: Format, filter: &str) {
     }
 }
 
+/// Puts the consumer group on every JSON line from now on. A process has only one.
+pub fn name_group(group: &str) {
+    GROUP.get_or_init(|| group.into());
+}
+
+fn rendered(format: Format, record: &Record) -> String {
+    render(format, Timestamp::now(), GROUP.get().map(String::as_str), record)
+}
+
 /// The form that the log has, or text before there is one.
 fn format() -> Format {
     FORMAT.get().copied().unwrap_or(Format::Text)
 }
 
 /// Writes a line that no filter may hide, because it says why the process ends.
-pub fn report(format: Format, level: Level, message: &str) {
+pub fn report(format: Format, level: Level, event: &str, message: &str) {
     let line = match (format, FORMAT.get()) {
         // With no log around it, this is an answer to someone at a shell.
         (Format::Text, None) => {
@@ -79,9 +90,9 @@ pub fn report(format: Format, level: Level, message: &str) {
             format!("{label}: {}\n", escaped(message))
         }
         _ => {
-            let mut record = Record::builder();
-            record.level(level);
-            render(format, Timestamp::now(), &record.args(format_args!("{message}")).build())
+            let (mut record, fields) = (Record::builder(), [("event", event)]);
+            record.level(level).key_values(&fields);
+            rendered(format, &record.args(format_args!("{message}")).build())
         }
     };
     // There is nowhere left to say that stderr has closed.
@@ -92,7 +103,7 @@ pub fn report(format: Format, level: Level, message: &str) {
 pub fn write_unfiltered(record: &Record) -> io::Result<()> {
     // A full disk may have taken only the start of the line before.
     let fresh_line = if is_log_failing() { "\n" } else { "" };
-    let line = fresh_line.to_owned() + &render(format(), Timestamp::now(), record);
+    let line = fresh_line.to_owned() + &rendered(format(), record);
     let written = above_progress(|| io::stderr().write_all(line.as_bytes()));
     FAILING.store(written.is_err(), Ordering::Relaxed);
     written
@@ -149,7 +160,7 @@ pub fn exit_on_panic() {
 
 /// Logs why, and ends the process with exit 1 whatever its other threads are doing.
 pub fn exit_with(message: &str) -> ! {
-    exit_after(1, || report(format(), Level::Error, message))
+    exit_after(1, || report(format(), Level::Error, "failed", message))
 }
 
 /// Ends the process once `log` returns, or soon after if it blocks.

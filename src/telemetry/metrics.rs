@@ -140,6 +140,13 @@ impl TopicMeter {
         }
     }
 
+    /// Counts a record's headers that an accepted request went without.
+    pub fn headers_left_out(&self, headers: u64) {
+        if let Some(series) = self.0.as_ref().filter(|_| headers > 0) {
+            series.headers_left_out.inc_by(headers);
+        }
+    }
+
     /// Counts a copy that did not reach the poison topic.
     pub fn poison_write_failed(&self) {
         if let Some(series) = &self.0 {
@@ -163,6 +170,7 @@ struct TopicSeries {
     request_time: Histogram,
     age: Histogram,
     retries: IntCounter,
+    headers_left_out: IntCounter,
     poison_write_failures: IntCounter,
     lost: IntCounter,
 }
@@ -210,6 +218,10 @@ impl TopicSeries {
                 AGE_BUCKETS,
             )?,
             retries: counter("retries_total", "Attempts that failed and were to be repeated.")?,
+            headers_left_out: counter(
+                "headers_left_out_total",
+                "Record headers that accepted requests went without, as illegal or too long.",
+            )?,
             poison_write_failures: counter(
                 "poison_write_failures_total",
                 "Failed attempts to copy a record to the poison topic.",
@@ -343,5 +355,5 @@ fn register<C: Collector + Clone + 'static>(registry: &Registry, it: C) -> prome
 }
 
 fn complain(error: &prometheus::Error) {
-    log::error!("the metrics are not available: {error}");
+    log::error!(event = "metrics_failed"; "the metrics are not available: {error}");
 }

@@ -8,11 +8,12 @@ use std::{env, fs};
 use regex::Regex;
 
 /// A module may import only those before it.
-const ORDER: [&str; 19] = [
+const ORDER: [&str; 20] = [
     "ffi",
     "threads",
     "runtime",
     "record",
+    "trace",
     "backoff",
     "verdict",
     "event",

@@ -1,9 +1,13 @@
 //! Keeps the generated parts of the man page in step with the settings, and writes them on request.
 
+use std::collections::BTreeSet;
+use std::path::Path;
 use std::process::Command;
 use std::{env, fs};
 
 use duraton_kafka::config::{FORCED_CONSUMER, FORCED_PRODUCER, Kind, Secrecy, Setting, settings};
+
+use regex::Regex;
 
 use crate::process::run;
 
@@ -51,6 +55,32 @@ fn the_manual_has_every_command() {
     for name in listed.lines().map_while(|line| line.split_whitespace().next()) {
         assert!(tags.iter().any(|tag| tag.lines().next().unwrap().contains(name)), "{name}");
     }
+}
+
+#[test]
+fn the_manual_lists_the_events_of_the_log() {
+    fn code(path: &Path) -> String {
+        match fs::read_dir(path) {
+            Ok(entries) => entries.map(|entry| code(&entry.unwrap().path())).collect(),
+            Err(_) => {
+                fs::read_to_string(path).unwrap().split("\nmod tests {").next().unwrap().into()
+            }
+        }
+    }
+    let all = |pattern, text: &str| -> BTreeSet<String> {
+        Regex::new(pattern).unwrap().captures_iter(text).map(|found| found[1].into()).collect()
+    };
+    let code = code(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src"));
+    let calls = all(r"(?-u:\b)((?:info|warn|error)!\(\s*.*)", &code);
+    assert_eq!(Vec::from_iter(calls.iter().filter(|it| !it.contains("event = "))), [""; 0]);
+
+    let mut logged = all(r#"(?:event =|[lL]evel(?:::\w+)?,)\s*"([a-z_]+)""#, &code);
+    // The formatter gives these two to the lines that name none.
+    logged.extend(["debug", "library"].map(Into::into));
+    let page = fs::read_to_string(PAGE).unwrap();
+    let events = page.split_once(".SS Events").unwrap().1.split(".SH").next().unwrap();
+    let tags = Vec::from_iter(all(r"\.TP\n\.BR? (.*)", events)).join(" ");
+    assert_eq!(all("([a-z_]+)", &tags), logged);
 }
 
 fn with_part(page: &str, name: &str, text: &str) -> String {

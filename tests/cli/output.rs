@@ -225,10 +225,23 @@ fn the_level_comes_from_flags_then_rust_log() {
 fn no_async_runtime_is_linked() {
     let mut cargo = Command::new(env!("CARGO"));
     cargo.current_dir(env!("CARGO_MANIFEST_DIR"));
-    let ran = run(cargo.args(["tree", "--locked", "--edges", "normal", "--prefix", "none"]));
+    let ran = run(cargo.args([
+        "tree",
+        "--locked",
+        "--edges",
+        "normal",
+        "--prefix",
+        "none",
+        "--format",
+        "{p} [{f}]",
+    ]));
     let crates: Vec<_> = ran.stdout.lines().filter_map(|line| line.split(' ').next()).collect();
     assert!(crates.contains(&"rdkafka"), "{ran:#?}");
-    for runtime in ["tokio", "async-std", "smol", "async-executor"] {
+    // AWS's signer names a lock of tokio's. The runtime is the feature `rt`.
+    for tokio in ran.stdout.lines().filter(|line| line.starts_with("tokio ")) {
+        assert!(tokio.contains(" [default,sync]") || tokio.contains(" [sync]"), "{tokio}");
+    }
+    for runtime in ["async-std", "smol", "async-executor"] {
         assert!(!crates.contains(&runtime), "{runtime}");
     }
 }

@@ -151,3 +151,15 @@ fn a_silent_registry_ends_it_with_status_1_and_makes_no_record_poison() {
     assert!(ran.code == Some(1) && ran.stdout.is_empty(), "{ran:#?}");
     assert!(ran.stderr.contains("cannot decode stdin:0:0") && ran.stderr.contains("registry"));
 }
+
+#[test]
+fn the_headers_that_a_record_gives_its_request_are_shown() {
+    let line = r#"{"topic":"t","partition":0,"offset":0,"tstype":"create","ts":1,"broker":1,
+        "key":null,"payload":"1","headers":["traceparent","00-no","tenant","acme"]}"#
+        .replace('\n', "");
+    let flags = ["--forward-header", "tenant=X-Tenant", "--json"];
+    let text = preview(&flags[..2], &line).stdout;
+    assert!(text.contains("x-tenant: acme\n  (traceparent is left out: it is not valid"), "{text}");
+    let json: Value = serde_json::from_str(&preview(&flags, &line).stdout).unwrap();
+    assert_eq!(json["headers"].to_string(), r#"{"x-tenant":"acme"}"#);
+}

@@ -18,6 +18,26 @@ fn bad_retry_bounds_get_one_message_with_both_keys_and_values() {
 }
 
 #[test]
+fn a_record_may_not_set_a_login_or_the_framing() {
+    for name in "Authorization proxy-authorization Cookie HOST content-length Transfer-Encoding \
+        content-type content-encoding connection expect upgrade te trailer user-agent"
+        .split_whitespace()
+    {
+        let says: &[&str] = &["duraton.forwardHeaders", "a record may not set", "another name"];
+        let lines = [format!("--forward-header {name}"), format!("--forward-header a={name}")];
+        check_refusals(&[(&lines[0], says), (&lines[1], says)]);
+    }
+    check_refusals(&[
+        ("--forward-header a:b", &["NAME=HTTP-NAME", "letters, digits"]),
+        ("--forward-header =b", &["NAME=HTTP-NAME"]),
+        ("--forward-header a=X-Id --forward-header x-id", &["two headers", "x-id"]),
+        ("--forward-header a=X-Key --http-header x-key:1", &["--http-header", "x-key too"]),
+        ("--forward-header a=traceparent", &["--trace-context", "off"]),
+        ("--trace-context yes", &["duraton.traceContext", "on", "off"]),
+    ]);
+}
+
+#[test]
 fn a_bad_value_is_named_with_its_remedy() {
     check_refusals(&[
         ("--retry-min 5", &["duraton.retry.min (--retry-min) is '5'", "unit", "5s"]),

@@ -1,5 +1,7 @@
 //! The request that a record becomes, and the order in which requests go out.
 
+mod headers;
+
 use serde_json::json;
 
 use crate::support::{Answer, Gate, Record, Request, Scene};

@@ -98,7 +98,11 @@ struct Request {
 }
 
 impl ports::Connection for Connection {
-    fn send(&mut self, body: &[u8]) -> Verdict {
+    fn last_left_out(&self) -> u64 {
+        0
+    }
+
+    fn send(&mut self, body: &[u8], _: &dyn Headers) -> Verdict {
         let [partition, offset, mark, data] =
             [0, 1, 2, 3].map(|at| u64::from_le_bytes(body.as_chunks().0[at]));
         let (place, (reply, replied)) =

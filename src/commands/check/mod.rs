@@ -51,7 +51,9 @@ fn run(matches: &ArgMatches, typed: &Typed) -> Result<u8, u8> {
         if loaded.recv_deadline(deadline) == Err(RecvTimeoutError::Timeout) {
             let problem = "a file that the settings name can't be read in time: check for a pipe \
                            that nothing writes to, or a mount that hangs";
-            telemetry::exit_after(BAD_USAGE, || telemetry::report(format, Level::Error, problem));
+            telemetry::exit_after(BAD_USAGE, || {
+                telemetry::report(format, Level::Error, "settings_refused", problem)
+            });
         }
     });
     let (mut http, typed) = (None, &setup::with_routes(typed, matches));

@@ -72,7 +72,9 @@ impl<R: BufRead> Input<R> {
                 Ok(None) => {
                     return Err(format!("kcat could not decode {place}: run it without -s"));
                 }
-                Err(why) => warn!("{place} is taken as a value, and not as kcat's line: {why}"),
+                Err(why) => {
+                    warn!(event = "command_note"; "{place} is taken as a value, and not as kcat's line: {why}")
+                }
             }
         }
         let (partition, value) = (self.partition.clone(), Some(value));

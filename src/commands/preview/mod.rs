@@ -71,7 +71,7 @@ fn run(matches: &ArgMatches, typed: &Typed) -> Result<u8, u8> {
     let (heading, records) =
         sample(&config, &client, count.unwrap_or(DEFAULT_COUNT), from_is_given).map_err(fatal)?;
     match as_json {
-        true => info!("{heading}"),
+        true => info!(event = "command_note"; "{heading}"),
         false => emit(&format!("{}\n\n", escaped(&heading)))?,
     }
     printer.show(&config, records.into_iter().map(Ok))
@@ -106,7 +106,9 @@ fn sample(
         (None, Source::Group { .. }) => from_is_given.then(|| "a new group".into()),
     };
     let all = ask("find where to read", || clients.measure(config, &survey, &Selector::default()))?;
-    all.iter().filter_map(PartitionOffsets::unvalidated).for_each(|note| warn!("{note}"));
+    all.iter()
+        .filter_map(PartitionOffsets::unvalidated)
+        .for_each(|note| warn!(event = "command_note"; "{note}"));
     let logs = BTreeMap::from_iter(all.iter().map(|it| (&it.partition, &it.resume.log)));
     let read = |side| {
         let mut records = choose(client, &all, count, side)

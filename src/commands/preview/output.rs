@@ -1,5 +1,7 @@
 //! Prints what becomes of each record, or of each of its parts: a block of text, or a line of JSON.
 
+use std::collections::BTreeMap;
+
 use serde_json::json;
 
 use super::input::FullRecord;
@@ -8,7 +10,7 @@ use crate::commands::output::{
     BAD, FAINT, GOOD, STRONG, Style, WAITING, emit, fatal, paint, print,
 };
 use crate::config::Config;
-use crate::duraton::Outline;
+use crate::duraton::{Forwarded, Outline};
 use crate::event::Outcome;
 use crate::record::Record;
 use crate::shaper::Shaper;
@@ -34,6 +36,7 @@ struct Item<'a> {
     record: &'a Record,
     route: Option<&'a str>,
     part: Option<u32>,
+    forwarded: &'a Forwarded,
     fate: Fate,
     /// The body, or the reason why there is none.
     detail: String,
@@ -81,9 +84,10 @@ impl Printer {
                     )));
                 }
             };
+            let forwarded = &Forwarded::pick(&config.routes[at].forwarding, &headers);
             for (part, (fate, detail)) in items {
                 counts[fate as usize] += 1;
-                let item = Item { record: &record, route, part, fate, detail };
+                let item = Item { record: &record, route, part, forwarded, fate, detail };
                 emit(&if self.as_json { item.json() } else { item.text(outline) })?;
             }
         }
@@ -107,7 +111,7 @@ impl Item<'_> {
         let mut lines = vec![format!("{}  {}{route}", paint(STRONG, place), paint(style, word))];
         let shown = escaped(detail);
         if self.fate == Fate::Deliver {
-            let head = outline.lines(detail.as_bytes());
+            let head = outline.lines(detail.as_bytes(), self.forwarded);
             lines.extend(head.iter().map(|line| paint(FAINT, escaped(line))));
             if shown != *detail {
                 lines.push(paint(FAINT, "(the body's control characters are shown as escapes)"));
@@ -128,9 +132,14 @@ impl Item<'_> {
         let part = self.part.map(|index| format!(r#""part":{index},"#)).unwrap_or_default();
         let route =
             self.route.map(|name| format!(r#""route":{},"#, json!(name))).unwrap_or_default();
+        let headers = BTreeMap::from_iter(self.forwarded.texts());
+        let headers = match self.fate == Fate::Deliver && !headers.is_empty() {
+            true => format!(r#""headers":{},"#, json!(headers)),
+            false => String::new(),
+        };
         let offset = record.offset;
         escaped(&format!(
-            r#"{{"topic":{topic},"partition":{partition},"offset":{offset},{part}{route}"outcome":"{outcome}","{name}":{value}}}"#
+            r#"{{"topic":{topic},"partition":{partition},"offset":{offset},{part}{route}"outcome":"{outcome}",{headers}"{name}":{value}}}"#
         )) + "\n"
     }
 }

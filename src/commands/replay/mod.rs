@@ -66,7 +66,7 @@ fn run(matches: &ArgMatches, typed: &Typed) -> Result<u8, u8> {
     if ending == Ending::Interrupted {
         // Should the watchdog end the process, no summary has been printed.
         watchdog.ending(Exit::Fatal);
-        info!("stopping; a request in flight may finish");
+        info!(event = "stopping"; "stopping; a request in flight may finish");
         timeout = shutdown_timeout + LAST_LOOK_GRACE;
     }
     let (deadline, looked_at) = (Instant::now() + timeout, Timestamp::now());
@@ -80,7 +80,7 @@ fn run(matches: &ArgMatches, typed: &Typed) -> Result<u8, u8> {
     let newcomer = last_look.and_then(|look| {
         let found = look.recv_deadline(deadline).unwrap_or(Err("Kafka did not answer".into()));
         found.unwrap_or_else(|problem| {
-            warn!("cannot tell what was copied meanwhile, so the --since below is not moved on: {problem}");
+            warn!(event = "command_note"; "cannot tell what was copied meanwhile, so the --since below is not moved on: {problem}");
             Some(pass.choice.since.unwrap_or(0))
         })
     });
@@ -117,7 +117,7 @@ fn watch(pass: &Pass, work: &Receiver<Result<(), String>>, stop: &Receiver<()>) 
         select! {
             recv(work) -> result => match result {
                 Ok(Err(problem)) => {
-                    error!("{problem}");
+                    error!(event = "failed"; "{problem}");
                     break Ending::Failed;
                 }
                 _ => break Ending::Finished,

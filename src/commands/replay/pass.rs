@@ -76,7 +76,7 @@ impl Pass {
         let Some(engine) = &self.engine else { return Ok(()) };
         let copies = self.state().chosen.total();
         let urls = BTreeSet::from_iter(self.config.routes.iter().map(|it| it.engine.url.as_str()));
-        info!(copies; "replaying {} to {}", self.topics.join(", "), Vec::from_iter(urls).join(", "));
+        info!(event = "started", copies; "replaying {} to {}", self.topics.join(", "), Vec::from_iter(urls).join(", "));
         self.send(engine).map_err(|error| self.unreadable(error))
     }
 
@@ -158,7 +158,7 @@ impl Pass {
                 fate = match begun {
                     Ok(begun) => engine.deliver(&mut link, original, headers, begun),
                     Err(why) => {
-                        warn!("{}:{offset} is not sent: {why}", original.partition);
+                        warn!(event = "refused_again"; "{}:{offset} is not sent: {why}", original.partition);
                         Some(Replayed::Refused(Refusal::new(None, why.into())))
                     }
                 };

@@ -46,7 +46,7 @@ pub(super) fn watch(
         let text = match answer {
             Ok(status) if json => status.json(),
             Err(why) if json => {
-                telemetry::report(Format::Text, Level::Warn, &why);
+                telemetry::report(Format::Text, Level::Warn, "command_note", &why);
                 continue;
             }
             answer => screen.frame(&answer),

@@ -68,7 +68,7 @@ impl Coordinator<'_> {
 
     fn finish(&mut self) {
         self.end(Ending::Exit(Exit::Clean));
-        info!("reached the end");
+        info!(event = "end_reached"; "reached the end");
     }
 
     pub(super) fn others_checked(&mut self, changes: u64, done: bool) {

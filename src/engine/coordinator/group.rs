@@ -39,6 +39,7 @@ impl Coordinator<'_> {
         if is_overdue && !self.group.is_ending() {
             self.end(Ending::Renew);
             warn!(
+                event = "rejoining";
                 "the commits of a new assignment could not be read, so the group is joined afresh"
             );
         }
@@ -65,6 +66,7 @@ impl Coordinator<'_> {
                 self.workers.let_go(&held, self.run);
                 self.end(Ending::Renew);
                 warn!(
+                    event = "rejoining";
                     "the topics changed during a rebalance, and the group went on without this \
                      member's answer, so it is joined afresh"
                 );
@@ -136,7 +138,7 @@ impl Coordinator<'_> {
                 let unconfirmed = self.workers.let_go(&partitions, self.run);
                 self.unassign(&partitions)?;
                 report::unconfirmed(&unconfirmed);
-                report::change("revoked", &partitions, self.workers.partitions().len());
+                report::revoked(&partitions, self.workers.partitions().len());
             }
             None => {}
         }
@@ -153,7 +155,7 @@ impl Coordinator<'_> {
         self.compare_ids(&found.stored.ids);
         if found.overtaken && !self.group.is_ending() {
             self.end(Ending::Renew);
-            info!("an assignment changed before it could be taken, so the group is joined afresh");
+            info!(event = "rejoining"; "an assignment changed before it could be taken, so the group is joined afresh");
         }
         if self.group.is_ending() {
             return Ok(());
@@ -186,10 +188,11 @@ impl Coordinator<'_> {
         self.run.monitor.set_ready(true);
         let held = self.workers.partitions().len();
         if !partitions.is_empty() || held == 0 {
-            report::change("assigned", partitions, held);
+            report::assigned(partitions, held);
         }
         if held > MAX_PARTITIONS && !partitions.is_empty() {
             warn!(
+                event = "too_many_partitions";
                 "this process holds {held} partitions, and is built for {MAX_PARTITIONS}: add members to the group"
             );
         }
@@ -244,7 +247,7 @@ fn look_up(
         match find(shared, settings, partitions, await_orders) {
             Ok(found) => return Some(found),
             Err(error) if failures == 1 => {
-                warn!("cannot read the group's commits, and will retry: {}", error.explained());
+                warn!(event = "commits_unreadable"; "cannot read the group's commits, and will retry: {}", error.explained());
             }
             Err(_) => {}
         }

@@ -105,14 +105,16 @@ impl<'a> Coordinator<'a> {
             match Coordinator::new(run, wake.clone(), tell.clone()) {
                 Ok(coordinator) => return coordinator.turn(&woken, &events),
                 // The settings made clients at start-up, so this is a shortage that may pass.
-                Err(problem) if failures == 1 => warn!("{problem} (the connector keeps trying)"),
+                Err(problem) if failures == 1 => {
+                    warn!(event = "start_waiting"; "{problem} (the connector keeps trying)")
+                }
                 Err(_) => {}
             }
             if run.is_outdated() {
                 return Ending::Renew;
             }
             if run.give_up_at.is_some_and(|at| at <= runtime::now()) {
-                error!("{}", report::gave_up());
+                error!(event = "failed"; "{}", report::gave_up());
                 return Ending::Exit(Exit::Fatal);
             }
             let wait = run.routing.settings.backoff.wait(failures, None, &mut Random);
@@ -194,7 +196,7 @@ impl<'a> Coordinator<'a> {
             self.follow_reload();
             if let Err(problem) = self.handle(event).and_then(|()| self.advance(runtime::now())) {
                 self.end(Ending::Exit(Exit::Fatal));
-                error!("{problem}");
+                error!(event = "failed"; "{problem}");
             }
             // A thread that halts at the last moment still decides the exit code.
             if self.has_drained()
@@ -230,7 +232,7 @@ impl<'a> Coordinator<'a> {
             Event::Tick => {}
             Event::Signal => {
                 self.end(Ending::Exit(Exit::Clean));
-                info!("stopping on a signal");
+                info!(event = "stopping"; "stopping on a signal");
             }
             Event::Halted => self.end(Ending::Exit(Exit::Halted)),
             Event::Surveyed(survey) => self.surveyed(survey)?,
@@ -274,7 +276,7 @@ fn between_clients(run: &mut Run, ending: Ending, turned_away: bool, left: bool)
     } else if ending == Ending::Renew
         && runtime::recv_timeout(&run.watchdog.stop, BETWEEN_JOINS).is_ok()
     {
-        info!("stopping on a signal");
+        info!(event = "stopping"; "stopping on a signal");
         return Ending::Exit(Exit::Clean);
     }
     ending

@@ -33,14 +33,14 @@ impl Coordinator<'_> {
         let moved = brokers.iter().find(|(id, new)| known.get(id).is_some_and(|old| old != *new));
         if let Some((id, address)) = moved.filter(|_| !self.group.is_ending()) {
             self.end(Ending::Renew);
-            info!("the broker {id} has moved to {address}, so the group is joined afresh");
+            info!(event = "rejoining"; "the broker {id} has moved to {address}, so the group is joined afresh");
         }
     }
 
     pub(super) fn start_over(&mut self) {
         if !self.group.is_ending() {
             self.end(Ending::Renew);
-            warn!("no known broker gives metadata, so the connector starts over from --brokers");
+            warn!(event = "rejoining"; "no known broker gives metadata, so the connector starts over from --brokers");
         }
     }
 
@@ -60,6 +60,7 @@ impl Coordinator<'_> {
         if !std::mem::replace(&mut self.turned_away, true) {
             self.end(Ending::Renew);
             info!(
+                event = "rejoining";
                 "the group still holds this group.instance.id, so the connector joins again soon"
             );
         }
@@ -173,7 +174,7 @@ impl Coordinator<'_> {
         if !self.group.is_ending() {
             self.leaving = true;
             self.end(Ending::Renew);
-            info!("{why}, so this member leaves the group and joins it afresh");
+            info!(event = "rejoining"; "{why}, so this member leaves the group and joins it afresh");
         }
     }
 
@@ -228,7 +229,7 @@ fn await_unowned(
         if !tried {
             return Some(why);
         }
-        warn!("{why}, even after a rebalance; check that every member may describe its topic");
+        warn!(event = "partitions_unowned"; "{why}, even after a rebalance; check that every member may describe its topic");
         wait = settings.topic_refresh.max(60 * LOOK_AGAIN);
     }
     None

@@ -299,6 +299,7 @@ impl Message<'_> {
             {
                 let offset = record.offset;
                 warn!(
+                    event = "headers_unreadable";
                     "the headers of {partition}:{offset} can't be read, so it goes on without them"
                 );
             }

@@ -372,6 +372,10 @@ impl ports::Headers for Headers {
     fn to_vec(&self) -> Vec<Header> {
         self.to_vec()
     }
+
+    fn last(&self, name: &str) -> Option<&[u8]> {
+        self.iter().filter(|(found, _)| *found == name.as_bytes()).last()?.1
+    }
 }
 
 // Partition lists
