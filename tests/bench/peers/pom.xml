@@ -83,6 +83,11 @@
         <version>3.6.0</version>
         <configuration>
           <configLocation>${project.basedir}/checkstyle.xml</configLocation>
+          <!-- Every Java file under tests/, and not only the peers. -->
+          <sourceDirectories>
+            <sourceDirectory>${project.basedir}/../..</sourceDirectory>
+          </sourceDirectories>
+          <excludes>**/target/**</excludes>
           <consoleOutput>true</consoleOutput>
         </configuration>
         <dependencies>
