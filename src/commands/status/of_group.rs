@@ -6,7 +6,7 @@ use std::time::Instant;
 use jiff::Timestamp;
 
 use super::table::{OfGroup, Overview, Ownership};
-use crate::commands::group::{Group, Snapshot};
+use crate::commands::group::{Group, Snapshot, is_connect_task};
 use crate::commands::setup::ask;
 use crate::engine::order_reader::{Look, OrderReader};
 use crate::engine::orders::Orders;
@@ -17,6 +17,9 @@ use crate::telemetry::{PartitionStatus, State, Status, whole_span};
 
 /// An owner renews its commits every 20 s.
 const STALE_SECONDS: i64 = 60;
+
+const CONNECT_NOTE: &str =
+    "Kafka Connect owns it, even while its sink is paused, and writes no status";
 
 /// A rate is taken over so many looks, since commits come in steps.
 const LOOKS: usize = 4;
@@ -121,6 +124,12 @@ fn judge(
     status: &mut PartitionStatus,
     row: &mut Ownership,
 ) {
+    if row.owner.as_ref().is_some_and(is_connect_task) {
+        // Until Connect commits, the status there is that of the last owner of ours.
+        (status.state, row.is_stale) = (State::Unknown, true);
+        row.note = Some(CONNECT_NOTE.into());
+        return;
+    }
     let now = Timestamp::now().as_second();
     let age = said.map(|said| now.saturating_sub(said.at));
     row.reported_at = said.and_then(|said| Timestamp::from_second(said.at).ok());
@@ -146,9 +155,10 @@ fn judge(
     let of_record = |it: Stuck| matches!(it.waiting_for, WaitingFor::Delivery | WaitingFor::Schema);
     let age = age.map(|age| whole_span(age.max(0) as u64));
     row.note = match (status.state, age) {
-        (State::Unknown, None) => {
-            Some("its owner has written no status; it may be of an older release".into())
-        }
+        (State::Unknown, None) => Some(
+            "its owner has written no status; it may be an older release, or another program"
+                .into(),
+        ),
         (State::Unknown, Some(age)) => {
             Some(format!("stale: its owner has written no status for {age}"))
         }
