@@ -1,5 +1,5 @@
-//! The headers that say where a poison copy came from and why. Their names, forms and order are a
-//! stored format.
+//! The headers that say where a poison copy came from and why: ours, whose names, forms and order
+//! are a stored format, and those that Kafka Connect puts on a dead letter.
 
 use std::str::FromStr;
 
@@ -22,6 +22,24 @@ const MARK: &str = "duraton.source.mark";
 /// It comes last, and only for a split record.
 const PARTS: &str = "duraton.parts";
 
+const CONNECT_PREFIX: &str = "__connect.errors.";
+
+/// Those that are read of what Connect's `DeadLetterQueueReporter` appends. It begins with the topic.
+const CONNECT_NAMES: [&str; 7] = [
+    "__connect.errors.topic",
+    "__connect.errors.partition",
+    "__connect.errors.offset",
+    "__connect.errors.connector.name",
+    "__connect.errors.stage",
+    "__connect.errors.exception.class.name",
+    "__connect.errors.exception.message",
+];
+
+/// The Connect sink that reads in this group, unless it overrides `group.id`.
+pub fn sink_of(group: &str) -> Option<&str> {
+    group.strip_prefix("connect-")
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Provenance {
     pub partition: Partition,
@@ -34,6 +52,24 @@ pub struct Provenance {
     pub parts: Option<RefusedParts>,
     /// How many headers came before this set: those that the original had.
     pub own_headers: usize,
+    /// The name of the Connect sink whose dead letter it is. `None` for a copy of ours.
+    pub sink: Option<String>,
+}
+
+impl Provenance {
+    fn at([topic, index, offset]: [&Header; 3], timestamp: i64, reason: String) -> Option<Self> {
+        let topic = parsed::<String>(topic).filter(|topic| !topic.is_empty())?;
+        let partition = Partition::new(topic, parsed(index).filter(|index| *index >= 0)?);
+        let offset = Offset(parsed(offset).filter(|offset| *offset >= 0)?);
+        let (mark, status, parts, own_headers, sink) = Default::default();
+        Some(Self { partition, offset, mark, timestamp, status, reason, parts, own_headers, sink })
+    }
+
+    /// The sink that wrote it, if that is not the group's. Sinks can share a dead-letter topic, and
+    /// what one failed at, another may have delivered.
+    pub fn other_sink(&self, group: Option<&str>) -> Option<&str> {
+        self.sink.as_deref().filter(|sink| group.is_some_and(|group| sink_of(group) != Some(sink)))
+    }
 }
 
 /// The set that goes after a record's own headers.
@@ -51,11 +87,26 @@ pub(super) fn write(record: &Record, why: &Refusal) -> Vec<(&'static str, String
     NAMES.into_iter().zip(values.into_iter().chain(status)).chain(mark).chain(parts).collect()
 }
 
-/// Reads the last set. A damaged one gives `None` and never an earlier set, which names another
-/// record. Headers that a mirroring tool has added after it do no harm.
-pub fn read(headers: &[Header]) -> Option<Provenance> {
-    let own_headers = headers.iter().rposition(|header| header.name == NAMES[0].as_bytes())?;
+/// Reads the last set, whoever wrote it. A damaged one gives `None` and never an earlier set, which
+/// names another record. Headers that a mirroring tool has added after it do no harm.
+pub fn read(headers: &[Header], copy_timestamp: i64) -> Option<Provenance> {
+    let last = headers.iter().rfind(|header| is_ours(header) || is_connects(header))?;
+    let first = if is_ours(last) { NAMES[0] } else { CONNECT_NAMES[0] };
+    let own_headers = headers.iter().rposition(|header| header.name == first.as_bytes())?;
     let set = &headers[own_headers..];
+    let found = if is_ours(last) { read_ours(set) } else { read_connects(set, copy_timestamp) };
+    Some(Provenance { own_headers, ..found? })
+}
+
+fn is_ours(header: &Header) -> bool {
+    NAMES.iter().chain([&MARK, &PARTS]).any(|name| header.name == name.as_bytes())
+}
+
+fn is_connects(header: &Header) -> bool {
+    header.name.starts_with(CONNECT_PREFIX.as_bytes())
+}
+
+fn read_ours(set: &[Header]) -> Option<Provenance> {
     let in_place = |(header, name): &(&Header, &str)| header.name == name.as_bytes();
     let (set, later) = set.split_at(set.iter().zip(NAMES).take_while(in_place).count());
     let (mark, later) = match later {
@@ -70,27 +121,35 @@ pub fn read(headers: &[Header]) -> Option<Provenance> {
         }
         _ => (None, later),
     };
-    let is_ours = |header: &Header| {
-        NAMES.iter().chain([&MARK, &PARTS]).any(|it| header.name == it.as_bytes())
-    };
     if later.iter().any(is_ours) {
         return None;
     }
     let [topic, index, offset, timestamp, reason, status @ ..] = set else { return None };
-    let topic = parsed::<String>(topic).filter(|topic| !topic.is_empty())?;
-    Some(Provenance {
-        partition: Partition::new(topic, parsed(index).filter(|index| *index >= 0)?),
-        offset: Offset(parsed(offset).filter(|offset| *offset >= 0)?),
-        mark,
-        timestamp: parsed(timestamp)?,
-        status: match status.first() {
-            Some(status) => Some(parsed(status)?),
-            None => None,
-        },
-        reason: parsed(reason)?,
-        parts,
-        own_headers,
-    })
+    let status = match status.first() {
+        Some(status) => Some(parsed(status)?),
+        None => None,
+    };
+    let origin = Provenance::at([topic, index, offset], parsed(timestamp)?, parsed(reason)?)?;
+    Some(Provenance { mark, status, parts, ..origin })
+}
+
+/// Connect stamps a dead letter with its original's time. It writes no exception where there was
+/// none, and a null for an exception's missing message.
+fn read_connects(set: &[Header], timestamp: i64) -> Option<Provenance> {
+    let mut found = [None; CONNECT_NAMES.len()];
+    for header in set {
+        if let Some(at) = CONNECT_NAMES.iter().position(|name| header.name == name.as_bytes())
+            && found[at].replace(header).is_some()
+        {
+            return None;
+        }
+    }
+    let [topic, index, offset, sink, cause @ ..] = found;
+    let cause = cause.into_iter().filter_map(|header| header?.value.as_deref());
+    let mut reason = Vec::from_iter(cause.map(String::from_utf8_lossy)).join(": ");
+    reason.truncate(reason.floor_char_boundary(MAX_REASON_BYTES));
+    let origin = Provenance::at([topic?, index?, offset?], timestamp, reason)?;
+    Some(Provenance { sink: Some(parsed(sink?)?), ..origin })
 }
 
 fn parsed<T: FromStr>(header: &Header) -> Option<T> {
@@ -103,6 +162,16 @@ mod tests {
 
     fn header(name: &str, value: &str) -> Header {
         Header { name: name.into(), value: Some(value.into()) }
+    }
+
+    fn read(headers: &[Header]) -> Option<Provenance> {
+        super::read(headers, 77)
+    }
+
+    fn dead_letter(offset: i64) -> Vec<Header> {
+        let values = ["orders", "3", &offset.to_string(), "http", "TASK_PUT", "a.Failure", "no"];
+        let set = CONNECT_NAMES.iter().zip(values).map(|(name, value)| header(name, value));
+        set.chain([header("__connect.errors.exception.stacktrace", "at a.B")]).collect()
     }
 
     fn set(offset: i64, status: Option<u16>) -> Vec<Header> {
@@ -125,9 +194,42 @@ mod tests {
             reason: "no".into(),
             parts: None,
             own_headers: 6,
+            sink: None,
         };
         assert_eq!(read(&headers), Some(expected));
         assert_eq!(read(&headers[..6]).unwrap().status, Some(422));
+    }
+
+    #[test]
+    fn the_last_set_is_read_whoever_wrote_it() {
+        let last = |sets: [Vec<Header>; 2]| {
+            let found = read(&sets.concat()).unwrap();
+            (found.offset.0, found.own_headers, found.timestamp, found.sink)
+        };
+        assert_eq!(last([set(1, None), dead_letter(2)]), (2, 5, 77, Some("http".into())));
+        assert_eq!(last([dead_letter(1), dead_letter(2)]), (2, 8, 77, Some("http".into())));
+        assert_eq!(last([dead_letter(1), set(2, None)]), (2, 8, -1, None));
+    }
+
+    #[test]
+    fn a_dead_letter_needs_its_coordinates_and_its_sink_and_no_cause() {
+        for earlier in [set(1, None), dead_letter(1)] {
+            for (at, name) in CONNECT_NAMES[..4].iter().enumerate() {
+                let (mut null, mut short) = (dead_letter(2), dead_letter(2));
+                null[at].value = None;
+                short.remove(at);
+                for damaged in [null, short] {
+                    assert_eq!(read(&[earlier.clone(), damaged].concat()), None, "{name}");
+                }
+            }
+        }
+        let mut letter = dead_letter(2);
+        assert_eq!(read(&letter).unwrap().reason, "TASK_PUT: a.Failure: no");
+        assert_eq!(read(&letter[..5]).unwrap().reason, "TASK_PUT");
+        letter[6].value = None;
+        assert_eq!(read(&letter).unwrap().reason, "TASK_PUT: a.Failure");
+        letter[6].value = Some(vec![0xFF; 5_000]);
+        assert!(read(&letter).unwrap().reason.len() <= MAX_REASON_BYTES);
     }
 
     #[test]

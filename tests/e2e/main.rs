@@ -61,4 +61,5 @@ mod stalls;
 mod starting;
 mod status;
 mod stopping;
+mod takeover;
 mod values;

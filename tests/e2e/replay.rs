@@ -114,7 +114,10 @@ fn only_the_chosen_copies_are_sent_and_a_dry_run_counts_them() {
     let group =
         |count, status| json!({"count": count, "status": status, "reason": "no\n\x1b[2Jway"});
     assert_eq!(counts["reasons"], json!([group(2, Some(422)), group(1, None)]));
-    assert_eq!(counts["skipped"], json!({"otherSource": 1, "otherStatus": 1, "notACopy": 2}));
+    assert_eq!(
+        counts["skipped"],
+        json!({"otherSource": 1, "otherSink": 0, "otherStatus": 1, "notACopy": 2})
+    );
     let mut text = bare(&scene, &scene.topic).args(["-t", "orders", "--dry-run"]).start();
     text.expect_exit(0);
     assert!(text.stdout().contains("2  422     no\\n"));

@@ -59,6 +59,13 @@ pub enum Search {
         offset: Offset,
         provenance: Provenance,
     },
+    /// There is only another sink's dead letter, or with no `sink` a record that is like this one
+    /// and does not say where it came from.
+    Uncertain {
+        partition: Partition,
+        offset: Offset,
+        sink: Option<String>,
+    },
     /// `trimmed` if retention has removed some of the poison topic, or compaction may have.
     Absent {
         trimmed: bool,
@@ -97,11 +104,38 @@ impl Evidence {
         evidence
     }
 
+    /// What a record of the poison topic says of this one, if anything.
+    fn judge(
+        &self,
+        group: Option<&str>,
+        copy: &Record,
+        provenance: Option<&Provenance>,
+    ) -> Option<Search> {
+        let at = || (copy.partition.clone(), copy.offset);
+        let Some(provenance) = provenance else {
+            self.record().filter(|it| it.timestamp == copy.timestamp && is_alike(it, copy))?;
+            let (partition, offset) = at();
+            return Some(Search::Uncertain { partition, offset, sink: None });
+        };
+        let (partition, offset) = self.is_source_of(copy, provenance).then(at)?;
+        Some(match provenance.other_sink(group) {
+            Some(sink) => Search::Uncertain { partition, offset, sink: Some(sink.into()) },
+            None => Search::Found { partition, offset, provenance: provenance.clone() },
+        })
+    }
+
     /// Where known, the mark and the timestamp tell the record from one in a log that was replaced.
-    fn is_source_of(&self, copy: &Provenance) -> bool {
-        (copy.offset, &copy.partition) == (self.offset, &self.offsets.partition)
-            && self.offsets.resume.log.mark_at(self.offset).is_none_or(|it| Some(it) == copy.mark)
-            && self.record().is_none_or(|record| record.timestamp == copy.timestamp)
+    /// A dead letter has no mark, and the broker may have stamped it, so there the contents tell.
+    fn is_source_of(&self, copy: &Record, origin: &Provenance) -> bool {
+        let mark = self.offsets.resume.log.mark_at(self.offset);
+        (origin.offset, &origin.partition) == (self.offset, &self.offsets.partition)
+            && match self.record() {
+                Some(record) if origin.sink.is_some() => is_alike(record, copy),
+                record => {
+                    mark.is_none_or(|it| Some(it) == origin.mark)
+                        && record.is_none_or(|it| it.timestamp == origin.timestamp)
+                }
+            }
     }
 
     pub fn record(&self) -> Option<&Record> {
@@ -128,6 +162,10 @@ impl Evidence {
     pub fn is_in_offset_map(&self) -> bool {
         self.offsets.resume.done.contains(&self.offset.at())
     }
+}
+
+fn is_alike(record: &Record, copy: &Record) -> bool {
+    (&record.key, &record.value) == (&copy.key, &copy.value)
 }
 
 pub fn gather(
@@ -162,9 +200,12 @@ pub fn search(config: &Config, clients: &Clients, all: &mut [Evidence], limit: u
             .for_each(|(topic, one)| by_topic.entry(topic).or_default().push(one));
     }
     for (topic, mut open) in by_topic {
-        let rest = find_copies(clients, topic, &mut open, limit);
+        let rest = find_copies(clients, config.engine.source.group(), topic, &mut open, limit);
         let rest = rest.unwrap_or_else(|error| Search::Failed(error.explained()));
-        open.into_iter().for_each(|one| one.search = Some(rest.clone()));
+        // A search that did not end says more than a doubt does.
+        let is_whole = matches!(rest, Search::Absent { .. });
+        let unanswered = open.into_iter().filter(|one| !is_whole || one.search.is_none());
+        unanswered.for_each(|one| one.search = Some(rest.clone()));
     }
 }
 
@@ -224,6 +265,7 @@ fn dedupe_id(body: &[u8]) -> Option<String> {
 /// Takes those that have a copy out of `open`, and returns how the search ended for the rest.
 fn find_copies(
     clients: &Clients,
+    group: Option<&str>,
     topic: &str,
     open: &mut Vec<&mut Evidence>,
     limit: u32,
@@ -242,12 +284,11 @@ fn find_copies(
                 return Ok(Search::CutShort { read });
             }
             read += 1;
-            if let Some(provenance) = provenance::read(&headers.to_vec())
-                && let Some(at) = open.iter().position(|it| it.is_source_of(&provenance))
-            {
-                let Record { partition, offset, .. } = copy;
-                open.swap_remove(at).search = Some(Search::Found { partition, offset, provenance });
-            }
+            let provenance = provenance::read(&headers.to_vec(), copy.timestamp);
+            open.retain_mut(|one| {
+                let Some(said) = one.judge(group, &copy, provenance.as_ref()) else { return true };
+                !matches!(one.search.insert(said), Search::Found { .. })
+            });
             if open.is_empty() {
                 return Ok(Search::Absent { trimmed });
             }

@@ -18,7 +18,7 @@ use super::setup::{self, ClientWarnings};
 use crate::config::{Config, Needs, OnPoison, Route, Typed};
 use crate::engine::orders::SKIP_REASON;
 use crate::event::Outcome;
-use crate::kafka::provenance::Provenance;
+use crate::kafka::provenance::{Provenance, sink_of};
 use crate::record::{Offset, Partition, RefusedParts, Selector};
 use crate::telemetry::escaped;
 use evidence::{AtOffset, Evidence, Search};
@@ -72,7 +72,9 @@ pub(super) fn line(config: &Config, evidence: &Evidence, as_json: bool) -> Strin
     let id = evidence.dedupe_ids.first().map_or("-".into(), |id| escaped(id));
     let more = Some(evidence.dedupe_ids.len()).filter(|count| *count > 1);
     let mut more = more.map(|count| format!(" and {} more", count - 1)).unwrap_or_default();
-    if let Some(Search::CutShort { .. } | Search::Failed(_)) = evidence.search {
+    if let Some(Search::Uncertain { .. } | Search::CutShort { .. } | Search::Failed(_)) =
+        evidence.search
+    {
         more += "  (may be in the poison topic: explain says why that is unknown)";
     }
     format!(
@@ -318,6 +320,12 @@ impl<'a> Explanation<'a> {
                      Look up the dedupe id in Duraton."
                 }
             });
+            if sink_of(group).is_some() {
+                self.say(
+                    "If Kafka Connect read it, it had the sink's dedupe id or none, and the sink's \
+                     errors.tolerance decided what became of a failure.",
+                );
+            }
         }
         COMMITTED
     }
@@ -361,11 +369,22 @@ impl<'a> Explanation<'a> {
                 "The poison topic has a copy at {partition}:{offset}. {} Kafka does not record whether replay has \
                  sent it since.",
                 match (provenance.status, provenance.reason.trim_end_matches('.')) {
+                    (_, why) if let Some(sink) = &provenance.sink => {
+                        format!("It is a dead letter of the Kafka Connect sink {sink}: {why}.")
+                    }
                     // The reason begins with the status.
                     (Some(_), why) => format!("Duraton refused it with {why}."),
                     (None, why) if why.starts_with(SKIP_REASON) => format!("It was {why}."),
                     (None, why) => format!("It could not be made into an event: {why}."),
                 }
+            ),
+            Search::Uncertain { partition, offset, sink: Some(sink) } => format!(
+                "The Kafka Connect sink {sink} has a dead letter of it at {partition}:{offset}. That \
+                 counts only if this group was that sink's, and then replay --sink sends it."
+            ),
+            Search::Uncertain { partition, offset, sink: None } => format!(
+                "The record at {partition}:{offset} has the same key, value and timestamp, but does not \
+                 say where it came from. Kafka Connect writes such a dead letter with its context headers off."
             ),
             Search::Absent { trimmed: false } => "The poison topic holds no copy of it.".into(),
             Search::Absent { trimmed: true } => {
@@ -442,6 +461,7 @@ impl<'a> Explanation<'a> {
         let (search, copy) = match &evidence.search {
             None => (None, None),
             Some(Search::Absent { .. }) => (Some("absent"), None),
+            Some(Search::Uncertain { .. }) => (Some("uncertain"), None),
             Some(Search::CutShort { .. }) => (Some("cut-short"), None),
             Some(Search::Failed(_)) => (Some("failed"), None),
             Some(Search::Found { partition, offset, provenance }) => {
@@ -454,6 +474,9 @@ impl<'a> Explanation<'a> {
                 });
                 if let Some(parts) = provenance.parts.as_ref().map(RefusedParts::list) {
                     copy["parts"] = parts.into();
+                }
+                if let Some(sink) = provenance.sink.as_deref() {
+                    copy["sink"] = sink.into();
                 }
                 (Some("found"), Some(copy))
             }

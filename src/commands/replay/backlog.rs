@@ -2,9 +2,11 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::fmt;
 
 use serde::Serialize;
 
+use crate::commands::output::some_of;
 use crate::kafka::Stretch;
 use crate::record::{Offset, Partition, Position};
 use crate::verdict::MAX_REASON_BYTES;
@@ -144,6 +146,30 @@ impl Tally {
         let others =
             others.into_iter().map(|(status, count)| Group { count, status, reason: None });
         groups.into_iter().chain(others).collect()
+    }
+}
+
+/// Counts dead letters, and keeps the names of the Connect sinks that wrote them.
+#[derive(Default)]
+pub(super) struct SinkNames {
+    pub letters: u64,
+    pub names: BTreeSet<String>,
+}
+
+impl SinkNames {
+    pub(super) fn add(&mut self, mut name: String) {
+        self.letters += 1;
+        name.truncate(name.floor_char_boundary(MAX_REASON_BYTES));
+        if self.names.len() < MOST_KEPT {
+            self.names.insert(name);
+        }
+    }
+}
+
+impl fmt::Display for SinkNames {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let plural = if self.names.len() == 1 { "" } else { "s" };
+        write!(f, "the Kafka Connect sink{plural} {}", some_of(&self.names))
     }
 }
 

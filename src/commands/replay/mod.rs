@@ -1,9 +1,11 @@
-//! `replay`: sends the poison topic's copies to Duraton again, and changes nothing in Kafka.
+//! `replay`: sends the poison topic's copies to Duraton again, Kafka Connect's dead letters among
+//! them, and changes nothing in Kafka.
 //!
 //! A worker reads and sends. This thread only watches it, so that neither a request nor a broker
 //! that hangs can keep the summary from being printed.
 
 mod backlog;
+mod choice;
 mod output;
 mod pass;
 
@@ -23,8 +25,9 @@ use crate::config::{Needs, Typed};
 use crate::engine::{Exit, Replay, Watchdog};
 use crate::telemetry;
 use crate::threads::spawn;
+use choice::Choice;
 use output::{Ending, Summary};
-use pass::{Choice, Pass};
+use pass::Pass;
 
 pub(super) const SUBCOMMAND: Subcommand = Subcommand {
     name: "replay",
@@ -35,6 +38,8 @@ pub(super) const SUBCOMMAND: Subcommand = Subcommand {
                 .action(ArgAction::Append),
             option("since", "TIME", "Only copies made at or after this time, or as 2h ago"),
             option("until", "TIME", "Only copies made before this time"),
+            option("sink", "NAME", "Take this Kafka Connect sink's dead letters, not the group's")
+                .action(ArgAction::Append),
             route(),
             json(),
         ])

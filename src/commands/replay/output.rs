@@ -5,9 +5,9 @@ use jiff::Timestamp;
 use serde_json::json;
 
 use super::backlog::Tally;
-use super::pass::{LeftOut, State};
+use super::pass::State;
 use crate::commands::output::{
-    BAD, FAINT, GOOD, Line, PLAIN, STRONG, Table, WAITING, paint, print,
+    BAD, FAINT, GOOD, Line, PLAIN, STRONG, Table, WAITING, counted, paint, paragraph, print,
 };
 use crate::record::{Offset, Partition};
 use crate::telemetry::escaped;
@@ -19,12 +19,23 @@ pub(super) enum Ending {
     Failed,
 }
 
-/// Each with its name in JSON and its words. Other times go uncounted, as most are never read.
-const LEFT_OUT: [(LeftOut, &str, &str); 3] = [
-    (LeftOut::OtherSource, "otherSource", "from other topics or partitions"),
-    (LeftOut::OtherStatus, "otherStatus", "with another status"),
-    (LeftOut::NotACopy, "notACopy", "without readable duraton.* headers"),
-];
+const WITHOUT_HEADERS: &str = "A record with neither duraton.* nor __connect.errors.* headers does \
+    not say where it came from, and stays in the topic. Kafka Connect writes such dead letters unless \
+    errors.deadletterqueue.context.headers.enable is true. To send them, name their topic to backfill \
+    with -t, and their event with --event-name.";
+
+const STOP_THE_SINK: &str = "A dead letter has its original's time, so that --since can pass over \
+    those that a sink writes from now on.";
+
+/// Each count with its name in JSON and its words.
+fn left_out(state: &State) -> [(u64, &'static str, String); 4] {
+    [
+        (state.other_source, "otherSource", "from other topics or partitions".into()),
+        (state.other_sinks.letters, "otherSink", format!("of {} (see --sink)", state.other_sinks)),
+        (state.other_status, "otherStatus", "with another status".into()),
+        (state.not_a_copy, "notACopy", "without readable headers".into()),
+    ]
+}
 
 pub(super) fn draw(bar: &ProgressBar, state: &State, retrying: Option<(Partition, Offset)>) {
     let template = match state.counted {
@@ -72,8 +83,15 @@ impl Summary<'_> {
             "selected": state.chosen.total(),
             "reasons": if self.dry_run { &state.chosen } else { &state.refused }.groups(),
         });
-        for (why, name, _) in LEFT_OUT {
-            object["skipped"][name] = state.left_out[why as usize].into();
+        for (count, name, _) in left_out(state) {
+            object["skipped"][name] = count.into();
+        }
+        if state.sinks.letters + state.other_sinks.letters > 0 {
+            object["connect"] = json!({
+                "selected": state.sinks.letters,
+                "sinks": state.sinks.names,
+                "otherSinks": state.other_sinks.names,
+            });
         }
         if !self.dry_run {
             object["accepted"] = state.accepted.into();
@@ -106,12 +124,17 @@ impl Summary<'_> {
             Ending::Finished => format!("Replayed {copies}: {outcomes}."),
             _ => format!("Stopped after {done} of {copies}: {outcomes}."),
         }];
-        let left_out = LEFT_OUT.map(|(why, _, words)| (state.left_out[why as usize], words));
-        let left_out = left_out.iter().filter(|(count, _)| *count > 0);
-        let left_out = Vec::from_iter(left_out.map(|(count, words)| format!("{count} {words}")));
-        if !left_out.is_empty() {
-            lines.push(format!("Left out {}.", left_out.join(", ")));
+        let prose = |text: &str| paragraph("", text).trim_end().to_owned();
+        if state.sinks.letters > 0 {
+            let letters = counted(state.sinks.letters, "dead letter");
+            lines.push(prose(&format!("That includes {letters} of {}.", state.sinks)));
         }
+        let left_out = left_out(state).into_iter().filter(|(count, ..)| *count > 0);
+        let left_out = Vec::from_iter(left_out.map(|(count, _, words)| format!("{count} {words}")));
+        if !left_out.is_empty() {
+            lines.push(prose(&format!("Left out {}.", left_out.join(", "))));
+        }
+        lines.extend((state.not_a_copy > 0).then(|| prose(WITHOUT_HEADERS)));
         lines.extend(table(if self.dry_run { &state.chosen } else { &state.refused }));
         if !self.dry_run {
             lines.push(match self.since() {
@@ -121,6 +144,8 @@ impl Summary<'_> {
                 }
                 None => "\nTo go on from here, run it again as it is.".into(),
             });
+            let may_pass = state.sinks.letters > 0 && self.since.is_some();
+            lines.extend(may_pass.then(|| prose(STOP_THE_SINK)));
         }
         lines
     }

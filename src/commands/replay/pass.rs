@@ -4,19 +4,19 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use clap::ArgMatches;
 use log::{debug, info, warn};
 
-use super::backlog::{Backlog, Tally};
+use super::backlog::{Backlog, SinkNames, Tally};
+use super::choice::{Choice, LeftOut, made_at};
 use crate::commands::deliveries::{as_ports, deliveries};
-use crate::commands::group_offsets::{leaves_out, log_ranges};
+use crate::commands::group_offsets::log_ranges;
 use crate::commands::setup::{self, retry};
-use crate::config::{self, Config, Source, TIME_FORMS};
+use crate::config::Config;
 use crate::engine::state::Progress;
 use crate::engine::{Link, Replay, Replayed};
-use crate::kafka::provenance::{self, Provenance};
+use crate::kafka::provenance::Provenance;
 use crate::kafka::{Consumer, KafkaError, Metadata, Place, Scan, Stretch};
-use crate::record::{Header, Partition, Position, Record};
+use crate::record::{Partition, Position, Record};
 use crate::threads::lock;
 use crate::verdict::Refusal;
 
@@ -43,8 +43,13 @@ pub(super) struct State {
     pub counted: bool,
     /// The copies that are taken, by their first refusal.
     pub chosen: Tally,
-    /// By [`LeftOut`].
-    pub left_out: [u64; 4],
+    /// The dead letters among them.
+    pub sinks: SinkNames,
+    /// What is left out. Other times go uncounted, as most are never read.
+    pub other_source: u64,
+    pub other_sinks: SinkNames,
+    pub other_status: u64,
+    pub not_a_copy: u64,
     pub backlog: Backlog,
     pub accepted: u64,
     pub filtered: u64,
@@ -73,6 +78,8 @@ impl Pass {
 
     pub(super) fn run(&self) -> Result<(), String> {
         self.count().map_err(|error| self.unreadable(error))?;
+        self.require_one_sink()?;
+        self.state().counted = true;
         let Some(engine) = &self.engine else { return Ok(()) };
         let copies = self.state().chosen.total();
         let urls = BTreeSet::from_iter(self.config.routes.iter().map(|it| it.engine.url.as_str()));
@@ -118,7 +125,10 @@ impl Pass {
             let (copy, headers) = read?;
             let judged = self.choice.judge(&self.config.engine.source, &copy, &headers.to_vec());
             if let Err(LeftOut::NotACopy) = judged {
-                debug!("{}:{} has no readable duraton.* headers", copy.partition, copy.offset);
+                debug!(
+                    "{}:{} has no readable headers that name its original",
+                    copy.partition, copy.offset
+                );
             }
             let mut state = self.state();
             state.read += 1;
@@ -128,13 +138,29 @@ impl Pass {
                         Ok(_) => state.chosen.add(origin.status, &origin.reason),
                         Err(why) => state.chosen.add(origin.status, why),
                     }
+                    origin.sink.into_iter().for_each(|sink| state.sinks.add(sink));
                     state.backlog.add(&copy.partition, copy.offset, made_at(&copy));
                 }
-                Err(why) => state.left_out[why as usize] += 1,
+                Err(LeftOut::OtherTime) => {}
+                Err(LeftOut::OtherSource) => state.other_source += 1,
+                Err(LeftOut::OtherSink(sink)) => state.other_sinks.add(sink),
+                Err(LeftOut::OtherStatus) => state.other_status += 1,
+                Err(LeftOut::NotACopy) => state.not_a_copy += 1,
             }
         }
-        self.state().counted = true;
         Ok(())
+    }
+
+    /// With no group, nothing says which of several sinks delivered to Duraton.
+    fn require_one_sink(&self) -> Result<(), String> {
+        let sinks = &self.state().sinks;
+        if sinks.names.len() < 2 || self.choice.names_sinks() {
+            return Ok(());
+        }
+        Err(format!(
+            "{} holds dead letters of {sinks}; choose with --sink NAME, or with the group connect-NAME",
+            self.topics.join(" or ")
+        ))
     }
 
     fn send(&self, engine: &Replay) -> Result<(), KafkaError> {
@@ -208,86 +234,5 @@ impl Pass {
             }
         }
         Ok(oldest)
-    }
-}
-
-/// Which copies a replay takes.
-pub(super) struct Choice {
-    /// Empty means any. `None` stands for a record that never became a request.
-    statuses: BTreeSet<Option<u16>>,
-    /// Epoch milliseconds, the first included and the second not.
-    pub since: Option<i64>,
-    until: Option<i64>,
-}
-
-/// Why a record of the poison topic is left out.
-#[derive(Clone, Copy)]
-pub(super) enum LeftOut {
-    OtherTime,
-    OtherSource,
-    OtherStatus,
-    NotACopy,
-}
-
-impl Choice {
-    /// The error has every refusal.
-    pub(super) fn parse(matches: &ArgMatches) -> Result<Self, Vec<String>> {
-        let mut refusals = Vec::new();
-        let lists = matches.get_many::<String>("status").into_iter().flatten();
-        let statuses: Option<_> = lists.flat_map(|list| list.split(',')).map(status).collect();
-        if statuses.is_none() {
-            refusals.push(
-                "--status takes codes from 400 to 499, and none for a record that was never sent, \
-                 as in 400,422,none"
-                    .to_owned(),
-            );
-        }
-        let [since, until] = ["since", "until"].map(|flag| {
-            let time = config::time(matches.get_one::<String>(flag)?);
-            if time.is_none() {
-                refusals.push(format!("--{flag} takes {TIME_FORMS}"));
-            }
-            time
-        });
-        if since.zip(until).is_some_and(|(since, until)| since > until) {
-            refusals.push("--since must not be later than --until".into());
-        }
-        match statuses {
-            Some(statuses) if refusals.is_empty() => Ok(Self { statuses, since, until }),
-            _ => Err(refusals),
-        }
-    }
-
-    pub(super) fn judge(
-        &self,
-        source: &Source,
-        copy: &Record,
-        headers: &[Header],
-    ) -> Result<Provenance, LeftOut> {
-        let time = made_at(copy);
-        if self.since.is_some_and(|since| time < since) || self.until.is_some_and(|end| time >= end)
-        {
-            return Err(LeftOut::OtherTime);
-        }
-        let origin = provenance::read(headers).ok_or(LeftOut::NotACopy)?;
-        if leaves_out(source, &origin.partition) {
-            return Err(LeftOut::OtherSource);
-        }
-        if !self.statuses.is_empty() && !self.statuses.contains(&origin.status) {
-            return Err(LeftOut::OtherStatus);
-        }
-        Ok(origin)
-    }
-}
-
-/// A copy with no timestamp counts as made at the epoch, which a `--since` can still name.
-pub(super) fn made_at(copy: &Record) -> i64 {
-    copy.timestamp.max(0)
-}
-
-fn status(text: &str) -> Option<Option<u16>> {
-    match text.trim() {
-        "none" => Some(None),
-        code => code.parse().ok().filter(|code| (400..500).contains(code)).map(Some),
     }
 }
