@@ -235,8 +235,8 @@ impl<'a> Directive<'a> {
     }
 }
 
-const WEEKDAYS: &str = "Sunday Monday Tuesday Wednesday Thursday Friday Saturday";
-const MONTHS: &str =
+pub const WEEKDAYS: &str = "Sunday Monday Tuesday Wednesday Thursday Friday Saturday";
+pub const MONTHS: &str =
     "January February March April May June July August September October November December";
 
 /// Reads a time by a format, as the GNU C library does for jq. jiff's reader won't do: it wants a

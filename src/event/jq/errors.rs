@@ -7,6 +7,7 @@ use jaq_std::ValT;
 
 use super::budget::{Budget, TOO_DEEP, TOO_LARGE};
 use super::collections::NEGATIVE_DEPTH;
+use super::connect;
 use super::dates::{MISMATCH, NO_TIME};
 use super::operators::BY_ZERO;
 use super::paths::STRING_SLICE;
@@ -61,10 +62,13 @@ pub fn describe(error: Error, code: &str, may_quote: bool) -> String {
     }
     let raised = error.into_val();
     let text = raised.as_bytes().and_then(|bytes| str::from_utf8(bytes).ok()).unwrap_or_default();
-    if !text.is_empty() && code.contains(&format!("\"{text}\"")) {
+    let quoted = format!("\"{text}\"");
+    if !text.is_empty()
+        && (code.contains(&quoted) || connect::LIBRARY.contains(&format!("error({quoted})")))
+    {
         return text.to_owned();
     }
-    match PHRASES.iter().copied().find(|phrase| text.contains(phrase)) {
+    match PHRASES.iter().chain(&connect::PHRASES).copied().find(|phrase| text.contains(phrase)) {
         Some(phrase) => phrase.to_owned(),
         None if matches!(raised, Val::Null) => "it raised the error null".into(),
         None => "it raised an error that may quote the record; --log-payloads shows it".into(),

@@ -6,6 +6,7 @@
 
 mod budget;
 mod collections;
+mod connect;
 mod context;
 mod dates;
 mod errors;
@@ -221,7 +222,7 @@ impl<'a> Source<'a> {
             rewrite::trace_nulls(&mut body);
         }
 
-        let definitions = definitions(Def { name: MAIN, args: Vec::new(), body });
+        let definitions = definitions(Def { name: MAIN, args: Vec::new(), body }, code);
         let arena = Arena::default();
         let modules = Loader::new(definitions).load(&arena, File { code: MAIN, path: () });
         let program = Compiler::default()
@@ -327,14 +328,16 @@ fn excerpt(text: &str, most: usize) -> String {
     }
 }
 
-/// The definitions, in which a later one hides an earlier, with `main` at their end.
-fn definitions(mut main: Def<&str>) -> Vec<Def<&str>> {
+/// The definitions, in which a later one hides an earlier, with `main` at their end. `code` is its text.
+fn definitions<'a>(mut main: Def<&'a str>, code: &str) -> Vec<Def<&'a str>> {
     let name = |(name, arguments, _): Fun<Jq>| (name, arguments.len());
     let ours: Vec<_> = our_natives().map(name).collect();
     let theirs = jaq_core::defs().chain(jaq_std::defs()).chain(jaq_json::defs());
     let theirs = theirs
         .filter(|it| forbidden(it.name).is_none() && !ours.contains(&(it.name, it.args.len())));
-    let own = syntax::parse_definitions(include_str!("builtins.jq")).unwrap_or_default();
+    let own =
+        [Some(include_str!("builtins.jq")), connect::is_used_by(code).then_some(connect::LIBRARY)];
+    let own = own.into_iter().flatten().filter_map(syntax::parse_definitions).flatten();
     let mut all: Vec<Def<&str>> = theirs.chain(own).collect();
     let unmetered: Vec<_> = jaq_natives().map(name).filter(|name| !ours.contains(name)).collect();
     rewrite::rewrite(&mut all, &mut main, &unmetered);
@@ -343,8 +346,14 @@ fn definitions(mut main: Def<&str>) -> Vec<Def<&str>> {
 }
 
 fn our_natives() -> impl Iterator<Item = Fun<Jq>> {
-    let plain =
-        [operators::natives, collections::natives, dates::natives, text::natives, regex::natives];
+    let plain = [
+        operators::natives,
+        collections::natives,
+        dates::natives,
+        text::natives,
+        regex::natives,
+        connect::natives,
+    ];
     let plain = plain.into_iter().flat_map(|natives| natives()).map(native::run::<Jq>);
     plain.chain(flow::natives()).chain(paths::natives())
 }
