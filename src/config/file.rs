@@ -13,6 +13,8 @@ use super::values::is_plain;
 use super::yaml::{Entry, Node, Value, parse};
 
 const ROUTES: &str = "duraton.routes";
+/// Lists what someone must still see to. `import` writes it, and no other file or flag overrides it.
+const UNRESOLVED: &str = "unresolved";
 const MOST_ROUTES: usize = 1_000;
 
 /// The error is for a file of which nothing could be used.
@@ -105,6 +107,19 @@ impl<'a> Loader<'a> {
         }
     }
 
+    fn unresolved(&mut self, node: &Node) {
+        let what = match &node.value {
+            Value::Null => return,
+            Value::List(items) => return items.iter().for_each(|item| self.unresolved(item)),
+            Value::Text(text) => text.trim_end_matches('.'),
+            Value::Map(_) => "this item",
+        };
+        self.refuse(
+            node.line,
+            &format!("unresolved: {what}. Once that is settled, delete this item"),
+        );
+    }
+
     fn route(&mut self, line: usize, entries: &[Entry]) {
         let (names, settings): (Vec<_>, Vec<_>) =
             entries.iter().cloned().partition(|entry| entry.key == "name");
@@ -177,7 +192,9 @@ impl<'a> Loader<'a> {
                 setting.joiner?;
                 Some((setting, key.strip_prefix(&known)?.strip_prefix('.')?))
             };
-            if key == ROUTES && self.route.is_none() {
+            if key == UNRESOLVED {
+                self.unresolved(&entry.node);
+            } else if key == ROUTES && self.route.is_none() {
                 if self.is_first(key.clone(), &key, entry.line) {
                     self.routes(entry);
                 }
