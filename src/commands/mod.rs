@@ -9,6 +9,7 @@ mod explain;
 mod find;
 mod group;
 mod group_offsets;
+mod import;
 mod offsets;
 pub(crate) mod output;
 mod pause;
@@ -41,5 +42,6 @@ pub(crate) const ALL: &[Subcommand] = &[
     reload::SUBCOMMAND,
     replay::SUBCOMMAND,
     backfill::SUBCOMMAND,
+    import::SUBCOMMAND,
     demo::SUBCOMMAND,
 ];

@@ -3,6 +3,7 @@
 mod access;
 mod check;
 mod client_file;
+mod connect;
 mod edges;
 mod environment;
 mod file;

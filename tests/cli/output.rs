@@ -74,6 +74,8 @@ fn each_command_shows_its_own_flags() {
             "transform",
             "listen poison-exactly-once",
         ),
+        ("import", "help", "", "config"),
+        ("import connect", "worker", "", "config"),
         ("demo", "help", "", "config"),
         ("completions", "help", "", "config"),
     ];
@@ -105,7 +107,8 @@ fn a_command_accepts_the_settings_that_it_does_not_show() {
         false => format!("--{} ", setting.flag),
     });
     let all = String::from_iter(all);
-    for name in subcommands("").iter().filter(|it| !["demo", "completions"].contains(&&it[..])) {
+    let takes_none = ["import", "import connect", "demo", "completions"];
+    for name in subcommands("").iter().filter(|it| !takes_none.contains(&&it[..])) {
         assert_eq!(stdout(&format!("{name} {all} -h")), stdout(&format!("{name} -h")));
     }
     run(&mut command("status --no-such-flag -h")).refused(&["no option"]);

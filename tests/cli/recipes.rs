@@ -1,10 +1,9 @@
-//! Runs the recipes and the table of `docs/shaping.md`, as the page has them.
+//! Runs the recipes of `docs/shaping.md`, as the page has them.
 
 use std::collections::BTreeMap;
 use std::io::Write;
 
 use serde_json::value::RawValue;
-use serde_json::{Map, Value};
 
 use crate::preview::preview;
 
@@ -45,31 +44,5 @@ fn each_recipe_gives_the_output_that_the_page_shows() {
         let got = results(&["-c", file.path().to_str().unwrap()], block(recipe, "json input"));
         let shown: Vec<_> = block(recipe, "json output").lines().collect();
         assert_eq!(got, shown, "{}", recipe.lines().next().unwrap());
-    }
-}
-
-#[test]
-fn each_row_of_the_table_for_connect_gives_what_it_says_and_keeps_a_tombstone() {
-    let table = section("From Kafka Connect");
-    let rows: Vec<_> = table.lines().filter(|line| line.starts_with('|')).skip(2).collect();
-    assert!(rows.len() >= 20);
-    for row in rows {
-        let cells: Vec<_> =
-            row.split(" | ").map(|cell| cell.trim_matches(['`', ' ', '|'])).collect();
-        let [_, setting, gives] = cells[..] else { panic!("three cells in {row}") };
-        let (flag, quoted) = setting.split_once(' ').unwrap();
-        let expression = quoted.trim_matches('\'').replace("\\|", "|");
-        let got = results(&[flag, &expression], block(table, "json record"));
-        let got: Value = serde_json::from_str(&got.concat()).unwrap();
-        if gives == "filtered" {
-            assert_eq!(got, gives, "{row}");
-        } else {
-            let part: Map<_, _> = serde_json::from_str(&format!("{{{gives}}}")).unwrap();
-            part.iter().for_each(|(field, value)| assert_eq!(&got[field], value, "{row}"));
-        }
-        let (record, _) = block(table, "json record").split_once(r#""payload""#).unwrap();
-        let got = results(&[flag, &expression], &format!(r#"{record}"payload":null}}"#)).concat();
-        let is_filtered = flag == "--filter" && got == r#""filtered""#;
-        assert!(is_filtered || got.starts_with('{') && !got.contains(r#""data""#), "{row}: {got}");
     }
 }

@@ -1,0 +1,274 @@
+//! The group, the topics, the brokers and the consumer's properties.
+
+use std::collections::BTreeMap;
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use super::document::Text;
+use super::input::is_in;
+use super::secrets::has_reference;
+use super::sink::{Product, Sink};
+use crate::config::FORCED_CONSUMER;
+use crate::config::catalogue::{Client, canonical};
+use crate::kafka;
+
+/// By the name of each of the consumer's properties, the key that gave it and its value.
+type Consumer = BTreeMap<String, (String, String)>;
+
+/// The connector sizes its own fetches and polls, and each process needs its own identity.
+const LEFT_OUT: &str = "\
+    max.poll.records max.poll.interval.ms partition.assignment.strategy group.instance.id
+    request.timeout.ms default.api.timeout.ms auto.commit.interval.ms fetch.max.wait.ms
+    fetch.max.bytes max.partition.fetch.bytes receive.buffer.bytes send.buffer.bytes
+    connections.max.idle.ms client.dns.lookup exclude.internal.topics metric.reporters metrics.
+    confluent.monitoring. socket.connection.setup.timeout.max.ms ssl.protocol ssl.enabled.protocols
+    ssl.truststore.password sasl.login.refresh. sasl.login.retry. sasl.login.connect.timeout.ms
+    sasl.login.read.timeout.ms sasl.kerberos.ticket.";
+
+const BY_FILE: &str = "it is not translated. Put the consumer's login in a client.properties, as \
+    Java has it, and name that file in duraton.propertiesFiles";
+
+pub fn translate(sink: &mut Sink) {
+    let mut consumer = consumer(sink);
+    sink.out.heading("What to read.");
+    let brokers = consumer.remove("bootstrap.servers").or_else(|| {
+        let of_worker = sink.worker.take("bootstrap.servers");
+        Some(("bootstrap.servers".into(), of_worker.or_else(|| sink.take("kafka.endpoint"))?))
+    });
+    match brokers {
+        Some((key, list)) if list.contains('@') => {
+            let brokers = sink.secret(&key, &list);
+            sink.out.set("brokers", &brokers);
+        }
+        Some((key, list)) => set_list(sink, "brokers", &key, &list),
+        None => sink.out.note(
+            "the brokers and their login are in the worker's file: import again with --worker FILE, \
+             or add duraton.brokers and kafka: here",
+        ),
+    }
+    group(sink, consumer.remove("group.id"));
+    topics(sink);
+    sink.out.comment("Go on from the sink's commits, and refuse to start without them.");
+    sink.out.set_literal("from", "committed");
+    properties(sink, consumer);
+}
+
+/// As in Connect, the login at the top of the worker's file is not the consumer's.
+fn consumer(sink: &mut Sink) -> Consumer {
+    let mut consumer = Consumer::new();
+    let mut add = |prefix: &str, entries: Vec<(String, String)>| {
+        for (name, value) in entries {
+            consumer.insert(name.clone(), (format!("{prefix}{name}"), value));
+        }
+    };
+    add("consumer.", sink.worker.take_under("consumer."));
+    add("consumer.override.", sink.config.take_under("consumer.override."));
+    if !sink.config.take_under("producer.override.").is_empty() {
+        let text = "poison copies are written with the consumer's brokers and login; add any \
+            others under kafka.producer";
+        sink.note("producer.override.*", text);
+    }
+    consumer
+}
+
+fn set_list(sink: &mut Sink, ours: &str, key: &str, list: &str) {
+    let items = list.split(',').map(str::trim).filter(|item| !item.is_empty());
+    let items = Vec::from_iter(items.map(|item| sink.plain(key, item)));
+    sink.out.set_all(ours, &items);
+}
+
+fn group(sink: &mut Sink, own: Option<(String, String)>) {
+    let own = own.filter(|(_, group)| !group.is_empty());
+    if sink.is_cloud && own.is_none() {
+        sink.out.note(
+            "Confluent Cloud names the group after the connector's id, as in connect-lcc-abc123: \
+             put that in duraton.group",
+        );
+    }
+    match own.or_else(|| Some(("name".into(), format!("connect-{}", sink.name.as_ref()?)))) {
+        Some((key, group)) => {
+            let group = sink.plain(&key, &group);
+            sink.out.set("group", &group);
+        }
+        None => sink.unresolved(
+            "name",
+            "it is missing, so the sink's group is not known. Set duraton.group to connect-NAME",
+        ),
+    }
+}
+
+fn topics(sink: &mut Sink) {
+    let of_api = (sink.product == Product::ConfluentV2).then(|| sink.take("api1.topics")).flatten();
+    match (of_api.or(sink.take("topics")), sink.take("topics.regex")) {
+        (Some(list), None) => set_list(sink, "topics", "topics", &list),
+        (None, Some(pattern)) => {
+            if !has_reference(&pattern) && Regex::new(&pattern).is_err() {
+                let why = "duraton.topicPattern has the syntax of Rust's regex crate, with no \
+                    look-around. Rewrite it, and list the exceptions in duraton.excludeTopics";
+                sink.unresolved("topics.regex", why);
+            }
+            let pattern = sink.plain("topics.regex", &pattern);
+            sink.out.set("topicPattern", &pattern);
+        }
+        _ => sink.unresolved(
+            "topics",
+            "a sink has either this or topics.regex. Set duraton.topics or duraton.topicPattern",
+        ),
+    }
+}
+
+fn properties(sink: &mut Sink, mut consumer: Consumer) {
+    let mut ours = BTreeMap::new();
+    sink.take("kafka.auth.mode");
+    if sink.is_cloud {
+        ours.insert("security.protocol".into(), Text::literal("SASL_SSL"));
+        ours.insert("sasl.mechanism".into(), Text::literal("PLAIN"));
+        for (name, key) in
+            [("sasl.username", "kafka.api.key"), ("sasl.password", "kafka.api.secret")]
+        {
+            let value = sink.take(key).unwrap_or_default();
+            ours.insert(name.into(), sink.secret(key, &value));
+        }
+    }
+    stores(sink, &mut consumer, &mut ours);
+    for (name, (key, value)) in consumer {
+        let is_known = canonical(&name).is_some_and(|name| Client::Consumer.takes(name));
+        let forced = FORCED_CONSUMER.iter().find(|(forced, _)| *forced == name);
+        let mut set = |name: &str, text| _ = ours.insert(name.to_owned(), text);
+        match (name.as_str(), forced) {
+            ("ssl.endpoint.identification.algorithm", _) if value.is_empty() => {
+                set(&name, Text::literal("none"));
+            }
+            _ if value.is_empty() => {}
+            (_, Some((_, forced))) if value.eq_ignore_ascii_case(forced) => {}
+            ("auto.offset.reset", _) => {
+                sink.note(&key, "a partition with no commit is read from its beginning");
+            }
+            (_, Some((_, forced))) => sink.note(&key, &format!("it is always {forced} here")),
+            _ if is_in(LEFT_OUT, &name) => sink.leave_out(&key),
+            ("interceptor.classes", _) if is_monitoring(&value) => sink.leave_out(&key),
+            ("interceptor.classes", _) => sink.unresolved(
+                &key,
+                "a Java class can't run here. If it changes records, do the same in \
+                 duraton.transforms",
+            ),
+            ("sasl.jaas.config", _) => jaas(sink, &key, &value, &mut ours),
+            // These come with the login module, and need no setting here.
+            ("sasl.client.callback.handler.class" | "sasl.login.callback.handler.class", _)
+                if value.ends_with(".IAMClientCallbackHandler")
+                    || value.starts_with("org.apache.kafka.common.security.oauthbearer.") => {}
+            ("sasl.oauthbearer.token.endpoint.url", _) => {
+                set("sasl.oauthbearer.method", Text::literal("oidc"));
+                set(&name, sink.url(&key, &value, None));
+            }
+            _ if is_known
+                && ["password", "secret", "pem", "config", "passphrase"]
+                    .iter()
+                    .any(|it| name.ends_with(it)) =>
+            {
+                set(&name, sink.secret(&key, &value));
+            }
+            ("ssl.cipher.suites", _) => sink
+                .unresolved(&key, "librdkafka takes OpenSSL's names. Set kafka.ssl.cipher.suites"),
+            _ if is_known
+                && (has_reference(&value) || kafka::properties::check(&name, &value).is_ok()) =>
+            {
+                set(&name, sink.plain(&key, &value));
+            }
+            _ if is_in("sasl. ssl. security.", &name) => sink.unresolved(&key, BY_FILE),
+            _ => sink.note(&key, "librdkafka does not take it, so it is left out"),
+        }
+    }
+    ours.iter().for_each(|(name, value)| sink.out.set_property(name, value));
+}
+
+fn is_monitoring(classes: &str) -> bool {
+    classes.split(',').all(|class| class.trim().starts_with("io.confluent.monitoring."))
+}
+
+/// The format of a keystore or a truststore, in upper case. Java's default type opens PKCS12 too.
+pub fn store_format(path: &str, named: Option<&str>) -> String {
+    let by_name = if path.ends_with(".p12") || path.ends_with(".pfx") { "PKCS12" } else { "JKS" };
+    named.unwrap_or(by_name).to_ascii_uppercase()
+}
+
+pub fn truststore_remedy(setting: &str) -> String {
+    format!(
+        "only PEM is read here. Run `keytool -list -rfc -keystore FILE > ca.pem`, and name ca.pem \
+         in {setting}"
+    )
+}
+
+fn stores(sink: &mut Sink, consumer: &mut Consumer, ours: &mut BTreeMap<String, Text>) {
+    for store in ["truststore", "keystore"] {
+        let named = consumer.remove(&format!("ssl.{store}.type")).map(|(_, format)| format);
+        let location = consumer.remove(&format!("ssl.{store}.location"));
+        let Some((key, path)) = location.filter(|(_, path)| !path.is_empty()) else { continue };
+        let names: &[&str] = match (store, store_format(&path, named.as_deref()).as_str()) {
+            ("truststore", "PEM") => &["ssl.ca.location"],
+            (_, "PEM") => &["ssl.certificate.location", "ssl.key.location"],
+            ("keystore", "PKCS12") => &["ssl.keystore.location"],
+            ("truststore", _) => {
+                sink.unresolved(&key, &truststore_remedy("kafka.ssl.ca.location"));
+                continue;
+            }
+            _ => {
+                let why = "JKS is not read here. Run `keytool -importkeystore -srckeystore FILE \
+                    -destkeystore client.p12 -deststoretype PKCS12`, and name client.p12 in \
+                    kafka.ssl.keystore.location";
+                sink.unresolved(&key, why);
+                continue;
+            }
+        };
+        let path = sink.plain(&key, &path);
+        ours.extend(names.iter().map(|name| (name.to_string(), path.clone())));
+    }
+}
+
+/// The options are only looked at, to find references: a literal is never printed, unless it is the
+/// name of a scope, a keytab or a principal.
+fn jaas(sink: &mut Sink, key: &str, entry: &str, ours: &mut BTreeMap<String, Text>) {
+    static OPTION: LazyLock<Regex> = LazyLock::new(|| {
+        let pattern = r#"([\w.]+)\s*=\s*(?:"((?:[^"\\]|\\.)*)"|'((?:[^'\\]|\\.)*)'|([^\s;]+))"#;
+        Regex::new(pattern).expect("it is valid")
+    });
+    let module = entry.split_whitespace().next().and_then(|class| class.rsplit('.').next());
+    let module = module.unwrap_or_default();
+    let modules =
+        "PlainLoginModule ScramLoginModule OAuthBearerLoginModule Krb5LoginModule IAMLoginModule";
+    if !is_in(modules, module) {
+        return sink.unresolved(key, BY_FILE);
+    }
+    for found in OPTION.captures_iter(entry) {
+        let (option, value) = (&found[1], found.iter().skip(2).flatten().next());
+        let value = value.map_or("", |value| value.as_str());
+        let (name, is_secret) = match (module, option) {
+            (_, "username") => ("sasl.username", true),
+            (_, "password") => ("sasl.password", true),
+            (_, "clientId") => ("sasl.oauthbearer.client.id", true),
+            (_, "clientSecret") => ("sasl.oauthbearer.client.secret", true),
+            ("OAuthBearerLoginModule", "scope") => ("sasl.oauthbearer.scope", false),
+            ("Krb5LoginModule", "keyTab") => ("sasl.kerberos.keytab", false),
+            ("Krb5LoginModule", "principal") => ("sasl.kerberos.principal", false),
+            ("Krb5LoginModule", "serviceName") => ("sasl.kerberos.service.name", false),
+            (_, "useKeyTab" | "storeKey" | "serviceName" | "debug" | "refreshKrb5Config") => {
+                continue;
+            }
+            _ => {
+                sink.unresolved(
+                    key,
+                    &format!("it has an option that has no equivalent, so {BY_FILE}"),
+                );
+                continue;
+            }
+        };
+        let text = match is_secret {
+            true => {
+                sink.secret_as(&format!("kafka.{name}"), &format!("the {option} in {key}"), value)
+            }
+            false => sink.plain(key, value),
+        };
+        ours.insert(name.to_owned(), text);
+    }
+}
