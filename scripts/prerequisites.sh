@@ -3,11 +3,15 @@
 # Sourced by the other scripts.
 
 # Debian's names. `present` has a probe for each.
-build_packages=(build-essential pkg-config libssl-dev zlib1g-dev libsasl2-dev)
+build_packages=(
+    build-essential pkg-config libssl-dev zlib1g-dev libsasl2-dev libkrb5-dev libsasl2-modules-gssapi-mit
+)
 test_packages=(
     default-jre-headless default-jdk-headless maven python3 python3-venv runit mandoc shellcheck openssl kcat
-    prometheus systemd
+    prometheus systemd krb5-kdc krb5-admin-server faketime
 )
+# Each would start a server of its name on every interface, now and at each boot. The tests run their own.
+server_packages=(prometheus krb5-kdc krb5-admin-server)
 
 # rustup's directory is missing from PATH under sudo, and in the shell that installed it.
 PATH=$PATH:${CARGO_HOME:-$HOME/.cargo}/bin
@@ -28,6 +32,13 @@ java_is_recent() {
     [[ $(java -version 2>&1) =~ version\ \"([0-9]+) ]] && ((BASH_REMATCH[1] >= 17))
 }
 
+has_gssapi_plugin() {
+    local dir
+    for dir in "$(pkg-config --variable=libdir libsasl2)" /usr/lib/*-linux-* /usr/lib64 /usr/lib; do
+        compgen -G "$dir/sasl2/libgssapiv2.*" && return
+    done
+}
+
 # Probes for the thing itself and not for its package, so that one from another source counts.
 present() {
     case $1 in
@@ -35,6 +46,10 @@ present() {
     libssl-dev) pkg-config --exists openssl ;;
     zlib1g-dev) pkg-config --exists zlib ;;
     libsasl2-dev) pkg-config --exists libsasl2 ;;
+    libkrb5-dev) pkg-config --exists krb5 ;;
+    libsasl2-modules-gssapi-mit) has_gssapi_plugin ;;
+    krb5-kdc) PATH=$PATH:/usr/sbin have krb5kdc kdb5_util kinit ;;
+    krb5-admin-server) PATH=$PATH:/usr/sbin have kadmin.local ;;
     systemd) have systemd-analyze ;;
     default-jre-headless) java_is_recent ;;
     default-jdk-headless) have javac keytool ;;
@@ -53,6 +68,10 @@ describe() {
     libssl-dev) echo "OpenSSL's headers, where pkg-config finds them" ;;
     zlib1g-dev) echo "zlib's headers, where pkg-config finds them" ;;
     libsasl2-dev) echo "Cyrus SASL's headers, where pkg-config finds them" ;;
+    libkrb5-dev) echo "MIT Kerberos's headers, where pkg-config finds them" ;;
+    libsasl2-modules-gssapi-mit) echo "Cyrus SASL's GSSAPI plugin" ;;
+    krb5-kdc) echo "MIT Kerberos's KDC, with kdb5_util and kinit" ;;
+    krb5-admin-server) echo "MIT Kerberos's kadmin.local" ;;
     systemd) echo "systemd-analyze" ;;
     default-jre-headless) echo "Java 17 or later, as the first java on PATH" ;;
     default-jdk-headless) echo "a JDK, with javac and keytool" ;;
@@ -64,7 +83,7 @@ describe() {
 }
 
 apt_install() {
-    local as_root=(env DEBIAN_FRONTEND=noninteractive) hold_back=false status=0
+    local as_root=(env DEBIAN_FRONTEND=noninteractive) server held_back=() status=0
     if ((EUID != 0)); then
         have sudo || die "as root, run: apt-get install $*"
         as_root=(sudo "${as_root[@]}")
@@ -74,14 +93,15 @@ apt_install() {
     # One dead third-party source fails the update, though the lists that matter have arrived.
     "${apt[@]}" update >&2 || true
 
-    # The package would start a server on every interface, now and at each boot. The tests run their own.
-    if [[ " $* " == *" prometheus "* && -d /run/systemd/system ]] && ! systemctl cat prometheus &>/dev/null; then
-        "${as_root[@]}" systemctl --quiet mask --runtime prometheus && hold_back=true
-    fi
+    for server in "${server_packages[@]}"; do
+        if [[ " $* " == *" $server "* && -d /run/systemd/system ]] && ! systemctl cat "$server" &>/dev/null; then
+            "${as_root[@]}" systemctl --quiet mask --runtime "$server" && held_back+=("$server")
+        fi
+    done
     "${apt[@]}" install -y --no-install-recommends "$@" >&2 || status=$?
-    if $hold_back; then
-        "${as_root[@]}" systemctl --quiet unmask --runtime prometheus
-        "${as_root[@]}" systemctl --quiet disable prometheus
+    if ((${#held_back[@]})); then
+        "${as_root[@]}" systemctl --quiet unmask --runtime "${held_back[@]}"
+        "${as_root[@]}" systemctl --quiet disable "${held_back[@]}"
     fi
     return "$status"
 }

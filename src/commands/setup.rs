@@ -42,6 +42,7 @@ pub(super) fn begin(
     let Resolution { config, logging, findings, .. } = &mut resolution;
     let format = log_format(logging);
     config.iter().filter_map(|it| it.engine.source.group()).for_each(telemetry::name_group);
+    config.iter().for_each(|config| login::prepare_process(&config.cluster));
     findings.refusals.extend(config.as_ref().map(vet).unwrap_or_default());
     if !findings.refusals.is_empty() {
         findings

@@ -55,12 +55,19 @@ pub(super) fn split_client(key: &str) -> (&str, &str) {
     key.split_at(client.map_or(0, str::len))
 }
 
-/// Errs towards hiding: all of the login and TLS settings but the few that pick a method.
+/// Errs towards hiding: all of the login and TLS settings but the few that pick a method, and
+/// Kerberos's names.
 pub fn is_secret(canonical: &str) -> bool {
-    const METHODS: [&str; 3] =
-        ["sasl.mechanisms", "sasl.oauthbearer.method", "ssl.endpoint.identification.algorithm"];
+    const SHOWN: [&str; 6] = [
+        "sasl.kerberos.keytab",
+        "sasl.kerberos.principal",
+        "sasl.kerberos.service.name",
+        "sasl.mechanisms",
+        "sasl.oauthbearer.method",
+        "ssl.endpoint.identification.algorithm",
+    ];
     ["sasl.", "ssl.", "https.", "metadata.broker.list"].iter().any(|s| canonical.starts_with(s))
-        && !METHODS.contains(&canonical)
+        && !SHOWN.contains(&canonical)
 }
 
 /// Set on the consumer after everything else. A user's map never holds these under any name.

@@ -8,6 +8,8 @@ mod endpoints;
 mod engine;
 mod file;
 mod forwarding;
+mod login;
+mod property;
 mod reader;
 mod routes;
 mod secrets;
@@ -23,16 +25,17 @@ pub use crate::engine::{
     MAX_PARTITIONS, NO_GROUP, OnPoison, Pattern, Source, Speed, Start, Subscription,
 };
 pub use catalogue::{FORCED_CONSUMER, FORCED_PRODUCER};
-pub use cluster::{Cluster, KafkaOAuth, Properties, PropertyCheck, Snapshot};
+pub use cluster::{Cluster, Properties, PropertyCheck, Snapshot};
 pub use credentials::{Identity, OAuth, Pair, PemFile, TlsFiles, crypto_provider, header_text};
 pub use endpoints::{Admin, Destination, RegistryLogin, Remote, SchemaRegistry};
 pub use forwarding::Forwarding;
+pub use login::{AwsKeys, AwsRole, Iam, KafkaOAuth, Kerberos, aws_region};
 pub use reader::{Effective, Findings, nearest};
 pub use routes::Route;
-pub use secrets::{Live, Secret, decode_text, java_properties, refuse_further_pipes};
+pub use secrets::{Live, Secret, decode_text, java_properties, read_text, refuse_further_pipes};
 pub use setting::{Kind, Secrecy, Setting, Subject};
 pub use typed::{ConfigFile, Needs, Typed, Written};
-pub use values::{Address, TIME_FORMS, Url, bare_host, is_loopback, is_plain, time};
+pub use values::{Address, TIME_FORMS, Url, bare_host, is_loopback, is_plain, time, url};
 
 use std::ffi::OsStr;
 
@@ -99,7 +102,7 @@ fn config(
 ) -> Option<Config> {
     // No `?` until everything is read, or the first problem would hide the rest.
     let brokers = reader.many(&BROKERS, values::broker);
-    let ([consumer, producer], oauth) = cluster::properties(reader, &brokers, check);
+    let ([consumer, producer], logins) = cluster::properties(reader, &brokers, check);
     let mut routes = routes::resolve(reader);
     effective.append(&mut routes.effective);
     let source = engine::source(reader, routes.topics);
@@ -136,7 +139,18 @@ fn config(
     };
     let group = engine.source.group().map(str::to_owned);
     let Settings { backoff, topic_refresh, .. } = engine;
-    let cluster = Cluster { brokers, consumer, producer, oauth, group, backoff, topic_refresh };
+    let login::Logins { oauth, iam, kerberos } = logins;
+    let cluster = Cluster {
+        brokers,
+        consumer,
+        producer,
+        oauth,
+        iam,
+        kerberos,
+        group,
+        backoff,
+        topic_refresh,
+    };
     let (files, written) = (reader.typed.files.clone(), reader.typed.written());
     Some(Config { cluster, engine, routes, admin, files, written })
 }

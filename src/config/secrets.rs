@@ -235,7 +235,7 @@ pub fn decode_text(bytes: &[u8]) -> Result<String, String> {
 }
 
 /// A whole file through [`decode_text`]. The error names the file.
-pub(super) fn read_text(path: &Path) -> Result<String, String> {
+pub fn read_text(path: &Path) -> Result<String, String> {
     decode_text(&read_file(path)?).map_err(|why| format!("{} {why}", path.display()))
 }
 

@@ -252,7 +252,7 @@ impl Url {
 }
 
 /// Any http or https URL, with its path as typed.
-pub(super) fn url(text: &str) -> Parsed<Url> {
+pub fn url(text: &str) -> Parsed<Url> {
     let (scheme, rest) = text.trim().split_once("://").unwrap_or_default();
     let scheme = scheme.to_lowercase();
     if scheme != "http" && scheme != "https" {

@@ -21,7 +21,7 @@ use crate::config::{Live, Secret};
 use crate::threads::lock;
 use crate::verdict::Failure;
 pub use excerpt::Excerpts;
-pub(crate) use oauth::{Issued, Token, TokenClient, TokenRefresher, TokenUser};
+pub(crate) use oauth::{Fetch, Issued, Token, TokenClient, TokenRefresher, TokenUser};
 pub(crate) use route::{Connection, MAX_ANSWER_BYTES, Network, Peer, Reply, Route};
 pub(crate) use transport::is_hang_up;
 

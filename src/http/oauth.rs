@@ -97,7 +97,7 @@ impl TokenClient {
 
     /// Tries the secret as it is now, then the last one that worked if that is refused. The
     /// timeout holds for each request, and only a refusal leads to another.
-    fn fetch(&self) -> Result<Token, Failure> {
+    pub fn fetch(&self) -> Result<Token, Failure> {
         let mut memory = lock(&self.memory);
         let newest = self.secret.get(true);
         let tries = match memory.worked.clone() {
@@ -217,6 +217,11 @@ fn jwt_lifetime(token: &str, now: SystemTime) -> Option<Duration> {
     seconds(&claims["exp"])?.checked_sub(now.duration_since(SystemTime::UNIX_EPOCH).ok()?)
 }
 
+/// Where tokens come from.
+pub trait Fetch: FnMut() -> Result<Token, Failure> + Send + 'static {}
+
+impl<F: FnMut() -> Result<Token, Failure> + Send + 'static> Fetch for F {}
+
 /// What differs between the users of tokens.
 pub trait TokenUser: Send + 'static {
     /// The share of a token's life after which the next is fetched.
@@ -270,7 +275,8 @@ impl TokenUser for Requests {
 pub struct TokenRefresher(Arc<Shared>);
 
 struct Shared {
-    client: TokenClient,
+    /// How long [`TokenRefresher::token`] waits for a fetch, and what it then says.
+    patience: (Duration, Failure),
     state: Mutex<State>,
     changed: Condvar,
 }
@@ -302,19 +308,30 @@ pub struct Issued {
 impl TokenRefresher {
     /// Fetches nothing until [`Self::token`] is called.
     pub fn on_demand(client: TokenClient) -> Result<Self, String> {
-        Self::start(client, Requests, None)
+        let timeout = client.route.timeout;
+        let late = Failure {
+            cause: format!("no token from {} within {timeout:?}", client.server()),
+            remedy: Some(format!("check {} and the network", client.route.peer.url_setting)),
+            ..Failure::default()
+        };
+        Self::spawn(move || client.fetch(), Requests, None, (timeout, late))
     }
 
-    /// The first fetch is at `due`.
-    pub fn start(
-        client: TokenClient,
+    /// Fetches at once, for a user that is handed each token and never asks for one.
+    pub fn start(fetch: impl Fetch, user: impl TokenUser) -> Result<Self, String> {
+        Self::spawn(fetch, user, Some(Instant::now()), Default::default())
+    }
+
+    fn spawn(
+        fetch: impl Fetch,
         user: impl TokenUser,
         due: Option<Instant>,
+        patience: (Duration, Failure),
     ) -> Result<Self, String> {
         let state = Mutex::new(State { due, ..State::default() });
-        let shared = Arc::new(Shared { client, state, changed: Condvar::new() });
+        let shared = Arc::new(Shared { patience, state, changed: Condvar::new() });
         let refresher = Self(Arc::clone(&shared));
-        spawn("oauth", move || shared.refresh(&user)).map(|_| refresher)
+        spawn("oauth", move || shared.refresh(fetch, &user)).map(|_| refresher)
     }
 
     pub fn secrets(&self) -> Vec<Secret> {
@@ -323,8 +340,8 @@ impl TokenRefresher {
 
     /// Waits only where that can bring a better token than there is, or the first news of why not.
     pub fn token(&self, aborted: &AtomicBool) -> Result<Issued, Failure> {
-        let Shared { client, state, changed } = &*self.0;
-        let (mut state, timeout) = (lock(state), client.route.timeout);
+        let Shared { patience: (timeout, late), state, changed } = &*self.0;
+        let mut state = lock(state);
         let now = Instant::now();
         if state.due.is_none() {
             state.due = Some(now);
@@ -336,7 +353,7 @@ impl TokenRefresher {
             let seen = state.fetches;
             let waiting =
                 |state: &mut State| state.fetches == seen && !aborted.load(Ordering::SeqCst);
-            (state, _) = (changed.wait_timeout_while(state, timeout, waiting))
+            (state, _) = (changed.wait_timeout_while(state, *timeout, waiting))
                 .unwrap_or_else(PoisonError::into_inner);
         }
         if aborted.load(Ordering::SeqCst) {
@@ -347,11 +364,7 @@ impl TokenRefresher {
             Some(Failure { cause, remedy, .. }) => {
                 Failure { cause: cause.clone(), remedy: remedy.clone(), ..Failure::default() }
             }
-            None => Failure {
-                cause: format!("no token from {} within {timeout:?}", client.server()),
-                remedy: Some(format!("check {} and the network", client.route.peer.url_setting)),
-                ..Failure::default()
-            },
+            None => late.clone(),
         })
     }
 
@@ -381,12 +394,12 @@ impl Drop for TokenRefresher {
 }
 
 impl Shared {
-    fn refresh<User: TokenUser>(&self, user: &User) {
+    fn refresh<User: TokenUser>(&self, mut fetch: impl Fetch, user: &User) {
         let (mut failures, mut retries, mut pause) = (0, 0u32, Duration::ZERO);
         let mut last = Instant::now();
         while self.await_turn(user) {
             let asked = Instant::now();
-            let fetched = user.receive(self.client.fetch(), asked);
+            let fetched = user.receive(fetch(), asked);
             let mut state = lock(&self.state);
             let is_recent = asked - last < pause.max(LONGEST_PAUSE).saturating_mul(2);
             let is_retry = (fetched.is_err() || state.denied) && is_recent;

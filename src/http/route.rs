@@ -165,7 +165,7 @@ impl Route {
     }
 
     /// One request on a connection of its own, for what is asked too seldom to keep one open.
-    pub(super) fn exchange(
+    pub fn exchange(
         self: &Arc<Self>,
         mut request: Request<impl AsSendBody>,
         max_bytes: u64,

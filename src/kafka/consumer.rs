@@ -405,8 +405,7 @@ impl Callbacks for Context {
         if code == Code::AllBrokersDown {
             self.tell(GroupEvent::CutOff);
         }
-        let error = KafkaError::new(code, reason);
-        self.access.on_error(&error);
+        let error = self.access.on_error(KafkaError::new(code, reason));
         self.rebootstrap.on_error(client, &error);
         if !self.quiet {
             quirks::log_error(&error);

@@ -100,10 +100,11 @@ fn remedy(code: Code, detail: &str) -> Option<&'static str> {
             "it does not exist: check the name, or create it"
         }
         Code::TopicAuthorizationFailed => {
-            "this user is not authorized: check the topic's ACLs (Read to consume, Write to copy)"
+            "this user is not authorized: check the topic's ACLs (Read to consume, Write to copy) \
+                 or IAM policy"
         }
         Code::GroupAuthorizationFailed => {
-            "this user is not authorized: grant it Read on the group, or change --group"
+            "this user is not authorized: grant it Read on the group (in IAM, AlterGroup), or change --group"
         }
         Code::TransactionalIdAuthorizationFailed => {
             "this user is not authorized: grant it Write on the transactional ids that start \

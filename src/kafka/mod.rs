@@ -32,7 +32,7 @@ pub use ffi::Headers;
 pub use ffi::admin::{Member, Node};
 use producer::SharedProducer;
 pub use producer::{Transactor, id_prefix};
-pub use properties::{Access, Bearer};
+pub use properties::{Access, Bearer, OnRefusal};
 pub use scan::{Scan, Stretch, divergences, leader_epoch};
 
 pub fn librdkafka_version() -> String {

@@ -199,11 +199,15 @@ pub(super) enum Role {
     Producer,
 }
 
+/// Sees each failed login, and may put it in the words of its own mechanism.
+pub type OnRefusal = fn(KafkaError) -> KafkaError;
+
 /// The credentials in force, and the live clients that use them.
 pub struct Access {
     state: Mutex<State>,
     generation: AtomicU64,
     login_refused: AtomicBool,
+    on_refusal: OnRefusal,
 }
 
 struct State {
@@ -221,21 +225,22 @@ pub(super) struct Registration {
 }
 
 impl Access {
-    pub fn new(snapshot: Snapshot) -> Arc<Self> {
-        Self::with(snapshot, None)
+    pub fn new(snapshot: Snapshot, on_refusal: OnRefusal) -> Arc<Self> {
+        Self::with(snapshot, None, on_refusal)
     }
 
     /// For trying `snapshot` out with the current token, apart from the live clients.
     pub fn trial(&self, snapshot: Snapshot) -> Arc<Self> {
-        Self::with(snapshot, lock(&self.state).bearer.clone())
+        Self::with(snapshot, lock(&self.state).bearer.clone(), self.on_refusal)
     }
 
-    fn with(snapshot: Snapshot, bearer: Option<Bearer>) -> Arc<Self> {
+    fn with(snapshot: Snapshot, bearer: Option<Bearer>, on_refusal: OnRefusal) -> Arc<Self> {
         let state = State { snapshot, bearer, token_problem: None, clients: Vec::new() };
         Arc::new(Self {
             state: Mutex::new(state),
             generation: AtomicU64::new(0),
             login_refused: AtomicBool::new(false),
+            on_refusal,
         })
     }
 
@@ -287,14 +292,19 @@ impl Access {
     pub(super) fn error_handler(self: &Arc<Self>, properties: &ClientConfig) -> Box<OnError> {
         let (rebootstrap, access) = (quirks::Rebootstrap::new(properties), self.clone());
         Box::new(move |client, error| {
-            access.on_error(error);
+            let error = &access.on_error(error.clone());
             rebootstrap.on_error(client, error);
             quirks::log_error(error);
         })
     }
 
-    pub(super) fn on_error(&self, error: &KafkaError) {
-        self.login_refused.fetch_or(error.code() == Code::Authentication, Ordering::Relaxed);
+    /// Returns the error as it is to be told.
+    pub(super) fn on_error(&self, error: KafkaError) -> KafkaError {
+        if error.code() != Code::Authentication {
+            return error;
+        }
+        self.login_refused.store(true, Ordering::Relaxed);
+        (self.on_refusal)(error)
     }
 
     /// Whether a broker has refused a login since this was last asked.

@@ -254,8 +254,10 @@ fn in_memory(_: &[u8]) -> Option<(File, String)> {
 /// Source: `rd_kafka_broker_set_error` in `rdkafka_broker.c`. No test counts the lines.
 pub fn log(level: i32, facility: &str, message: &str) {
     // These also arrive as an error or a rebalance, or show in the offsets.
-    let told_elsewhere =
-        matches!(facility, "FAIL" | "OFFSET" | "COMMITFAIL" | "FATAL" | "GETPID" | "TXNERR");
+    let told_elsewhere = matches!(
+        facility,
+        "FAIL" | "OFFSET" | "COMMITFAIL" | "FATAL" | "GETPID" | "TXNERR" | "LIBSASL"
+    );
     if level <= RDKafkaLogLevel::Warning as i32 && !told_elsewhere && is_due(facility) {
         warn!(event = "kafka_warning"; "Kafka: {message}");
     } else {

@@ -159,8 +159,16 @@ fn what_cannot_be_translated_is_refused_with_a_remedy_and_no_secret() {
         ("security.providers=hush", "not known to be safe"),
         ("securty.protocol=SSL", "did you mean security.protocol?"),
         ("sasl.login.callback.handler.class=com.example.Hush", "can't run here"),
-        ("sasl.jaas.config=com.sun.security.auth.module.Krb5LoginModule required;", "no Kerberos"),
-        ("sasl.jaas.config=software.amazon.msk.auth.iam.IAMLoginModule required;", "SCRAM-SHA-512"),
+        (
+            "sasl.jaas.config=com.sun.security.auth.module.Krb5LoginModule required;",
+            "useKeyTab=true",
+        ),
+        ("sasl.jaas.config=Krb5LoginModule required ticketCache=hush;", "KRB5CCNAME"),
+        ("sasl.jaas.config=Krb5LoginModule required useTicketCache=true hush=a;", "keep only"),
+        (
+            "sasl.mechanism=AWS_MSK_IAM\nsasl.jaas.config=IAMLoginModule required hush=a;",
+            "awsRoleArn",
+        ),
         (&format!("{JAAS} password=\"hush;"), "not a JAAS entry"),
         (&format!("{JAAS} password=\"a\" hush=\"b\";"), "keep only username and password"),
         (&format!("{JAAS} password=\"hush\" tokenauth=true;"), "delegation tokens"),
@@ -175,6 +183,25 @@ fn what_cannot_be_translated_is_refused_with_a_remedy_and_no_secret() {
         assert!(!ran.stderr.to_lowercase().contains("hush"), "{ran:#?}");
     }
     Files::new("").run("-G g -t t -F @/absent").refused(&["absent can't be read"]);
+}
+
+#[test]
+#[cfg(feature = "kerberos")]
+fn javas_switches_choose_between_the_keytab_and_the_cache() {
+    for (options, keytab) in [
+        ("useKeyTab=true useTicketCache=true keyTab='file:///k'", Some("/k")),
+        ("useKeyTab=false useTicketCache=true keyTab='/k'", None),
+        ("useTicketCache=true renewTGT=true", None),
+    ] {
+        let text = format!(
+            "security.protocol=SASL_SSL\nsasl.kerberos.kinit.cmd=/usr/bin/kinit\n\
+             sasl.jaas.config=Krb5LoginModule required {options} serviceName=bus;"
+        );
+        let config = Files::new(&text).config("-G g -t t");
+        assert_eq!(value(&config, "sasl.kerberos.service.name").unwrap(), "bus");
+        assert_eq!(value(&config, "sasl.kerberos.min.time.before.relogin").unwrap(), "0");
+        assert_eq!(config.cluster.kerberos.unwrap().keytab, keytab.map(Into::into));
+    }
 }
 
 #[test]

@@ -1,9 +1,10 @@
 //! The Kafka login as a whole: what is gathered for OAuth, refused, and warned of.
 
-use crate::process::{check_refusals, command, run};
+use crate::process::{SILENT, check_refusals, command, run};
 use crate::resolved::config;
 
 const BEARER: &str = "-X security.protocol=sasl_ssl -X sasl.mechanism=OAUTHBEARER";
+const IAM: &str = "-X sasl.mechanism=AWS_MSK_IAM";
 const OIDC: &str = "-X sasl.oauthbearer.method=OIDC -X sasl.oauthbearer.client.id=me \
     -X sasl.oauthbearer.client.credentials.client.secret=hush \
     -X sasl.oauthbearer.token.endpoint.url=http://127.0.0.1:1/token";
@@ -37,7 +38,10 @@ fn a_login_that_cannot_work_is_refused_with_a_remedy() {
     let whole = |extra: &str| format!("{BEARER} {OIDC} -X {extra}");
     check_refusals(&[
         (sasl, &["Kerberos", "set sasl.mechanism"]),
-        (&format!("{sasl} -X sasl.mechanism=GSSAPI"), &["no Kerberos", "SCRAM-SHA-512"]),
+        #[cfg(not(feature = "kerberos"))]
+        (&format!("{sasl} -X sasl.mechanism=GSSAPI"), &["no Kerberos", "default features"]),
+        ("-X producer.sasl.kerberos.keytab=a", &["drop the prefix"]),
+        (&whole("producer.sasl.mechanism=AWS_MSK_IAM"), &["share one token"]),
         (&format!("{sasl} -X sasl.mechanism=plain"), &["capitals"]),
         (&format!("{sasl} -X sasl.mechanism=PLAIN -X sasl.username=u"), &["needs sasl.password"]),
         (BEARER, &["no way to get a token", "method=oidc", "token.endpoint.url"]),
@@ -67,6 +71,9 @@ fn a_secret_in_clear_text_or_an_unused_setting_is_warned_of_once() {
             format!("{bearer} -X sasl.oauthbearer.token.endpoint.url=http://i.invalid"),
             Some("client secret would"),
         ),
+        (format!("{plain} -X sasl.kerberos.service.name=k"), Some("service.name unused")),
+        (format!("{plain} --aws-region eu-west-1"), Some("is unused")),
+        (format!("{IAM} -b k.invalid -X security.protocol=sasl_plaintext"), Some("token would")),
         ("-X sasl.username=u".into(), Some("leaves sasl.username unused")),
         (format!("{plain} -X ssl.ca.location=a"), Some("leaves ssl.ca.location unused")),
     ] {
@@ -77,4 +84,77 @@ fn a_secret_in_clear_text_or_an_unused_setting_is_warned_of_once() {
         assert_eq!(warnings.len(), warning.iter().len(), "{ran:#?}");
         assert!(warning.is_none_or(|words| warnings[0].contains(words)), "{ran:#?}");
     }
+}
+
+/// The settings are only resolved, so none of these names is looked up.
+#[test]
+fn the_region_is_the_one_that_is_set_or_else_in_a_brokers_name() {
+    for (flags, region) in [
+        ("-b b-1.shop.a1.c2.kafka.eu-west-1.amazonaws.com.invalid:9098", Some("eu-west-1")),
+        (
+            "-b a.invalid,boot-a.c1.KAFKA-SERVERLESS.us-gov-east-1.amazonaws.invalid",
+            Some("us-gov-east-1"),
+        ),
+        ("-b b-1.kafka.eu-west-1.amazonaws.invalid --aws-region eu-north-1", Some("eu-north-1")),
+        ("-b kafka.eu-west-1.invalid", None),
+    ] {
+        let cluster = config(&format!("-G g -t t {IAM} {flags}")).cluster;
+        assert_eq!(cluster.iam.unwrap().region.as_deref(), region);
+        assert_eq!(cluster.producer["security.protocol"].read().unwrap().expose(), "sasl_ssl");
+    }
+}
+
+#[test]
+fn an_iam_login_that_is_not_supported_is_refused_by_name_and_no_other_identity_is_tried() {
+    let role = "role_arn = arn:aws:iam::1:role/r";
+    let cases: [(&str, &str, &[&str]); 15] = [
+        ("AWS_REGION=", "", &["region", "--aws-region"]),
+        ("AWS_REGION=a/b", "", &["AWS_REGION names no AWS region"]),
+        ("DURATON_KAFKA_AWS_REGION=Ireland", "", &["such as eu-west-1"]),
+        ("AWS_ACCESS_KEY_ID=hush", "", &["without AWS_SECRET_ACCESS_KEY"]),
+        ("AWS_WEB_IDENTITY_TOKEN_FILE=a", "", &["without AWS_ROLE_ARN"]),
+        ("AWS_PROFILE=shop", "[shop]\nregion = eu-west-1", &["profile shop is not in"]),
+        ("", "[default]\nsso_session = work", &["SSO (sso_session)", "export-credentials"]),
+        ("", &format!("[default]\n{role}\nmfa_serial = a"), &["MFA"]),
+        ("", &format!("[default]\n{role}"), &["just one of source_profile"]),
+        ("", &format!("[default]\n{role}\nsource_profile = default"), &["circle"]),
+        ("", &format!("[default]\n{role}\ncredential_source = Environment"), &["not set up"]),
+        ("", &format!("[default]\nhush\n{role}"), &["not an AWS config file"]),
+        (
+            "DURATON_KAFKA_X_SASL_OAUTHBEARER_CONFIG=awsProfileName=a",
+            "[profile a]",
+            &["no credentials"],
+        ),
+        (
+            "DURATON_KAFKA_X_SASL_OAUTHBEARER_CONFIG=awsRoleExternalId=hush",
+            "",
+            &["needs awsRoleArn"],
+        ),
+        (
+            "DURATON_KAFKA_X_SASL_OAUTHBEARER_CONFIG=awsProfileName=a\tawsRoleArn=b",
+            "",
+            &["keep one"],
+        ),
+    ];
+    for (variables, profiles, words) in cases {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, profiles).unwrap();
+        let mut command =
+            command(&format!("AWS_REGION=eu-west-1 {variables} check --offline -G g -t t {IAM}"));
+        // It would be next in the chain.
+        command.env("AWS_CONTAINER_CREDENTIALS_FULL_URI", format!("http://{}", *SILENT));
+        let ran = run(command.env("AWS_CONFIG_FILE", file.path()));
+        ran.refused(words);
+        assert!(!ran.stderr.contains("hush"), "{ran:#?}");
+    }
+}
+
+#[test]
+fn a_containers_credentials_are_not_asked_for_in_clear_text_at_any_other_host() {
+    // Another spelling of the tests' own listener, which AWS's rule does not take for loopback.
+    let url = format!("http://{}", SILENT.replace("127.0.0.1", "127.1"));
+    let line = format!(
+        "AWS_CONTAINER_CREDENTIALS_FULL_URI={url} check --offline {IAM} --aws-region eu-west-1"
+    );
+    check_refusals(&[(&line, &["not an address that AWS allows"])]);
 }

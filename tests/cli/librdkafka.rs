@@ -64,6 +64,7 @@ fn librdkafka_is_built_with_every_login_and_codec_that_the_docs_promise() {
     let built =
         ClientConfig::new().create_native_config().unwrap().get("builtin.features").unwrap();
     let built: Vec<_> = built.trim_end_matches('\0').split(',').collect();
+    assert_eq!(built.contains(&"sasl_gssapi"), cfg!(feature = "kerberos"));
     for feature in "ssl sasl_plain sasl_scram sasl_oauthbearer gzip snappy lz4 zstd".split(' ') {
         assert!(built.contains(&feature), "no {feature} in {built:?}");
     }

@@ -21,6 +21,11 @@ pub static SILENT: LazyLock<String> = LazyLock::new(|| {
 pub fn bare() -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_duraton-kafka"));
     command.env_clear().stdin(Stdio::null());
+    // Nor can any reach AWS, this machine's metadata service or its user's profiles.
+    command.env("AWS_EC2_METADATA_DISABLED", "true");
+    command.env("AWS_ENDPOINT_URL", format!("http://{}", *SILENT));
+    let files = ["AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "KRB5_CONFIG"];
+    command.envs(files.map(|name| (name, "/dev/null")));
     command
 }
 

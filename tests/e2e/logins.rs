@@ -1,5 +1,14 @@
 //! Each way of logging in to Kafka, for the consumer and the poison producer alike.
 
+mod aws;
+#[cfg_attr(not(feature = "kerberos"), expect(dead_code, reason = "only IAM is tested"))]
+mod broker;
+mod iam;
+#[cfg_attr(not(feature = "kerberos"), expect(dead_code, reason = "only IAM is tested"))]
+mod kdc;
+#[cfg(feature = "kerberos")]
+mod kerberos;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 
 use crate::support::Listener::{self, MutualTls, SaslTls, Tls};

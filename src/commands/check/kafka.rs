@@ -13,16 +13,17 @@ use super::results::{Outcome, Probe, Results, Status};
 use crate::backoff::Backoff;
 use crate::commands::output::{counted, some_of};
 use crate::commands::setup::{self, named_topics};
-use crate::config::{Cluster, Config, Live, MAX_PARTITIONS, Pattern, Snapshot, Source};
+use crate::config::{Cluster, Config, Iam, Live, MAX_PARTITIONS, Pattern, Snapshot, Source};
 use crate::engine::{StartPlan, Survey};
 use crate::kafka::{
     ByTopic, Consumer, KafkaError, Metadata, Node, Rights, TopicConfig, TopicFacts, Transactor,
     id_prefix,
 };
-use crate::login::Login;
+use crate::login::{Login, Signer};
 use crate::threads::spawn;
 use crate::verdict::MAX_REASON_BYTES;
 
+const AWS: &str = "AWS credentials";
 const BROKERS: &str = "brokers";
 const ADVERTISED: &str = "advertised addresses";
 const LOGIN: &str = "producer's login";
@@ -97,7 +98,8 @@ fn poison_probes(config: &Config, topic: &str) -> [String; 3] {
 
 /// The names of the probes, in their order.
 pub(super) fn plan(config: &Config) -> Vec<String> {
-    let mut plan = vec![BROKERS.into(), ADVERTISED.into()];
+    let mut plan = Vec::from_iter(config.cluster.iam.as_ref().map(|_| AWS.into()));
+    plan.extend([BROKERS.into(), ADVERTISED.into()]);
     plan.extend(named_topics(config).iter().map(|name| label("topic", name)));
     if let Source::Group { group, topics } = &config.engine.source {
         plan.extend(topics.patterns.iter().map(|pattern| label("pattern", &pattern.text)));
@@ -113,6 +115,9 @@ pub(super) fn plan(config: &Config) -> Vec<String> {
 
 /// `found` gets the topics that would be read.
 pub(super) fn probe(config: &Config, found: Vec<Sender<BTreeSet<String>>>, results: &Results) {
+    if config.cluster.iam.as_ref().is_some_and(|iam| !results.put(AWS, aws(iam, results))) {
+        return;
+    }
     let Some(client) = brokers(config, results) else { return };
     let topics = sources(config, &client, results);
     found.iter().for_each(|found| _ = found.send(topics.clone()));
@@ -121,6 +126,15 @@ pub(super) fn probe(config: &Config, found: Vec<Sender<BTreeSet<String>>>, resul
     if is_readable {
         let outcome = results.ask(START, || start(config, &client));
         results.put(START, outcome.unwrap_or_else(|error| (&error).into()));
+    }
+}
+
+fn aws(iam: &Iam, results: &Results) -> Outcome {
+    results.begin(AWS, "check that STS, or the profile's credential_process, answers");
+    match Signer::new(iam).map(|mut signer| signer.describe()) {
+        Ok(Ok(found)) => Outcome::ok(found),
+        Ok(Err(failure)) => Outcome { remedy: failure.remedy, ..Outcome::fail(failure.cause) },
+        Err(problem) => Outcome::fail(problem).remedy("correct that, and run again"),
     }
 }
 
@@ -144,7 +158,7 @@ fn brokers(config: &Config, results: &Results) -> Option<Arc<Consumer>> {
 
 /// Connects with the consumer's properties in `config`, as the probe `name`.
 fn log_in(name: &str, config: &Config, results: &Results) -> Option<Arc<Consumer>> {
-    results.begin(name, "check the brokers, and the token server if the login needs one");
+    results.begin(name, "check the brokers, and the token server or KDC if the login needs one");
     let mut config = config.clone();
     // A long retry.min would leave no time for a second address.
     let quick = Backoff::new(Duration::from_millis(100), Duration::from_millis(500));
@@ -175,14 +189,15 @@ fn first_answer(config: &Config, client: &Consumer) -> Outcome {
 
 /// librdkafka reports no error when a listener hangs up on it, as one does that wants TLS or a login.
 fn silence(config: &Config) -> Outcome {
-    let Cluster { brokers, oauth, .. } = &config.cluster;
+    let Cluster { brokers, oauth, kerberos, .. } = &config.cluster;
     let detail =
         format!("no answer from {} in {} s", brokers.join(","), FIRST_ANSWER_TIMEOUT.as_secs());
-    if oauth.is_some() {
-        return Outcome::fail(detail).remedy(
-            "check that the token server answers, that the brokers are up, and that \
-             security.protocol is the listener's",
-        );
+    let issuer = oauth.as_ref().map(|_| "the token server");
+    if let Some(issuer) = issuer.or(kerberos.as_ref().map(|_| "the KDC")) {
+        return Outcome::fail(detail).remedy(format!(
+            "check that {issuer} answers, that the brokers are up, and that security.protocol is \
+             the listener's",
+        ));
     }
     match brokers.iter().take(3).find(|address| is_awake(address)) {
         Some(address) => Outcome::fail(format!(
@@ -213,6 +228,9 @@ fn security(config: &Config) -> String {
         |name| Some(config.cluster.consumer.get(name)?.read().ok()?.expose().to_uppercase());
     let protocol = property("security.protocol").unwrap_or("PLAINTEXT".into());
     match property("sasl.mechanisms").filter(|_| protocol.starts_with("SASL")) {
+        Some(it) if it == "OAUTHBEARER" && config.cluster.iam.is_some() => {
+            format!("with an IAM login over {protocol}")
+        }
         Some(mechanism) => format!("with a {mechanism} login over {protocol}"),
         None => format!("over {protocol}"),
     }
@@ -276,7 +294,7 @@ fn sources(config: &Config, client: &Consumer, results: &Results) -> BTreeSet<St
             found.extend(matched);
         }
         let name = label("group", group);
-        results.put(&name, group_access(results.ask(&name, || client.group_rights(group))));
+        results.put(&name, group_access(config, results.ask(&name, || client.group_rights(group))));
     }
     found
 }
@@ -293,7 +311,7 @@ fn topics_by_name(config: &Config, client: &Consumer, results: &Results) -> BTre
             Source::Assign(topics) => topics.get(&name).filter(|chosen| !chosen.is_empty()),
             Source::Group { .. } => None,
         };
-        results.put(&label("topic", &name), topic_access(&facts, Operation::Read, chosen));
+        results.put(&label("topic", &name), topic_access(config, &facts, Operation::Read, chosen));
         if let Ok(facts) = facts {
             assigned += chosen.map_or(facts.partitions as usize, BTreeSet::len);
             found.insert(name);
@@ -311,6 +329,10 @@ fn rights_unknown(detail: &str, operation: Operation) -> Outcome {
         .remedy(format!("make sure that this user has {operation:?} on it"))
 }
 
+fn allow(actions: &str) -> String {
+    format!("in the IAM policy, allow kafka-cluster's {actions}")
+}
+
 /// The operation that a topic's ACLs must allow.
 #[derive(Clone, Copy, Debug)]
 enum Operation {
@@ -320,15 +342,20 @@ enum Operation {
 
 /// `chosen` are the partitions that matter, if not all do.
 fn topic_access(
+    config: &Config,
     facts: &Result<TopicFacts, KafkaError>,
     operation: Operation,
     chosen: Option<&BTreeSet<i32>>,
 ) -> Outcome {
+    let grant = match (&config.cluster.iam, operation) {
+        (None, _) => format!("grant this user {operation:?} on the topic"),
+        (Some(_), _) => allow(&format!("DescribeTopic and {operation:?}Data on the topic")),
+    };
     let facts = match facts {
         Ok(facts) => facts,
         Err(error) if error.is_denied() => {
             return Outcome::fail("this user is not authorized to see it")
-                .remedy(format!("check the name, and grant this user {operation:?} on the topic"));
+                .remedy(format!("check the name, and {grant}"));
         }
         Err(error) if error.is_missing() => {
             return Outcome::fail("it does not exist")
@@ -347,7 +374,7 @@ fn topic_access(
     match allowed {
         Some(false) => {
             Outcome::fail(format!("{size}; this user may describe it, but not {act} it"))
-                .remedy(format!("grant this user {operation:?} on the topic"))
+                .remedy(grant)
         }
         _ if !absent.is_empty() => {
             Outcome::fail(format!("has no partition {}: it has {size}", some_of(absent)))
@@ -376,7 +403,8 @@ fn matching(
     }
     let matches = format!("matches {}: {}", counted(names.len(), "topic"), some_of(&names));
     let described = client.describe_topics(&Vec::from_iter(names.iter().map(String::as_str)))?;
-    let judged = described.iter().map(|(name, it)| (name, topic_access(it, Operation::Read, None)));
+    let judged =
+        described.iter().map(|(name, it)| (name, topic_access(config, it, Operation::Read, None)));
     let judged = Vec::from_iter(judged);
     let worst = [Status::Fail, Status::Warn].into_iter().find_map(|status| {
         let (_, first) = judged.iter().find(|(_, outcome)| outcome.status == status)?;
@@ -392,9 +420,13 @@ fn matching(
     Ok((worst.or_else(overlap).unwrap_or_else(|| Outcome::ok(matches)), names))
 }
 
-fn group_access(rights: Result<Option<Rights>, KafkaError>) -> Outcome {
+fn group_access(config: &Config, rights: Result<Option<Rights>, KafkaError>) -> Outcome {
+    let grant = match config.cluster.iam {
+        None => "grant this user Read on the group".into(),
+        Some(_) => allow("DescribeGroup and AlterGroup on the group"),
+    };
     let denied = Outcome::fail("this user is not authorized to join it")
-        .remedy("grant this user Read on the group, or change duraton.group (--group)");
+        .remedy(format!("{grant}, or change duraton.group (--group)"));
     match rights {
         Ok(Some(Rights { read: true, .. })) => Outcome::ok("may be joined and committed to"),
         Ok(Some(_)) => denied,
@@ -429,7 +461,7 @@ fn poison(config: &Config, consumer: &Consumer, found: &BTreeSet<String>, result
     for topic in topics {
         let [name, of_cleanup, of_size] = &poison_probes(config, topic);
         let facts = results.ask(name, || only(producer.describe_topics(&[topic])?));
-        results.put(name, topic_access(&facts, Operation::Write, None));
+        results.put(name, topic_access(config, &facts, Operation::Write, None));
         if facts.is_err() {
             continue;
         }

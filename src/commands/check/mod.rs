@@ -21,7 +21,7 @@ use crate::engine::buffer::Buffer;
 use crate::engine::ports::Cluster as _;
 use crate::engine::{no_client, trial_producer};
 use crate::kafka::Clients;
-use crate::login::{Login, check_oauth};
+use crate::login;
 use crate::telemetry;
 use crate::threads::spawn;
 use results::{Outcome, Probe, Results, TIMEOUT};
@@ -93,13 +93,9 @@ fn validity(warnings: &[String]) -> Outcome {
 /// that conflict. They get no address, so they open no connection.
 fn try_clients(mut config: Config) -> Result<(), String> {
     config.cluster.brokers.clear();
-    // Left in the settings, it would have a token fetched.
-    if let Some(oauth) = config.cluster.oauth.take() {
-        check_oauth(&oauth)?;
-    }
-    let login = Login::open(&config.cluster)?;
+    let access = login::offline(&config.cluster)?;
     // The clients are forgotten, since nothing here may wait for a destructor.
-    let clients = Clients::new(&config.cluster, login.access());
+    let clients = Clients::new(&config.cluster, &access);
     let consumer = clients.consumer(&Buffer::new(config.engine.buffer_memory), bounded(1).0);
     mem::forget(consumer.map_err(|error| no_client("consumer", &error))?);
     mem::forget(trial_producer(&config.engine, &clients)?);

@@ -99,10 +99,11 @@ const HARMLESS: &str = "\
     compression.lz4.level compression.zstd.level socket.connection.setup.timeout.max.ms
     internal.leave.group.on.close replication.factor";
 
-/// Security settings whose loss weakens nothing: timings, and what only brokers or Kerberos use.
+/// Security settings whose loss weakens nothing: timings, and what only brokers use.
 const HARMLESS_SECURITY: &str = "\
     sasl.login.refresh. sasl.login.retry. sasl.login.connect.timeout.ms sasl.login.read.timeout.ms
-    sasl.kerberos. sasl.enabled.mechanisms sasl.mechanism.inter.broker.protocol
+    sasl.kerberos.ticket. sasl.kerberos.principal.to.local.rules sasl.enabled.mechanisms
+    sasl.mechanism.inter.broker.protocol
     sasl.oauthbearer.jwks. sasl.oauthbearer.expected. sasl.oauthbearer.clock.skew.seconds
     sasl.oauthbearer.scope.claim.name sasl.oauthbearer.sub.claim.name
     sasl.oauthbearer.header.urlencode ssl.client.auth ssl.secure.random.implementation
@@ -159,6 +160,44 @@ pub(super) struct Login {
     /// The class, without its package.
     pub module: String,
     pub options: Vec<(String, String)>,
+}
+
+type Options = [(String, String)];
+
+/// `Krb5LoginModule`'s options, as librdkafka's properties.
+pub(super) fn kerberos(options: &Options) -> Result<Vec<(String, String)>, String> {
+    const KNOWN: &str = "\
+        useKeyTab keyTab principal useTicketCache serviceName storeKey doNotPrompt renewTGT
+        renewTicket refreshKrb5Config isInitiator client debug";
+    let get = |name: &str| options.iter().rfind(|it| it.0 == name).map(|it| it.1.clone());
+    let switch = |name| get(name).map(|value| value.eq_ignore_ascii_case("true"));
+    if get("ticketCache").is_some() {
+        return Err("remove ticketCache, and name that cache in the variable KRB5CCNAME".into());
+    } else if !options.iter().all(|(name, _)| is_in(KNOWN, name)) {
+        return Err(untranslatable("useKeyTab, keyTab, principal, useTicketCache and serviceName"));
+    }
+    let uses_cache = switch("useTicketCache") == Some(true);
+    let keytab = get("keyTab").filter(|_| switch("useKeyTab").unwrap_or(!uses_cache));
+    if keytab.is_none() && !uses_cache {
+        return Err("no Kerberos password can be asked for; give it useKeyTab=true and \
+                    keyTab=\"FILE\", or useTicketCache=true"
+            .into());
+    }
+    let all =
+        [("keytab", keytab), ("principal", get("principal")), ("service.name", get("serviceName"))];
+    let property = |(name, value): (_, Option<_>)| Some((format!("sasl.kerberos.{name}"), value?));
+    Ok(all.into_iter().filter_map(property).collect())
+}
+
+/// The options of Amazon's login, which keep their names inside one property.
+pub(super) fn iam(options: &Options) -> Vec<(String, String)> {
+    let words = options.iter().map(|(name, value)| shell_word(&format!("{name}={value}")));
+    let text = words.reduce(|text, word| format!("{text} {word}"));
+    Vec::from_iter(text.map(|text| ("sasl.oauthbearer.config".into(), text)))
+}
+
+pub(super) fn untranslatable(known: &str) -> String {
+    format!("it has an option that can't be translated; keep only {known}")
 }
 
 enum Token {

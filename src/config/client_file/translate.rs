@@ -5,9 +5,9 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, PoisonError};
 
-use super::java::{self, Entry, Format};
+use super::java::{self, Entry, Format, untranslatable};
 use crate::config::catalogue::{self, Client, Ruling, rule, split_client};
-use crate::config::cluster::NO_IAM;
+use crate::config::login::IAM;
 use crate::config::reader::{given_up, is_enough, nearest};
 use crate::config::secrets::{self, Live, Variables, read_text};
 use crate::config::setting::Setting;
@@ -16,6 +16,9 @@ use crate::config::typed::Origin;
 
 const NO_JAVA: &str = "a Java class can't run here; remove it, and log in with sasl.username and \
     sasl.password, or with sasl.oauthbearer.token.endpoint.url, .client.id and .client.secret";
+
+const IAM_HANDLER: &str = "software.amazon.msk.auth.iam.IAMClientCallbackHandler";
+const IAM_BEARER_HANDLER: &str = "software.amazon.msk.auth.iam.IAMOAuthBearerLoginCallbackHandler";
 
 // The schema registry's properties, which become settings of ours when a format can use one.
 const PREFIX: &str = "schema.registry.";
@@ -269,10 +272,20 @@ impl Line<'_> {
             name if name.ends_with(".class") => {
                 let class = self.value()?;
                 let short = class.rsplit('.').next().unwrap_or_default();
-                if !(class.starts_with("org.apache.kafka.") && java::is_in(STOCK, short)) {
-                    return Err(if short.starts_with("IAM") { NO_IAM } else { NO_JAVA }.into());
+                let is_stock = class.starts_with("org.apache.kafka.") && java::is_in(STOCK, short);
+                if !is_stock && ![IAM_HANDLER, IAM_BEARER_HANDLER].contains(&&*class) {
+                    return Err(NO_JAVA.into());
                 }
                 NOTHING
+            }
+            "sasl.mechanism" if self.has_iam_bearer() && self.value()? == "OAUTHBEARER" => {
+                set(self.name, IAM)
+            }
+            // In Java's files the first is only the program's path.
+            "sasl.kerberos.kinit.cmd" | "sasl.kerberos.min.time.before.relogin"
+                if self.latest.keys().any(|key| java::is_java_only(split_client(key).1)) =>
+            {
+                IGNORED
             }
             // Java has no such switch: there the address is enough.
             "sasl.oauthbearer.token.endpoint.url"
@@ -285,24 +298,37 @@ impl Line<'_> {
         })
     }
 
+    fn has_iam_bearer(&self) -> bool {
+        self.other("sasl.login.callback.handler.class").is_some_and(|it| it == IAM_BEARER_HANDLER)
+    }
+
     fn jaas(&self) -> Result<Outcome, String> {
         // References inside the entry are expanded after parsing, so a password may hold a quote.
         let is_whole = self.entry.value.starts_with("${");
         let login = java::jaas(&if is_whole { self.value()? } else { self.entry.value.clone() })?;
+        let expand = |(option, text): (String, String)| {
+            Ok((option, if is_whole { text } else { self.files.expand(self.entry, &text)? }))
+        };
+        let options: Vec<_> =
+            login.options.into_iter().map(expand).collect::<Result<_, String>>()?;
         let is_oauth = match login.module.as_str() {
             "PlainLoginModule" | "ScramLoginModule" => false,
-            "OAuthBearerLoginModule" => true,
-            "IAMLoginModule" => return Err(NO_IAM.into()),
+            "OAuthBearerLoginModule" if !self.has_iam_bearer() => true,
+            "OAuthBearerLoginModule" | "IAMLoginModule" => {
+                return Ok(Outcome::Set(java::iam(&options)));
+            }
             "Krb5LoginModule" => {
-                Err("this build has no Kerberos; use a listener with mTLS, PLAIN, SCRAM or \
-                     OAUTHBEARER")?
+                let mut pairs = java::kerberos(&options)?;
+                if self.other("sasl.mechanism").is_none() {
+                    pairs.push(("sasl.mechanism".into(), "GSSAPI".into()));
+                }
+                return Ok(Outcome::Set(pairs));
             }
             _ => return Err(NO_JAVA.into()),
         };
         let mut pairs = Vec::new();
         let mut extensions = Vec::new();
-        for (option, text) in login.options {
-            let value = if is_whole { text } else { self.files.expand(self.entry, &text)? };
+        for (option, value) in options {
             let name = match (is_oauth, option.as_str()) {
                 (false, "username") => "sasl.username",
                 (false, "password") => "sasl.password",
@@ -473,10 +499,6 @@ impl Line<'_> {
             },
         })
     }
-}
-
-fn untranslatable(known: &str) -> String {
-    format!("it has an option that can't be translated; keep only {known}")
 }
 
 /// Only the login's properties may go without the prefix: a bare `ssl.ca.location` is Kafka's.

@@ -56,7 +56,7 @@ impl Acl {
     }
 }
 
-pub(super) fn add_rules(cluster: &Cluster, user: &str, rules: &[Acl]) {
+pub fn add_rules(cluster: &Cluster, user: &str, rules: &[Acl]) {
     let principal = CString::new(format!("User:{user}")).unwrap();
     for rule in rules {
         let name = CString::new(&*rule.name).unwrap();

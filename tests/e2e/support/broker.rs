@@ -17,7 +17,7 @@ pub const KAFKA_4: &str = "4.4.0";
 pub const KAFKA_3: &str = "3.9.1";
 
 const SCRIPT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/kafka");
-const KEEPER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/e2e/support/keeper.sh");
+pub const KEEPER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/e2e/support/keeper.sh");
 
 /// The Kafka 4 broker of all tests that do it no harm.
 pub fn shared() -> &'static Cluster {
@@ -63,12 +63,20 @@ pub struct BrokerSpec {
     version: &'static str,
     properties: Vec<String>,
     format_options: Vec<String>,
+    env: Vec<(String, String)>,
 }
 
 impl BrokerSpec {
     pub fn new(version: &'static str) -> Self {
         let (port, controller_port) = (free_port(), free_port());
-        Self { port, controller_port, version, properties: vec![], format_options: vec![] }
+        Self {
+            port,
+            controller_port,
+            version,
+            properties: vec![],
+            format_options: vec![],
+            env: vec![],
+        }
     }
 
     pub fn property(mut self, key: &str, value: &str) -> Self {
@@ -79,6 +87,11 @@ impl BrokerSpec {
     /// An option for Kafka's storage tool, such as `--add-scram`.
     pub fn format_option(mut self, option: &str, value: &str) -> Self {
         self.format_options.extend([option.into(), value.into()]);
+        self
+    }
+
+    pub fn env(mut self, name: &str, value: &str) -> Self {
+        self.env.push((name.into(), value.into()));
         self
     }
 
@@ -103,6 +116,7 @@ impl BrokerSpec {
             .args(&self.properties)
             .arg("--")
             .args(&self.format_options)
+            .envs(self.env)
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::null())

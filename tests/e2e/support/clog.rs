@@ -23,7 +23,7 @@ impl Clog {
         let mut command = Command::new(env!("CARGO_BIN_EXE_duraton-kafka"));
         command.args(["-b", scene.topic.cluster.address(), "--url", &scene.duraton.url()]);
         command.args(["-G", &scene.group.name, "-t", &scene.topic.name]).args(flags);
-        command.env_clear().stderr(inlet.try_clone().unwrap());
+        command.env_clear().envs(super::NO_AWS).stderr(inlet.try_clone().unwrap());
         Self { child: spawn_tied(command), outlet, inlet }
     }
 

@@ -17,6 +17,15 @@ use serde_json::Value;
 use super::wait::poll;
 use super::{PATIENCE, Topic};
 
+/// Keeps a process from AWS, from this machine's metadata service and from its user's profiles. A test
+/// replaces those for which it has a stand-in.
+pub const NO_AWS: [(&str, &str); 4] = [
+    ("AWS_EC2_METADATA_DISABLED", "true"),
+    ("AWS_ENDPOINT_URL", "nowhere"),
+    ("AWS_CONFIG_FILE", "/dev/null"),
+    ("AWS_SHARED_CREDENTIALS_FILE", "/dev/null"),
+];
+
 pub fn signal(pid: u32, signal: i32) {
     // SAFETY: no memory is involved.
     assert_eq!(unsafe { libc::kill(pid as i32, signal) }, 0, "signal {signal} to process {pid}");
@@ -113,13 +122,16 @@ impl Launch {
         Self { most_files: Some(count), ..self }
     }
 
+    /// `E2E_BINARY` names another build to run, such as a vendored one.
     pub fn start(&self) -> Connector {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_duraton-kafka"));
+        let own = || env!("CARGO_BIN_EXE_duraton-kafka").into();
+        let mut command = Command::new(std::env::var_os("E2E_BINARY").unwrap_or_else(own));
         let named = [["-b", &self.brokers], ["--url", &self.url]];
         let usual =
             named.into_iter().filter(|[_, it]| !it.is_empty()).flatten().map(OsString::from);
         let usual = Vec::from_iter(usual);
-        command.args(last_of_each(&[&self.args[..], &usual].concat())).env_clear().envs(&self.env);
+        command.args(last_of_each(&[&self.args[..], &usual].concat())).env_clear();
+        command.envs(NO_AWS).envs(&self.env);
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         if self.closed_output {
             let (_, writer) = io::pipe().unwrap();

@@ -54,6 +54,6 @@ impl Python {
     #[track_caller]
     pub fn run(&self, script: &str, args: &[&str]) -> Vec<u8> {
         let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/e2e").join(script);
-        output_of(Command::new(&self.0).env_clear().arg(script).args(args))
+        output_of(Command::new(&self.0).env_clear().envs(super::NO_AWS).arg(script).args(args))
     }
 }

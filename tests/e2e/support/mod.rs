@@ -27,14 +27,14 @@ mod trial;
 mod valve;
 mod wait;
 
-pub use access::Acl;
+pub use access::{Acl, add_rules};
 pub use broker::{
-    Broker, BrokerSpec, KAFKA_3, KAFKA_4, first_segment, free_port, kafka_tool, shared,
+    Broker, BrokerSpec, KAFKA_3, KAFKA_4, KEEPER, first_segment, free_port, kafka_tool, shared,
 };
 pub use clog::Clog;
 pub use cluster::{Cluster, Group, unique};
 pub use config_file::ConfigFile;
-pub use connector::{Connector, Launch, signal, spawn_tied};
+pub use connector::{Connector, Launch, NO_AWS, signal, spawn_tied};
 pub use damage::Damage;
 pub use duraton::Duraton;
 pub use fetched::{Python, fetched, output_of};

@@ -63,7 +63,7 @@ impl Operator {
     /// With no environment, and the words of `line` as its arguments.
     pub fn command(&self, line: &str) -> Command {
         let mut command = Command::new(env!("CARGO_BIN_EXE_duraton-kafka"));
-        command.env_clear().env("DURATON_KAFKA_LISTEN", self.port.to_string());
+        command.env_clear().envs(super::NO_AWS).env("DURATON_KAFKA_LISTEN", self.port.to_string());
         command.args(line.split(' '));
         command
     }

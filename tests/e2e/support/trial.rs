@@ -11,7 +11,8 @@ use tempfile::TempDir;
 
 use super::topic::Writer;
 use super::{
-    Acl, Answer, Launch, Listener, Request, Scene, Topic, numbers, strict, unique, wait_until,
+    Acl, Answer, Cluster, Launch, Listener, Request, Scene, Topic, numbers, strict, unique,
+    wait_until,
 };
 
 pub struct Trial {
@@ -27,18 +28,22 @@ pub struct Trial {
 impl Trial {
     /// Its directory holds the broker's authority as `ca.pem`.
     pub fn new() -> Self {
-        let scene = strict().scene(1);
+        let trial = Self::on(&strict().broker);
+        trial.write("ca.pem", &strict().ca);
+        trial
+    }
+
+    pub fn on(broker: &Cluster) -> Self {
+        let scene = Scene::on(broker.topic(1));
         scene.duraton.answer(Self::verdict);
-        let trial = Self {
+        Self {
             writer: scene.topic.writer(&[]),
             scene,
-            poison: strict().broker.topic(1),
+            poison: broker.topic(1),
             user: unique("user"),
             dir: TempDir::new().unwrap(),
             written: 0.into(),
-        };
-        trial.write("ca.pem", &strict().ca);
-        trial
+        }
     }
 
     pub fn verdict(request: &Request) -> Answer {
@@ -47,7 +52,11 @@ impl Trial {
 
     /// Has everything but the login.
     pub fn launch(&self, listener: Listener) -> Launch {
-        Launch::new(strict().address(listener), &self.duraton.url())
+        self.launch_at(strict().address(listener))
+    }
+
+    pub fn launch_at(&self, address: &str) -> Launch {
+        Launch::new(address, &self.duraton.url())
             .args(["-G", &self.group.name, "-t", &self.topic.name, "--commit-interval", "100ms"])
             .args(["-X", "reconnect.backoff.max.ms=300"])
             // A member that is dropped during an outage may rightly repeat records.

@@ -6,7 +6,11 @@ use duraton_kafka::config::{decode_text, java_properties};
 use super::setup::{SECRET, Sandbox, expect_no_secret, may_leave};
 use crate::target::{Parsed, Target};
 
-const CORPUS: [&str; 7] = [
+const CORPUS: [&str; 9] = [
+    "security.protocol=SASL_SSL\nsasl.jaas.config=Krb5LoginModule required useKeyTab=true \
+     keyTab='word' principal='ann@TEST' serviceName=kafka;\n",
+    "sasl.mechanism=AWS_MSK_IAM\nsasl.jaas.config=IAMLoginModule required awsRoleArn='arn:r' \
+     awsRoleAccessKeyId=id awsRoleSecretAccessKey='Zq8Xw3Vk7' awsStsRegion='eu-west-1';\n",
     "# kcat\nbootstrap.servers=a:9092,b\nsecurity.protocol=sasl_ssl\nsasl.mechanisms=PLAIN\n\
      sasl.username=ann\nsasl.password=Zq8Xw3Vk7\n",
     "security.protocol SASL_SSL\nsasl.mechanism : SCRAM-SHA-512\nsasl.jaas.config=a.ScramLoginModule \

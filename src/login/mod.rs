@@ -1,4 +1,8 @@
-//! Keeps Kafka's credentials current: OAUTHBEARER tokens are refreshed, and files are watched.
+//! Keeps Kafka's credentials current: tokens and tickets are renewed, and files are watched.
+
+mod aws;
+#[cfg(feature = "kerberos")]
+mod kerberos;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
@@ -6,10 +10,13 @@ use std::time::{Duration, Instant, SystemTime};
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded};
 use log::{info, warn};
 
+pub use self::aws::Signer;
 use crate::backoff::Backoff;
 use crate::config::{Cluster, KafkaOAuth, PemFile, Snapshot, TlsFiles};
-use crate::http::{Network, Peer, REREAD_EVERY, Token, TokenClient, TokenRefresher, TokenUser};
-use crate::kafka::{Access, Bearer, Consumer, GroupMember, Metadata};
+use crate::http::{
+    Fetch, Network, Peer, REREAD_EVERY, Token, TokenClient, TokenRefresher, TokenUser,
+};
+use crate::kafka::{Access, Bearer, Consumer, GroupMember, Metadata, OnRefusal};
 use crate::threads::spawn;
 use crate::verdict::Failure;
 
@@ -41,11 +48,11 @@ impl Login {
     /// Reads the credentials, and starts to fetch tokens if they are used. An error is a mistake in
     /// the settings.
     pub fn open(cluster: &Cluster) -> Result<Self, String> {
-        let access = Access::new(Snapshot::take(cluster)?);
-        let tokens = cluster.oauth.as_ref().map(|oauth| {
-            let (access, extensions) = (access.clone(), oauth.extensions.clone());
-            let user = OAuthBearer { access, extensions, backoff: cluster.backoff };
-            TokenRefresher::start(token_client(oauth)?, user, Some(Instant::now()))
+        let access = access(cluster)?;
+        let tokens = tokens(cluster)?.map(|fetch| {
+            let extensions = cluster.oauth.iter().flat_map(|it| it.extensions.clone()).collect();
+            let user = OAuthBearer { access: access.clone(), extensions, backoff: cluster.backoff };
+            TokenRefresher::start(fetch, user)
         });
         let (open, closed) = bounded(0);
         Ok(Self { _tokens: tokens.transpose()?, access, _open: open, closed })
@@ -70,9 +77,42 @@ impl Login {
     }
 }
 
-/// Finds the mistakes that [`Login::open`] would find in these settings, and fetches no token.
-pub fn check_oauth(oauth: &KafkaOAuth) -> Result<(), String> {
-    token_client(oauth).map(drop)
+/// Sets up what the whole process shares. It must come before any Kafka client, request or lookup.
+pub fn prepare_process(_cluster: &Cluster) {
+    #[cfg(feature = "kerberos")]
+    kerberos::prepare_process(_cluster.kerberos.as_ref());
+}
+
+/// Finds the mistakes that [`Login::open`] would find, and fetches no token.
+pub fn offline(cluster: &Cluster) -> Result<Arc<Access>, String> {
+    tokens(cluster).and_then(|_| access(cluster))
+}
+
+fn access(cluster: &Cluster) -> Result<Arc<Access>, String> {
+    let on_refusal: OnRefusal = match cluster {
+        #[cfg(feature = "kerberos")]
+        Cluster { kerberos: Some(settings), .. } => {
+            kerberos::open(settings)?;
+            kerberos::on_refusal
+        }
+        Cluster { iam: Some(_), .. } => aws::on_refusal,
+        _ => |error| error,
+    };
+    Ok(Access::new(Snapshot::take(cluster)?, on_refusal))
+}
+
+fn tokens(cluster: &Cluster) -> Result<Option<Box<dyn Fetch>>, String> {
+    Ok(match (&cluster.oauth, &cluster.iam) {
+        (Some(oauth), _) => {
+            let client = token_client(oauth)?;
+            Some(Box::new(move || client.fetch()))
+        }
+        (_, Some(iam)) => {
+            let mut signer = Signer::new(iam)?;
+            Some(Box::new(move || signer.token()))
+        }
+        _ => None,
+    })
 }
 
 fn token_client(oauth: &KafkaOAuth) -> Result<TokenClient, String> {
@@ -121,7 +161,7 @@ impl TokenUser for OAuthBearer {
             Some(problem) => {
                 warn!(event = "token_failed"; "cannot get a token for Kafka, and will retry: {problem}")
             }
-            None => info!(event = "token_recovered"; "Kafka's token server answers again"),
+            None => info!(event = "token_recovered"; "there is a token for Kafka again"),
         }
     }
 }

@@ -6,6 +6,9 @@
 
 #![allow(unsafe_code)]
 
+#[cfg(feature = "kerberos")]
+pub mod kerberos;
+
 use std::io;
 use std::os::fd::IntoRawFd;
 use std::os::unix::net::UnixStream;
