@@ -5,9 +5,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use super::catalogue::{self, Client, Ruling, rule};
-use super::login::{
-    self, Iam, KafkaOAuth, Kerberos, Logins, is_for_tokens, is_shared, unsupported,
-};
+use super::login::{self, Iam, KafkaOAuth, Kerberos, Logins, is_for_tokens, unsupported};
 use super::property::{Chosen, Property, label};
 use super::reader::{Reader, nearest};
 use super::secrets::{Live, Secret, read_file};
@@ -166,8 +164,8 @@ fn property(given: &Given) -> Result<Property<'_>, String> {
     if let Some(client) = only.filter(|client| !client.takes(name)).map(Client::name) {
         return Err(refuse(&format!("the {client} has no such property; drop the prefix")));
     }
-    if only.is_some() && is_shared(name) {
-        return Err(refuse("both clients share one token or ticket; drop the prefix"));
+    if only.is_some() && is_for_tokens(name) {
+        return Err(refuse("both clients share one token; drop the prefix"));
     }
     Ok(Property { key, name, value, only, given })
 }

@@ -19,6 +19,9 @@ const EXPIRED: &str = "Ticket expired";
 /// All that a broker says, whatever its reason.
 const BY_THE_BROKER: &str = "with SASL mechanism GSSAPI";
 
+const FIX_RENEWAL: &str = "the keytab got no new ticket: check that the KDC answers, and that the \
+    keytab has the principal's current key";
+
 /// Phrases of Cyrus SASL's, MIT Kerberos's and the broker's, with the remedy for each.
 const REMEDIES: [(&[&str], &str); 9] = [
     (
@@ -57,7 +60,7 @@ const REMEDIES: [(&[&str], &str); 9] = [
     ),
     (
         &["No Kerberos credentials", "No credentials cache", EXPIRED],
-        "set sasl.kerberos.keytab, or run kinit as this user; with a keytab, check that the KDC answers",
+        "set sasl.kerberos.keytab, or run kinit as this user",
     ),
     (
         &[BY_THE_BROKER],
@@ -143,7 +146,10 @@ pub(super) fn on_refusal(error: KafkaError) -> KafkaError {
     if let Some(principal) = PRINCIPAL.get().filter(|_| says(&[EXPIRED, BY_THE_BROKER])) {
         _ = Library::open().and_then(|library| library.reset_cache(principal));
     }
-    let remedy = REMEDIES.iter().find(|(phrases, _)| says(phrases)).map(|(_, remedy)| *remedy);
+    let remedy = match PRINCIPAL.get() {
+        Some(_) if says(&[EXPIRED]) => Some(FIX_RENEWAL),
+        _ => REMEDIES.iter().find(|(phrases, _)| says(phrases)).map(|(_, remedy)| *remedy),
+    };
     KafkaError { cause: brief(&error.cause), remedy: remedy.or(error.remedy), ..error }
 }
 

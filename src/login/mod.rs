@@ -12,7 +12,7 @@ use log::{info, warn};
 
 pub use self::aws::Signer;
 use crate::backoff::Backoff;
-use crate::config::{Cluster, KafkaOAuth, PemFile, Snapshot, TlsFiles};
+use crate::config::{Cluster, KINIT_INTERVAL, KafkaOAuth, Live, PemFile, Snapshot, TlsFiles};
 use crate::http::{
     Fetch, Network, Peer, REREAD_EVERY, Token, TokenClient, TokenRefresher, TokenUser,
 };
@@ -83,9 +83,13 @@ pub fn prepare_process(_cluster: &Cluster) {
     kerberos::prepare_process(_cluster.kerberos.as_ref());
 }
 
-/// Finds the mistakes that [`Login::open`] would find, and fetches no token.
+/// Finds the mistakes that [`Login::open`] would find, for clients that get no token and run no kinit.
 pub fn offline(cluster: &Cluster) -> Result<Arc<Access>, String> {
-    tokens(cluster).and_then(|_| access(cluster))
+    let mut cluster = cluster.clone();
+    for properties in [&mut cluster.consumer, &mut cluster.producer] {
+        properties.insert(KINIT_INTERVAL.into(), Live::fixed("0"));
+    }
+    tokens(&cluster).and_then(|_| access(&cluster))
 }
 
 fn access(cluster: &Cluster) -> Result<Arc<Access>, String> {

@@ -40,7 +40,11 @@ fn a_login_that_cannot_work_is_refused_with_a_remedy() {
         (sasl, &["Kerberos", "set sasl.mechanism"]),
         #[cfg(not(feature = "kerberos"))]
         (&format!("{sasl} -X sasl.mechanism=GSSAPI"), &["no Kerberos", "default features"]),
-        ("-X producer.sasl.kerberos.keytab=a", &["drop the prefix"]),
+        #[cfg(feature = "kerberos")]
+        (
+            &format!("{sasl} -X sasl.mechanism=GSSAPI -X producer.sasl.kerberos.keytab=a"),
+            &["share one GSSAPI login"],
+        ),
         (&whole("producer.sasl.mechanism=AWS_MSK_IAM"), &["share one token"]),
         (&format!("{sasl} -X sasl.mechanism=plain"), &["capitals"]),
         (&format!("{sasl} -X sasl.mechanism=PLAIN -X sasl.username=u"), &["needs sasl.password"]),

@@ -10,9 +10,8 @@ use crate::config::secrets::Live;
 const KEYTAB: &str = "sasl.kerberos.keytab";
 const PRINCIPAL: &str = "sasl.kerberos.principal";
 const KINIT: &str = "sasl.kerberos.kinit.cmd";
-const KINIT_INTERVAL: &str = "sasl.kerberos.min.time.before.relogin";
-
-pub(super) const IDENTITY: [&str; 2] = [KEYTAB, PRINCIPAL];
+/// With 0, librdkafka runs no command.
+pub const KINIT_INTERVAL: &str = "sasl.kerberos.min.time.before.relogin";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Kerberos {

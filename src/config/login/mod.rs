@@ -8,7 +8,7 @@ mod oauth;
 use std::collections::BTreeMap;
 
 pub use self::iam::{AwsKeys, AwsRole, Iam, aws_region};
-pub use self::kerberos::Kerberos;
+pub use self::kerberos::{KINIT_INTERVAL, Kerberos};
 pub use self::oauth::KafkaOAuth;
 pub(super) use self::oauth::{is_for_tokens, unsupported};
 use super::property::{Chosen, missing, warn_unused, word};
@@ -45,9 +45,15 @@ impl Logins {
     }
 }
 
-/// Whether the property belongs to a login of which a process has only one.
-pub(super) fn is_shared(name: &str) -> bool {
-    is_for_tokens(name) || kerberos::IDENTITY.contains(&name)
+/// A process has one token and one ticket cache, so its clients must agree on what goes into them.
+fn share<T: PartialEq>(reader: &mut Reader, mechanism: &str, shared: &mut Option<T>, own: T) {
+    if shared.as_ref().is_some_and(|other| *other != own) {
+        reader.refuse(format!(
+            "the Kafka clients share one {mechanism} login, but their settings for it differ; drop \
+             the consumer. or producer. prefix"
+        ));
+    }
+    *shared = Some(own);
 }
 
 /// `accepted` is what librdkafka will get of `chosen`, and is changed to suit the login.
@@ -111,7 +117,8 @@ pub(super) fn resolve(
             }
         }
         "GSSAPI" if cfg!(feature = "kerberos") => {
-            logins.kerberos = Some(kerberos::resolve(reader, chosen, accepted));
+            let kerberos = kerberos::resolve(reader, chosen, accepted);
+            share(reader, name, &mut logins.kerberos, kerberos);
             accepted.insert(MECHANISM.into(), Live::fixed(name));
         }
         "GSSAPI" => reader.refuse(property.refusal(
@@ -120,13 +127,7 @@ pub(super) fn resolve(
         IAM => {
             let hosts = Vec::from_iter(brokers.iter().map(|broker| host_of(broker)));
             let iam = iam::resolve(reader, chosen, &hosts);
-            if logins.iam.as_ref().is_some_and(|other| *other != iam) {
-                reader.refuse(format!(
-                    "the Kafka clients have different options for {IAM}, but both share one token; \
-                     drop the consumer. or producer. prefix"
-                ));
-            }
-            logins.iam = Some(iam);
+            share(reader, name, &mut logins.iam, iam);
             accepted.remove(iam::OPTIONS);
             accepted.insert(MECHANISM.into(), Live::fixed("OAUTHBEARER"));
             accepted.insert(PROTOCOL.into(), Live::fixed(protocol));

@@ -2,6 +2,7 @@
 //! its own trial's topics.
 
 use std::fs;
+use std::net::{TcpListener, UdpSocket};
 use std::process::Command;
 
 use super::broker::{cut, site};
@@ -126,6 +127,19 @@ fn a_keytab_that_cannot_work_is_refused_at_the_start() {
             ran.wait_log(&words);
         }
     }
+}
+
+#[test]
+fn check_names_a_kdc_that_never_answers() {
+    let (trial, port) = (trial(&[]), free_port());
+    let at = ("127.0.0.1", port);
+    let _silent = (UdpSocket::bind(at).unwrap(), TcpListener::bind(at).unwrap());
+    trial.duraton.accept_all();
+    let launch = launch(&trial, &site().kerberos, KCAT);
+    let launch = launch.env("KRB5_CONFIG", trial.write("conf", &client_config(port)));
+    let mut connector = launch.start();
+    check(launch, 1, &[("brokers", "fail", &["no answer", "the KDC answers"])]);
+    connector.stop();
 }
 
 #[test]
