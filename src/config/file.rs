@@ -13,7 +13,7 @@ use super::values::is_plain;
 use super::yaml::{Entry, Node, Value, parse};
 
 const ROUTES: &str = "duraton.routes";
-/// Lists what someone must still see to. `import` writes it, and no other file or flag overrides it.
+/// Lists what someone must still see to. `import` writes it, and nothing overrides it.
 const UNRESOLVED: &str = "unresolved";
 const MOST_ROUTES: usize = 1_000;
 

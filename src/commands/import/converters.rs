@@ -53,8 +53,8 @@ impl Converter {
     pub fn reader(self) -> Option<&'static str> {
         match self {
             Self::JsonEnvelope => Some("connect_read"),
-            Self::String => Some(r#"connect_read({type: "string", optional: true})"#),
-            Self::Bytes => Some(r#"connect_read({type: "bytes", optional: true})"#),
+            Self::String => Some(r#"connect_read_as("string")"#),
+            Self::Bytes => Some(r#"connect_read_as("bytes")"#),
             _ => None,
         }
     }
@@ -175,7 +175,12 @@ pub fn remark(sink: &mut Sink, converter: Converter) {
             KEY,
             "Protobuf comes in its canonical JSON, with names in lowerCamelCase, 64-bit integers \
              as text and unset fields left out, where Connect keeps the names of the .proto. Look \
-             at `preview`, and correct the names in duraton.transforms and in what reads the events",
+             at `preview`, and correct the names in duraton.transforms and in the workflows",
+        ),
+        Converter::JsonSchema => sink.note(
+            KEY,
+            "the JSON is sent as it was written, where Connect keeps only the fields that its \
+             schema has, and adds their defaults: look at `preview`",
         ),
         _ => {}
     }

@@ -166,7 +166,8 @@ impl Document {
             }
         }
         if !self.unresolved.is_empty() {
-            yaml += "\n# These could change or expose data. The file is refused until each is settled and deleted.\n";
+            yaml += "\n# These could change or expose data. The file is refused until each is \
+                     settled and deleted.\n";
             yaml += "unresolved:\n";
         }
         for item in &self.unresolved {

@@ -34,6 +34,15 @@ impl Properties {
         let filled = text(path, is_stdin).and_then(|text| match text.trim_start().chars().next() {
             None => Err("is empty".into()),
             Some('{' | '[') => read.add_json(&text),
+            Some(_) if text.contains(r#""connector.class""#) => {
+                Err("has text before its JSON, such as a comment, a Markdown fence or a \
+                     command; remove all but the object"
+                    .into())
+            }
+            Some(_) if text.contains("kind: KafkaConnector") => Err(
+                "is a Kubernetes resource; give what Connect's GET /connectors/NAME returns for it"
+                    .into(),
+            ),
             Some(_) => read.add_properties(&text),
         });
         filled.map_err(|why| format!("{} {why}", read.source))?;

@@ -10,8 +10,6 @@ use super::input::is_in;
 use super::secrets::has_reference;
 use super::sink::{Product, Sink};
 use crate::config::FORCED_CONSUMER;
-use crate::config::catalogue::{Client, canonical};
-use crate::kafka;
 
 /// By the name of each of the consumer's properties, the key that gave it and its value.
 type Consumer = BTreeMap<String, (String, String)>;
@@ -24,7 +22,19 @@ const LEFT_OUT: &str = "\
     connections.max.idle.ms client.dns.lookup exclude.internal.topics metric.reporters metrics.
     confluent.monitoring. socket.connection.setup.timeout.max.ms ssl.protocol ssl.enabled.protocols
     ssl.truststore.password sasl.login.refresh. sasl.login.retry. sasl.login.connect.timeout.ms
-    sasl.login.read.timeout.ms sasl.kerberos.ticket.";
+    sasl.login.read.timeout.ms sasl.kerberos.ticket. sasl.kerberos.kinit.cmd
+    sasl.kerberos.min.time.before.relogin";
+
+/// These mean the same to librdkafka as to Java.
+const SHARED: &str = "\
+    client.id client.rack session.timeout.ms heartbeat.interval.ms fetch.min.bytes group.protocol
+    group.remote.assignor metadata.max.age.ms reconnect.backoff.ms reconnect.backoff.max.ms
+    retry.backoff.ms retry.backoff.max.ms socket.connection.setup.timeout.ms security.protocol
+    ssl.endpoint.identification.algorithm sasl.mechanism sasl.kerberos.service.name
+    sasl.oauthbearer.scope sasl.oauthbearer.client.credentials.client.id";
+
+const SHARED_SECRETS: &str =
+    "ssl.key.password ssl.keystore.password sasl.oauthbearer.client.credentials.client.secret";
 
 const BY_FILE: &str = "it is not translated. Put the consumer's login in a client.properties, as \
     Java has it, and name that file in duraton.propertiesFiles";
@@ -43,8 +53,8 @@ pub fn translate(sink: &mut Sink) {
         }
         Some((key, list)) => set_list(sink, "brokers", &key, &list),
         None => sink.out.note(
-            "the brokers and their login are in the worker's file: import again with --worker FILE, \
-             or add duraton.brokers and kafka: here",
+            "the brokers and their login are in the worker's file: import again with --worker \
+             FILE, or add duraton.brokers and kafka: here",
         ),
     }
     group(sink, consumer.remove("group.id"));
@@ -133,7 +143,6 @@ fn properties(sink: &mut Sink, mut consumer: Consumer) {
     }
     stores(sink, &mut consumer, &mut ours);
     for (name, (key, value)) in consumer {
-        let is_known = canonical(&name).is_some_and(|name| Client::Consumer.takes(name));
         let forced = FORCED_CONSUMER.iter().find(|(forced, _)| *forced == name);
         let mut set = |name: &str, text| _ = ours.insert(name.to_owned(), text);
         match (name.as_str(), forced) {
@@ -162,22 +171,10 @@ fn properties(sink: &mut Sink, mut consumer: Consumer) {
                 set("sasl.oauthbearer.method", Text::literal("oidc"));
                 set(&name, sink.url(&key, &value, None));
             }
-            _ if is_known
-                && ["password", "secret", "pem", "config", "passphrase"]
-                    .iter()
-                    .any(|it| name.ends_with(it)) =>
-            {
-                set(&name, sink.secret(&key, &value));
-            }
-            ("ssl.cipher.suites", _) => sink
-                .unresolved(&key, "librdkafka takes OpenSSL's names. Set kafka.ssl.cipher.suites"),
-            _ if is_known
-                && (has_reference(&value) || kafka::properties::check(&name, &value).is_ok()) =>
-            {
-                set(&name, sink.plain(&key, &value));
-            }
+            _ if is_in(SHARED_SECRETS, &name) => set(&name, sink.secret(&key, &value)),
+            _ if is_in(SHARED, &name) => set(&name, sink.plain(&key, &value)),
             _ if is_in("sasl. ssl. security.", &name) => sink.unresolved(&key, BY_FILE),
-            _ => sink.note(&key, "librdkafka does not take it, so it is left out"),
+            _ => sink.note(&key, "it is left out; librdkafka's own properties go under kafka:"),
         }
     }
     ours.iter().for_each(|(name, value)| sink.out.set_property(name, value));

@@ -57,6 +57,12 @@ impl Sink {
                  returns it, or its properties, and the worker's file with --worker"
             )
         })?;
+        if class.starts_with(['"', '\'']) {
+            return Err(format!(
+                "the connector.class in {source} is in quotes, which Connect takes for part of a \
+                 value; remove them from every value"
+            ));
+        }
         let known = match CLASSES.into_iter().find(|(known, ..)| *known == class) {
             // Connect also takes a class without its package, and then without `Connector`.
             _ if class.starts_with("HttpSink") && config.has("http.url") => Some(CLASSES[0]),

@@ -328,7 +328,8 @@ fn excerpt(text: &str, most: usize) -> String {
     }
 }
 
-/// The definitions, in which a later one hides an earlier, with `main` at their end. `code` is its text.
+/// The definitions, in which a later one hides an earlier, with `main` at their end. `code` is
+/// its text.
 fn definitions<'a>(mut main: Def<&'a str>, code: &str) -> Vec<Def<&'a str>> {
     let name = |(name, arguments, _): Fun<Jq>| (name, arguments.len());
     let ours: Vec<_> = our_natives().map(name).collect();

@@ -1,68 +1,8 @@
-//! Everything of a sink but its transforms' results: settings, secrets, refusals and bad input.
+//! What a sink's and a worker's settings become.
 
-use regex::Regex;
 use serde_json::{Value, json};
 
-use super::{AIVEN, Imported, import, try_import};
-use crate::preview::preview;
-use crate::process::{Ran, bare, command, run};
-
-const CONFLUENT: &str = "connector.class=io.confluent.connect.http.HttpSinkConnector
-name=orders
-topics=orders
-http.api.url=https://duraton.invalid/events
-value.converter=org.apache.kafka.connect.json.JsonConverter
-value.converter.schemas.enable=false
-";
-
-const SMT: &str = "org.apache.kafka.connect.transforms";
-
-/// Of two lines with one key, the later counts.
-fn confluent(more: &str) -> Imported {
-    import(&format!("{CONFLUENT}{}", more.replace("SMT", SMT)), None)
-}
-
-fn aiven(more: &str) -> Imported {
-    let own = format!("connector.class={AIVEN}\nhttp.api.url=\nhttp.url=https://duraton.invalid\n");
-    confluent(&(own + more))
-}
-
-impl Imported {
-    /// `check --offline`, with a value for each variable that stderr asks for.
-    fn check(&self, yaml: &str) -> Ran {
-        let (file, mut check) = (Self::save(&yaml), bare());
-        for found in Regex::new(r"set the variable (\w+)").unwrap().captures_iter(&self.stderr) {
-            let is_url = found[1].ends_with("_URL");
-            check.env(&found[1], if is_url { "https://other.invalid" } else { "a:b" });
-        }
-        run(check.args(["check", "--offline", "-c"]).arg(file.path()))
-    }
-
-    /// Each of `lines` is in the file, whatever its indent.
-    #[track_caller]
-    fn has(&self, lines: &[&str]) -> &Self {
-        for line in lines {
-            assert!(self.yaml.lines().any(|it| it.trim() == *line), "no {line} in\n{}", self.yaml);
-        }
-        self
-    }
-
-    #[track_caller]
-    fn is_accepted(&self) {
-        let ran = self.check(&self.yaml);
-        assert!(self.unresolved().is_empty() && ran.code == Some(0), "{}\n{ran:#?}", self.yaml);
-    }
-
-    /// For each record the body, or else the outcome.
-    #[track_caller]
-    fn results(&self, input: &str) -> Vec<Value> {
-        let file = Self::save(&self.resolved());
-        let ran = preview(&["--json", "-c", file.path().to_str().unwrap()], input);
-        assert_eq!(ran.code, Some(0), "{}\n{ran:#?}", self.yaml);
-        let brief = |line: Value| line.get("body").unwrap_or(&line["outcome"]).clone();
-        ran.stdout.lines().map(|line| brief(line.parse().unwrap())).collect()
-    }
-}
+use super::{CONFLUENT, Imported, aiven, confluent, import, try_import};
 
 #[test]
 fn the_manuals_example_gives_the_file_that_it_shows() {
@@ -98,29 +38,6 @@ fn every_form_of_a_sink_gives_the_same_file() {
 }
 
 #[test]
-fn bad_input_is_refused_with_its_cause_and_none_of_its_text() {
-    let cases = [
-        ("", "is empty"),
-        (
-            r#"{"name": "a", "password": hunter2}"#,
-            "not valid JSON (expected value at line 1 column 27)",
-        ),
-        (r#"["hunter2"]"#, "is a list"),
-        (r#"{"config": {"topics": ["hunter2"]}}"#, "a list in topics"),
-        ("bootstrap.servers=hunter2", "has no connector.class"),
-        ("connector.class=io.confluent.connect.s3.S3SinkConnector", "no HTTP sink"),
-    ];
-    for (sink, cause) in cases {
-        let ran = try_import(sink, None);
-        ran.refused(&["standard input", cause]);
-        assert!(!ran.stderr.contains("hunter2"), "{ran:#?}");
-    }
-    try_import(CONFLUENT, Some(CONFLUENT)).refused(&["no bootstrap.servers"]);
-    run(&mut command("import connect no-such.json")).refused(&["no-such.json can't be read"]);
-    run(&mut command("import connect")).refused(&["<FILE> is missing"]);
-}
-
-#[test]
 fn settings_become_ours() {
     let cases: &[(Imported, &[&str])] = &[
         (confluent(""), &["group: connect-orders", "topics: [orders]", "from: committed"]),
@@ -130,7 +47,8 @@ fn settings_become_ours() {
         ),
         (
             confluent(
-                "retry.backoff.ms=45000\nhttp.request.timeout.ms=2500\nretry.on.status.codes=422,500-",
+                "retry.backoff.ms=45000\nhttp.request.timeout.ms=2500\n\
+                 retry.on.status.codes=422,500-",
             ),
             &[
                 "retry.min: 45s",
@@ -279,163 +197,51 @@ consumer.max.poll.records=10
 }
 
 #[test]
-fn no_secret_is_printed() {
-    let sink = r#"http.api.url=https://ada:hunter2@duraton.invalid/hunter2Zq81LmX0pR/events?code=hunter2
-headers=X-Api-Key:hunter2|Cookie:hunter2|X-Id:hunter2Zq81LmX0pR|X-Via:Bearer hunter2|hunter2
-sensitive.headers=X-Team:hunter2
-auth.type=OAUTH2
-oauth2.token.url=https://id.invalid/token?key=hunter2
-oauth2.client.secret=hunter2${env:REST}
-oauth2.client.headers=X:hunter2
-connection.password=hunter2
-http.proxy.host=hunter2
-regex.patterns=hunter2
-made.up=hunter2
-hunter2
-hunter2==
-errors.tolerance=hunter2
-confluent.license=hunter2
-https.ssl.keystore.location=/client.jks
-https.ssl.keystore.password=hunter2
-consumer.override.sasl.jaas.config=org.apache.kafka.common.security.plain.PlainLoginModule required username="hunter2" password="hunter2" hunter2=1;
-consumer.override.ssl.key.password=hunter2
-consumer.override.ssl.keystore.key=hunter2
-consumer.override.made.up=hunter2
-producer.override.sasl.jaas.config=hunter2
-value.converter=io.confluent.connect.avro.AvroConverter
-value.converter.schema.registry.url=https://ada:hunter2?/@registry.invalid
-value.converter.basic.auth.user.info=hunter2:${env:PASSWORD}
-value.converter.made.up=hunter2
-transforms=a,b,c
-transforms.a.type=com.example.Encrypt
-transforms.a.key=hunter2
-transforms.b.type=SMT.InsertField$Value
-transforms.b.static.field=api_key
-transforms.b.static.value=hunter2
-transforms.c.type=SMT.InsertHeader
-transforms.c.header=X-Key
-transforms.c.value.literal=hunter2
-"#;
-    let imported = confluent(sink);
-    let printed = format!("{}{}", imported.yaml, imported.stderr);
-    assert!(!printed.to_lowercase().contains("hunter2"), "{printed}");
-    let ran = imported.check(&imported.resolved());
-    assert_eq!(ran.code, Some(0), "{}\n{ran:#?}", imported.yaml);
-}
-
-#[test]
-fn connects_references_stay_references_where_ours_mean_the_same() {
-    const WORKER: &str = "bootstrap.servers=k.invalid\nconfig.providers=file,props
-config.providers.file.class=org.apache.kafka.common.config.provider.DirectoryConfigProvider
-config.providers.props.class=org.apache.kafka.common.config.provider.FileConfigProvider";
-    let cases = [
-        ("${file:/s.properties:key}", None, "${file:/s.properties:key}"),
-        ("${env:KEY}", None, "${env:KEY}"),
-        ("${dir:/run/secrets/:key}", None, "${file:/run/secrets/key}"),
-        ("${file:/run/secrets:key}", Some(WORKER), "${file:/run/secrets/key}"),
-        ("${props:/s:key}", Some(WORKER), "${file:/s:key}"),
-        ("${vault:secret/app:key}", None, "${env:DURATON_API_KEY}"),
-        // Ours would read a whole file, and take a default.
-        ("${file:/key}", None, "${env:DURATON_API_KEY}"),
-        ("${env:KEY:-x}", None, "${env:DURATON_API_KEY}"),
+fn each_kind_of_login_to_kafka_is_taken_over() {
+    let cases: [(_, _, &[&str]); 3] = [
+        (
+            "OAUTHBEARER\n\
+             consumer.override.sasl.oauthbearer.token.endpoint.url=https://id.invalid/t",
+            "org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginModule required \
+             clientId='a' clientSecret='b' scope=kafka",
+            &["sasl.oauthbearer.method: oidc", "sasl.oauthbearer.scope: kafka"],
+        ),
+        (
+            "GSSAPI\nconsumer.override.sasl.kerberos.service.name=kafka",
+            "com.sun.security.auth.module.Krb5LoginModule required useKeyTab=true storeKey=true \
+             keyTab=\"/c.keytab\" principal=\"c@EXAMPLE.COM\"",
+            &["sasl.kerberos.keytab: /c.keytab", "sasl.kerberos.principal: c@EXAMPLE.COM"],
+        ),
+        (
+            "AWS_MSK_IAM\nconsumer.override.sasl.client.callback.handler.class=\
+             software.amazon.msk.auth.iam.IAMClientCallbackHandler",
+            "software.amazon.msk.auth.iam.IAMLoginModule required",
+            &["sasl.mechanism: AWS_MSK_IAM"],
+        ),
     ];
-    for (theirs, worker, ours) in cases {
-        let sink = format!("{CONFLUENT}headers=Authorization: Bearer {theirs}");
-        import(&sink, worker).has(&[&format!("apiKey: {ours}")]);
-    }
-    for url in ["${env:BASE}/events", "https://${env:U}:${env:P}@${file:/s:host}/events?${env:Q}"] {
-        confluent(&format!("http.api.url={url}")).has(&[&format!("url: {url}")]);
+    for (mechanism, entry, lines) in cases {
+        let imported = confluent(&format!(
+            "consumer.override.security.protocol=SASL_SSL\n\
+             consumer.override.sasl.mechanism={mechanism}\n\
+             consumer.override.sasl.jaas.config={entry};"
+        ));
+        assert_eq!(imported.has(lines).unresolved(), [""; 0]);
     }
 }
 
+/// The same JSON stands in for what the registry's schema would decode.
 #[test]
-fn what_could_change_or_expose_data_is_refused_until_it_is_deleted() {
-    let transform = |rest: &str| {
-        format!("transforms=t\ntransforms.t.type={}", rest.replace(' ', "\ntransforms.t."))
+fn behind_avro_a_missing_field_is_treated_as_in_a_struct() {
+    let results = |transform: &str| {
+        let mut imported = confluent(&format!(
+            "value.converter=io.confluent.connect.avro.AvroConverter\n\
+             value.converter.schema.registry.url=https://registry.invalid\n\
+             transforms=t\ntransforms.t.type=SMT.{transform}"
+        ));
+        imported.yaml = imported.yaml.replace("valueFormat: registry", "valueFormat: json");
+        let results = imported.results("{\"a\":\"x\"}\n{\"b\":1}");
+        Value::from_iter(results.iter().map(|it| it.get("data").unwrap_or(it).clone()))
     };
-    let cases = [
-        (transform("com.example.Redact"), "transforms.t"),
-        (transform("SMT.MaskField$Value fields=${env:FIELDS}"), "transforms.t"),
-        (transform("SMT.ReplaceField$Value exclud=card"), "transforms.t"),
-        (
-            transform("SMT.Filter predicate=p\npredicates=p\npredicates.p.type=com.example.P"),
-            "transforms.t",
-        ),
-        (transform("SMT.RegexRouter regex=[a-z&&[^b]] replacement=x"), "transforms.t"),
-        (transform("SMT.RegexRouter regex=( replacement=x"), "transforms.t"),
-        (transform("SMT.TimestampRouter timestamp.format=YYYY-ww"), "transforms.t"),
-        (transform("SMT.TimestampConverter$Value field=at target.type=Date"), "transforms.t"),
-        (transform("SMT.HeaderFrom$Value fields=a headers=a operation=move"), "transforms.t"),
-        ("regex.patterns=[0-9]{16}\nregex.replacements=X".into(), "regex.patterns"),
-        ("batch.prefix={\"data\":".into(), "batch.prefix"),
-        ("value.converter=com.example.JsonConverter".into(), "value.converter"),
-        (
-            "value.converter=io.confluent.connect.protobuf.ProtobufConverter".into(),
-            "value.converter",
-        ),
-        (
-            "consumer.override.interceptor.classes=com.example.I".into(),
-            "consumer.override.interceptor.classes",
-        ),
-        (
-            "consumer.override.ssl.truststore.location=/t.jks".into(),
-            "consumer.override.ssl.truststore.location",
-        ),
-        ("headers=X-Id:${key}".into(), "X-Id in headers"),
-        ("request.method=PUT".into(), "request.method"),
-        ("http.proxy.host=proxy.invalid".into(), "http.proxy.host"),
-        ("made.up=1".into(), "made.up"),
-    ];
-    for (more, subject) in cases {
-        let imported = confluent(&more);
-        assert_eq!(imported.unresolved(), [subject], "{imported:#?}");
-        let ran = imported.check(&imported.yaml);
-        let said = format!("{}{}", ran.stdout, ran.stderr);
-        assert!(
-            ran.code == Some(2) && said.contains(&format!("unresolved: {subject}: ")),
-            "{ran:#?}"
-        );
-        let ran = imported.check(&imported.resolved());
-        assert_eq!(ran.code, Some(0), "{}\n{ran:#?}", imported.yaml);
-    }
-
-    let file = Imported::save(&confluent(&transform("com.example.Redact")).yaml);
-    let later = Imported::save(&"unresolved: []");
-    let files = format!("-c {} -c {}", file.path().display(), later.path().display());
-    for line in ["run", "preview --stdin --transform .value"] {
-        run(&mut command(&format!("{line} {files}")))
-            .refused(&["com.example.Redact", "delete this item"]);
-    }
-}
-
-#[test]
-fn text_from_the_sink_stays_text() {
-    let text =
-        "a' \"b\" \\(1) ${HOME} $${x} #\n  url: http://other.invalid\u{85}\u{2028}\u{fffe}\t\\";
-    let mut config = Value::from_iter(CONFLUENT.lines().map(|line| line.split_once('=').unwrap()));
-    let more = json!({
-        "name": text,
-        "consumer.override.group.id": "a' #${b}",
-        "transforms": format!("route,{text}"),
-        "transforms.route.type": format!("{SMT}.RegexRouter"),
-        "transforms.route.regex": ".*",
-        "transforms.route.replacement": text.replace('\\', r"\\").replace('$', r"\$"),
-        format!("transforms.{text}.type"): format!("{SMT}.InsertField$Value"),
-        format!("transforms.{text}.topic.field"): "topic",
-        format!("transforms.{text}.static.field"): text,
-        format!("transforms.{text}.static.value"): text,
-        format!("made.up.{text}"): "1",
-        format!("reporter.{text}"): "1",
-    });
-    config.as_object_mut().unwrap().append(&mut more.as_object().unwrap().clone());
-    let imported = import(&config.to_string(), None);
-    let body = json!({"name": text, "data": {"topic": text, text: text}, "dedupeId": "orders:0:0"});
-    assert_eq!(imported.results("{}"), [body]);
-    let checked = imported.check(&imported.resolved()).stdout;
-    assert!(
-        checked.contains("a' #${b}") && checked.contains("https://duraton.invalid"),
-        "{checked}"
-    );
-    assert_eq!(imported.check(&imported.yaml).code, Some(2));
-    assert!(imported.stderr.lines().all(|line| line.starts_with("warning: ")), "{imported:#?}");
+    assert_eq!(results("MaskField$Value\ntransforms.t.fields=a"), json!([{"a": ""}, {"b": 1}]));
+    assert_eq!(results("ExtractField$Value\ntransforms.t.field=a"), json!(["x", "poison"]));
 }

@@ -1,4 +1,4 @@
-//! The same records through Kafka Connect's own transforms, and through what `import` makes of them.
+//! The same records through Connect's own transforms, and through what `import` makes of them.
 
 use std::collections::BTreeSet;
 use std::io::{Seek, Write};

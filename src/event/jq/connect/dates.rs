@@ -18,7 +18,7 @@ const DAY: i64 = 86_400_000;
 const EPOCH: i64 = 2_440_588;
 const REFORM: i64 = 2_299_161;
 
-/// `how` has `from` and `to`, each a type of `TimestampConverter`, and may have `format` and `unit`.
+/// `how` has the types `from` and `to`, and may have `format` and `unit`.
 pub fn convert(value: &Val, how: &Val) -> ValR {
     let option = |name: &'static str| match how {
         Val::Obj(options) => options.get(&Val::utf8_str(name)).and_then(|it| string(it).ok()),
@@ -135,7 +135,8 @@ fn format(millis: i64, pieces: &[Piece]) -> String {
 }
 
 fn is_number(piece: &Piece) -> bool {
-    matches!(*piece, Piece::Field(letter, count) if "ydHkKhmsS".contains(letter) || letter == 'M' && count < 3)
+    let Piece::Field(letter, count) = *piece else { return false };
+    "ydHkKhmsS".contains(letter) || letter == 'M' && count < 3
 }
 
 fn parse(mut text: &str, pieces: &[Piece]) -> Option<i64> {

@@ -20,23 +20,23 @@ def _with_logical_type:
     | select(IN("Date", "Time", "Timestamp", "Decimal"))) as $type | .type = $type;
 
 # As JsonConverter does, it drops a field that the schema lacks, and reads a mistyped number as 0.
-def connect_read($given):
+def _read($given):
   if $given == null then . else
     (first($given | _with_logical_type) // $given) as $schema | $schema.type as $type
     | if . == null then $schema.default end
     | if . == null then .
       elif $type == "string" then strings // null
       elif $type == "struct" then
-        _object as $fields | [$schema.fields[] as $it | {($it.field): ($fields[$it.field] | connect_read($it))}] | add // {}
+        _object as $fields | [$schema.fields[] as $it | {($it.field): ($fields[$it.field] | _read($it))}] | add // {}
       elif $type | IN("int8", "int16", "int32", "int64") then numbers // 0 | _java_cast(["Decimal", $type])
       elif $type == "double" then numbers // 0 | _java_cast(["double", "float64"])
       elif $type == "float" then numbers // 0 | _java_cast(["double", "float32"])
       elif $type == "boolean" then . == true
       elif $type == "bytes" then strings // null
-      elif $type == "array" then [.[]? | connect_read($schema.items)]
-      elif $type == "map" and $schema.keys.type == "string" then _object | map_values(connect_read($schema.values))
+      elif $type == "array" then [.[]? | _read($schema.items)]
+      elif $type == "map" and $schema.keys.type == "string" then _object | map_values(_read($schema.values))
       elif $type == "map" and type == "array" and all(type == "array" and length == 2) then
-        map([(.[0] | connect_read($schema.keys)), (.[1] | connect_read($schema.values))])
+        map([(.[0] | _read($schema.keys)), (.[1] | _read($schema.values))])
       elif $type == "Decimal" then if type != "number" then _decimal_of_bytes($schema.parameters.scale | tonumber) end
       elif ($type | IN("Date", "Time", "Timestamp")) and _is_integer then .
       else error("the payload does not fit its schema")
@@ -47,9 +47,13 @@ def connect_read($given):
 
 def connect_read:
   if . == null then .
-  elif type == "object" and keys == ["payload", "schema"] then .schema as $schema | .payload | connect_read($schema)
+  elif type == "object" and keys == ["payload", "schema"] then .schema as $schema | .payload | _read($schema)
   else error("with schemas.enable=true, Connect needs an object of schema and payload alone")
   end;
+
+def connect_read_as($type):
+  if . != null and type != "string" then error("connect_read_as is for the formats text and base64") end
+  | _typed({type: $type});
 
 def connect_payload:
   if _is_typed then
@@ -123,7 +127,7 @@ def connect_flatten($delimiter):
   def entries($prefix):
     to_entries[] | (if $prefix == "" then .key else $prefix + $delimiter + .key end) as $key | .value
     | if _is_struct then
-        .[2] // ([.[1].fields[] | {(.field): (. as $it | null | connect_read($it + {optional: true}))}] | add // {})
+        .[2] // ([.[1].fields[] | {(.field): (. as $it | null | _read($it + {optional: true}))}] | add // {})
         | entries($key)
       elif _is_typed and _type == "map" then error("Connect can't flatten a map that has a schema")
       elif type == "object" then entries($key)
