@@ -226,6 +226,8 @@ fn stores(sink: &mut Sink, consumer: &mut Consumer, ours: &mut BTreeMap<String, 
 /// The options are only looked at, to find references: a literal is never printed, unless it is the
 /// name of a scope, a keytab or a principal.
 fn jaas(sink: &mut Sink, key: &str, entry: &str, ours: &mut BTreeMap<String, Text>) {
+    const NEEDLESS: &str =
+        "useKeyTab storeKey useTicketCache doNotPrompt refreshKrb5Config serviceName debug";
     static OPTION: LazyLock<Regex> = LazyLock::new(|| {
         let pattern = r#"([\w.]+)\s*=\s*(?:"((?:[^"\\]|\\.)*)"|'((?:[^'\\]|\\.)*)'|([^\s;]+))"#;
         Regex::new(pattern).expect("it is valid")
@@ -249,9 +251,7 @@ fn jaas(sink: &mut Sink, key: &str, entry: &str, ours: &mut BTreeMap<String, Tex
             ("Krb5LoginModule", "keyTab") => ("sasl.kerberos.keytab", false),
             ("Krb5LoginModule", "principal") => ("sasl.kerberos.principal", false),
             ("Krb5LoginModule", "serviceName") => ("sasl.kerberos.service.name", false),
-            (_, "useKeyTab" | "storeKey" | "serviceName" | "debug" | "refreshKrb5Config") => {
-                continue;
-            }
+            _ if is_in(NEEDLESS, option) => continue,
             _ => {
                 sink.unresolved(
                     key,

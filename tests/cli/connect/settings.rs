@@ -221,11 +221,17 @@ fn each_kind_of_login_to_kafka_is_taken_over() {
     ];
     for (mechanism, entry, lines) in cases {
         let imported = confluent(&format!(
-            "consumer.override.security.protocol=SASL_SSL\n\
+            "consumer.override.bootstrap.servers=b-1.kafka.eu-west-1.amazonaws.com.invalid:9098\n\
+             consumer.override.security.protocol=SASL_SSL\n\
              consumer.override.sasl.mechanism={mechanism}\n\
              consumer.override.sasl.jaas.config={entry};"
         ));
-        assert_eq!(imported.has(lines).unresolved(), [""; 0]);
+        imported.has(lines);
+        if mechanism.starts_with("GSSAPI") {
+            imported.check(&imported.yaml).refused(&["/c.keytab"]);
+        } else {
+            imported.is_accepted();
+        }
     }
 }
 
