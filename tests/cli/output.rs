@@ -64,7 +64,7 @@ fn each_command_shows_its_own_flags() {
         ("reload", "json listen config admin-token-file", "log-format", "brokers url"),
         (
             "replay",
-            "dry-run status since until route json poison-topic",
+            "dry-run status since until sink route json poison-topic",
             "transform",
             "listen group",
         ),
