@@ -1,6 +1,7 @@
 //! A real Kafka Connect worker in distributed mode, and its REST API on loopback.
 
 use std::fs::{self, File};
+use std::path::PathBuf;
 use std::process::{Child, Command, Stdio};
 
 use serde_json::{Value, json};
@@ -8,7 +9,7 @@ use tempfile::TempDir;
 
 use crate::support::{
     KAFKA_4, PATIENCE, Scene, Topic, fetch, free_port, output_of, shared, spawn_tied, unique,
-    wait_until,
+    wait_for, wait_until,
 };
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
@@ -45,7 +46,7 @@ impl Worker {
              value.converter=org.apache.kafka.connect.json.JsonConverter\n\
              value.converter.schemas.enable=false\n\
              offset.storage.partitions=1\nstatus.storage.partitions=1\n\
-             consumer.heartbeat.interval.ms=300\n"
+             offset.flush.interval.ms=2000\nconsumer.heartbeat.interval.ms=300\n"
         );
         for store in ["config", "offset", "status"] {
             properties += &format!("{store}.storage.topic={name}-{store}\n");
@@ -69,6 +70,10 @@ impl Worker {
         worker
     }
 
+    pub fn properties(&self) -> PathBuf {
+        self.dir.path().join("worker.properties")
+    }
+
     /// A sink from the scene's topic to its Duraton, with `more` settings. Returns its name.
     pub fn sink(&self, scene: &Scene, dead_letters: &Topic, more: &[(&str, &str)]) -> String {
         let mut config = json!({
@@ -85,6 +90,14 @@ impl Worker {
         let name = unique("sink");
         self.put(&format!("{name}/config"), &config);
         name
+    }
+
+    /// Saves what the worker says of the sink, as an operator would with curl.
+    pub fn export(&self, sink: &str) -> PathBuf {
+        let file = self.dir.path().join(format!("{sink}.json"));
+        let path = format!("connectors/{sink}");
+        fs::write(&file, wait_for("the sink's config", || self.get(&path))).unwrap();
+        file
     }
 
     /// Gives the order, such as `stop`, and waits until the sink and all its tasks are in `state`.
