@@ -6,7 +6,8 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 
 use crate::support::{
-    Answer, Connector, Gate, Launch, Record, Request, Scene, Topic, shared, unique, wait_until,
+    Acl, Answer, Connector, Gate, Launch, Listener, Record, Request, Scene, Topic, Trial, shared,
+    strict, unique, wait_until,
 };
 
 /// A poison topic that the test fills itself. The originals' topic, `orders`, does not exist.
@@ -261,4 +262,16 @@ fn the_time_to_go_on_from_does_not_pass_a_copy_whose_transaction_is_open() {
     let summary = summary(replay(&scene).start(), 0);
     assert_eq!(scene.duraton.offsets(), [1]);
     assert_eq!(summary["since"], "1970-01-01T00:00:05.000Z");
+}
+
+#[test]
+fn it_needs_no_right_but_to_read_the_poison_topic() {
+    let trial = Trial::new();
+    trial.poison.produce([copy_of(&trial.topic.name, 0, 4, None)]);
+    strict().set_password(&trial.user, "right");
+    strict().add_rules(&trial.user, &[Acl::topic("Read", &trial.poison.name)]);
+    let launch = (trial.launch(Listener::Sasl).args(["replay"]))
+        .args(["-X", "security.protocol=sasl_plaintext", "-X", "sasl.mechanism=SCRAM-SHA-256"])
+        .args(["-X", &format!("sasl.username={}", trial.user), "-X", "sasl.password=right"]);
+    assert_eq!(sent(&trial, launch), [4]);
 }
