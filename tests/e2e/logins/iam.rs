@@ -228,8 +228,7 @@ fn check_and_the_log_explain_each_failure() {
         login.trial.duraton.accept_all();
         login.aws.set_down(case == "no role");
         let launch = match case {
-            "none" => login.launch(),
-            "no role" => on_instance(login.launch(), &login.aws.http.url()),
+            "none" | "no role" => login.launch(),
             "STS" => own.args(login.java(JAVA, &format!("awsRoleArn=\"{ROLE}\""))),
             "container" => login.in_container("hush-proof-of-another"),
             "process" => login.with_config("[default]\ncredential_process = /bin/false hush"),
@@ -240,6 +239,9 @@ fn check_and_the_log_explain_each_failure() {
                 .env("AWS_ACCESS_KEY_ID", "id")
                 .env("AWS_SECRET_ACCESS_KEY", "hush"),
         };
+        // Where an earlier source fails, this one would work, and must not be asked.
+        let launch =
+            if case == "none" { launch } else { on_instance(launch, &login.aws.http.url()) };
         let connector = launch.clone().args(IAM).start();
         let probes = check(launch.args(IAM), 1, &[(probe, "fail", words)]);
         connector.wait_log(words);
