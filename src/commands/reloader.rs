@@ -11,7 +11,7 @@ use super::deliveries::{Duraton, as_ports, deliveries};
 use super::setup::{login_probe, retry};
 use crate::admin::{Reload, Reloaded};
 use crate::config::settings::{
-    BROKERS, CONTROL_TOPIC, EXIT_AT_END, GROUP, LOG_FORMAT, PROPERTY, TOPIC_REFRESH,
+    AWS_REGION, BROKERS, CONTROL_TOPIC, EXIT_AT_END, GROUP, LOG_FORMAT, PROPERTY, TOPIC_REFRESH,
 };
 use crate::config::{
     Config, Live, Resolution, Setting, Subject, Typed, refuse_further_pipes, resolve,
@@ -103,7 +103,8 @@ impl Running {
     fn next(&self, config: Config, cluster_id: Option<String>) -> Result<Self, String> {
         let old = &self.config;
         let deliveries = deliveries(&config, &self.deliveries)?;
-        let is_of_clients = |setting| [&BROKERS, &PROPERTY, &TOPIC_REFRESH].contains(&setting);
+        let is_of_clients =
+            |setting| [&BROKERS, &PROPERTY, &AWS_REGION, &TOPIC_REFRESH].contains(&setting);
         let has_new_clients = old.written.changed(&config.written).any(is_of_clients);
         let kafka = match has_new_clients {
             true => Kafka::open(&config)?.verified(&config)?,
