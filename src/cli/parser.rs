@@ -117,7 +117,7 @@ fn applies(command: &str, setting: &Setting) -> bool {
         "replay" => {
             let sends = is_about(&[Duraton, Retries])
                 || is_in(&[&POISON_TOPIC, &POISON_STATUSES, &RATE_LIMIT, &SHUTDOWN_TIMEOUT]);
-            (makes_events || sends) && !is_in(&[&GROUP, &FROM])
+            (makes_events || sends) && !is_in(&[&FROM])
         }
         _ => true,
     }

@@ -235,7 +235,7 @@ impl Snapshot {
     /// The error for owners that have not confirmed.
     pub fn name_owners(&self, partitions: &[&Partition]) -> String {
         let each = self.by_owner(partitions).into_iter().map(|(owner, held)| match owner {
-            Some(owner) if is_connect_task(owner) => {
+            Some(owner) if owner.is_connect_task() => {
                 format!("{owner} ({}; Kafka Connect obeys no order)", some_of(held))
             }
             Some(owner) => format!("{owner} ({})", some_of(held)),
@@ -254,11 +254,6 @@ impl Snapshot {
         );
         each.collect()
     }
-}
-
-/// By the client id that a Connect worker gives a sink's consumers, unless the sink overrides it.
-pub(super) fn is_connect_task(member: &Member) -> bool {
-    member.client_id.starts_with("connector-consumer-")
 }
 
 pub(super) fn owner_json(owner: &Member) -> Value {

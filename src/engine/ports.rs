@@ -148,6 +148,10 @@ pub trait Consumer: Metadata {
     fn is_overtaken(&self, group: &str, assigned: &[Partition]) -> KafkaResult<bool>;
     /// What any member owns. `None` during a rebalance.
     fn owned_in(&self, group: &str) -> KafkaResult<Option<BTreeSet<Partition>>>;
+    /// Whether tasks of a Kafka Connect sink are known to be in the group.
+    fn has_connect_tasks(&self, _group: &str) -> bool {
+        false
+    }
     /// What the other members own. `None` during a rebalance.
     fn held_by_others(&self, group: &str) -> KafkaResult<Option<BTreeSet<Partition>>>;
     /// Whether a restart is handed the old assignment, as a static member of a classic group is.

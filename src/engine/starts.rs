@@ -30,6 +30,9 @@ impl StartPlan {
     pub const REMEDY: &str = "check --group and the topics; if the group is new or its commits \
         have expired, choose a start with offsets reset, or with another --from";
 
+    pub const BESIDE_CONNECT: &str = "a Kafka Connect sink keeps its share of the partitions, even \
+        while it is paused: to take over, stop it with PUT /connectors/NAME/stop";
+
     /// It changes nothing.
     pub fn find(
         settings: &Settings,

@@ -249,6 +249,9 @@ fn settle(
     // At once: it would overwrite the commits of a member that came and went in the meantime.
     let seeds = starts::seed(settings, client, &plan)?;
     plan.describe(settings, client).inspect(|line| info!(event = "start_position"; "{line}"));
+    if let Some(group) = settings.source.group().filter(|group| client.has_connect_tasks(group)) {
+        warn!(event = "group_shared"; "the group {group} is shared, and {}", StartPlan::BESIDE_CONNECT);
+    }
     Ok(Ok((survey.clone(), seeds)))
 }
 

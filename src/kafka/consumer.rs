@@ -324,6 +324,11 @@ impl ports::Consumer for Consumer {
         Ok(settled.then(|| partitions_of(members, |_| true)))
     }
 
+    fn has_connect_tasks(&self, group: &str) -> bool {
+        super::provenance::sink_of(group).is_some()
+            && self.members(group).is_ok_and(|all| all.iter().any(Member::is_connect_task))
+    }
+
     fn held_by_others(&self, group: &str) -> KafkaResult<Option<BTreeSet<Partition>>> {
         let Group { stable, members, .. } = self.describe_group(group)?;
         let own_id = self.client.member_id();

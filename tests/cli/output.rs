@@ -65,8 +65,8 @@ fn each_command_shows_its_own_flags() {
         (
             "replay",
             "dry-run status since until sink route json poison-topic",
-            "transform",
-            "listen group",
+            "transform group",
+            "listen from",
         ),
         (
             "backfill",

@@ -581,6 +581,7 @@ fn start(config: &Config, client: &Consumer) -> Result<Outcome, KafkaError> {
     let survey = Survey::take(&config.engine, client)?;
     let plan = StartPlan::find(&config.engine, client, &survey)?;
     let members = config.engine.source.group().map(|group| client.members(group)).transpose()?;
+    let is_shared = members.iter().flatten().any(|member| member.is_connect_task());
     let members = match members.as_deref() {
         None => String::new(),
         Some([]) => "; the group has no members".into(),
@@ -594,5 +595,9 @@ fn start(config: &Config, client: &Consumer) -> Result<Outcome, KafkaError> {
             0 => "there is no partition to read yet".into(),
             count => format!("goes on from the commits of {}", counted(count, "partition")),
         });
-    Ok(Outcome::ok(format!("{start}{members}")))
+    let detail = format!("{start}{members}");
+    Ok(match is_shared {
+        true => Outcome::warn(detail).remedy(StartPlan::BESIDE_CONNECT),
+        false => Outcome::ok(detail),
+    })
 }

@@ -6,12 +6,12 @@ use std::time::Instant;
 use jiff::Timestamp;
 
 use super::table::{OfGroup, Overview, Ownership};
-use crate::commands::group::{Group, Snapshot, is_connect_task};
+use crate::commands::group::{Group, Snapshot};
 use crate::commands::setup::ask;
 use crate::engine::order_reader::{Look, OrderReader};
 use crate::engine::orders::Orders;
 use crate::engine::owner_status::{OwnerStatus, PausedFor, Stuck, WaitingFor};
-use crate::kafka::{Consumer, KafkaError, Metadata, Place, Positions};
+use crate::kafka::{Consumer, KafkaError, Member, Metadata, Place, Positions};
 use crate::record::Partition;
 use crate::telemetry::{PartitionStatus, State, Status, whole_span};
 
@@ -124,7 +124,7 @@ fn judge(
     status: &mut PartitionStatus,
     row: &mut Ownership,
 ) {
-    if row.owner.as_ref().is_some_and(is_connect_task) {
+    if row.owner.as_ref().is_some_and(Member::is_connect_task) {
         // Until Connect commits, the status there is that of the last owner of ours.
         (status.state, row.is_stale) = (State::Unknown, true);
         row.note = Some(CONNECT_NOTE.into());

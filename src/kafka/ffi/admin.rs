@@ -47,6 +47,11 @@ impl Member {
     pub fn host(&self) -> &str {
         self.host.trim_start_matches('/')
     }
+
+    /// By the client id that a Connect worker gives a sink's consumers, unless the sink overrides it.
+    pub fn is_connect_task(&self) -> bool {
+        self.client_id.starts_with("connector-consumer-")
+    }
 }
 
 impl fmt::Display for Member {

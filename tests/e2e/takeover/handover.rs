@@ -172,7 +172,7 @@ impl<'a> Handover<'a> {
         wait_until("the sink's first commit", || {
             report(self.run("offsets show"))["partitions"][0]["committed"].is_i64()
         });
-        expect_words(&prose(self.run("check")), &[&task]);
+        expect_words(&prose(self.run("check")), &[&task, "/stop"]);
         expect_words(&prose(self.run("preview -n 1")), &["deliver", "via"]);
         expect_words(&prose(self.run("status")), &[&task, "Kafka Connect owns it"]);
         assert!(!self.events().iter().any(is_ours));
@@ -219,6 +219,7 @@ impl<'a> Handover<'a> {
     fn both_at_once(&self) -> Connector {
         self.worker.order(&self.sink, "pause", "PAUSED");
         let ours = self.run("--concurrency 1").start();
+        ours.wait_log(&["warn", "Kafka Connect", "/stop"]);
         ours.wait_log(&["assigned"]);
         wait_until("both in the group", || {
             let status = report(self.run("status"));
