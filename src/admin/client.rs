@@ -26,8 +26,8 @@ use crate::telemetry::Status;
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 /// A pause waits for requests in flight, for as long as the connector's own settings say.
-const PAUSE_TIMEOUT: Duration = Duration::from_secs(300);
-const MAX_ANSWER_BYTES: u64 = 64 * 1024 * 1024;
+pub(super) const PAUSE_TIMEOUT: Duration = Duration::from_secs(300);
+pub(super) const MAX_ANSWER_BYTES: u64 = 64 * 1024 * 1024;
 /// The first byte of a TLS alert.
 const ALERT: u8 = 21;
 

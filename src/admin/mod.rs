@@ -1,9 +1,12 @@
 //! The listener that serves metrics, health, status, pausing and reloading, and the client that calls it.
 //!
 //! Each connection has a thread and carries one request. `docs/monitoring.md` has the routes.
+//! What systemd is told and may ask is in `systemd` and `reload_socket`.
 
 mod client;
+mod reload_socket;
 mod routes;
+mod systemd;
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::{Shutdown, TcpListener, TcpStream};
@@ -24,8 +27,10 @@ use crate::http::Watched;
 use crate::telemetry::metrics;
 use crate::threads::{lock, spawn};
 pub use client::Client;
+pub use reload_socket::{reload_through, serve_reloads};
 use routes::Routes;
 pub use routes::{Reload, Reloaded};
+pub use systemd::Notifier;
 
 /// For the handshake and the head together, however slowly their bytes come.
 const READ_TIMEOUT: Duration = Duration::from_secs(5);

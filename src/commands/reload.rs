@@ -1,25 +1,34 @@
 //! `reload`: has a running connector read its config files again, and says what came of it.
 
-use clap::ArgMatches;
+use std::path::PathBuf;
+
+use clap::{ArgMatches, value_parser};
 use log::Level;
 
-use super::arguments::{Subcommand, json};
+use super::arguments::{Subcommand, json, option};
 use super::output::{BAD_USAGE, FATAL, json_line, log_format, print, report};
 use super::status;
 use crate::config::{Logging, Typed};
-use crate::telemetry;
+use crate::{admin, telemetry};
 
 pub(super) const SUBCOMMAND: Subcommand = Subcommand {
     name: "reload",
     define: |command| {
-        command.about("Have a running connector read its config files again").arg(json())
+        let socket =
+            option("socket", "FILE", "Ask through a systemd unit's socket, not the listener")
+                .value_parser(value_parser!(PathBuf));
+        command.about("Have a running connector read its config files again").args([socket, json()])
     },
     takes_settings: true,
     run,
 };
 
 fn run(own: &ArgMatches, typed: &Typed) -> Result<u8, u8> {
-    let answer = status::client(typed)?.reload().map_err(|why| report(typed, &why, FATAL))?;
+    let answer = match own.get_one::<PathBuf>("socket") {
+        Some(socket) => admin::reload_through(socket),
+        None => status::client(typed)?.reload(),
+    };
+    let answer = answer.map_err(|why| report(typed, &why, FATAL))?;
     let status = if answer.reloaded { 0 } else { BAD_USAGE };
     if own.get_flag("json") {
         return Ok(status.max(print(&json_line(&answer))));

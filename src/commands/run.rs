@@ -13,7 +13,7 @@ use super::arguments::Subcommand;
 use super::output::{BAD_USAGE, bad_usage};
 use super::reloader::{Reloader, Running};
 use super::setup::{self, ClientWarnings};
-use crate::admin::{self, Reload};
+use crate::admin::{self, Notifier, Reload};
 use crate::config::{Config, Needs, Typed};
 use crate::engine::ports::PoisonLog;
 use crate::engine::{self, Exit, Monitor, Watchdog};
@@ -68,7 +68,12 @@ pub(super) fn run_until(
     let running = Running::start(config)?;
     let monitor = Monitor::new(settings, running.ports(poison_log));
     let reloader = Arc::new(Reloader::new(running, typed, monitor.clone(), poison_log));
-    let reload = typed.map(|_| reloader.clone() as Arc<dyn Reload>);
+    let mut reload = typed.map(|_| reloader.clone() as Arc<dyn Reload>);
+    let notifier = Notifier::start(&monitor);
+    if let Some((notifier, reload)) = notifier.as_ref().zip(reload.as_mut()) {
+        *reload = notifier.announce(reload.clone());
+        admin::serve_reloads(reload.clone());
+    }
     let listener = admin.map(|admin| admin::listen(&admin, monitor.clone(), reload.clone()));
     let (_listener, (_trimming, wanted)) = (listener.transpose()?, bounded(0));
     if let Some((mut hangups, reload)) = hangups.zip(reload) {
@@ -87,5 +92,7 @@ pub(super) fn run_until(
             trim_heap();
         }
     })?;
-    Ok(engine::run(monitor, watchdog))
+    let exit = engine::run(monitor, watchdog);
+    notifier.inspect(|notifier| notifier.finish());
+    Ok(exit)
 }

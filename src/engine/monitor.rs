@@ -29,6 +29,8 @@ pub struct Monitor {
     pub(super) connectivity: Connectivity,
     turned: Mutex<Instant>,
     ready: AtomicBool,
+    has_been_ready: AtomicBool,
+    stopping: AtomicBool,
     /// No rebalance or stop is under way, either of which holds fetches up.
     steady: AtomicBool,
     partitions: Mutex<Partitions>,
@@ -93,6 +95,8 @@ impl Monitor {
             connectivity: Connectivity::default(),
             turned: Mutex::new(runtime::now()),
             ready: AtomicBool::new(false),
+            has_been_ready: AtomicBool::new(false),
+            stopping: AtomicBool::new(false),
             steady: AtomicBool::new(false),
             partitions: Mutex::default(),
         })
@@ -146,6 +150,11 @@ impl Monitor {
 
     pub(super) fn set_ready(&self, ready: bool) {
         self.ready.store(ready, Ordering::Relaxed);
+        self.has_been_ready.fetch_or(ready, Ordering::Relaxed);
+    }
+
+    pub(super) fn set_stopping(&self) {
+        self.stopping.store(true, Ordering::Relaxed);
     }
 
     pub(super) fn set_steady(&self, steady: bool) {
@@ -227,16 +236,33 @@ impl Monitor {
             .collect()
     }
 
-    /// Whether the coordinator is turning. A stall is healthy: a restart would not help it. A log
-    /// that can't take a poison record's line is not, since it can't tell of that either.
+    pub fn shutdown_timeout(&self) -> Duration {
+        self.settings().shutdown_timeout
+    }
+
+    /// Whether the coordinator is turning, as it does through any outage or stall.
+    pub fn is_turning(&self) -> bool {
+        runtime::since(*lock(&self.turned)) < MISSED_TURNS + self.shutdown_timeout()
+    }
+
+    /// A stall is healthy: a restart would not help it. A log that can't take a poison record's line
+    /// is not, since it can't tell of that either.
     pub fn is_healthy(&self) -> bool {
-        runtime::since(*lock(&self.turned)) < MISSED_TURNS + self.settings().shutdown_timeout
-            && !crate::telemetry::is_log_failing()
+        self.is_turning() && !crate::telemetry::is_log_failing()
     }
 
     /// Whether the group is joined, or the partitions are assigned.
     pub fn is_ready(&self) -> bool {
         self.ready.load(Ordering::Relaxed)
+    }
+
+    pub fn has_been_ready(&self) -> bool {
+        self.has_been_ready.load(Ordering::Relaxed)
+    }
+
+    /// Whether the process is on its way out. A renewal of the client is no stop.
+    pub fn is_stopping(&self) -> bool {
+        self.stopping.load(Ordering::Relaxed)
     }
 
     pub fn status(&self) -> Status {
@@ -248,7 +274,7 @@ impl Monitor {
     pub fn pause(&self, selector: &Selector) -> Result<Status, String> {
         self.order(selector, true)?;
         warn!(event = "paused"; "paused {selector}, until a resume or a restart");
-        let deadline = runtime::now() + self.settings().shutdown_timeout;
+        let deadline = runtime::now() + self.shutdown_timeout();
         loop {
             let status = self.status_of(selector);
             let busy = |partition: &PartitionStatus| {

@@ -206,6 +206,7 @@ impl Coordinator<'_> {
         *current = current.then(ending);
         if let Ending::Exit(exit) = *current {
             self.run.watchdog.ending(exit);
+            self.run.monitor.set_stopping();
         }
         self.run.monitor.set_ready(false);
         self.workers.stop(&self.workers.partitions());

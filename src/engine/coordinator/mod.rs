@@ -118,7 +118,7 @@ impl<'a> Coordinator<'a> {
                 return Ending::Exit(Exit::Fatal);
             }
             let wait = run.routing.settings.backoff.wait(failures, None, &mut Random);
-            if runtime::recv_timeout(&run.watchdog.stop, wait).is_ok() {
+            if is_stopped_within(run, wait) {
                 break;
             }
         }
@@ -273,13 +273,24 @@ const BETWEEN_JOINS: Duration = Duration::from_secs(3);
 fn between_clients(run: &mut Run, ending: Ending, turned_away: bool, left: bool) -> Ending {
     if !turned_away {
         run.predecessor = if left { Predecessor::Left } else { Predecessor::GivenUp };
-    } else if ending == Ending::Renew
-        && runtime::recv_timeout(&run.watchdog.stop, BETWEEN_JOINS).is_ok()
-    {
+    } else if ending == Ending::Renew && is_stopped_within(run, BETWEEN_JOINS) {
         info!(event = "stopping"; "stopping on a signal");
         return Ending::Exit(Exit::Clean);
     }
     ending
+}
+
+/// Waits for a signal while there is no client. It keeps turning, or a long backoff would pass for a hang.
+fn is_stopped_within(run: &Run, mut time: Duration) -> bool {
+    loop {
+        run.monitor.turned();
+        let step = time.min(BETWEEN_JOINS);
+        time -= step;
+        let is_stopped = runtime::recv_timeout(&run.watchdog.stop, step).is_ok();
+        if is_stopped || time.is_zero() {
+            return is_stopped;
+        }
+    }
 }
 
 /// Passes on what the partitions' threads have to tell.
