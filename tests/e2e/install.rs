@@ -1,5 +1,10 @@
 //! `scripts/install`, given the binary under test.
 
+#[cfg(target_os = "linux")]
+mod package;
+#[cfg(target_os = "linux")]
+mod systemd;
+
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;

@@ -209,3 +209,19 @@ fn a_variable_of_several_lines_keeps_it_down_and_the_config_file_takes_them_all(
     service.sv("up");
     assert_eq!(scene.duraton.wait_accepted(1)[0].raw("data"), Some(r#"{"card":0}"#));
 }
+
+#[test]
+fn conf_may_name_a_config_file_elsewhere() {
+    let scene = Scene::abc();
+    let elsewhere = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&elsewhere, "duraton: {eventName: from-elsewhere}").unwrap();
+    chmod(elsewhere.path(), 0o644);
+    let service = Service::start(&scene, &[(CONFIG, "duraton: {nonsense: 1}")], 0o700);
+    service.expect_to_stay_down();
+
+    let conf = service.dir.join("conf");
+    let old = fs::read_to_string(&conf).unwrap();
+    fs::write(conf, format!("{old}CONFIG='{}'\n", elsewhere.path().display())).unwrap();
+    service.sv("up");
+    assert_eq!(scene.duraton.wait_accepted(1)[0].raw("name"), Some(r#""from-elsewhere""#));
+}
