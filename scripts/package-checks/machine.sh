@@ -6,7 +6,7 @@
 
 mkdir machine
 tar -C machine -xf "$2"
-cp hosts machine/etc
+cp hosts krb5.conf machine/etc
 cp broker.crt machine/usr/local/share/ca-certificates
 chroot machine update-ca-certificates >/dev/null
 
@@ -74,7 +74,14 @@ expect_service() {
     expect 10 grep -c reloaded accepted
     configure 'log.format: json'
     fails inside systemctl --quiet reload "$unit"
-    configure
     expect_delivery 10
     expect 0 shown NRestarts
+
+    step "it logs in with a keytab"
+    configure
+    sed -i 's/SCRAM-SHA-512/GSSAPI/; /sasl.username/d; s|sasl.password.*|sasl.kerberos.keytab: /etc/duraton-kafka/orders.keytab|' \
+        "$config"
+    inside systemctl restart "$unit"
+    expect_delivery 10
+    configure
 }

@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# What each check starts with: Kafka at kafka:9093, behind TLS and SCRAM, and a stand-in for Duraton at
+# What each check starts with: Kafka at kafka:9093, behind TLS and SCRAM or Kerberos, and a stand-in for Duraton at
 # duraton:6770. The first argument is an empty directory to work in.
 #
 # scripts/check-package runs each check as root in new namespaces, so nothing needs clearing away.
@@ -63,17 +63,42 @@ repeats() {
 write_secrets() {
     echo the-key >"$1/api-key"
     echo the-password >"$1/kafka-password"
+    install -m 644 orders.keytab "$1"
 }
 
 echo '127.0.0.1 localhost kafka duraton' >hosts
 openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=kafka -addext subjectAltName=DNS:kafka \
     -keyout broker.key -out broker.crt 2>/dev/null
 cat broker.key broker.crt >broker.pem
-"$checks/../kafka" run 4.4.0 broker 9092 9094 \
+
+cat >krb5.conf <<END
+[libdefaults]
+default_realm = EXAMPLE.TEST
+dns_canonicalize_hostname = false
+qualify_shortname = ""
+[realms]
+EXAMPLE.TEST = {
+    kdc = 127.0.0.1
+    database_name = $PWD/principals
+    key_stash_file = $PWD/stash
+}
+END
+export KRB5_CONFIG=$PWD/krb5.conf KRB5_KDC_PROFILE=$PWD/krb5.conf
+kdb5_util create -s -P the-master-key >/dev/null
+for principal in kafka/kafka orders; do
+    kadmin.local addprinc -randkey "$principal"
+    kadmin.local ktadd -k "$PWD/${principal%/*}.keytab" "$principal" >/dev/null
+done
+krb5kdc -n 2>/dev/null &
+
+of_broker="useKeyTab=true storeKey=true keyTab=\"$PWD/kafka.keytab\" principal=\"kafka/kafka\""
+JDK_JAVA_OPTIONS=-Djava.security.krb5.conf=$KRB5_CONFIG "$checks/../kafka" run 4.4.0 broker 9092 9094 \
     listeners=PLAINTEXT://127.0.0.1:9092,SASL_SSL://127.0.0.1:9093,CONTROLLER://127.0.0.1:9094 \
     advertised.listeners=PLAINTEXT://127.0.0.1:9092,SASL_SSL://kafka:9093 \
     listener.security.protocol.map=PLAINTEXT:PLAINTEXT,SASL_SSL:SASL_SSL,CONTROLLER:PLAINTEXT \
-    ssl.keystore.type=PEM "ssl.keystore.location=$PWD/broker.pem" sasl.enabled.mechanisms=SCRAM-SHA-512 \
+    ssl.keystore.type=PEM "ssl.keystore.location=$PWD/broker.pem" sasl.enabled.mechanisms=SCRAM-SHA-512,GSSAPI \
+    sasl.kerberos.service.name=kafka \
+    "listener.name.sasl_ssl.gssapi.sasl.jaas.config=com.sun.security.auth.module.Krb5LoginModule required $of_broker;" \
     'listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required;' \
     -- --add-scram 'SCRAM-SHA-512=[name=orders,password=the-password]' &>broker.log &
 broker=$!
