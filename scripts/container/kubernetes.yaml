@@ -13,7 +13,7 @@ data:
       group: orders-to-duraton
       topics: [orders]
       poisonTopic: orders.poison
-      url: http://duraton:6770
+      url: https://duraton:6770
       apiKeyFile: /run/secrets/duraton-kafka/api-key
       # The memory limit and the grace period below follow from these two.
       bufferMemory: 32MiB

@@ -1,7 +1,12 @@
-"""Stands in for Duraton on port 6770, and prints the id and the app of each event that it accepts."""
+"""Stands in for Duraton, and prints the id and the app of each event that it accepts.
+
+Its argument is a file with its key and certificate.
+"""
 
 import json
 import os
+import ssl
+import sys
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
@@ -23,4 +28,10 @@ class Duraton(BaseHTTPRequestHandler):
         )
 
 
-ThreadingHTTPServer(("127.0.0.1", 6770), Duraton).serve_forever()
+tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+tls.load_cert_chain(sys.argv[1])
+server = ThreadingHTTPServer(("127.0.0.1", 6770), Duraton)
+server.socket = tls.wrap_socket(
+    server.socket, server_side=True, do_handshake_on_connect=False
+)
+server.serve_forever()

@@ -1,14 +1,14 @@
 # shellcheck shell=bash
 # Boots the system in the archive that the second argument names, with systemd as its first process.
-# Its files are in ./machine. It shares the network of services.sh, and trusts the broker.
+# Its files are in ./machine. It shares the network of services.sh, and trusts their certificate.
 # shellcheck source=scripts/package-checks/services.sh
 . "$(dirname "${BASH_SOURCE[0]}")/services.sh"
 
 mkdir machine
 tar -C machine -xf "$2"
 cp hosts krb5.conf machine/etc
-cp broker.crt machine/usr/local/share/ca-certificates
-chroot machine update-ca-certificates >/dev/null
+cp server.crt machine/usr/local/share/ca-certificates
+chroot machine update-ca-certificates &>/dev/null
 
 options=(--quiet --boot --directory machine --register=no --console=passive --link-journal=no)
 # With no systemd outside, there is nobody to ask for a unit.
@@ -50,7 +50,7 @@ duraton:
   brokers: kafka:9093
   group: orders-to-duraton
   topics: orders
-  url: http://duraton:6770
+  url: https://duraton:6770
   apiKeyFile: api-key
 END
     (($# == 0)) || printf '  %s\n' "$@" >>"$config"

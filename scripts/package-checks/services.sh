@@ -1,6 +1,6 @@
 # shellcheck shell=bash
-# What each check starts with: Kafka at kafka:9093, behind TLS and SCRAM or Kerberos, and a stand-in for Duraton at
-# duraton:6770. The first argument is an empty directory to work in.
+# What each check starts with: Kafka at kafka:9093, behind TLS and SCRAM or Kerberos, and a stand-in for
+# Duraton at https://duraton:6770. The first argument is an empty directory to work in.
 #
 # scripts/check-package runs each check as root in new namespaces, so nothing needs clearing away.
 set -euo pipefail
@@ -67,9 +67,9 @@ write_secrets() {
 }
 
 echo '127.0.0.1 localhost kafka duraton' >hosts
-openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=kafka -addext subjectAltName=DNS:kafka \
-    -keyout broker.key -out broker.crt 2>/dev/null
-cat broker.key broker.crt >broker.pem
+openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=kafka -addext subjectAltName=DNS:kafka,DNS:duraton \
+    -addext basicConstraints=critical,CA:FALSE -keyout server.key -out server.crt 2>/dev/null
+cat server.key server.crt >server.pem
 
 cat >krb5.conf <<END
 [libdefaults]
@@ -96,13 +96,13 @@ JDK_JAVA_OPTIONS=-Djava.security.krb5.conf=$KRB5_CONFIG "$checks/../kafka" run 4
     listeners=PLAINTEXT://127.0.0.1:9092,SASL_SSL://127.0.0.1:9093,CONTROLLER://127.0.0.1:9094 \
     advertised.listeners=PLAINTEXT://127.0.0.1:9092,SASL_SSL://kafka:9093 \
     listener.security.protocol.map=PLAINTEXT:PLAINTEXT,SASL_SSL:SASL_SSL,CONTROLLER:PLAINTEXT \
-    ssl.keystore.type=PEM "ssl.keystore.location=$PWD/broker.pem" sasl.enabled.mechanisms=SCRAM-SHA-512,GSSAPI \
+    ssl.keystore.type=PEM "ssl.keystore.location=$PWD/server.pem" sasl.enabled.mechanisms=SCRAM-SHA-512,GSSAPI \
     sasl.kerberos.service.name=kafka \
     "listener.name.sasl_ssl.gssapi.sasl.jaas.config=com.sun.security.auth.module.Krb5LoginModule required $of_broker;" \
     'listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config=org.apache.kafka.common.security.scram.ScramLoginModule required;' \
     -- --add-scram 'SCRAM-SHA-512=[name=orders,password=the-password]' &>broker.log &
 broker=$!
-python3 "$checks/duraton.py" >accepted &
+python3 "$checks/duraton.py" server.pem >accepted &
 until kcat -b 127.0.0.1:9092 -L &>/dev/null; do
     kill -0 "$broker" 2>/dev/null || die "the broker ended: $(cat broker.log)"
     sleep 0.2
