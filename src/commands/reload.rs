@@ -16,7 +16,8 @@ pub(super) const SUBCOMMAND: Subcommand = Subcommand {
     define: |command| {
         let socket =
             option("socket", "FILE", "Ask through a systemd unit's socket, not the listener")
-                .value_parser(value_parser!(PathBuf));
+                .value_parser(value_parser!(PathBuf))
+                .hide_short_help(true);
         command.about("Have a running connector read its config files again").args([socket, json()])
     },
     takes_settings: true,
