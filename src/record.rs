@@ -152,6 +152,15 @@ pub struct Header {
     pub value: Option<Vec<u8>>,
 }
 
+/// Whether it is made of the characters of a topic, a key, a variable or a host, and has any.
+pub fn is_plain(text: &str) -> bool {
+    !text.is_empty() && text.chars().all(is_plain_char)
+}
+
+pub fn is_plain_char(c: char) -> bool {
+    c.is_ascii_alphanumeric() || "._-".contains(c)
+}
+
 /// Everything, one topic, or one partition. Written `TOPIC[:PARTITION]`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Selector {
@@ -179,10 +188,8 @@ impl std::str::FromStr for Selector {
         let (topic, index) =
             text.split_once(':').map_or((text, None), |(t, index)| (t, Some(index)));
         let partition = index.map(|index| index.parse().ok().filter(|index| *index >= 0).ok_or(()));
-        let named = !topic.is_empty()
-            && topic.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
         match partition.transpose() {
-            Ok(partition) if named => Ok(Self { topic: Some(topic.into()), partition }),
+            Ok(partition) if is_plain(topic) => Ok(Self { topic: Some(topic.into()), partition }),
             _ => Err("write TOPIC or TOPIC:PARTITION, as in orders:0".into()),
         }
     }

@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use clap::ArgMatches;
 use crossbeam_channel::bounded;
-use indicatif::ProgressStyle;
 use serde_json::{Value, json};
 
 use super::arguments::{Subcommand, json, option, route, selected, selector, switch};
@@ -20,10 +19,10 @@ use super::run::signals;
 use super::setup::{self, ClientWarnings};
 use super::stretches::{Bound, between};
 use crate::config::settings::FROM;
-use crate::config::{Config, Needs, Source, Start, Typed, is_plain};
+use crate::config::{Config, Needs, Source, Start, Typed};
 use crate::engine::state::Totals;
 use crate::engine::{self, Exit, MAX_PARTITIONS, Monitor, Stretch, Watchdog};
-use crate::record::{Partition, Position, Selector};
+use crate::record::{Partition, Position, Selector, is_plain};
 use crate::{runtime, telemetry};
 
 pub(super) const SUBCOMMAND: Subcommand = Subcommand {
@@ -263,17 +262,13 @@ fn send(
 }
 
 fn draw(monitor: &Monitor, stretches: &Stretches) {
-    let (bar, (positions, totals)) = (telemetry::progress(), monitor.progress());
+    let bar = telemetry::progress_as("[{bar:24}] {pos}/{len}, {eta} left, {wide_msg}");
+    let (positions, totals) = monitor.progress();
     let done = |(partition, Stretch { range, .. }): (&Partition, &Stretch)| {
         positions
             .get(partition)
             .map_or(0, |at| (*at).clamp(range.start, range.end).0.abs_diff(range.start.0))
     };
-    if let Ok(style) =
-        ProgressStyle::with_template("[{bar:24}] {pos}/{len}, {eta} left, {wide_msg}")
-    {
-        bar.set_style(style.progress_chars("#-"));
-    }
     bar.set_length(offsets_in(stretches));
     bar.set_position(stretches.iter().map(done).sum());
     bar.set_message(format!("{} poison, {} retries", totals.poison, totals.retries));

@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use clap::{ArgGroup, ArgMatches};
 use crossbeam_channel::Receiver;
-use indicatif::ProgressStyle;
 use serde_json::json;
 
 use super::arguments::{Subcommand, json, option, route, selected, selector};
@@ -50,12 +49,8 @@ pub(super) const SUBCOMMAND: Subcommand = Subcommand {
     run,
 };
 
-/// How long a read may stand still. It outlasts a change of leader.
-const READ_TIMEOUT: Duration = Duration::from_secs(30);
-
 /// Matches wait to share a pass over the poison topic, until they are so many, so large or so old.
 const BATCH: (usize, usize, Duration) = (1_000, 8 << 20, Duration::from_secs(2));
-const COPIES_SEARCHED: u32 = 200_000;
 
 /// The other commands read a few records, and keep the queues short.
 const FOR_LONG_READS: [(&str, &str); 3] = [
@@ -199,11 +194,8 @@ impl Search<'_> {
             .map_err(Cut::Failed)?;
         self.held_back
             .extend(logs.iter().zip(&ranges).filter_map(|(log, range)| log.held_back(range.end)));
-        let bar = telemetry::progress();
+        let bar = telemetry::progress_as("[{bar:24}] {pos}/{len}, {wide_msg}");
         bar.set_length(ranges.iter().map(|range| range.end.0.abs_diff(range.start.0)).sum());
-        if let Ok(style) = ProgressStyle::with_template("[{bar:24}] {pos}/{len}, {wide_msg}") {
-            bar.set_style(style.progress_chars("#-"));
-        }
         let mut cluster = self.config.cluster.clone();
         for (name, value) in FOR_LONG_READS {
             cluster.consumer.entry(name.into()).or_insert(Live::fixed(value));
@@ -217,7 +209,7 @@ impl Search<'_> {
         let routed = BTreeMap::from_iter(routed);
         let stretches = logs.iter().map(|log| log.partition.clone()).zip(ranges);
         let mut drawn_at = Instant::now();
-        for read in Scan::new(&client, stretches, READ_TIMEOUT) {
+        for read in Scan::new(&client, stretches, Scan::LONG_TIMEOUT) {
             let (record, headers) =
                 read.map_err(|it| Cut::Failed(format!("cannot read {}", it.explained())))?;
             if self.found == self.query.most {
@@ -302,7 +294,7 @@ impl Search<'_> {
 
     fn print(&mut self) -> Result<(), u8> {
         let mut batch = std::mem::take(&mut self.batch);
-        evidence::search(self.config, self.clients, &mut batch, COPIES_SEARCHED);
+        evidence::search(self.config, self.clients, &mut batch, explain::SEARCH_LIMIT);
         let text =
             String::from_iter(batch.iter().map(|it| explain::line(self.config, it, self.as_json)));
         (self.batch_bytes, self.printed_at) = (0, Instant::now());

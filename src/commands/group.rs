@@ -9,7 +9,7 @@ use clap::ArgMatches;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
-use super::group_offsets::{include, names_topics, topics_with_commits};
+use super::group_offsets::{default_to_committed_topics, include, unreachable};
 use super::output::{BAD_USAGE, bad_usage, some_of};
 use super::setup::{self, ClientWarnings, KAFKA_TIMEOUT, ask, retry};
 use crate::config::settings::{CONTROL_TOPIC, GROUP, LISTEN};
@@ -77,21 +77,13 @@ impl Group {
     }
 
     fn connect(&self) -> Result<(), String> {
-        retry(|| self.client.connect()).map_err(|error| {
-            let cause = self.client.last_error().unwrap_or(error).explained();
-            format!("cannot reach Kafka at {}: {cause}", self.config.cluster.brokers.join(","))
-        })
+        retry(|| self.client.connect())
+            .map_err(|error| unreachable(&self.client, &self.config, error))
     }
 
-    /// Where the settings name no topic, takes those on which the group has a commit.
     pub fn find_topics(&mut self) -> Result<(), String> {
         self.connect()?;
-        if !names_topics(&self.config.engine.source) {
-            let begun =
-                ask("read the group's commits", || topics_with_commits(&self.client, self.name()))?;
-            begun.iter().for_each(|topic| include(&mut self.config.engine.source, topic));
-        }
-        Ok(())
+        default_to_committed_topics(&self.client, &mut self.config.engine.source)
     }
 
     /// Covers the topics of the settings, and those that members own.

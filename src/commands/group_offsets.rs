@@ -127,27 +127,14 @@ impl Clients {
     ) -> Result<(Vec<PartitionOffsets>, BTreeSet<String>), String> {
         let client = &self.committed;
         retry(|| client.connect().and_then(|()| self.uncommitted.connect()))
-            .map_err(|error| self.unreachable(config, error))?;
+            .map_err(|error| unreachable(client, config, error))?;
         let mut config = config.clone();
         match &selector.topic {
             Some(topic) => {
-                let count =
-                    ask(&format!("read the topic {topic}"), || self.partition_count(topic))?;
-                if let Some(index) = selector.partition.filter(|index| *index >= count) {
-                    return Err(format!(
-                        "the partition {topic}:{index} does not exist: the topic has {count}, \
-                         counted from 0"
-                    ));
-                }
+                require(client, selector)?;
                 include(&mut config.engine.source, topic);
             }
-            None if let Some(group) =
-                config.engine.source.group().filter(|_| !names_topics(&config.engine.source)) =>
-            {
-                let begun = ask("read the group's commits", || topics_with_commits(client, group))?;
-                begun.iter().for_each(|topic| include(&mut config.engine.source, topic));
-            }
-            None => {}
+            None => default_to_committed_topics(client, &mut config.engine.source)?,
         }
         let survey = ask("list the topics", || Survey::take(&config.engine, &**client))?;
         let all = ask("read the offsets", || self.measure(&config, &survey, selector))?;
@@ -170,15 +157,6 @@ impl Clients {
         }
         let none = || format!("these settings read none of {selector}; name the topics with -t");
         Some(all).filter(|all| !all.is_empty()).ok_or_else(none)
-    }
-
-    pub fn unreachable(&self, config: &Config, error: KafkaError) -> String {
-        let cause = self.committed.last_error().unwrap_or(error).explained();
-        format!("cannot reach Kafka at {}: {cause}", config.cluster.brokers.join(","))
-    }
-
-    pub fn partition_count(&self, topic: &str) -> Result<i32, KafkaError> {
-        self.committed.topics(Some(topic))?.remove(topic).ok_or_else(KafkaError::unanswered)?
     }
 
     /// The order matters, since all of these move: no commit may seem to lie past the end, and no
@@ -233,15 +211,42 @@ impl Clients {
     }
 }
 
-pub(super) fn topics_with_commits(
+/// For a request that got no answer, of which the client may know the cause.
+pub(super) fn unreachable(client: &Consumer, config: &Config, error: KafkaError) -> String {
+    let cause = client.last_error().unwrap_or(error).explained();
+    format!("cannot reach Kafka at {}: {cause}", config.cluster.brokers.join(","))
+}
+
+pub(super) fn partition_count(client: &Consumer, topic: &str) -> Result<i32, KafkaError> {
+    client.topics(Some(topic))?.remove(topic).ok_or_else(KafkaError::unanswered)?
+}
+
+/// An error unless the topic and the partition that the selector names exist.
+pub(super) fn require(client: &Consumer, selector: &Selector) -> Result<(), String> {
+    let Some(topic) = &selector.topic else { return Ok(()) };
+    let count = ask(&format!("read the topic {topic}"), || partition_count(client, topic))?;
+    match selector.partition >= Some(count) {
+        true => Err(format!(
+            "the partition {selector} does not exist: the topic has {count}, counted from 0"
+        )),
+        false => Ok(()),
+    }
+}
+
+/// Where the settings name no topic, takes those on which the group has a commit.
+pub(super) fn default_to_committed_topics(
     client: &Consumer,
-    group: &str,
-) -> Result<BTreeSet<Arc<str>>, KafkaError> {
-    let partitions = client.topics(None)?.into_iter().flat_map(|(name, count)| {
-        (0..count.unwrap_or(0)).map(move |index| Partition::new(name.as_str(), index))
-    });
-    let commits = client.committed_so_far(group, &Vec::from_iter(partitions))?;
-    Ok(commits.into_keys().map(|partition| partition.topic).collect())
+    source: &mut Source,
+) -> Result<(), String> {
+    let Some(group) = source.group().filter(|_| !names_topics(source)) else { return Ok(()) };
+    let commits = ask("read the group's commits", || {
+        let partitions = client.topics(None)?.into_iter().flat_map(|(name, count)| {
+            (0..count.unwrap_or(0)).map(move |index| Partition::new(name.as_str(), index))
+        });
+        client.committed_so_far(group, &Vec::from_iter(partitions))
+    })?;
+    commits.keys().for_each(|partition| include(source, &partition.topic));
+    Ok(())
 }
 
 /// From the oldest record of each partition to its end.
@@ -254,7 +259,7 @@ pub(super) fn log_ranges(
     Ok(oldest.into_iter().zip(ends).map(|((partition, at), end)| (partition, at..end)).collect())
 }
 
-pub(super) fn names_topics(source: &Source) -> bool {
+fn names_topics(source: &Source) -> bool {
     match source {
         Source::Group { topics, .. } => !topics.listed.is_empty() || !topics.patterns.is_empty(),
         Source::Assign(_) => true,

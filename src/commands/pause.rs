@@ -5,14 +5,13 @@ use serde_json::json;
 
 use super::arguments::{Subcommand, all, json, reason, selected, selector};
 use super::group::{Group, signature};
+use super::group_offsets::require;
 use super::output::{BAD_USAGE, FATAL, counted, fatal, json_line, print, report};
-use super::setup::ask;
 use super::status;
 use crate::admin::Client;
 use crate::config::Typed;
 use crate::engine::orders::Action;
 use crate::engine::owner_status::PausedFor;
-use crate::kafka::KafkaError;
 use crate::record::Selector;
 use crate::telemetry::{PartitionStatus, State, Status, escaped};
 
@@ -55,9 +54,9 @@ fn order(own: &ArgMatches, typed: &Typed, action: Action) -> Result<u8, u8> {
     let (selector, signature) = selector.ok().zip(signature.ok()).ok_or(BAD_USAGE)?;
     group.find_topics().map_err(fatal)?;
     group.snapshot().map_err(fatal)?;
-    // A topic that is gone may still be paused.
+    // A slip in a name must not pass for a pause, but a topic that is gone may be resumed.
     if action == Action::Pause {
-        require(&group, &selector).map_err(fatal)?;
+        require(&group.client, &selector).map_err(fatal)?;
     }
     let order = group.give(action, &selector, signature).map_err(fatal)?;
     let now =
@@ -117,20 +116,6 @@ fn order(own: &ArgMatches, typed: &Typed, action: Action) -> Result<u8, u8> {
         }
     });
     if unconfirmed.is_empty() { Ok(printed) } else { Err(fatal(now.name_owners(&unconfirmed))) }
-}
-
-/// So that a slip in a name does not pass for a pause.
-fn require(group: &Group, selector: &Selector) -> Result<(), String> {
-    let Some(topic) = &selector.topic else { return Ok(()) };
-    let count = ask(&format!("read the topic {topic}"), || {
-        group.client.topics(Some(topic))?.remove(topic).ok_or_else(KafkaError::unanswered)?
-    })?;
-    match selector.partition >= Some(count) {
-        true => Err(format!(
-            "the partition {selector} does not exist: the topic has {count}, counted from 0"
-        )),
-        false => Ok(()),
-    }
 }
 
 fn call(

@@ -11,7 +11,6 @@ use super::reader::{Reader, nearest};
 use super::secrets::{Live, Secret, read_file};
 use super::settings::PROPERTY;
 use super::typed::Given;
-use super::values;
 use crate::backoff::Backoff;
 
 #[derive(Clone, Debug)]
@@ -150,7 +149,8 @@ pub(super) fn properties(
 fn property(given: &Given) -> Result<Property<'_>, String> {
     let origin = &given.origin;
     // Nothing of a malformed pair is shown, since there is no telling which part is the secret.
-    let Some((key, value)) = given.property().filter(|(key, _)| values::is_plain(key)) else {
+    let Some((key, value)) = given.property().filter(|(key, _)| crate::record::is_plain(key))
+    else {
         return Err(format!(
             "a Kafka property (-X) {origin} is not KEY=VALUE in UTF-8; write it as in \
              -X client.id=orders"

@@ -9,8 +9,8 @@ use super::secrets::{is_pipe, read_text};
 use super::setting::{Kind, Setting};
 use super::settings::{ALL, ASSIGN, CONFIG, PROPERTY, REGISTRY_URL, URL, is_of_routes};
 use super::typed::{ConfigFile, Given, Layer, Origin, Section, Typed, TypedRoute};
-use super::values::is_plain;
 use super::yaml::{Entry, Node, Value, parse};
+use crate::record::is_plain;
 
 const ROUTES: &str = "duraton.routes";
 /// Lists what someone must still see to. `import` writes it, and nothing overrides it.

@@ -35,7 +35,7 @@ pub use routes::Route;
 pub use secrets::{Live, Secret, decode_text, java_properties, read_text, refuse_further_pipes};
 pub use setting::{Kind, Secrecy, Setting, Subject};
 pub use typed::{ConfigFile, Needs, Typed, Written};
-pub use values::{Address, TIME_FORMS, Url, bare_host, is_loopback, is_plain, time, url};
+pub use values::{Address, TIME_FORMS, Url, bare_host, is_loopback, time, url};
 
 use std::ffi::OsStr;
 

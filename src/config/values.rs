@@ -11,6 +11,7 @@ use percent_encoding::percent_decode_str;
 use ureq::http::Uri;
 
 use super::secrets::Secret;
+use crate::record::is_plain;
 
 pub(super) type Parsed<T> = Result<T, String>;
 
@@ -18,11 +19,6 @@ pub(super) type Parsed<T> = Result<T, String>;
 const LONGEST_HOURS: i64 = 8_760;
 const LARGEST_SIZE: u64 = 1 << 30;
 const LONGEST_TOPIC: usize = 249;
-
-/// Whether it is made of the characters of a topic, a key, a variable or a host, and has any.
-pub fn is_plain(text: &str) -> bool {
-    !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
-}
 
 pub(super) fn switch(text: &str) -> Parsed<bool> {
     match text.trim().to_lowercase().as_str() {

@@ -15,7 +15,7 @@ use super::settings::{
 };
 use super::state::{Note, Stall, Task, Totals};
 use super::stopping::Exit;
-use crate::record::{Offset, Partition, Position, Record, RefusedParts};
+use crate::record::{Offset, Partition, Position, Record, RefusedParts, is_plain};
 use crate::telemetry::span;
 use crate::threads;
 use crate::trace::{TRACEPARENT, TraceId};
@@ -243,8 +243,8 @@ fn step_past(subject: Subject, offset: Offset) -> String {
 fn skip_command(settings: &Settings, partition: &Partition, offset: Offset) -> Option<String> {
     let ((topic, group), brokers) = (settings.orders()?, settings.brokers.join(","));
     let topic = (topic != control_topic_of(group)).then(|| format!(" --control-topic {topic}"));
-    let plain = group.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c));
-    let group = if plain { group.into() } else { format!("'{}'", group.replace('\'', r"'\''")) };
+    let group =
+        if is_plain(group) { group.into() } else { format!("'{}'", group.replace('\'', r"'\''")) };
     let topic = topic.unwrap_or_default();
     Some(format!(
         "duraton-kafka skip {partition}:{offset} --execute -b {brokers} -G {group}{topic}"

@@ -10,7 +10,7 @@ use ring::digest::{SHA256, digest};
 
 use super::checkpoint::LogIdentity;
 use crate::backoff::Backoff;
-use crate::record::{Partition, Position};
+use crate::record::{Partition, Position, is_plain_char};
 
 /// The most partitions that one process is built to hold.
 pub const MAX_PARTITIONS: usize = 4_000;
@@ -60,8 +60,7 @@ pub struct Stretch {
 /// orders and ACLs depend on it, so it must never change.
 pub fn control_topic_of(group: &str) -> String {
     const LONGEST: usize = 200;
-    let is_legal = |c: &char| c.is_ascii_alphanumeric() || "._-".contains(*c);
-    let mut name = String::from_iter(group.chars().filter(is_legal).take(LONGEST));
+    let mut name = String::from_iter(group.chars().filter(|c| is_plain_char(*c)).take(LONGEST));
     if name != group {
         let hash = digest(&SHA256, group.as_bytes());
         name.push('-');

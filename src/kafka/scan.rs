@@ -49,6 +49,9 @@ impl Scan {
     /// How many partitions are fetched at once. Each has a bounded queue, so this bounds memory.
     pub const WIDTH: usize = 16;
 
+    /// How long a long read may stand still. It outlasts a change of leader.
+    pub const LONG_TIMEOUT: Duration = Duration::from_secs(30);
+
     /// `timeout` is the longest wait for any partition to move on.
     pub fn new(
         client: &Arc<Consumer>,

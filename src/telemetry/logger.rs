@@ -8,7 +8,7 @@ use std::time::Duration;
 use std::{panic, process, thread};
 
 use crossbeam_channel::{Sender, bounded};
-use indicatif::ProgressBar;
+use indicatif::{ProgressBar, ProgressStyle};
 use jiff::Timestamp;
 use log::{Level, Log, Metadata, Record};
 
@@ -116,6 +116,14 @@ pub fn is_log_failing() -> bool {
 /// The process's one progress bar, which stays below the log. It is drawn only on a terminal.
 pub fn progress() -> &'static ProgressBar {
     PROGRESS.get_or_init(ProgressBar::no_length)
+}
+
+/// The progress bar, drawn by this template of indicatif's.
+pub fn progress_as(template: &str) -> &'static ProgressBar {
+    if let Ok(style) = ProgressStyle::with_template(template) {
+        progress().set_style(style.progress_chars("#-"));
+    }
+    progress()
 }
 
 fn above_progress<T>(write: impl FnOnce() -> T) -> T {

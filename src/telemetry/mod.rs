@@ -7,7 +7,7 @@ mod status;
 
 pub use line::{Format, escaped, span, whole_span};
 pub use logger::{
-    exit_after, exit_on_panic, exit_with, is_log_failing, name_group, progress, report,
-    start_logger, write_unfiltered,
+    exit_after, exit_on_panic, exit_with, is_log_failing, name_group, progress, progress_as,
+    report, start_logger, write_unfiltered,
 };
 pub use status::{PartitionStatus, Signature, State, Status};

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::value::RawValue;
 
-use crate::commands::group_offsets::{Clients, PartitionOffsets, log_ranges};
+use crate::commands::group_offsets::{Clients, PartitionOffsets, log_ranges, partition_count};
 use crate::commands::setup::{KAFKA_TIMEOUT, ask, retry};
 use crate::config::Config;
 use crate::event::Outcome;
@@ -305,7 +305,7 @@ fn halves(
     timestamp: Option<i64>,
 ) -> Result<(Vec<Stretch>, Vec<Stretch>), KafkaError> {
     let client = &clients.committed;
-    let indices = 0..clients.partition_count(topic)?;
+    let indices = 0..partition_count(&clients.committed, topic)?;
     let partitions = Vec::from_iter(indices.map(|index| Partition::new(topic, index)));
     let middles = client.locate(&partitions, Place::Time(timestamp.unwrap_or(0).max(0)))?;
     let halves = log_ranges(client, &partitions)?.into_iter().map(|(partition, log)| {

@@ -23,6 +23,9 @@ use crate::record::{Offset, Partition, RefusedParts, Selector};
 use crate::telemetry::escaped;
 use evidence::{AtOffset, Evidence, Search};
 
+/// How many records of the poison topic are searched, by default.
+pub(super) const SEARCH_LIMIT: u32 = 200_000;
+
 pub(super) const SUBCOMMAND: Subcommand = Subcommand {
     name: "explain",
     define: |command| {
@@ -31,7 +34,7 @@ pub(super) const SUBCOMMAND: Subcommand = Subcommand {
             .required(true)
             .help("The record, as in orders:0:42");
         let limit = option("search-limit", "COUNT", "Records of the poison topic to search");
-        let limit = limit.default_value("200000").allow_negative_numbers(true);
+        let limit = limit.default_value(SEARCH_LIMIT.to_string()).allow_negative_numbers(true);
         command.about("Say what became of one record").args([record, limit, json()])
     },
     takes_settings: true,

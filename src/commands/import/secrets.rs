@@ -7,7 +7,7 @@ use regex::{Captures, Regex};
 
 use super::document::Text;
 use super::input::Properties;
-use crate::config::is_plain;
+use crate::record::is_plain;
 
 /// Connect's own form: a provider, perhaps a path, and a key.
 static REFERENCE: LazyLock<Regex> =

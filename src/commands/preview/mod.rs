@@ -12,7 +12,7 @@ use clap::ArgMatches;
 use log::{info, warn};
 
 use super::arguments::{Subcommand, json, option, route, switch};
-use super::group_offsets::{Clients, PartitionOffsets};
+use super::group_offsets::{Clients, PartitionOffsets, unreachable};
 use super::output::{BAD_USAGE, bad_usage, emit, fatal};
 use super::setup::{self, ClientWarnings, KAFKA_TIMEOUT, ask, retry};
 use crate::config::{Config, Needs, Source, Typed};
@@ -96,7 +96,7 @@ fn sample(
     // Open transactions are of no interest here, so one client does for both.
     let clients = Clients { committed: client.clone(), uncommitted: client.clone() };
     let survey = retry(|| client.connect().and_then(|()| Survey::take(&config.engine, &**client)))
-        .map_err(|error| clients.unreachable(config, error))?;
+        .map_err(|error| unreachable(client, config, error))?;
     if !survey.missing.is_empty() {
         return Err(Vec::from_iter(survey.missing).join("; "));
     }

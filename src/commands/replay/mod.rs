@@ -23,6 +23,7 @@ use super::run::signals;
 use super::setup::{self, ClientWarnings};
 use crate::config::{Needs, Typed};
 use crate::engine::{Exit, Replay, Watchdog};
+use crate::kafka::Scan;
 use crate::telemetry;
 use crate::threads::spawn;
 use choice::Choice;
@@ -67,7 +68,7 @@ fn run(matches: &ArgMatches, typed: &Typed) -> Result<u8, u8> {
     let work = in_background("replay", &pass, Pass::run);
     let ending = watch(&pass, &work, &watchdog.stop);
     let delivering = pass.engine.as_ref().filter(|engine| engine.stop());
-    let (mut timeout, mut last_look) = (pass::READ_TIMEOUT, None);
+    let (mut timeout, mut last_look) = (Scan::LONG_TIMEOUT, None);
     if ending == Ending::Interrupted {
         // Should the watchdog end the process, no summary has been printed.
         watchdog.ending(Exit::Fatal);
@@ -130,7 +131,7 @@ fn watch(pass: &Pass, work: &Receiver<Result<(), String>>, stop: &Receiver<()>) 
             recv(stop) -> _ => break Ending::Interrupted,
             default(REDRAW_EVERY) => {
                 let retrying = pass.engine.as_ref().and_then(Replay::watch);
-                output::draw(telemetry::progress(), &pass.state(), retrying);
+                output::draw(&pass.state(), retrying);
             }
         }
     };

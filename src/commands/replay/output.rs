@@ -1,6 +1,5 @@
 //! What `replay` shows: the progress bar, and the summary as text or JSON.
 
-use indicatif::{ProgressBar, ProgressStyle};
 use jiff::Timestamp;
 use serde_json::json;
 
@@ -37,14 +36,12 @@ fn left_out(state: &State) -> [(u64, &'static str, String); 4] {
     ]
 }
 
-pub(super) fn draw(bar: &ProgressBar, state: &State, retrying: Option<(Partition, Offset)>) {
+pub(super) fn draw(state: &State, retrying: Option<(Partition, Offset)>) {
     let template = match state.counted {
         true => "[{bar:24}] {pos}/{len}, {wide_msg}",
         false => "counting the copies: {pos} read",
     };
-    if let Ok(style) = ProgressStyle::with_template(template) {
-        bar.set_style(style.progress_chars("#-"));
-    }
+    let bar = crate::telemetry::progress_as(template);
     bar.update(|bar| {
         bar.set_len(state.chosen.total());
         bar.set_pos(if state.counted { state.done() } else { state.read });

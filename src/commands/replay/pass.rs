@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, MutexGuard};
-use std::time::Duration;
 
 use log::{debug, info, warn};
 
@@ -19,9 +18,6 @@ use crate::kafka::{Consumer, KafkaError, Metadata, Place, Scan, Stretch};
 use crate::record::{Partition, Position, Record};
 use crate::threads::lock;
 use crate::verdict::Refusal;
-
-/// How long a read may stand still. It outlasts a change of leader.
-pub(super) const READ_TIMEOUT: Duration = Duration::from_secs(30);
 
 pub(super) struct Pass {
     pub config: Config,
@@ -121,7 +117,7 @@ impl Pass {
     fn count(&self) -> Result<(), KafkaError> {
         let stretches = retry(|| self.stretches(&self.client))?;
         self.state().ends = stretches.iter().map(|(it, log)| (it.clone(), log.end)).collect();
-        for read in Scan::new(&self.client, stretches, READ_TIMEOUT) {
+        for read in Scan::new(&self.client, stretches, Scan::LONG_TIMEOUT) {
             let (copy, headers) = read?;
             let judged = self.choice.judge(&self.config.engine.source, &copy, &headers.to_vec());
             if let Err(LeftOut::NotACopy) = judged {
@@ -168,7 +164,7 @@ impl Pass {
         while !engine.is_stopping() {
             let Some((partition, rest)) = self.state().backlog.next() else { break };
             let open =
-                || Scan::new(&self.client, [(partition.clone(), rest.clone())], READ_TIMEOUT);
+                || Scan::new(&self.client, [(partition.clone(), rest.clone())], Scan::LONG_TIMEOUT);
             let read = scans.entry(partition.clone()).or_insert_with(open).next().transpose()?;
             let Some((copy, headers)) = read else {
                 // Compaction has taken the rest since it was counted.
@@ -227,7 +223,7 @@ impl Pass {
             !log.is_empty()
         });
         let mut oldest = None::<i64>;
-        for read in Scan::new(&client, later, READ_TIMEOUT) {
+        for read in Scan::new(&client, later, Scan::LONG_TIMEOUT) {
             let (copy, headers) = read.map_err(|error| self.unreadable(error))?;
             if self.choice.judge(&self.config.engine.source, &copy, &headers.to_vec()).is_ok() {
                 oldest = Some(oldest.unwrap_or(i64::MAX).min(made_at(&copy)));
