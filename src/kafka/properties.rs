@@ -159,6 +159,11 @@ fn common(cluster: &Cluster) -> ClientConfig {
         // librdkafka's jitter takes up to a quarter off.
         .set("reconnect.backoff.ms", millis((min.min(MAX_INTERVAL) * 4 / 3).min(max)))
         .set("reconnect.backoff.max.ms", millis(max));
+    // A built-in OpenSSL would look for the system's authorities only in /usr/local/ssl.
+    let is_unset = |name| std::env::var_os(name).is_none_or(|path| path.is_empty());
+    if cfg!(feature = "vendored") && is_unset("SSL_CERT_FILE") && is_unset("SSL_CERT_DIR") {
+        client.set("ssl.ca.location", "probe");
+    }
     client
 }
 
