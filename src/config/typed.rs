@@ -329,6 +329,12 @@ impl Typed {
         for setting in ALL {
             let Some(givens) = self.given.get_mut(setting.flag) else { continue };
             let (merged, mut done) = (setting.kind == Kind::Properties, None);
+            // Properties merge, so each is overridden by its key.
+            let key = |it: &Given| it.property().filter(|_| merged).map(|(key, _)| key.to_owned());
+            let mut strongest = BTreeMap::new();
+            for (key, layer) in givens.iter().filter_map(|it| Some((key(it)?, it.layer))) {
+                strongest.entry(key).and_modify(|top| *top = layer.max(*top)).or_insert(layer);
+            }
             // A layer that turns out empty leaves the setting to the next.
             while let Some(top) =
                 givens.iter().map(|it| it.layer).max().filter(|it| Some(*it) != done)
@@ -340,6 +346,9 @@ impl Typed {
                         && given.layer != Layer::PropertiesFile
                         && let Err(refusal) = given.expand(setting, &self.variables)
                     {
+                        if key(given).is_some_and(|key| strongest[&key] > given.layer) {
+                            return false;
+                        }
                         refusals.push(refusal);
                         self.refused.insert(setting.flag);
                         return !merged;

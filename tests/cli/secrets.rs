@@ -74,3 +74,13 @@ fn a_start_at_trace_level_shows_no_secret() {
     assert_eq!(ran.code, None, "{ran:#?}");
     assert_no_secret(&ran);
 }
+
+#[test]
+fn the_secret_of_an_overridden_property_need_not_be_there() {
+    let dir = tempfile::tempdir().unwrap();
+    let file = dir.path().join("c.yaml");
+    std::fs::write(&file, "kafka.client.id: ${file:missing}").unwrap();
+    let check = |flags| run(command(&format!("check --offline -G g -t t {flags} -c")).arg(&file));
+    assert_eq!(check("-X client.id=a").code, Some(0));
+    assert_eq!(check("-X client.rack=a").code, Some(2));
+}
