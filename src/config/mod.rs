@@ -1,7 +1,7 @@
 //! The settings: each defined once, gathered as [`Typed`] text, then resolved into a [`Config`].
 
 pub mod catalogue;
-mod client_file;
+pub mod client_file;
 mod cluster;
 mod credentials;
 mod endpoints;

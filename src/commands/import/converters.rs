@@ -2,8 +2,8 @@
 
 use super::document::Text;
 use super::endpoint::set_store;
-use super::input::is_in;
 use super::sink::Sink;
+use crate::config::client_file::java::is_in;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Converter {
@@ -33,7 +33,7 @@ const HARMLESS: &str = "\
     normalize.schemas connect.meta.data enhanced.avro.schema.support latest.compatibility.strict
     enhanced.protobuf.schema.support key.subject.name.strategy value.subject.name.strategy
     reference.subject.name.strategy max.schemas.per.subject ignore.default.for.nullables
-    specific.avro.reader basic.auth. bearer.auth. schema.registry.";
+    specific.avro.reader converter.type use.apache.http.client basic.auth. bearer.auth. schema.registry.";
 
 impl Converter {
     pub fn format(self) -> &'static str {
@@ -133,7 +133,8 @@ pub fn translate(sink: &mut Sink, side: &str, has_registry: bool) -> Option<Conv
     for (name, value) in &options.entries {
         let (key, value) = (format!("{}{name}", options.prefix), value.to_ascii_lowercase());
         match (name.as_str(), value.as_str()) {
-            ("replace.null.with.default", "true") | ("use.latest.version", "false") => {}
+            ("replace.null.with.default", "true")
+            | ("use.latest.version" | "flatten.singleton.unions", "false") => {}
             ("converter.encoding" | "encoding", "utf-8" | "utf8") => {}
             ("replace.null.with.default", _) if converter != Converter::JsonEnvelope => {}
             ("replace.null.with.default", _) => sink.unresolved(
@@ -155,6 +156,10 @@ pub fn translate(sink: &mut Sink, side: &str, has_registry: bool) -> Option<Conv
 /// Says how the data differs from the sink's.
 pub fn remark(sink: &mut Sink, converter: Converter) {
     const KEY: &str = "value.converter";
+    // Under any other converter there are no decimals, or they are numbers already.
+    if converter != Converter::JsonEnvelope {
+        sink.take("json.decimal.format");
+    }
     match converter {
         Converter::String => sink.note(
             KEY,
@@ -177,10 +182,11 @@ pub fn remark(sink: &mut Sink, converter: Converter) {
              as text and unset fields left out, where Connect keeps the names of the .proto. Look \
              at `preview`, and correct the names in duraton.transforms and in the workflows",
         ),
-        Converter::JsonSchema => sink.note(
+        Converter::JsonSchema => sink.unresolved(
             KEY,
             "the JSON is sent as it was written, where Connect keeps only the fields that its \
-             schema has, and adds their defaults: look at `preview`",
+             schema has, and adds their defaults. Look at `preview`, and if records have other \
+             fields that must not be sent, delete them in duraton.transforms",
         ),
         _ => {}
     }

@@ -3,10 +3,12 @@
 use ureq::http::HeaderName;
 
 use super::document::Text;
-use super::input::is_in;
 use super::kafka::{store_format, truststore_remedy};
-use super::secrets::{has_placeholder, has_reference, looks_random, names_a_secret};
+use super::secrets::{
+    has_placeholder, has_reference, looks_random, may_name_a_secret, names_a_secret,
+};
 use super::sink::{Product, Sink};
+use crate::config::client_file::java::is_in;
 
 /// The connector sets these itself.
 const OWN_HEADERS: &str = "\
@@ -82,8 +84,8 @@ fn url(sink: &mut Sink, method: &str) {
             let why = "only the first API is translated. Give the others' topics routes of their \
                 own, under duraton.routes";
             sink.unresolved("apis.num", why);
-            (2..=15).for_each(|api| _ = sink.config.take_under(&format!("api{api}.")));
         }
+        (2..=15).for_each(|api| _ = sink.config.take_under(&format!("api{api}.")));
     }
     if has_placeholder(&url) {
         sink.unresolved(key, &format!("{PER_RECORD}, and correct duraton.url"));
@@ -139,9 +141,7 @@ impl Headers {
         }
         let is_secret = is_secret
             || names_a_secret(name)
-            || ["key", "pass", "cookie", "sig", "session", "jwt", "code"]
-                .iter()
-                .any(|it| lower.contains(it))
+            || may_name_a_secret(name)
             || looks_random(value)
             || token.is_some()
             || value.contains(['=', '@']);
@@ -202,7 +202,7 @@ fn oauth(sink: &mut Sink) {
 }
 
 fn tls(sink: &mut Sink) {
-    for prefix in ["https.ssl.", "http.ssl."] {
+    for prefix in ["https.ssl.", "http.ssl.", "ssl."] {
         stores(sink, prefix, ["tls.caFile", "tls.certFile", "tls.keyFile"]);
     }
     let is_lax = [("http.ssl.trust.all.certs", "true"), ("https.host.verifier.enabled", "false")];

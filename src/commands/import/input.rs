@@ -127,7 +127,9 @@ impl Properties {
 
     /// A line that is no setting may be the end of a password that an editor has wrapped.
     pub fn shown(&self, key: &str) -> String {
-        let is_dotted = key.starts_with(|c: char| c.is_ascii_lowercase()) && key.contains('.');
+        let is_in_name =
+            |c: u8| c.is_ascii_lowercase() || c.is_ascii_digit() || b"._-".contains(&c);
+        let is_dotted = key.bytes().all(is_in_name) && key.contains('.');
         match self.lines.get(key) {
             Some(line) if !(is_dotted && self.has(key)) => format!("line {line}"),
             _ => clipped(key, 120).to_owned(),
@@ -157,10 +159,4 @@ fn text(path: &Path, is_stdin: bool) -> Result<String, String> {
         return Err("is over 1 MiB; check that it is the right file".into());
     }
     decode_text(&bytes)
-}
-
-/// Whether a list of names, with white space between them, has this one. A name that ends in a dot
-/// stands for all that start with it.
-pub fn is_in(list: &str, name: &str) -> bool {
-    list.split_whitespace().any(|it| it == name || it.ends_with('.') && name.starts_with(it))
 }

@@ -171,3 +171,18 @@ pub fn check_date_format(format: &str) -> Result<(), String> {
         None => Ok(()),
     }
 }
+
+/// The same for a pattern that times are read with, where every record would be poison.
+pub fn check_date_format_to_read(format: &str) -> Result<(), String> {
+    check_date_format(format)?;
+    let unquoted = || format.split('\'').step_by(2);
+    let mut years = unquoted().flat_map(|part| part.split(|c| c != 'y'));
+    if years.any(|year| matches!(year, "y" | "yy")) {
+        Err("its date format reads a year of two digits, whose century Java takes from the clock"
+            .into())
+    } else if unquoted().any(|part| part.contains('z')) {
+        Err("its date format reads a zone's name, of which only UTC and GMT are known here".into())
+    } else {
+        Ok(())
+    }
+}

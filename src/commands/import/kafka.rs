@@ -1,15 +1,15 @@
 //! The group, the topics, the brokers and the consumer's properties.
 
 use std::collections::BTreeMap;
-use std::sync::LazyLock;
 
 use regex::Regex;
 
 use super::document::Text;
-use super::input::is_in;
+use super::jaas;
 use super::secrets::has_reference;
 use super::sink::{Product, Sink};
 use crate::config::FORCED_CONSUMER;
+use crate::config::client_file::java::is_in;
 
 /// By the name of each of the consumer's properties, the key that gave it and its value.
 type Consumer = BTreeMap<String, (String, String)>;
@@ -36,8 +36,7 @@ const SHARED: &str = "\
 const SHARED_SECRETS: &str =
     "ssl.key.password ssl.keystore.password sasl.oauthbearer.client.credentials.client.secret";
 
-const BY_FILE: &str = "it is not translated. Put the consumer's login in a client.properties, as \
-    Java has it, and name that file in duraton.propertiesFiles";
+const IAM_BEARER_HANDLER: &str = "software.amazon.msk.auth.iam.IAMOAuthBearerLoginCallbackHandler";
 
 pub fn translate(sink: &mut Sink) {
     let mut consumer = consumer(sink);
@@ -52,6 +51,9 @@ pub fn translate(sink: &mut Sink) {
             sink.out.set("brokers", &brokers);
         }
         Some((key, list)) => set_list(sink, "brokers", &key, &list),
+        None if sink.is_cloud => {
+            sink.out.note("add the cluster's bootstrap server as duraton.brokers")
+        }
         None => sink.out.note(
             "the brokers and their login are in the worker's file: import again with --worker \
              FILE, or add duraton.brokers and kafka: here",
@@ -137,11 +139,22 @@ fn properties(sink: &mut Sink, mut consumer: Consumer) {
         for (name, key) in
             [("sasl.username", "kafka.api.key"), ("sasl.password", "kafka.api.secret")]
         {
-            let value = sink.take(key).unwrap_or_default();
-            ours.insert(name.into(), sink.secret(key, &value));
+            let text = match sink.take(key) {
+                Some(value) => sink.secret(key, &value),
+                None => {
+                    let part = key.trim_start_matches("kafka.api.");
+                    sink.out.variable(
+                        key,
+                        &format!("the {part} of an API key for the sink's service account"),
+                    )
+                }
+            };
+            ours.insert(name.into(), text);
         }
     }
     stores(sink, &mut consumer, &mut ours);
+    let handler = consumer.get("sasl.login.callback.handler.class");
+    let is_iam_bearer = handler.is_some_and(|(_, class)| class == IAM_BEARER_HANDLER);
     for (name, (key, value)) in consumer {
         let forced = FORCED_CONSUMER.iter().find(|(forced, _)| *forced == name);
         let mut set = |name: &str, text| _ = ours.insert(name.to_owned(), text);
@@ -157,15 +170,24 @@ fn properties(sink: &mut Sink, mut consumer: Consumer) {
             (_, Some((_, forced))) => sink.note(&key, &format!("it is always {forced} here")),
             _ if is_in(LEFT_OUT, &name) => sink.leave_out(&key),
             ("interceptor.classes", _) if is_monitoring(&value) => sink.leave_out(&key),
-            ("interceptor.classes", _) => sink.unresolved(
-                &key,
-                "a Java class can't run here. If it changes records, do the same in \
+            ("key.deserializer" | "value.deserializer", _)
+                if value.ends_with(".ByteArrayDeserializer") => {}
+            ("interceptor.classes" | "key.deserializer" | "value.deserializer", _) => sink
+                .unresolved(
+                    &key,
+                    "a Java class can't run here. If it changes records, do the same in \
                  duraton.transforms",
-            ),
-            ("sasl.jaas.config", _) => jaas(sink, &key, &value, &mut ours),
+                ),
+            ("sasl.mechanism", _) if is_iam_bearer && value == "OAUTHBEARER" => {
+                set(&name, Text::literal("AWS_MSK_IAM"));
+            }
+            ("sasl.jaas.config", _) => {
+                ours.extend(jaas::translate(sink, &key, &value, is_iam_bearer))
+            }
             // These come with the login module, and need no setting here.
             ("sasl.client.callback.handler.class" | "sasl.login.callback.handler.class", _)
                 if value.ends_with(".IAMClientCallbackHandler")
+                    || value == IAM_BEARER_HANDLER
                     || value.starts_with("org.apache.kafka.common.security.oauthbearer.") => {}
             ("sasl.oauthbearer.token.endpoint.url", _) => {
                 set("sasl.oauthbearer.method", Text::literal("oidc"));
@@ -173,7 +195,7 @@ fn properties(sink: &mut Sink, mut consumer: Consumer) {
             }
             _ if is_in(SHARED_SECRETS, &name) => set(&name, sink.secret(&key, &value)),
             _ if is_in(SHARED, &name) => set(&name, sink.plain(&key, &value)),
-            _ if is_in("sasl. ssl. security.", &name) => sink.unresolved(&key, BY_FILE),
+            _ if is_in("sasl. ssl. security.", &name) => sink.unresolved(&key, jaas::BY_FILE),
             _ => sink.note(&key, "it is left out; librdkafka's own properties go under kafka:"),
         }
     }
@@ -220,52 +242,5 @@ fn stores(sink: &mut Sink, consumer: &mut Consumer, ours: &mut BTreeMap<String, 
         };
         let path = sink.plain(&key, &path);
         ours.extend(names.iter().map(|name| (name.to_string(), path.clone())));
-    }
-}
-
-/// The options are only looked at, to find references: a literal is never printed, unless it is the
-/// name of a scope, a keytab or a principal.
-fn jaas(sink: &mut Sink, key: &str, entry: &str, ours: &mut BTreeMap<String, Text>) {
-    const NEEDLESS: &str =
-        "useKeyTab storeKey useTicketCache doNotPrompt refreshKrb5Config serviceName debug";
-    static OPTION: LazyLock<Regex> = LazyLock::new(|| {
-        let pattern = r#"([\w.]+)\s*=\s*(?:"((?:[^"\\]|\\.)*)"|'((?:[^'\\]|\\.)*)'|([^\s;]+))"#;
-        Regex::new(pattern).expect("it is valid")
-    });
-    let module = entry.split_whitespace().next().and_then(|class| class.rsplit('.').next());
-    let module = module.unwrap_or_default();
-    let modules =
-        "PlainLoginModule ScramLoginModule OAuthBearerLoginModule Krb5LoginModule IAMLoginModule";
-    if !is_in(modules, module) {
-        return sink.unresolved(key, BY_FILE);
-    }
-    for found in OPTION.captures_iter(entry) {
-        let (option, value) = (&found[1], found.iter().skip(2).flatten().next());
-        let value = value.map_or("", |value| value.as_str());
-        let (name, is_secret) = match (module, option) {
-            (_, "username") => ("sasl.username", true),
-            (_, "password") => ("sasl.password", true),
-            (_, "clientId") => ("sasl.oauthbearer.client.id", true),
-            (_, "clientSecret") => ("sasl.oauthbearer.client.secret", true),
-            ("OAuthBearerLoginModule", "scope") => ("sasl.oauthbearer.scope", false),
-            ("Krb5LoginModule", "keyTab") => ("sasl.kerberos.keytab", false),
-            ("Krb5LoginModule", "principal") => ("sasl.kerberos.principal", false),
-            ("Krb5LoginModule", "serviceName") => ("sasl.kerberos.service.name", false),
-            _ if is_in(NEEDLESS, option) => continue,
-            _ => {
-                sink.unresolved(
-                    key,
-                    &format!("it has an option that has no equivalent, so {BY_FILE}"),
-                );
-                continue;
-            }
-        };
-        let text = match is_secret {
-            true => {
-                sink.secret_as(&format!("kafka.{name}"), &format!("the {option} in {key}"), value)
-            }
-            false => sink.plain(key, value),
-        };
-        ours.insert(name.to_owned(), text);
     }
 }

@@ -5,6 +5,7 @@ mod converters;
 mod document;
 mod endpoint;
 mod input;
+mod jaas;
 mod jq;
 mod kafka;
 mod outcomes;

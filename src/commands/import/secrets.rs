@@ -34,6 +34,12 @@ pub fn names_a_secret(name: &str) -> bool {
     words.iter().any(|word| name.contains(word))
 }
 
+/// Whether the name is as often that of a secret as not.
+pub fn may_name_a_secret(name: &str) -> bool {
+    let name = name.to_ascii_lowercase();
+    ["key", "pass", "cookie", "sig", "session", "jwt", "code"].iter().any(|it| name.contains(it))
+}
+
 /// Whether it has a word that no person would make up, as a key or a token does.
 pub fn looks_random(value: &str) -> bool {
     without_references(value).split(|c: char| !c.is_ascii_alphanumeric()).any(|word| {

@@ -1,9 +1,10 @@
 //! One import: the sink's and the worker's settings going in, and the document coming out.
 
 use super::document::{Document, Text};
-use super::input::{Properties, is_in};
+use super::input::Properties;
 use super::secrets::{Providers, looks_random, without_references};
 use crate::commands::output::some_of;
+use crate::config::client_file::java::is_in;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Product {
@@ -32,7 +33,14 @@ const HARMLESS: &str = "\
     https.ssl.protocol https.ssl.enabled.protocols cloud.environment cloud.provider kafka.region
     kafka.service.account.id kafka.max.partition.validation.disable auto.restart.on.user.error
     connection.disallow. test.api http.path.parameters.separator http.request.parameters.separator
-    allow.get.request.body key.subject.name.strategy value.subject.name.strategy";
+    allow.get.request.body key.subject.name.strategy value.subject.name.strategy batch.seperator
+    https.ssl.endpoint.identification.algorithm https.ssl.keymanager.algorithm
+    https.ssl.trustmanager.algorithm connection.allow. connector.egress.whitelist csfle.onFailure
+    deletes.send.in.order schema.context.name sr.service.account.id _comment";
+
+/// These are harmless at their defaults, which Confluent Cloud writes out.
+const DEFAULTS: [(&str, &str); 3] =
+    [("csfle.enabled", "false"), ("upsert.method", "none"), ("json.decimal.format", "base64")];
 
 pub struct Sink {
     pub config: Properties,
@@ -218,8 +226,9 @@ impl Sink {
 
     /// Accounts for every setting that is left. One that is not known to be harmless is unresolved.
     pub fn finish(mut self) -> Document {
-        for (key, _) in self.config.take_under("") {
-            if is_in(HARMLESS, key.strip_prefix("api1.").unwrap_or(&key)) {
+        for (key, value) in self.config.take_under("") {
+            let name = key.strip_prefix("api1.").unwrap_or(&key);
+            if is_in(HARMLESS, name) || DEFAULTS.contains(&(name, &value.to_ascii_lowercase())) {
                 self.leave_out(&key);
             } else if self.config.says_something(&key) {
                 let why = "this setting is not known here, so it is not translated. Check that it \

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use super::converters::Converter;
 use super::document::quoted;
 use super::jq::{self, Pattern, field, join};
-use super::secrets::{has_reference, names_a_secret};
+use super::secrets::{has_reference, looks_random, may_name_a_secret, names_a_secret};
 
 pub const PACKAGE: &str = "org.apache.kafka.connect.transforms.";
 
@@ -234,14 +234,17 @@ fn insert(options: &mut Options, part: Part) -> Result<Edit, String> {
         let name = name.strip_suffix(['?', '!']).unwrap_or(&name).to_owned();
         reads.extend((source == "topic").then_some(Part::Topic));
         let code = match source {
-            "static" if names_a_secret(&name) => {
-                return Err(
-                    "its static.value seems to be a secret, which an expression would show \
-                            in logs"
-                        .into(),
-                );
-            }
-            "static" => quoted(&options.required("static.value")?),
+            "static" => match options.required("static.value")? {
+                value
+                    if names_a_secret(&name)
+                        || may_name_a_secret(&name) && looks_random(&value) =>
+                {
+                    let why = "its static.value seems to be a secret, which an expression would \
+                        show in logs";
+                    return Err(why.into());
+                }
+                value => quoted(&value),
+            },
             "timestamp" => "(.timestamp | connect_record_time)".into(),
             _ => format!(".{source}"),
         };
@@ -262,9 +265,12 @@ fn insert(options: &mut Options, part: Part) -> Result<Edit, String> {
     })
 }
 
-/// Kafka 3 also takes `blacklist` and `whitelist`.
+/// Kafka 3 also takes `blacklist` and `whitelist`, unless the newer name is there.
 fn replace(options: &mut Options, side: &Side) -> Result<String, String> {
-    let mut either = |new, old| Ok::<_, String>([options.list(new)?, options.list(old)?].concat());
+    let mut either = |new, old| {
+        let (has_new, of_old) = (options.0.contains_key(new), options.list(old));
+        if has_new { options.list(new) } else { of_old }
+    };
     let (exclude, include) = (either("exclude", "blacklist")?, either("include", "whitelist")?);
     let mut steps = Vec::new();
     if !exclude.is_empty() {
@@ -293,7 +299,9 @@ fn timestamp(options: &mut Options, side: &Side) -> Result<String, String> {
     match (to.as_deref(), &format) {
         (None, _) => return Err("it has no target.type".into()),
         (Some("string"), None) => return Err("it has no format".into()),
-        (_, format) => format.iter().try_for_each(|format| jq::check_date_format(format))?,
+        (Some("string"), Some(format)) => jq::check_date_format(format)?,
+        (_, Some(format)) => jq::check_date_format_to_read(format)?,
+        (_, None) => {}
     }
     let how = [("to", to), ("format", format), ("unit", unit)].into_iter();
     let how = jq::object(how.filter_map(|(name, value)| Some((name.into(), quoted(&value?)))));

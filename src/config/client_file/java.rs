@@ -109,7 +109,7 @@ const HARMLESS_SECURITY: &str = "\
     sasl.oauthbearer.header.urlencode ssl.client.auth ssl.secure.random.implementation
     security.inter.broker.protocol";
 
-pub(super) fn is_in(list: &str, name: &str) -> bool {
+pub fn is_in(list: &str, name: &str) -> bool {
     let covers = |item: &str| item == name || item.ends_with('.') && name.starts_with(item);
     list.split_whitespace().any(covers)
 }
@@ -156,7 +156,7 @@ pub(super) fn assignors(list: &str) -> Result<String, String> {
 const JAAS_FORM: &str = "write it as MODULE required name=\"value\" name=\"value\"; with the semicolon, \
     and in a Java file put \\\\ before a quote inside a value";
 
-pub(super) struct Login {
+pub struct Login {
     /// The class, without its package.
     pub module: String,
     pub options: Vec<(String, String)>,
@@ -165,7 +165,7 @@ pub(super) struct Login {
 type Options = [(String, String)];
 
 /// `Krb5LoginModule`'s options, as librdkafka's properties.
-pub(super) fn kerberos(options: &Options) -> Result<Vec<(String, String)>, String> {
+pub fn kerberos(options: &Options) -> Result<Vec<(String, String)>, String> {
     const KNOWN: &str = "\
         useKeyTab keyTab principal useTicketCache serviceName storeKey doNotPrompt renewTGT
         renewTicket refreshKrb5Config isInitiator client debug";
@@ -190,7 +190,7 @@ pub(super) fn kerberos(options: &Options) -> Result<Vec<(String, String)>, Strin
 }
 
 /// The options of Amazon's login, which keep their names inside one property.
-pub(super) fn iam(options: &Options) -> Vec<(String, String)> {
+pub fn iam(options: &Options) -> Vec<(String, String)> {
     let words = options.iter().map(|(name, value)| shell_word(&format!("{name}={value}")));
     let text = words.reduce(|text, word| format!("{text} {word}"));
     Vec::from_iter(text.map(|text| ("sasl.oauthbearer.config".into(), text)))
@@ -208,7 +208,7 @@ enum Token {
 
 /// Parses `sasl.jaas.config`. An error shows nothing of it: after one stray quote, any word may be
 /// part of the password.
-pub(super) fn jaas(text: &str) -> Result<Login, String> {
+pub fn jaas(text: &str) -> Result<Login, String> {
     let malformed = || format!("it is not a JAAS entry; {JAAS_FORM}");
     let tokens = tokens(text).ok_or_else(malformed)?;
     let [Token::Text(class), Token::Text(flag), rest @ ..] = tokens.as_slice() else {

@@ -1,6 +1,6 @@
 //! `-F`: brings the properties files of kcat and Java clients in as the weakest layer of settings.
 
-mod java;
+pub mod java;
 mod translate;
 
 use std::collections::BTreeMap;

@@ -45,11 +45,12 @@ regex.patterns=hunter2
 made.up=hunter2
 hunter2
 hunter2==
+eyJhunter2.eyJzdWIi.c2ln|X-Team:pay
 errors.tolerance=hunter2
 confluent.license=hunter2
 https.ssl.keystore.location=/client.jks
 https.ssl.keystore.password=hunter2
-consumer.override.sasl.jaas.config=org.apache.kafka.common.security.plain.PlainLoginModule required username="hunter2" password="hunter2" hunter2=1;
+consumer.override.sasl.jaas.config=org.apache.kafka.common.security.plain.PlainLoginModule required username="hunter2" password="hunter2";
 consumer.override.ssl.key.password=hunter2
 consumer.override.ssl.keystore.key=hunter2
 consumer.override.made.up=hunter2
@@ -58,7 +59,7 @@ value.converter=io.confluent.connect.avro.AvroConverter
 value.converter.schema.registry.url=https://ada:hunter2?/@registry.invalid
 value.converter.basic.auth.user.info=hunter2:${env:PASSWORD}
 value.converter.made.up=hunter2
-transforms=a,b,c
+transforms=a,b,c,d
 transforms.a.type=com.example.Encrypt
 transforms.a.key=hunter2
 transforms.b.type=SMT.InsertField$Value
@@ -67,10 +68,24 @@ transforms.b.static.value=hunter2
 transforms.c.type=SMT.InsertHeader
 transforms.c.header=X-Key
 transforms.c.value.literal=hunter2
+transforms.d.type=SMT.InsertField$Value
+transforms.d.static.field=routing_key
+transforms.d.static.value=hunter2Zq81LmX0pR
 "#;
+    let logins = [
+        r#"PlainLoginModule required username="a" password="hun" hunter2="1";"#,
+        r#"PlainLoginModule required password="a"hunter2";"#,
+        r#"Krb5LoginModule required useTicketCache=true hunter2="hunter2";"#,
+        r#"IAMLoginModule required hunter2="hunter2";"#,
+        r#"IAMLoginModule required awsRoleExternalId="hunter2" awsRoleSessionToken="hunter2";"#,
+    ];
+    let logins = logins.map(|entry| format!("consumer.override.sasl.jaas.config={entry}"));
+    for sink in logins.iter().map(String::as_str).chain([sink]) {
+        let imported = confluent(sink);
+        let printed = format!("{}{}", imported.yaml, imported.stderr);
+        assert!(!printed.to_lowercase().contains("hunter2"), "{printed}");
+    }
     let imported = confluent(sink);
-    let printed = format!("{}{}", imported.yaml, imported.stderr);
-    assert!(!printed.to_lowercase().contains("hunter2"), "{printed}");
     let ran = imported.check(&imported.resolved());
     assert_eq!(ran.code, Some(0), "{}\n{ran:#?}", imported.yaml);
 }
@@ -117,6 +132,11 @@ fn what_could_change_or_expose_data_is_refused_until_it_is_deleted() {
         (transform("SMT.RegexRouter regex=( replacement=x"), "transforms.t"),
         (transform("SMT.TimestampRouter timestamp.format=YYYY-ww"), "transforms.t"),
         (transform("SMT.TimestampConverter$Value field=at target.type=Date"), "transforms.t"),
+        (
+            transform("SMT.TimestampConverter$Value target.type=unix format=dd/MM/yy"),
+            "transforms.t",
+        ),
+        (transform("SMT.TimestampConverter$Value target.type=unix format=HH:mmz"), "transforms.t"),
         (transform("SMT.HeaderFrom$Value fields=a headers=a operation=move"), "transforms.t"),
         ("regex.patterns=[0-9]{16}\nregex.replacements=X".into(), "regex.patterns"),
         ("batch.prefix={\"data\":".into(), "batch.prefix"),
@@ -132,6 +152,25 @@ fn what_could_change_or_expose_data_is_refused_until_it_is_deleted() {
         (
             "consumer.override.ssl.truststore.location=/t.jks".into(),
             "consumer.override.ssl.truststore.location",
+        ),
+        (
+            "consumer.override.value.deserializer=com.example.Decrypt".into(),
+            "consumer.override.value.deserializer",
+        ),
+        (
+            "consumer.override.sasl.jaas.config=Krb5LoginModule required ticketCache=\"/c\";"
+                .into(),
+            "consumer.override.sasl.jaas.config",
+        ),
+        (
+            "ssl.truststore.location=/t.jks\nssl.truststore.password=p".into(),
+            "ssl.truststore.location",
+        ),
+        ("value.converter=io.confluent.connect.json.JsonSchemaConverter".into(), "value.converter"),
+        ("csfle.enabled=true".into(), "csfle.enabled"),
+        (
+            "value.converter.schemas.enable=true\njson.decimal.format=NUMERIC".into(),
+            "json.decimal.format",
         ),
         ("headers=X-Id:${key}".into(), "X-Id in headers"),
         ("request.method=PUT".into(), "request.method"),

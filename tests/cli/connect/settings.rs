@@ -104,7 +104,7 @@ fn settings_become_ours() {
         ),
         (
             import(
-                "connector.class=HttpSinkV2\nname=v2\ntopics=a,b\ninput.data.format=JSON_SR\n\
+                "connector.class=HttpSinkV2\nname=v2\ntopics=a,b\ninput.data.format=AVRO\n\
                  kafka.endpoint=SASL_SSL://k.invalid:9092\nkafka.api.key=k\nkafka.api.secret=s\n\
                  http.api.base.url=https://duraton.invalid\napis.num=1\napi1.topics=a\n\
                  api1.http.api.path=/events\napi1.http.request.headers=X-A:1|X-B:2\n\
@@ -123,6 +123,43 @@ fn settings_become_ours() {
         ),
     ];
     cases.iter().for_each(|(imported, lines)| imported.has(lines).is_accepted());
+}
+
+#[test]
+fn settings_that_are_written_out_at_their_defaults_are_not_refused() {
+    const CLOUD: &str = "connector.class=HttpSinkV2 name=v2 topics=a input.data.format=JSON \
+        http.api.base.url=https://duraton.invalid apis.num=1 api1.upsert.method=NONE \
+        api2.max.retries=5 kafka.auth.mode=SERVICE_ACCOUNT schema.context.name=default \
+        csfle.enabled=false csfle.onFailure=ERROR sr.service.account.id=sa-1 \
+        value.converter.flatten.singleton.unions=false auth.type=API_KEY api.key.value=k";
+    let imported = import(&CLOUD.replace(' ', "\n"), None);
+    imported.has(&[
+        "X-API-KEY: ${env:HEADER_X_API_KEY}",
+        "# - add the cluster's bootstrap server as duraton.brokers",
+        "# - set the variable KAFKA_API_SECRET to the secret of an API key for the sink's service account",
+    ]);
+    imported.is_accepted();
+
+    const OWN: &str = "_comment=ours deletes.send.in.order=false value.converter.converter.type=value \
+        https.ssl.endpoint.identification.algorithm=https https.ssl.keymanager.algorithm=SunX509 \
+        json.decimal.format=NUMERIC consumer.override.value.deserializer=\
+        org.apache.kafka.common.serialization.ByteArrayDeserializer";
+    confluent(&OWN.replace(' ', "\n")).is_accepted();
+    confluent("value.converter.schemas.enable=true\njson.decimal.format=BASE64").is_accepted();
+}
+
+#[test]
+fn a_large_record_fits_the_budget_of_the_transforms() {
+    let imported = confluent(
+        "value.converter.schemas.enable=true\ntransforms=a,b\n\
+         transforms.a.type=SMT.Flatten$Value\n\
+         transforms.b.type=SMT.ReplaceField$Value\ntransforms.b.renames=f0:first",
+    );
+    let names = || (0..6_000).map(|at| format!("f{at}"));
+    let fields = Vec::from_iter(names().map(|name| json!({"field": name, "type": "string"})));
+    let payload = Value::from_iter(names().map(|name| (name, "some text")));
+    let record = json!({"schema": {"type": "struct", "fields": fields}, "payload": payload});
+    assert_eq!(imported.results(&record.to_string())[0]["data"]["first"], "some text");
 }
 
 #[test]
@@ -198,7 +235,7 @@ consumer.max.poll.records=10
 
 #[test]
 fn each_kind_of_login_to_kafka_is_taken_over() {
-    let cases: [(_, _, &[&str]); 3] = [
+    let cases: [(_, _, &[&str]); 7] = [
         (
             "OAUTHBEARER\n\
              consumer.override.sasl.oauthbearer.token.endpoint.url=https://id.invalid/t",
@@ -218,6 +255,31 @@ fn each_kind_of_login_to_kafka_is_taken_over() {
             "software.amazon.msk.auth.iam.IAMLoginModule required",
             &["sasl.mechanism: AWS_MSK_IAM"],
         ),
+        (
+            "GSSAPI",
+            "com.sun.security.auth.module.Krb5LoginModule required useTicketCache=true \
+             renewTGT=true useKeyTab=false keyTab=\"/unused.keytab\" serviceName=kafka",
+            &["sasl.kerberos.service.name: kafka"],
+        ),
+        (
+            "AWS_MSK_IAM",
+            "software.amazon.msk.auth.iam.IAMLoginModule required awsProfileName=\"my team\"",
+            &["sasl.oauthbearer.config: '''awsProfileName=my team'''"],
+        ),
+        (
+            "AWS_MSK_IAM",
+            "software.amazon.msk.auth.iam.IAMLoginModule required \
+             awsRoleArn=\"arn:aws:iam::1:role/r\" awsRoleExternalId=\"x\"",
+            &["sasl.oauthbearer.config: '''awsRoleArn=arn:aws:iam::1:role/r'' \
+               ''awsRoleExternalId=${env:KAFKA_AWSROLEEXTERNALID}'''"],
+        ),
+        (
+            "OAUTHBEARER\nconsumer.override.sasl.login.callback.handler.class=\
+             software.amazon.msk.auth.iam.IAMOAuthBearerLoginCallbackHandler",
+            "org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginModule required \
+             awsProfileName=team",
+            &["sasl.mechanism: AWS_MSK_IAM", "sasl.oauthbearer.config: '''awsProfileName=team'''"],
+        ),
     ];
     for (mechanism, entry, lines) in cases {
         let imported = confluent(&format!(
@@ -227,10 +289,13 @@ fn each_kind_of_login_to_kafka_is_taken_over() {
              consumer.override.sasl.jaas.config={entry};"
         ));
         imported.has(lines);
-        if mechanism.starts_with("GSSAPI") {
-            imported.check(&imported.yaml).refused(&["/c.keytab"]);
-        } else {
-            imported.is_accepted();
+        // The connector looks for these, and says that they are missing.
+        match ["/c.keytab", "my team", "team"].into_iter().find(|name| entry.contains(name)) {
+            Some(name) => {
+                assert!(imported.unresolved().is_empty(), "{imported:#?}");
+                imported.check(&imported.yaml).refused(&[name]);
+            }
+            None => imported.is_accepted(),
         }
     }
 }
