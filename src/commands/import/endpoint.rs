@@ -91,12 +91,14 @@ fn url(sink: &mut Sink, method: &str) {
         sink.unresolved(key, &format!("{PER_RECORD}, and correct duraton.url"));
     }
     let path = url.split('?').next().unwrap_or_default();
-    if !path.trim_end_matches('/').ends_with("/events") {
-        sink.note(
-            key,
-            "requests go to /events below it, unless it ends that way. It must be Duraton's",
-        );
-    }
+    let remark = match path.trim_end_matches('/').ends_with("/events") {
+        true => {
+            "if the sink's bodies are Duraton's events already, unwrap them, or each goes inside \
+             another. docs/kafka-connect.md has the three lines"
+        }
+        false => "requests go to /events below it, unless it ends that way. It must be Duraton's",
+    };
+    sink.note(key, remark);
     let login = (method == "basic").then(|| {
         let [user, password] = ["connection.user", "connection.password"].map(|key| {
             let value = sink.take(key).unwrap_or_default();
