@@ -240,8 +240,8 @@ fn the_manual_s_commands_grant_enough() {
 impl Site {
     /// The rules in the row for orders that begins with `title`.
     fn for_orders(&self, title: &str) -> Vec<Acl> {
-        let row =
-            OPERATING.lines().find(|line| line.starts_with(&format!("| {title}"))).expect(title);
+        let mut table = OPERATING.lines().skip_while(|line| !line.starts_with("| the connector |"));
+        let row = table.find(|line| line.starts_with(&format!("| {title}"))).expect(title);
         let cells: Vec<_> = row.split('|').skip(2).collect();
         let operations = |column: usize| cells[column].split('`').skip(1).step_by(2);
         let source = operations(0).map(|it| Acl::topic(it, &self.scene.topic.name));
