@@ -29,7 +29,7 @@ pub use cluster::{Cluster, Properties, PropertyCheck, Snapshot};
 pub use credentials::{Identity, OAuth, Pair, PemFile, TlsFiles, crypto_provider, header_text};
 pub use endpoints::{Admin, Destination, RegistryLogin, Remote, SchemaRegistry};
 pub use forwarding::Forwarding;
-pub use login::{AwsKeys, AwsRole, Iam, KINIT_INTERVAL, KafkaOAuth, Kerberos, aws_region};
+pub use login::{AwsKeys, AwsRole, Iam, KINIT, KafkaOAuth, Kerberos, aws_region};
 pub use reader::{Effective, Findings, nearest};
 pub use routes::Route;
 pub use secrets::{Live, Secret, decode_text, java_properties, read_text, refuse_further_pipes};

@@ -317,9 +317,18 @@ impl TokenRefresher {
         Self::spawn(move || client.fetch(), Requests, None, (timeout, late))
     }
 
-    /// Fetches at once, for a user that is handed each token and never asks for one.
-    pub fn start(fetch: impl Fetch, user: impl TokenUser) -> Result<Self, String> {
-        Self::spawn(fetch, user, Some(Instant::now()), Default::default())
+    /// Fetches at once, for a user that is handed each token. [`Self::token`] waits up to `timeout`.
+    pub fn start(
+        fetch: impl Fetch,
+        user: impl TokenUser,
+        timeout: Duration,
+    ) -> Result<Self, String> {
+        let late = Failure {
+            cause: format!("no token within {timeout:?}"),
+            remedy: Some("check that the token server or the source of credentials answers".into()),
+            ..Failure::default()
+        };
+        Self::spawn(fetch, user, Some(Instant::now()), (timeout, late))
     }
 
     fn spawn(

@@ -221,7 +221,7 @@ impl Connection {
 pub struct Reply {
     pub head: response::Parts,
     pub body: Vec<u8>,
-    cut_short: bool,
+    pub cut_short: bool,
 }
 
 impl Reply {

@@ -16,7 +16,7 @@ use super::ffi::Client;
 use super::ffi::producer::OnError;
 use super::quirks::{self, MAX_INTERVAL};
 use crate::config::{
-    Cluster, FORCED_CONSUMER, FORCED_PRODUCER, NO_GROUP, Properties, Secret, Snapshot,
+    Cluster, FORCED_CONSUMER, FORCED_PRODUCER, KINIT, NO_GROUP, Properties, Secret, Snapshot,
 };
 use crate::engine::ports::KafkaError;
 use crate::threads::lock;
@@ -172,6 +172,8 @@ fn finish(mut client: ClientConfig, user: &Properties, forced: &[(&str, &str)]) 
     for (name, value) in given.chain(forced.iter().copied()) {
         client.set(name, value);
     }
+    // The connector runs it. It may hold a password, which `debug=conf` would show.
+    client.remove(KINIT);
     for (name, times) in quirks::CAPPED_INTERVALS {
         if let Some(asked) = client.get(name).and_then(|value| value.parse().ok()) {
             client.set(name, millis(Duration::from_millis(asked).min(MAX_INTERVAL / times)));

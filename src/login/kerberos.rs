@@ -6,6 +6,7 @@ use std::fs::File;
 use std::path::Path;
 use std::sync::OnceLock;
 
+use super::kinit;
 use crate::config::Kerberos;
 use crate::ffi::kerberos::{Library, use_keytab};
 use crate::kafka::KafkaError;
@@ -16,6 +17,7 @@ static AT_START: OnceLock<Kerberos> = OnceLock::new();
 static PRINCIPAL: OnceLock<String> = OnceLock::new();
 
 const EXPIRED: &str = "Ticket expired";
+const NO_TICKET: [&str; 3] = ["No Kerberos credentials", "No credentials cache", EXPIRED];
 /// All that a broker says, whatever its reason.
 const BY_THE_BROKER: &str = "with SASL mechanism GSSAPI";
 
@@ -58,10 +60,7 @@ const REMEDIES: [(&[&str], &str); 9] = [
         ],
         "the keytab lacks the principal's current key: export it again to sasl.kerberos.keytab",
     ),
-    (
-        &["No Kerberos credentials", "No credentials cache", EXPIRED],
-        "set sasl.kerberos.keytab, or run kinit as this user",
-    ),
+    (&NO_TICKET, "set sasl.kerberos.keytab, or run kinit as this user"),
     (
         &[BY_THE_BROKER],
         "the broker refuses the ticket, and its log says why: check that sasl.kerberos.service.name is \
@@ -94,9 +93,7 @@ pub(super) fn open(settings: &Kerberos) -> Result<(), String> {
     });
     let principal = principal.transpose()?;
     if AT_START.get() != principal.as_ref().map(|_| settings) {
-        return Err("the Kerberos keytab's path or principal has changed, which takes a restart; \
-                    restart the connector, or change it back"
-            .into());
+        return Err(Kerberos::OTHER_IDENTITY.into());
     }
     match principal {
         Some(name) if PRINCIPAL.set(name.clone()).is_ok() => library.reset_cache(&name),
@@ -145,6 +142,10 @@ pub(super) fn on_refusal(error: KafkaError) -> KafkaError {
     // GSSAPI keeps to a ticket that is of no use, and does not tell why it got no other.
     if let Some(principal) = PRINCIPAL.get().filter(|_| says(&[EXPIRED, BY_THE_BROKER])) {
         _ = Library::open().and_then(|library| library.reset_cache(principal));
+    }
+    if let Some(why) = kinit::last_failure().filter(|_| says(&NO_TICKET)) {
+        let cause = format!("{}, since {why}", brief(&error.cause));
+        return KafkaError { cause, remedy: Some(kinit::REMEDY), ..error };
     }
     let remedy = match PRINCIPAL.get() {
         Some(_) if says(&[EXPIRED]) => Some(FIX_RENEWAL),

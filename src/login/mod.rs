@@ -3,16 +3,20 @@
 mod aws;
 #[cfg(feature = "kerberos")]
 mod kerberos;
+mod kinit;
+mod program;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant, SystemTime};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded};
 use log::{info, warn};
 
 pub use self::aws::Signer;
+use self::kinit::Kinit;
 use crate::backoff::Backoff;
-use crate::config::{Cluster, KINIT_INTERVAL, KafkaOAuth, Live, PemFile, Snapshot, TlsFiles};
+use crate::config::{Cluster, KafkaOAuth, Kerberos, PemFile, Snapshot, TlsFiles};
 use crate::http::{
     Fetch, Network, Peer, REREAD_EVERY, Token, TokenClient, TokenRefresher, TokenUser,
 };
@@ -33,7 +37,7 @@ const TOKEN_SERVER: Peer = Peer {
 /// Its threads end when it is dropped.
 pub struct Login {
     access: Arc<Access>,
-    _tokens: Option<TokenRefresher>,
+    tokens: Option<TokenRefresher>,
     _open: Sender<()>,
     closed: Receiver<()>,
 }
@@ -52,10 +56,11 @@ impl Login {
         let tokens = tokens(cluster)?.map(|fetch| {
             let extensions = cluster.oauth.iter().flat_map(|it| it.extensions.clone()).collect();
             let user = OAuthBearer { access: access.clone(), extensions, backoff: cluster.backoff };
-            TokenRefresher::start(fetch, user)
+            TokenRefresher::start(fetch, user, TOKEN_TIMEOUT)
         });
         let (open, closed) = bounded(0);
-        Ok(Self { _tokens: tokens.transpose()?, access, _open: open, closed })
+        Kinit::of(cluster)?.map(|kinit| kinit.start(closed.clone())).transpose()?;
+        Ok(Self { tokens: tokens.transpose()?, access, _open: open, closed })
     }
 
     pub fn access(&self) -> &Arc<Access> {
@@ -64,6 +69,10 @@ impl Login {
 
     /// Whether a broker answers, and takes these credentials.
     pub fn verify(&self, cluster: &Cluster, probe: &Probe) -> Result<(), String> {
+        // A trial has only the token that there is when it begins.
+        if let Some(tokens) = &self.tokens {
+            tokens.token(&AtomicBool::new(false)).map_err(|failure| failure.to_string())?;
+        }
         verify(cluster, probe, &self.access, self.access.snapshot()).map(drop)
     }
 
@@ -85,11 +94,7 @@ pub fn prepare_process(_cluster: &Cluster) {
 
 /// Finds the mistakes that [`Login::open`] would find, for clients that get no token and run no kinit.
 pub fn offline(cluster: &Cluster) -> Result<Arc<Access>, String> {
-    let mut cluster = cluster.clone();
-    for properties in [&mut cluster.consumer, &mut cluster.producer] {
-        properties.insert(KINIT_INTERVAL.into(), Live::fixed("0"));
-    }
-    tokens(&cluster).and_then(|_| access(&cluster))
+    tokens(cluster).and(Kinit::of(cluster)).and_then(|_| access(cluster))
 }
 
 fn access(cluster: &Cluster) -> Result<Arc<Access>, String> {
@@ -221,6 +226,14 @@ fn verify(
     access: &Access,
     new: Snapshot,
 ) -> Result<Snapshot, String> {
+    let identity = |it: &Snapshot| {
+        Kerberos::IDENTITY.map(|name| [&it.consumer, &it.producer].map(|it| it.get(name).cloned()))
+    };
+    // The trial would pass, as the principal that the process started with.
+    let has_keytab = cluster.kerberos.as_ref().is_some_and(|it| it.keytab.is_some());
+    if has_keytab && identity(&new) != identity(&access.snapshot()) {
+        return Err(Kerberos::OTHER_IDENTITY.into());
+    }
     let producer = new.as_producer().filter(|_| probe.has_producer);
     for snapshot in [new.clone()].into_iter().chain(producer) {
         let client = Consumer::probe(cluster, &access.trial(snapshot), bounded(1).0)

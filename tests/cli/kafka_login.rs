@@ -1,6 +1,9 @@
 //! The Kafka login as a whole: what is gathered for OAuth, refused, and warned of.
 
-use crate::process::{SILENT, check_refusals, command, run};
+use std::io::{Read, Write};
+use std::net::{Shutdown, TcpListener};
+
+use crate::process::{SILENT, check_refusals, command, run, run_until};
 use crate::resolved::config;
 
 const BEARER: &str = "-X security.protocol=sasl_ssl -X sasl.mechanism=OAUTHBEARER";
@@ -44,6 +47,13 @@ fn a_login_that_cannot_work_is_refused_with_a_remedy() {
         (
             &format!("{sasl} -X sasl.mechanism=GSSAPI -X producer.sasl.kerberos.keytab=a"),
             &["share one GSSAPI login"],
+        ),
+        #[cfg(feature = "kerberos")]
+        (
+            &format!(
+                "check --offline {sasl} -X sasl.kerberos.kinit.cmd=a%{{sasl.kerberos.principal}}"
+            ),
+            &["kinit.cmd", "no property that is set"],
         ),
         (&whole("producer.sasl.mechanism=AWS_MSK_IAM"), &["share one token"]),
         (&format!("{sasl} -X sasl.mechanism=plain"), &["capitals"]),
@@ -123,7 +133,7 @@ fn an_iam_login_that_is_not_supported_is_refused_by_name_and_no_other_identity_i
         ("", &format!("[default]\n{role}"), &["just one of source_profile"]),
         ("", &format!("[default]\n{role}\nsource_profile = default"), &["circle"]),
         ("", &format!("[default]\n{role}\ncredential_source = Environment"), &["not set up"]),
-        ("", &format!("[default]\nhush\n{role}"), &["not an AWS config file"]),
+        ("", &format!("[default]\nhush\n{role}"), &["not an AWS config file, at line 2"]),
         (
             "DURATON_KAFKA_X_SASL_OAUTHBEARER_CONFIG=awsProfileName=a",
             "[profile a]",
@@ -151,6 +161,61 @@ fn an_iam_login_that_is_not_supported_is_refused_by_name_and_no_other_identity_i
         ran.refused(words);
         assert!(!ran.stderr.contains("hush"), "{ran:#?}");
     }
+}
+
+/// The connector's log, up to its first word on AWS credentials.
+fn first_fetch(variables: &str, profiles: &str) -> String {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, profiles).unwrap();
+    let mut command = command(&format!("{variables} -G g -t t {IAM} --aws-region eu-west-1"));
+    let is_told = |log: &str| log.contains("credentials come from") || log.contains("get a token");
+    run_until(command.env("AWS_CONFIG_FILE", file.path()), is_told).stderr
+}
+
+#[test]
+fn a_profile_means_what_it_means_to_awss_own_tools() {
+    let process = "credential_process = /bin/sh -c 'exit 7'";
+    for profiles in [
+        format!("[profile other]\nca_bundle = C:\\certs\\\n[default]\n{process}"),
+        format!("[default] ; ours\n  output = json\n  {process}\n"),
+        format!("[default]\r\n{process}\r\ns3 =\r\n  credential_process = /bin/false\r\n"),
+        "[default]\ncredential_process = /bin/sh -c 'true ; exit 7'".into(),
+        "[default]\ncredential_process = /bin/sh\n  -c 'exit 7'".into(),
+        format!("[default]\nrole_arn = r\nsource_profile = a b # c\n[profile 'a b']\n{process}"),
+    ] {
+        let log = first_fetch("", &profiles);
+        assert!(log.contains("/bin/sh ended with exit status: 7"), "{profiles}\n{log}");
+    }
+}
+
+#[test]
+fn a_credential_process_is_waited_for_and_not_what_it_leaves_running() {
+    let keys = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&keys, r#"{"Version": 1, "AccessKeyId": "a", "SecretAccessKey": "b"}"#).unwrap();
+    let keys = keys.path().display();
+    let with_agent = format!("/bin/cat {keys}; while [ -e {keys} ]; do /bin/sleep 0.2; done &");
+    for (script, words) in
+        [(&*with_agent, "come from the profile default"), ("exec /usr/bin/yes", "64 KiB or more")]
+    {
+        let log =
+            first_fetch("", &format!("[default]\ncredential_process = /bin/sh -c '{script}'"));
+        assert!(log.contains(words), "{log}");
+    }
+}
+
+#[test]
+fn credentials_that_break_off_are_not_taken_for_a_wrong_address() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    std::thread::spawn(move || {
+        for mut stream in listener.incoming().flatten() {
+            _ = stream.read(&mut [0; 4096]);
+            _ = stream.write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 100\r\n\r\n{");
+            _ = stream.shutdown(Shutdown::Write).and_then(|()| stream.read_to_end(&mut Vec::new()));
+        }
+    });
+    let log = first_fetch(&format!("AWS_CONTAINER_CREDENTIALS_FULL_URI={url}"), "");
+    assert!(log.contains("too slow, or broke off"), "{log}");
 }
 
 #[test]

@@ -8,7 +8,7 @@ mod oauth;
 use std::collections::BTreeMap;
 
 pub use self::iam::{AwsKeys, AwsRole, Iam, aws_region};
-pub use self::kerberos::{KINIT_INTERVAL, Kerberos};
+pub use self::kerberos::{KINIT, Kerberos};
 pub use self::oauth::KafkaOAuth;
 pub(super) use self::oauth::{is_for_tokens, unsupported};
 use super::property::{Chosen, missing, warn_unused, word};

@@ -141,7 +141,7 @@ fn of_profile(
         if get("web_identity_token_file").is_some() {
             return Err(refusal("has web_identity_token_file without role_arn; set both"));
         }
-        return Ok(keys.or_else(|| get("credential_process").map(Secret::new).map(Source::Process)));
+        return Ok(keys.or_else(|| get(profile::PROCESS).map(Secret::new).map(Source::Process)));
     };
     let role = AwsRole {
         arn,

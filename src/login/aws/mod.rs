@@ -54,12 +54,17 @@ impl Signer {
 
     /// Fetches credentials, and says where they came from.
     pub fn describe(&mut self) -> Result<String, Failure> {
-        let (source, _) = self.fetch()?;
+        let (source, credentials) = self.fetch()?;
+        self.sign(&credentials)?;
         Ok(format!("from {source}, for {}", self.region))
     }
 
     pub(super) fn token(&mut self) -> Result<Token, Failure> {
         let credentials = self.credentials()?;
+        self.sign(&credentials)
+    }
+
+    fn sign(&self, credentials: &Credentials) -> Result<Token, Failure> {
         let mut settings = SigningSettings::default();
         settings.signature_location = SignatureLocation::QueryParams;
         settings.expires_in = Some(TOKEN_LIFETIME);

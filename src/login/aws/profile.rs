@@ -1,23 +1,18 @@
 //! AWS's shared `config` and `credentials` files, and the program that a profile may name.
 
 use std::collections::BTreeMap;
-use std::io::{Read, read_to_string};
 use std::path::PathBuf;
-use std::process::{Command, Stdio};
-use std::thread;
-use std::time::{Duration, Instant};
-
-use ini::{Ini, ParseOption};
+use std::process::Command;
 
 use super::service::{Credentials, FIELDS, failure, variable};
 use crate::config::{Secret, read_text};
-use crate::http::MAX_ANSWER_BYTES;
-use crate::threads::spawn;
+use crate::login::program;
 use crate::verdict::Failure;
 
 pub(super) const DEFAULT: &str = "default";
+pub(super) const PROCESS: &str = "credential_process";
 
-const PROCESS_TIMEOUT: Duration = Duration::from_secs(60);
+type Pairs = BTreeMap<String, String>;
 
 /// The profile that the environment chooses.
 pub(super) fn named() -> Option<String> {
@@ -26,7 +21,7 @@ pub(super) fn named() -> Option<String> {
 
 /// No `Debug`: they hold keys.
 pub(super) struct Profiles {
-    profiles: BTreeMap<String, BTreeMap<String, String>>,
+    profiles: BTreeMap<String, Pairs>,
     /// Where they were looked for, for a message.
     pub files: String,
 }
@@ -34,7 +29,7 @@ pub(super) struct Profiles {
 impl Profiles {
     /// A file that is not there has none.
     pub fn read() -> Result<Self, String> {
-        let (mut profiles, mut files) = (BTreeMap::<_, BTreeMap<_, _>>::new(), Vec::new());
+        let (mut profiles, mut files) = (BTreeMap::<_, Pairs>::new(), Vec::new());
         for (name, file) in
             [("AWS_CONFIG_FILE", "config"), ("AWS_SHARED_CREDENTIALS_FILE", "credentials")]
         {
@@ -48,22 +43,20 @@ impl Profiles {
             if !path.try_exists().unwrap_or(variable(name).is_some()) {
                 continue;
             }
-            let ini = parse(&read_text(&path)?).ok_or_else(|| {
+            let sections = parse(&read_text(&path)?).map_err(|line| {
                 format!(
-                    "{} is not an AWS {file} file; write [NAME] and KEY = VALUE lines",
+                    "{} is not an AWS {file} file, at line {line}; write [NAME] and KEY = VALUE lines",
                     path.display()
                 )
             })?;
-            for (section, properties) in &ini {
-                let name = match (file, section.unwrap_or_default()) {
+            for (section, pairs) in sections {
+                let name = match (file, &*section) {
                     ("credentials", name) | (_, name @ DEFAULT) => name,
                     (_, section) => match section.split_once([' ', '\t']) {
-                        Some(("profile", name)) => name.trim().trim_matches('"'),
+                        Some(("profile", name)) => name.trim().trim_matches(['"', '\'']),
                         _ => continue,
                     },
                 };
-                let pairs =
-                    properties.iter().map(|(key, value)| (key.to_lowercase(), value.into()));
                 profiles.entry(name.to_owned()).or_default().extend(pairs);
             }
         }
@@ -75,20 +68,43 @@ impl Profiles {
     }
 
     pub fn get(&self, profile: &str, key: &str) -> Option<String> {
-        self.profiles.get(profile)?.get(key).filter(|value| !value.is_empty()).cloned()
+        let value = self.profiles.get(profile)?.get(key)?.trim();
+        (!value.is_empty()).then(|| value.into())
     }
 }
 
-fn parse(text: &str) -> Option<Ini> {
-    let literal = ParseOption { enabled_quote: false, enabled_escape: false, ..Default::default() };
-    // The parser takes an indented comment for the start of a key.
-    let lines = Vec::from_iter(text.lines().map(str::trim));
-    let ini = Ini::load_from_str_opt(&lines.join("\n"), literal).ok()?;
-    // It also joins a stray line to the next key, which would then go unnoticed.
-    let is_sound = ini.iter().all(|(section, properties)| {
-        section.into_iter().chain(properties.iter().map(|it| it.0)).all(|it| !it.contains('\n'))
-    });
-    is_sound.then_some(ini)
+/// AWS's dialect, which INI libraries misread: a backslash is only a backslash, and a line that is
+/// indented under a key belongs to that key's value. An error is the number of a line.
+fn parse(text: &str) -> Result<Vec<(String, Pairs)>, usize> {
+    let mut sections: Vec<(String, Pairs)> = Vec::new();
+    // With its indentation.
+    let mut last_key: Option<(usize, String)> = None;
+    for (number, whole) in (1_usize..).zip(text.lines().flat_map(|line| line.split('\r'))) {
+        let (line, indent) = (whole.trim(), whole.len() - whole.trim_start().len());
+        if line.is_empty() || line.starts_with(['#', ';']) {
+            continue;
+        } else if let Some((name, _)) = line.strip_prefix('[').and_then(|it| it.split_once(']')) {
+            sections.push((name.trim().into(), Pairs::new()));
+            last_key = None;
+            continue;
+        }
+        let (_, pairs) = sections.last_mut().ok_or(number)?;
+        let (key, value) = match &last_key {
+            Some((outer, key)) if indent > *outer => (key.clone(), line),
+            _ => {
+                let (key, value) = line.split_once(['=', ':']).ok_or(number)?;
+                let key = key.trim().to_lowercase();
+                last_key = Some((indent, key.clone()));
+                pairs.remove(&key);
+                (key, value)
+            }
+        };
+        // In a command, these may be a shell's.
+        let comments = [" #", " ;", "\t#", "\t;"].iter().filter(|_| key != PROCESS);
+        let end = comments.filter_map(|start| value.find(start)).min().unwrap_or(value.len());
+        pairs.entry(key).or_default().extend([" ", value[..end].trim()]);
+    }
+    Ok(sections)
 }
 
 /// Runs a `credential_process`, with no shell. Its arguments and its output may be secrets.
@@ -101,27 +117,11 @@ pub(super) fn run(line: &Secret) -> Result<Credentials, Failure> {
         failure(format!("the credential_process {program} {why}"), "run it by hand, as this user")
     };
     let mut command = Command::new(program);
-    command.args(arguments).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
-    let mut child = command.spawn().map_err(|error| failed(&format!("can't start: {error}")))?;
-    let (stdout, (tell, told)) = (child.stdout.take(), crossbeam_channel::bounded(1));
-    _ = spawn("aws-process", move || {
-        _ = tell.send(stdout.and_then(|it| read_to_string(it.take(MAX_ANSWER_BYTES)).ok()));
-    });
-    let deadline = Instant::now() + PROCESS_TIMEOUT;
-    let output = told.recv_deadline(deadline).ok().flatten();
-    while matches!(child.try_wait(), Ok(None)) && Instant::now() < deadline {
-        thread::sleep(Duration::from_millis(10));
+    command.args(arguments);
+    match program::run(command, Command::stdout) {
+        Ok((status, output)) if status.success() => Credentials::of_json(FIELDS, &output),
+        Ok((status, _)) => Err(format!("ended with {status}")),
+        Err(why) => Err(why),
     }
-    let why = match child.try_wait() {
-        Ok(Some(status)) if status.success() => {
-            return Credentials::of_json(FIELDS, &output.unwrap_or_default())
-                .map_err(|it| failed(&it));
-        }
-        Ok(Some(status)) => format!("ended with {status}"),
-        _ => {
-            _ = child.kill().and_then(|()| child.wait());
-            format!("did not end in {PROCESS_TIMEOUT:?}")
-        }
-    };
-    Err(failed(&why))
+    .map_err(|why| failed(&why))
 }

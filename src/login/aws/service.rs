@@ -87,11 +87,12 @@ pub(super) fn sign(
     service: &str,
     settings: SigningSettings,
 ) -> Result<(), Failure> {
-    let unfit =
-        || failure("the AWS credentials are malformed", "copy them again, each on one line");
-    // The signer panics on what no header can hold.
-    let mut shown = [&keys.id].into_iter().chain(&keys.session_token);
-    if !shown.all(|part| part.expose().bytes().all(|byte| byte.is_ascii_graphic())) {
+    let remedy = "copy them again, each on one line and with no quotes";
+    let unfit = || failure("the AWS credentials are malformed", remedy);
+    // The signer panics on what no header can hold, and a broker would only say that access is denied.
+    let is_fit = |byte: u8| byte.is_ascii_graphic() && !b"\"'".contains(&byte);
+    let mut parts = [&keys.id, &keys.secret].into_iter().chain(&keys.session_token);
+    if !parts.all(|part| part.expose().bytes().all(is_fit)) {
         return Err(unfit());
     }
     let (id, secret) = (keys.id.expose(), keys.secret.expose());
@@ -163,7 +164,10 @@ impl Service {
             ..it
         })?;
         let body = String::from_utf8_lossy(&reply.body).into_owned();
-        if reply.head.status.is_success() {
+        if reply.head.status.is_success() && reply.cut_short {
+            let cause = format!("the answer from {name} was too slow, or broke off");
+            return Err(failure(cause, "check the network, and any proxy"));
+        } else if reply.head.status.is_success() {
             return Ok(body);
         }
         let (gist, remedy) = explain(&body);

@@ -207,8 +207,35 @@ fn delivery_outlives_its_credentials_and_an_outage_of_their_source() {
 }
 
 #[test]
+fn a_reload_waits_for_the_token_of_a_slow_source_and_names_one_that_fails() {
+    let login = Login::new(HOUR);
+    let trial = &login.trial;
+    let keys = trial.write("keys", &Keys::new(&trial.user, HOUR).json("SessionToken"));
+    let profiles = format!(
+        "[profile slow]\ncredential_process = /bin/sh -c '/bin/sleep 1; /bin/cat {keys}'\n\
+         [profile bad]\ncredential_process = /bin/false\n\
+         [profile first]\ncredential_process = /bin/cat {keys}"
+    );
+    let write = |name| {
+        trial.write("c.yaml", &format!("kafka:\n  sasl.oauthbearer.config: awsProfileName={name}"))
+    };
+    let mut connector =
+        login.with_config(&profiles).args(IAM).args(["-c", &write("first")]).start();
+    trial.expect_flow();
+    write("slow");
+    connector.signal(libc::SIGHUP);
+    let line = connector.wait_log(&["reload"]);
+    assert!(!line.contains("refused"), "{line}");
+    trial.expect_flow();
+    write("bad");
+    connector.signal(libc::SIGHUP);
+    connector.wait_log(&["reload is refused", "credential_process /bin/false ended"]);
+    connector.stop();
+}
+
+#[test]
 fn check_and_the_log_explain_each_failure() {
-    let cases: [(&str, &str, &[&str]); 8] = [
+    let cases: [(&str, &str, &[&str]); 9] = [
         (
             "none",
             "AWS",
@@ -218,6 +245,7 @@ fn check_and_the_log_explain_each_failure() {
         ("STS", "AWS", &[ROLE, "AccessDenied: It isn't authorized", "trust policy"]),
         ("container", "AWS", &["container's credential service answered HTTP 401", "association"]),
         ("process", "AWS", &["credential_process /bin/false ended", "by hand"]),
+        ("quotes", "AWS", &["malformed", "no quotes"]),
         ("expired", "AWS", &["have expired", "clock"]),
         ("region", "brokers", &["kafka-cluster:Connect", "--aws-region"]),
         ("listener", "brokers", &["no IAM login", "BootstrapBrokerStringSaslIam"]),
@@ -232,6 +260,7 @@ fn check_and_the_log_explain_each_failure() {
             "STS" => own.args(login.java(JAVA, &format!("awsRoleArn=\"{ROLE}\""))),
             "container" => login.in_container("hush-proof-of-another"),
             "process" => login.with_config("[default]\ncredential_process = /bin/false hush"),
+            "quotes" => own.env("AWS_SECRET_ACCESS_KEY", "\"hush\""),
             "expired" => login.in_container(PROOF),
             "region" => own.args(["--aws-region", "us-east-1"]),
             _ => (login.trial.launch_at(&site().kerberos).env("AWS_REGION", REGION))

@@ -4,11 +4,12 @@
 use std::fs;
 use std::net::{TcpListener, UdpSocket};
 use std::process::Command;
+use std::time::Duration;
 
 use super::broker::{cut, site};
 use super::kdc::{Kdc, REALM, TICKET_LIFETIME, client_config};
 use crate::check::check;
-use crate::support::{Launch, Trial, add_rules, free_port, output_of, side_by_side};
+use crate::support::{Launch, Trial, add_rules, free_port, output_of, side_by_side, wait_until};
 
 const KCAT: &str = "security.protocol=sasl_plaintext\nsasl.mechanisms=GSSAPI
     sasl.kerberos.service.name=kafka\nsasl.kerberos.keytab=KEYTAB\nsasl.kerberos.principal=USER";
@@ -72,16 +73,56 @@ fn without_a_keytab_the_tickets_are_the_users_own_or_those_of_their_command() {
         let trial = trial(&[]);
         let mut launch = launch(&trial, &site().kerberos, CACHE);
         if has_command {
-            let command = format!("kinit -kt {}*.keytab {}", trial.path(""), trial.user);
-            launch = launch.env("DURATON_KAFKA_X_SASL_KERBEROS_KINIT_CMD", command);
-            launch = launch.env("PATH", std::env::var("PATH").unwrap());
+            let keytab = trial.path("*.keytab");
+            launch =
+                with_command(launch, &format!("kinit -kt {keytab} %{{sasl.kerberos.principal}}"))
+                    .args(["-X", &format!("sasl.kerberos.principal={}", trial.user)]);
         } else {
             output_of(&mut kinit(&trial, &trial.user));
         }
         let mut connector = launch.start();
         trial.expect_flow();
         connector.stop();
+        assert_eq!(connector.lines(&["warn", "Kerberos"]), [""; 0]);
     });
+}
+
+fn with_command(launch: Launch, command: &str) -> Launch {
+    (launch.env("DURATON_KAFKA_X_SASL_KERBEROS_KINIT_CMD", command))
+        .env("PATH", std::env::var("PATH").unwrap())
+}
+
+#[test]
+fn a_command_that_hangs_holds_up_neither_delivery_nor_a_stop() {
+    let trial = trial(&[]);
+    let [keytab, hang, hung] = ["*.keytab", "hang", "hung"].map(|name| trial.path(name));
+    // It ends when the trial's directory goes.
+    let command = format!(
+        "kinit -kt {keytab} {}; while [ -e {hang} ]; do touch {hung}; sleep 0.2; done",
+        trial.user
+    );
+    let launch = with_command(launch(&trial, &site().kerberos, CACHE), &command);
+    let mut connector = launch.args(["-X", "sasl.kerberos.min.time.before.relogin=500"]).start();
+    trial.expect_flow();
+    trial.write("hang", "");
+    wait_until("the command to hang", || fs::exists(&hung).unwrap());
+    trial.feed_past(Duration::from_secs(1));
+    trial.expect_flow();
+    connector.stop();
+    trial.expect_each_once();
+}
+
+#[test]
+fn a_command_that_fails_is_explained_and_not_shown() {
+    let trial = trial(&[]);
+    trial.duraton.accept_all();
+    let command = format!("echo hush | kinit {}", trial.user);
+    let launch = with_command(launch(&trial, &site().kerberos, CACHE), &command);
+    let connector = launch.clone().args(["-vv", "-X", "debug=all"]).start();
+    let words = ["kinit.cmd ended with", "Password incorrect", "by hand"];
+    let probes = check(launch, 1, &[("brokers", "fail", &words)]);
+    connector.wait_log(&words);
+    assert!(!format!("{probes:?}{}", connector.log()).contains("hush"));
 }
 
 #[test]
@@ -154,6 +195,18 @@ fn a_reload_to_another_principal_is_refused() {
     connector.signal(libc::SIGHUP);
     connector.wait_log(&["reload is refused", "principal", "restart"]);
     trial.expect_flow();
+    connector.stop();
+}
+
+#[test]
+fn another_principal_in_a_watched_file_is_not_said_to_be_in_use() {
+    let trial = trial(&[]);
+    let reference = format!("${{file:{}}}", trial.write("principal", &trial.user));
+    let mut connector = launch(&trial, &site().kerberos, &KCAT.replace("USER", &reference)).start();
+    trial.expect_flow();
+    trial.write("principal", &format!("other-{}", trial.user));
+    let line = connector.wait_log(&["Kafka credentials"]);
+    assert!(line.contains("old ones stay in use") && line.contains("takes a restart"), "{line}");
     connector.stop();
 }
 
