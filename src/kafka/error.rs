@@ -93,7 +93,8 @@ fn remedy(code: Code, detail: &str) -> Option<&'static str> {
                  advertise, and that security.protocol matches the listener"
         }
         Code::Authentication | Code::SaslAuthenticationFailed => {
-            "check sasl.username, sasl.password and sasl.mechanism, or for OAUTHBEARER the token server and the scope"
+            "check sasl.username, sasl.password and sasl.mechanism, or for OAUTHBEARER the token server \
+             and the scope, or for Kerberos the keytab and the KDC"
         }
         Code::SSL => "check ssl.ca.location, the client certificate and security.protocol",
         Code::UnknownTopic | Code::UnknownTopicOrPartition | Code::UnknownPartition => {
