@@ -1,5 +1,6 @@
 //! One partition's connection to Duraton, and one attempt over it.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::SystemTime;
@@ -122,7 +123,7 @@ impl Sender {
     }
 
     /// Makes one attempt, which ends within the request timeout. A wait for a token may take as
-    /// long again, and so may the one repeat of a request whose refusal may not have been its own,
+    /// long again, and so may each repeat of a request whose refusal may not have been its own,
     /// or that the record's headers made too large.
     pub fn send(&mut self, body: &[u8], forwarded: Forwarded) -> Verdict {
         (self.last_status, self.forwarded) = (None, forwarded);
@@ -135,14 +136,10 @@ impl Sender {
             Ok(token) => token,
             Err(failure) => return Verdict::Retry(failure),
         };
-        let mut exchange = self.exchange(body, token.as_ref());
-        if matches!(exchange, Exchange::Unasked(_)) {
-            // At once: a later attempt could go to another sender, and meet an old connection again.
-            exchange = self.exchange(body, token.as_ref());
-        }
+        let mut exchange = self.ask(body, token.as_ref());
         if matches!(exchange, Exchange::HeadTooLarge(_)) {
             self.forwarded.leave_all_out("the server finds the request's head too large");
-            exchange = self.exchange(body, token.as_ref());
+            exchange = self.ask(body, token.as_ref());
         }
         let verdict = match exchange {
             Exchange::Judged(verdict)
@@ -158,6 +155,14 @@ impl Sender {
         };
         self.last_attempt_failed = verdict != Verdict::Accepted;
         verdict
+    }
+
+    fn ask(&mut self, body: &[u8], token: Option<&HeaderValue>) -> Exchange {
+        match self.exchange(body, token) {
+            // At once: a later attempt could go to another sender, and meet an old connection again.
+            Exchange::Unasked(_) => self.exchange(body, token),
+            exchange => exchange,
+        }
     }
 
     fn exchange(&mut self, body: &[u8], token: Option<&HeaderValue>) -> Exchange {
@@ -228,8 +233,13 @@ impl Sender {
     fn judge(&mut self, response: Response<Body>, request: &[u8]) -> Exchange {
         let shared = &self.shared;
         let reply = Reply::read(response, std::mem::take(&mut self.answer), MAX_ANSWER_BYTES);
-        let answer =
-            Answer { request, early: self.connection.state.upload_was_cut(), ..reply.answer() };
+        // A 400 is searched for a gateway's words, and may quote the record's headers as well as its body.
+        let (answer, mut quotable) = (reply.answer(), Cow::Borrowed(request));
+        if answer.status == 400 {
+            self.forwarded.texts().for_each(|(_, value)| quotable.to_mut().extend(value.bytes()));
+        }
+        let early = self.connection.state.upload_was_cut();
+        let answer = Answer { request: &quotable, early, ..answer };
         let verdict = shared.statuses.judge(&answer, SystemTime::now(), |said| {
             // A record's headers are as private as its value.
             let private = self.forwarded.texts().filter(|(name, _)| *name != TRACEPARENT);

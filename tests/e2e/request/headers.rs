@@ -107,6 +107,32 @@ fn a_server_that_finds_the_head_too_large_gets_the_record_without_its_headers() 
     operator.scrape().expect(&[("headers_left_out_total", 3), ("retries_total", 0)]);
 }
 
+/// A server that stops reading at the head may take the rest for a request, and end with a 400.
+#[test]
+fn the_connection_that_a_large_head_spoiled_does_not_judge_the_record() {
+    const LAST_WORDS: &str = "HTTP/1.1 400 X\r\nConnection: close\r\nContent-Length: 0\r\n\r\n";
+    let scene = Scene::with([traced("1")]);
+    scene.duraton.answer(|request| match (request.header("traceparent"), request.connection) {
+        (Some(_), _) => Answer::status(431),
+        (None, 0) => Answer::Raw(LAST_WORDS.into()),
+        _ => Answer::accept(),
+    });
+    scene.connector().run_to_end();
+    assert_eq!(scene.duraton.accepted().len(), 1);
+}
+
+#[test]
+fn a_refusal_that_quotes_a_header_is_not_taken_for_a_gateways_words() {
+    let scene = Scene::with([traced("1").header("tracestate", "a=Invalid hostname"), "2".into()]);
+    scene.duraton.answer(|request| match request.header("tracestate") {
+        Some(state) => Answer::status(400).body(format!("no such order (trace {state})")),
+        None => Answer::accept(),
+    });
+    let poison = shared().topic(1);
+    scene.connector().poison_to(&poison).run_to_end();
+    assert_eq!((scene.duraton.offsets(), poison.end(0)), (vec![0, 1], 1));
+}
+
 #[test]
 fn every_part_and_a_replay_go_on_with_the_trace() {
     let (scene, poison) = (Scene::with([traced("[1,2]")]), shared().topic(1));
