@@ -21,7 +21,8 @@ pub(super) enum Ending {
 const WITHOUT_HEADERS: &str = "A record with neither duraton.* nor __connect.errors.* headers does \
     not say where it came from, and stays in the topic. Kafka Connect writes such dead letters unless \
     errors.deadletterqueue.context.headers.enable is true. To send them, name their topic to backfill \
-    with -t, and their event with --event-name.";
+    with -t, and their event with --event-name. That sends every record of the topic under a new \
+    dedupe id, also other sinks' and those that replay takes, so bound it with --from and --until.";
 
 const STOP_THE_SINK: &str = "A dead letter has its original's time, so that --since can pass over \
     those that a sink writes from now on.";

@@ -123,6 +123,7 @@ fn without_context_headers(scene: &Scene, letters: &Topic, sink: &str) {
     let (topic, before) = (&scene.topic.name, scene.duraton.count());
     let said = prose(command(scene, &format!("replay -t {topic} -G connect-{sink}"), letters));
     expect_words(&said, &["Replayed 0", "Left out 2", "context.headers.enable", "backfill"]);
+    expect_words(&said, &["every record of the topic under a new dedupe id"]);
     assert_eq!(scene.duraton.count(), before);
 
     let found = explained(scene, letters, sink, 2);
