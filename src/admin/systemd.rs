@@ -80,15 +80,18 @@ impl Notifier {
         _ = self.catch_up(|progress| progress.has_ended = true);
     }
 
+    fn is_up(&self) -> bool {
+        self.monitor.has_been_ready() || self.started.elapsed() >= JOIN_TIMEOUT
+    }
+
     fn catch_up(&self, change: impl FnOnce(&mut Progress)) -> io::Result<()> {
         let mut progress = lock(&self.progress);
         change(&mut progress);
-        let is_up = self.monitor.has_been_ready() || self.started.elapsed() >= JOIN_TIMEOUT;
         let is_stopping = progress.has_ended || self.monitor.is_stopping();
         loop {
             let next = match progress.told {
                 // Even if it is stopping: systemd takes any exit before this notice for a failure.
-                Phase::Starting if is_up => Phase::Ready,
+                Phase::Starting if self.is_up() => Phase::Ready,
                 told if is_stopping && told != Phase::Stopping => Phase::Stopping,
                 Phase::Ready if progress.is_reloading => Phase::Reloading,
                 Phase::Reloading if !progress.is_reloading => Phase::Ready,
@@ -182,7 +185,8 @@ fn watch(notifier: &Weak<Notifier>) {
                 notifier.send(&lines(&[NotifyState::Watchdog]))?;
                 ping_at = now + interval;
             }
-            if status_at <= now && !notifier.monitor.is_stopping() {
+            // Until then, a broker that has not answered yet would show as an outage.
+            if status_at <= now && notifier.is_up() && !notifier.monitor.is_stopping() {
                 status_at = now + STATUS_INTERVAL;
                 let summary = notifier.summary();
                 if summary != shown {

@@ -116,6 +116,7 @@ fn it_is_ready_once_joined_and_asks_for_the_time_that_its_stop_needs() {
         manager.expect_states(&["READY"]);
         valve.wait_held(1);
         manager.wait("STATUS=partitions: 1 ");
+        assert!(manager.times_of("STATUS=no Kafka broker answers").is_empty());
 
         connector.signal(libc::SIGTERM);
         manager.expect_states(&["READY", "STOPPING"]);

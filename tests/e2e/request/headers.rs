@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use crate::support::{Answer, Operator, Record, Request, Scene, shared};
+use crate::support::{Answer, ConfigFile, Operator, Record, Request, Scene, shared};
 
 const TRACE: &str = "4bf92f3577b34da6a3ce929d0e0e4736";
 
@@ -131,6 +131,17 @@ fn a_refusal_that_quotes_a_header_is_not_taken_for_a_gateways_words() {
     let poison = shared().topic(1);
     scene.connector().poison_to(&poison).run_to_end();
     assert_eq!((scene.duraton.offsets(), poison.end(0)), (vec![0, 1], 1));
+}
+
+#[test]
+fn a_reload_changes_the_headers_of_a_record_that_is_being_retried() {
+    let (scene, file) = (Scene::with([traced("1").header("b", "2")]), ConfigFile::new("{}"));
+    scene.duraton.answer(|it| Answer::status(if it.header("b").is_some() { 202 } else { 503 }));
+    let connector = file.given_to(scene.connector()).start();
+    scene.duraton.wait_requests(1);
+    file.write("{forwardHeaders: [b], traceContext: off}");
+    connector.signal(libc::SIGHUP);
+    assert_eq!(extra(&scene.duraton.wait_accepted(1)[0]), ["b: 2"]);
 }
 
 #[test]
