@@ -39,6 +39,12 @@ pub fn bad_usage(problem: String) -> u8 {
     BAD_USAGE
 }
 
+/// Writes what is wrong with the settings where no logger runs. `refused` is the refusals' event.
+pub fn report_findings(format: Format, warnings: &[String], refusals: &[String], refused: &str) {
+    warnings.iter().for_each(|it| telemetry::report(format, Level::Warn, "settings_warning", it));
+    refusals.iter().for_each(|it| telemetry::report(format, Level::Error, refused, it));
+}
+
 /// Writes an error where no logger runs, and hands `status` back.
 pub fn report(typed: &Typed, problem: &str, status: u8) -> u8 {
     let event = if status == BAD_USAGE { "settings_refused" } else { "failed" };

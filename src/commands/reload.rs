@@ -3,13 +3,12 @@
 use std::path::PathBuf;
 
 use clap::{ArgMatches, value_parser};
-use log::Level;
 
 use super::arguments::{Subcommand, json, option};
-use super::output::{BAD_USAGE, FATAL, json_line, log_format, print, report};
+use super::output::{BAD_USAGE, FATAL, json_line, log_format, print, report, report_findings};
 use super::status;
+use crate::admin;
 use crate::config::{Logging, Typed};
-use crate::{admin, telemetry};
 
 pub(super) const SUBCOMMAND: Subcommand = Subcommand {
     name: "reload",
@@ -35,13 +34,6 @@ fn run(own: &ArgMatches, typed: &Typed) -> Result<u8, u8> {
         return Ok(status.max(print(&json_line(&answer))));
     }
     let format = log_format(&Logging::of(typed));
-    answer
-        .warnings
-        .iter()
-        .for_each(|text| telemetry::report(format, Level::Warn, "settings_warning", text));
-    answer
-        .refusals
-        .iter()
-        .for_each(|text| telemetry::report(format, Level::Error, "reload_refused", text));
+    report_findings(format, &answer.warnings, &answer.refusals, "reload_refused");
     Ok(status.max(print(&format!("{}\n", answer.summary()))))
 }

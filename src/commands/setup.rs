@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 
 use clap::ArgMatches;
 use crossbeam_channel::{Sender, bounded};
-use log::{Level, warn};
+use log::warn;
 
-use super::output::log_format;
+use super::output::{log_format, report_findings};
 use crate::config::{Cluster, Config, Needs, Resolution, Source, Typed, resolve};
 use crate::engine::no_client;
 use crate::kafka::{self, Access, Consumer, GroupMember, KafkaError};
@@ -45,14 +45,7 @@ pub(super) fn begin(
     config.iter().for_each(|config| login::prepare_process(&config.cluster));
     findings.refusals.extend(config.as_ref().map(vet).unwrap_or_default());
     if !findings.refusals.is_empty() {
-        findings
-            .warnings
-            .iter()
-            .for_each(|text| telemetry::report(format, Level::Warn, "settings_warning", text));
-        findings
-            .refusals
-            .iter()
-            .for_each(|text| telemetry::report(format, Level::Error, "settings_refused", text));
+        report_findings(format, &findings.warnings, &findings.refusals, "settings_refused");
         return Resolution { config: None, ..resolution };
     }
     let verbose = logging.filter.split(',').any(|level| matches!(level, "debug" | "trace"));

@@ -38,18 +38,16 @@ impl Forwarded {
 
     fn add(&mut self, name: HeaderName, value: &[u8], is_valid: bool) -> bool {
         let bytes = self.bytes + name.as_str().len() + value.len() + ": \r\n".len();
-        let why = match bytes <= MOST_BYTES && is_valid {
-            false if is_valid => "it is too long",
-            false => "it is not valid trace context",
-            // Servers differ on other bytes, and one that refused them would make the record poison.
-            true => match HeaderValue::from_bytes(value).ok().filter(|_| value.is_ascii()) {
-                None => "it is not printable ASCII",
-                Some(value) => {
-                    self.headers.push((name, value));
-                    self.bytes = bytes;
-                    return true;
-                }
-            },
+        let why = if !is_valid {
+            "it is not valid trace context"
+        } else if bytes > MOST_BYTES {
+            "it is too long"
+        } else if let Some(value) = printable(value) {
+            self.headers.push((name, value));
+            self.bytes = bytes;
+            return true;
+        } else {
+            "it is not printable ASCII"
         };
         self.left_out.push((name, why));
         false
@@ -63,4 +61,9 @@ impl Forwarded {
     pub fn texts(&self) -> impl Iterator<Item = (&str, &str)> {
         self.headers.iter().map(|(name, value)| (name.as_str(), value.to_str().unwrap_or_default()))
     }
+}
+
+/// Servers differ on other bytes, and one that refused them would make the record poison.
+fn printable(value: &[u8]) -> Option<HeaderValue> {
+    HeaderValue::from_bytes(value).ok().filter(|_| value.is_ascii())
 }

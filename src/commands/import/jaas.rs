@@ -69,15 +69,10 @@ fn iam(sink: &mut Sink, key: &str, options: &Options) -> Translated {
 fn credentials(sink: &mut Sink, key: &str, options: &Options) -> Translated {
     let mut named = Vec::new();
     for (option, value) in options {
-        let name = match option.as_str() {
-            "username" => "sasl.username",
-            "password" => "sasl.password",
-            "clientId" => "sasl.oauthbearer.client.id",
-            "clientSecret" => "sasl.oauthbearer.client.secret",
-            "scope" => "sasl.oauthbearer.scope",
-            "serviceName" => continue,
-            _ => return Err(unknown_option()),
-        };
+        if option == "serviceName" {
+            continue;
+        }
+        let (name, _) = java::credential(option).ok_or_else(unknown_option)?;
         named.push((name, option, value));
     }
     let property = |(name, option, value): (&str, &String, &String)| {

@@ -164,6 +164,18 @@ pub struct Login {
 
 type Options = [(String, String)];
 
+/// The property that a JAAS option stands for, and whether it is OAuth's rather than PLAIN's and SCRAM's.
+pub fn credential(option: &str) -> Option<(&'static str, bool)> {
+    Some(match option {
+        "username" => ("sasl.username", false),
+        "password" => ("sasl.password", false),
+        "clientId" => ("sasl.oauthbearer.client.id", true),
+        "clientSecret" => ("sasl.oauthbearer.client.secret", true),
+        "scope" => ("sasl.oauthbearer.scope", true),
+        _ => return None,
+    })
+}
+
 /// `Krb5LoginModule`'s options, as librdkafka's properties.
 pub fn kerberos(options: &Options) -> Result<Vec<(String, String)>, String> {
     const KNOWN: &str = "\

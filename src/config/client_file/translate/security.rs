@@ -79,11 +79,11 @@ impl Line<'_> {
         let mut extensions = Vec::new();
         for (option, value) in options {
             let name = match (is_oauth, option.as_str()) {
-                (false, "username") => "sasl.username",
-                (false, "password") => "sasl.password",
-                (true, "clientId") => "sasl.oauthbearer.client.id",
-                (true, "clientSecret") => "sasl.oauthbearer.client.secret",
-                (true, "scope") => "sasl.oauthbearer.scope",
+                _ if let Some((name, of_oauth)) = java::credential(&option)
+                    && of_oauth == is_oauth =>
+                {
+                    name
+                }
                 (_, "serviceName") | (true, "ssl.truststore.type" | "ssl.truststore.password") => {
                     continue;
                 }
