@@ -5,13 +5,13 @@
 
 use std::cell::Cell;
 use std::sync::{Mutex, MutexGuard, TryLockError};
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{process, thread};
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Select, Sender, TryRecvError, TrySendError};
 use rand::RngCore;
 
-use crate::threads;
+use crate::{ffi, threads};
 
 pub trait Runtime {
     fn now(&self) -> Instant;
@@ -77,7 +77,7 @@ impl Runtime for System {
     fn before_lock(&self, _: &dyn Fn() -> bool) {}
 
     fn exit(&self, code: u8) {
-        process::exit(code.into())
+        ffi::exit(code)
     }
 }
 

@@ -2,7 +2,6 @@
 
 use std::io::ErrorKind::Interrupted;
 use std::io::Read;
-use std::process;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,7 +16,7 @@ use crate::admin::{self, Notifier, Reload};
 use crate::config::{Config, Needs, Typed};
 use crate::engine::ports::PoisonLog;
 use crate::engine::{self, Exit, Monitor, Watchdog};
-use crate::ffi::{hangups, trim_heap};
+use crate::ffi::{exit, hangups, trim_heap};
 use crate::{runtime, telemetry};
 
 pub(super) const SUBCOMMAND: Subcommand = Subcommand {
@@ -43,7 +42,7 @@ pub(super) fn signals() -> Receiver<()> {
     let mut seen = false;
     let handler = ctrlc::set_handler(move || {
         if std::mem::replace(&mut seen, true) {
-            process::exit(Exit::Fatal.code().into());
+            exit(Exit::Fatal.code());
         }
         _ = tell.try_send(());
     });

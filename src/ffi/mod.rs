@@ -1,5 +1,5 @@
-//! The C library: keeping glibc's allocator from holding on to freed memory, running out, and SIGHUP,
-//! which ctrlc can't tell from SIGTERM.
+//! The C library: keeping glibc's allocator from holding on to freed memory, running out, ending the
+//! process, and SIGHUP, which ctrlc can't tell from SIGTERM.
 //!
 //! Threads come and go with senders, brokers and producers, and each takes its turn in another
 //! arena. Every arena keeps its high-water mark, and glibc makes eight for each core.
@@ -34,6 +34,13 @@ pub fn trim_heap() {
     }
 }
 
+/// The only way out of the process. It flushes nothing, and runs no C library's destructors: librdkafka's
+/// threads may still be logging in, and MIT Kerberos aborts when they meet a lock that it has destroyed.
+pub fn exit(status: u8) -> ! {
+    // SAFETY: it is a bare system call.
+    unsafe { libc::_exit(status.into()) }
+}
+
 /// Rust and librdkafka both abort when an allocation fails. This makes that an exit with a remedy.
 pub fn explain_lack_of_memory() {
     extern "C" fn on_abort(_signal: libc::c_int) {
@@ -45,7 +52,7 @@ pub fn explain_lack_of_memory() {
         unsafe {
             if is_of_memory {
                 libc::write(libc::STDERR_FILENO, LINE.as_ptr().cast(), LINE.len());
-                libc::_exit(1);
+                exit(1);
             }
             libc::signal(libc::SIGABRT, libc::SIG_DFL);
             libc::raise(libc::SIGABRT);

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{LazyLock, OnceLock};
 use std::time::Duration;
-use std::{panic, process, thread};
+use std::{panic, thread};
 
 use crossbeam_channel::{Sender, bounded};
 use indicatif::{ProgressBar, ProgressStyle};
@@ -13,6 +13,7 @@ use jiff::Timestamp;
 use log::{Level, Log, Metadata, Record};
 
 use super::line::{Format, escaped, render};
+use crate::ffi;
 
 /// Below `warn` these print URLs, headers and raw bytes. `ureq` covers `ureq_proto` too.
 const CAPPED: [&str; 2] = ["ureq", "rustls"];
@@ -142,7 +143,7 @@ static EXIT_TIMER: LazyLock<Sender<u8>> = LazyLock::new(|| {
     _ = crate::threads::spawn("exit-timer", move || {
         if let Ok(status) = started.recv() {
             thread::sleep(LAST_WORDS);
-            process::exit(status.into());
+            ffi::exit(status);
         }
     });
     start
@@ -175,7 +176,7 @@ pub fn exit_with(message: &str) -> ! {
 pub fn exit_after(status: u8, log: impl FnOnce()) -> ! {
     _ = EXIT_TIMER.try_send(status);
     log();
-    process::exit(status.into());
+    ffi::exit(status);
 }
 
 #[cfg(test)]

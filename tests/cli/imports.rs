@@ -182,6 +182,7 @@ fn no_module_names_what_it_must_not_know() {
     for (modules, pattern) in UNKNOWN {
         forbid(pattern, &|file| modules.contains(&file[0].as_str()));
     }
+    forbid(r"\bprocess::exit\b|\bExitCode\b|\bprint(ln)?!", &|_| true);
     forbid(r"\bunsafe\b", &|file| file.iter().all(|part| part != "ffi"));
     assert!(faults.is_empty(), "\n{}", faults.join("\n"));
 }

@@ -69,3 +69,14 @@ fn librdkafka_is_built_with_every_login_and_codec_that_the_docs_promise() {
         assert!(built.contains(&feature), "no {feature} in {built:?}");
     }
 }
+
+/// Its threads outlive `main`, and may be inside MIT Kerberos or OpenSSL. glibc's loader tells what it calls.
+#[test]
+#[cfg(all(target_os = "linux", target_env = "gnu"))]
+fn no_librarys_destructor_runs_at_the_exit() {
+    for (line, code) in [("check --offline -G g -t t", 0), ("--no-such-flag", 2)] {
+        let ran = crate::process::run(crate::process::command(line).env("LD_DEBUG", "files"));
+        assert_eq!(ran.code, Some(code), "{ran:#?}");
+        assert!(ran.stderr.contains("calling init") && !ran.stderr.contains("calling fini"));
+    }
+}
