@@ -5,7 +5,7 @@ use std::net::{Shutdown, TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
 use std::thread;
 
-use crate::support::{Answer, Api, Scene, numbers, side_by_side, tapped, wait_until};
+use crate::support::{Answer, Api, Scene, numbers, side_by_side, tapped};
 
 /// An address that leads to wherever `target` then points, as a name or a load balancer does.
 fn front_of(target: Arc<Mutex<String>>) -> String {
@@ -86,14 +86,15 @@ fn a_broker_is_not_dropped_because_its_connections_were_cut() {
     };
     deliver(0);
     connector.wait_log(&["a new client fetches", "fetch.wait.max.ms=500"]);
-    wait_until("only the group's client and that one", || {
-        connector.threads("rdk:broker1").len() == 2
-    });
+    // Only that client can fetch this record, so it has its broker's thread by then.
+    deliver(1);
     let before = connector.threads("rdk:broker1");
-    for offset in 1..4 {
+    for offset in 2..5 {
         tapped().cut(&scene);
         deliver(offset);
     }
-    assert_eq!(connector.threads("rdk:broker1"), before);
+    // The first client has nothing left to fetch, and may have gone.
+    let after = connector.threads("rdk:broker1");
+    assert!(after.len() >= 2 && after.iter().all(|it| before.contains(it)), "{before:?} {after:?}");
     connector.stop();
 }
