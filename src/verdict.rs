@@ -285,9 +285,13 @@ const TLS_PORT_PHRASES: [&str; 6] = [
 const CERTIFICATE_PHRASES: [&str; 2] =
     ["the ssl certificate error", "no required ssl certificate was sent"];
 
-/// How nginx and Apache word the 400 that others send as a 431.
-const LARGE_HEADER_PHRASES: [&str; 2] =
-    ["request header or cookie too large", "size of a request header field exceeds"];
+/// How servers word the 400 that others send as a 431.
+const LARGE_HEADER_PHRASES: [&str; 4] = [
+    "request header or cookie too large",      // nginx
+    "size of a request header field exceeds",  // Apache
+    "request header is too large",             // Tomcat
+    "size of the request headers is too long", // IIS
+];
 
 /// How servers word a 400 for a `Host` that they don't serve.
 const HOST_PHRASES: [&str; 4] = [

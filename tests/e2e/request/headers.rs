@@ -94,17 +94,21 @@ fn a_chosen_header_is_sent_if_it_is_legal_and_fits() {
 
 #[test]
 fn a_server_that_finds_the_head_too_large_gets_the_record_without_its_headers() {
-    let scene = Scene::with([traced("1").header("b", "2"), traced("2"), Record::new("3")]);
-    scene.duraton.answer(|request| match (request.header("traceparent"), request.offset()) {
+    let first = traced("0").header("b", "2");
+    let scene = Scene::with([first, traced("1"), traced("2"), traced("3"), Record::new("4")]);
+    let page = |words| Answer::status(400).body(format!("<html><p>{words}</p></html>"));
+    scene.duraton.answer(move |request| match (request.header("traceparent"), request.offset()) {
         (None, _) => Answer::accept(),
         (_, 0) => Answer::status(431),
+        (_, 1) => page("Request header is too large"),
+        (_, 2) => page("HTTP Error 400. The size of the request headers is too long."),
         _ => Answer::status(400).body("Request Header Or Cookie Too Large"),
     });
     let (_connector, operator) =
         Operator::start(&scene.connector().args(["--forward-header", "b"]));
-    scene.wait_committed(3);
-    assert_eq!(scene.duraton.offsets(), [0, 0, 1, 1, 2]);
-    operator.scrape().expect(&[("headers_left_out_total", 3), ("retries_total", 0)]);
+    scene.wait_committed(5);
+    assert_eq!(scene.duraton.offsets(), [0, 0, 1, 1, 2, 2, 3, 3, 4]);
+    operator.scrape().expect(&[("headers_left_out_total", 5), ("retries_total", 0)]);
 }
 
 /// A server that stops reading at the head may take the rest for a request, and end with a 400.
