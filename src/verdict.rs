@@ -286,11 +286,12 @@ const CERTIFICATE_PHRASES: [&str; 2] =
     ["the ssl certificate error", "no required ssl certificate was sent"];
 
 /// How servers word the 400 that others send as a 431.
-const LARGE_HEADER_PHRASES: [&str; 4] = [
+const LARGE_HEADER_PHRASES: [&str; 5] = [
     "request header or cookie too large",      // nginx
     "size of a request header field exceeds",  // Apache
     "request header is too large",             // Tomcat
-    "size of the request headers is too long", // IIS
+    "size of the request headers is too long", // IIS, for all of them
+    "a request header field is too long",      // IIS, for one
 ];
 
 /// How servers word a 400 for a `Host` that they don't serve.

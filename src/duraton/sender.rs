@@ -21,6 +21,9 @@ use crate::verdict::{AcceptResult, Answer, Failure, Verdict};
 const ASK_FIRST_BYTES: usize = 512 * 1024;
 const HIDDEN: &str = "[hidden]";
 
+const CHECK_FORWARDED: &str = "; the server may also find the record's headers too large: check \
+    --forward-header and --trace-context";
+
 pub struct Sender {
     shared: Arc<Shared>,
     abort: Abort,
@@ -240,7 +243,7 @@ impl Sender {
         }
         let early = self.connection.state.upload_was_cut();
         let answer = Answer { request: &quotable, early, ..answer };
-        let verdict = shared.statuses.judge(&answer, SystemTime::now(), |said| {
+        let mut verdict = shared.statuses.judge(&answer, SystemTime::now(), |said| {
             // A record's headers are as private as its value.
             let private = self.forwarded.texts().filter(|(name, _)| *name != TRACEPARENT);
             let private = private.filter(|(_, value)| !shared.log_payloads && !value.is_empty());
@@ -249,6 +252,14 @@ impl Sender {
         });
         let is_too_large = !self.forwarded.headers.is_empty()
             && (answer.status == 431 || (answer.status == 400 && answer.says_headers_too_large()));
+        // Some servers give no reason, and a gateway may refuse a header on purpose, so these stay on.
+        if let Verdict::Retry(Failure { status: Some(400), remedy: Some(remedy), .. }) =
+            &mut verdict
+            && answer.is_markup()
+            && !self.forwarded.headers.is_empty()
+        {
+            remedy.push_str(CHECK_FORWARDED);
+        }
         self.answer = reply.body;
         if verdict == Verdict::Accepted {
             self.last_result = AcceptResult::of(&self.answer);

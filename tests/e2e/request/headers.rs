@@ -111,6 +111,15 @@ fn a_server_that_finds_the_head_too_large_gets_the_record_without_its_headers() 
     operator.scrape().expect(&[("headers_left_out_total", 5), ("retries_total", 0)]);
 }
 
+#[test]
+fn a_page_that_gives_no_reason_is_a_stall_that_names_the_forwarded_headers() {
+    let scene = Scene::with([traced("1")]);
+    scene.duraton.answer(|_| Answer::status(400).body("<html><h1>Bad Request</h1></html>"));
+    let connector = scene.connector().args(["--stall-warning", "100ms"]).start();
+    connector.wait_log(&["warn", "400", "--forward-header", "--trace-context"]);
+    assert!(scene.duraton.requests().iter().all(|it| it.header("traceparent").is_some()));
+}
+
 /// A server that stops reading at the head may take the rest for a request, and end with a 400.
 #[test]
 fn the_connection_that_a_large_head_spoiled_does_not_judge_the_record() {
