@@ -305,7 +305,7 @@ fn halves(
     timestamp: Option<i64>,
 ) -> Result<(Vec<Stretch>, Vec<Stretch>), KafkaError> {
     let client = &clients.committed;
-    let indices = 0..partition_count(&clients.committed, topic)?;
+    let indices = 0..partition_count(client, topic)?;
     let partitions = Vec::from_iter(indices.map(|index| Partition::new(topic, index)));
     let middles = client.locate(&partitions, Place::Time(timestamp.unwrap_or(0).max(0)))?;
     let halves = log_ranges(client, &partitions)?.into_iter().map(|(partition, log)| {

@@ -9,7 +9,7 @@ use super::jaas;
 use super::secrets::has_reference;
 use super::sink::{Product, Sink};
 use crate::config::FORCED_CONSUMER;
-use crate::config::client_file::java::is_in;
+use crate::config::client_file::java::{IAM_BEARER_HANDLER, is_in};
 
 /// By the name of each of the consumer's properties, the key that gave it and its value.
 type Consumer = BTreeMap<String, (String, String)>;
@@ -35,8 +35,6 @@ const SHARED: &str = "\
 
 const SHARED_SECRETS: &str =
     "ssl.key.password ssl.keystore.password sasl.oauthbearer.client.credentials.client.secret";
-
-const IAM_BEARER_HANDLER: &str = "software.amazon.msk.auth.iam.IAMOAuthBearerLoginCallbackHandler";
 
 pub fn translate(sink: &mut Sink) {
     let mut consumer = consumer(sink);

@@ -156,6 +156,10 @@ pub(super) fn assignors(list: &str) -> Result<String, String> {
 const JAAS_FORM: &str = "write it as MODULE required name=\"value\" name=\"value\"; with the semicolon, \
     and in a Java file put \\\\ before a quote inside a value";
 
+/// Makes an `OAuthBearerLoginModule` an IAM login.
+pub const IAM_BEARER_HANDLER: &str =
+    "software.amazon.msk.auth.iam.IAMOAuthBearerLoginCallbackHandler";
+
 pub struct Login {
     /// The class, without its package.
     pub module: String,

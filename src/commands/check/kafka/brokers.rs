@@ -11,7 +11,7 @@ use super::{ADVERTISED, AWS, BROKERS};
 use crate::backoff::Backoff;
 use crate::commands::check::results::{Outcome, Results};
 use crate::commands::output::some_of;
-use crate::commands::setup::{self};
+use crate::commands::setup;
 use crate::config::{Cluster, Config, Iam};
 use crate::kafka::{Consumer, KafkaError, Metadata, Node};
 use crate::login::Signer;

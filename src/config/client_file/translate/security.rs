@@ -2,14 +2,13 @@
 
 use super::{IGNORED, Line, NOTHING, Outcome, set};
 use crate::config::catalogue::split_client;
-use crate::config::client_file::java::{self, Format, untranslatable};
+use crate::config::client_file::java::{self, Format, IAM_BEARER_HANDLER, untranslatable};
 use crate::config::login::IAM;
 
 const NO_JAVA: &str = "a Java class can't run here; remove it, and log in with sasl.username and \
     sasl.password, or with sasl.oauthbearer.token.endpoint.url, .client.id and .client.secret";
 
 const IAM_HANDLER: &str = "software.amazon.msk.auth.iam.IAMClientCallbackHandler";
-const IAM_BEARER_HANDLER: &str = "software.amazon.msk.auth.iam.IAMOAuthBearerLoginCallbackHandler";
 
 impl Line<'_> {
     pub(super) fn login(&self) -> Result<Outcome, String> {
