@@ -158,6 +158,17 @@ need_cargo() {
     as_caller cargo --version >/dev/null 2>&1 || die "Rust is missing: https://rustup.rs installs it"
 }
 
+# Makes the directory a Python environment with the requirements that follow, unless it is one already.
+need_venv() {
+    local venv=$1
+    shift
+    [[ $(cat "$venv/installed" 2>/dev/null) != "$*" ]] || return 0
+    echo "Installing $*" >&2
+    python3 -m venv --clear "$venv"
+    "$venv/bin/pip" install --quiet --disable-pip-version-check "$@"
+    echo "$*" >"$venv/installed"
+}
+
 jq_is_right() {
     [[ $(jq --version 2>/dev/null) == jq-1.8* ]]
 }
